@@ -1,0 +1,3 @@
+"""Put shuffled sentences back in order."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,44 @@
+"""The error for a user's mistake, and how the commands show it."""
+
+import contextlib
+import errno
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+
+class UserError(ValueError):
+    """Something that the user can put right. The message says what, and where."""
+
+
+@contextlib.contextmanager
+def command_line() -> Iterator[None]:
+    """Log to standard error, and end on a mistake, a closed pipe or Ctrl-C with no traceback."""
+    log = logging.getLogger("boid_jax")
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes standard output once more on exit, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (UserError, OSError) as error:
+        log.error("error: %s", _describe(error))
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def _describe(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
+    return f"{error.filename}: {cause}" if error.filename else cause

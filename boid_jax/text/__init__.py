@@ -1,0 +1,1 @@
+"""Files to paragraphs, paragraphs to sentences, sentences to tokens. No JAX."""

@@ -1,0 +1,77 @@
+"""Tokenizers: a word vocabulary learned from the corpus, or a pretrained model's word pieces."""
+
+import collections
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import tokenizers
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
+
+
+class Tokenizer(Protocol):
+    vocabulary: list[str]
+    unknown: int
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        """At least one token for each sentence, and no special tokens."""
+
+    def to_json(self) -> str: ...
+
+
+class WordTokenizer:
+    """Lower-case words, numbers and single marks, so that raw and tokenised text look alike."""
+
+    unknown = 1
+
+    def __init__(self, vocabulary: list[str]) -> None:
+        self.vocabulary = vocabulary
+        self._ids = {word: index for index, word in enumerate(vocabulary)}
+
+    @classmethod
+    def learn(cls, sentences: Iterable[str], size: int, min_count: int) -> "WordTokenizer":
+        counts = collections.Counter(w for text in sentences for w in _WORD.findall(text.lower()))
+        ranked = sorted(
+            (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
+        )
+        return cls(["[PAD]", "[UNK]", *ranked][:size])
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        return [
+            [self._ids.get(word, self.unknown) for word in _WORD.findall(text.lower())]
+            or [self.unknown]
+            for text in sentences
+        ]
+
+    def to_json(self) -> str:
+        return json.dumps({"words": self.vocabulary})
+
+
+class PieceTokenizer:
+    """A `tokenizer.json` of the tokenizers library, with its padding and truncation turned off."""
+
+    def __init__(self, definition: dict) -> None:
+        # Without added tokens, a user's "[SEP]" is text like any other.
+        self._definition = {**definition, "padding": None, "truncation": None, "added_tokens": []}
+        ids = definition["model"]["vocab"]
+        self.vocabulary = sorted(ids, key=ids.get)
+        self.unknown = ids.get(definition["model"].get("unk_token"), 0)
+        loaded = tokenizers.Tokenizer.from_str(self.to_json())
+        self._encoder = loaded.compile() if hasattr(loaded, "compile") else loaded
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        texts = [text.encode("utf-8", "replace").decode() for text in sentences]
+        encodings = self._encoder.encode_batch(texts, add_special_tokens=False)
+        return [list(encoding.ids) or [self.unknown] for encoding in encodings]
+
+    def to_json(self) -> str:
+        return json.dumps(self._definition)
+
+
+def tokenizer_from_json(text: str) -> Tokenizer:
+    definition = json.loads(text)
+    return (
+        WordTokenizer(definition["words"]) if "words" in definition else PieceTokenizer(definition)
+    )
