@@ -1,0 +1,181 @@
+"""Sentence encoders over a pretrained BERT: by pairs (BERSON), or all sentences in one pass."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from boid_jax.models.bert import Bert
+from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
+from boid_jax.models.records import Encoded, Tokens
+
+_ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
+
+
+class BertEncoder(Part):
+    def make_bert(self, name: str | None = "bert") -> Bert:
+        spec = self.spec
+        assert spec.bert is not None
+        return Bert(spec.bert, spec.vocab_size, spec.pretrained_dropout, spec.remat, name=name)
+
+    def markers(self, bert: Bert) -> Float[Array, "2 h"]:
+        return bert.embed(jnp.array([bert.shape.cls_id, bert.shape.sep_id]))
+
+    def relate(
+        self,
+        vectors: Float[Array, "n d"],
+        mask: Bool[Array, " n"],
+        joint: Float[Array, "n n r"],
+        before: Float[Array, "n n"],
+        pairs: Bool[Array, "n n"],
+    ) -> Encoded:
+        """r_ij = [c_ij; p_ij]. The probability is centred, so that an absent pair says nothing."""
+        relations = jnp.concatenate([joint, 4 * nn.sigmoid(before)[..., None] - 2], -1)
+        relations = jnp.where(pairs[..., None], relations, 0)
+        return Encoded(vectors, vectors, mask, None, before, relations, pairs)
+
+
+class _Attention(Part):
+    """Additive attention pooling."""
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "... m h"], mask: Bool[Array, "... m"]
+    ) -> Float[Array, "... h"]:
+        size = self.spec.hidden_size // 2
+        logits = jnp.tanh(nn.Dense(size, name="inner")(x)) @ self.matrix("score", size)
+        return jnp.einsum("...m,...mh->...h", masked_softmax(logits, mask), x)
+
+
+class _Pair(NamedTuple):
+    joint: Float[Array, "... h"]
+    pooled: Float[Array, "... 2 h"]
+
+
+class PairEncoder(BertEncoder):
+    """BERSON (Cui et al. 2020): BERT reads each ordered pair, and two levels of attention pool it.
+
+    Pairs go in rounds: in round k, sentence i meets the one k places on, cyclically. A scan over
+    the rounds bounds the memory. The input is shuffled, so the first `train_pairs` rounds are a
+    random sample of the pairs.
+    """
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        spec, count, mask = self.spec, len(tokens.sizes), tokens.sizes > 0
+        rounds = max(count - 1, 1)
+        if self.training and spec.train_pairs:
+            rounds = min(rounds, spec.train_pairs)
+        slots, offsets, length = jnp.arange(count), jnp.arange(1, rounds + 1)[:, None], mask.sum()
+        seconds = (slots + offsets) % jnp.maximum(length, 1)
+        real = mask & (offsets < length)
+        found = _Rounds(spec, name="pairs")(tokens, nudge, seconds)
+
+        meets = real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
+        spread = meets.astype(found.joint.dtype)
+        as_second = jnp.einsum("kij,kih->kjh", spread, found.pooled[:, :, 1])
+        views = jnp.concatenate([found.pooled[:, :, 0], as_second]).swapaxes(0, 1)
+        vectors = _Attention(spec, name="across_pairs")(views, jnp.concatenate([real, real]).T)
+        vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
+        joint = jnp.einsum("kij,kih->ijh", spread, self.drop(found.joint))
+        before = nn.Dense(1, name="before")(joint)[..., 0]
+        # A small scale keeps the many entries of c from drowning p.
+        return self.relate(vectors, mask, 0.3 * joint, before, meets.any(0))
+
+
+class _Rounds(BertEncoder):
+    def setup(self) -> None:
+        self.bert = self.make_bert(name=None)
+        self.within_pair = _Attention(self.spec)
+
+    def __call__(
+        self, tokens: Tokens, nudge: Array | float, seconds: Int[Array, "rounds n"]
+    ) -> _Pair:
+        words = jnp.concatenate([self.markers(self.bert), self.bert.embed(tokens.ids) + nudge])
+        place, firsts = jnp.arange(2 * self.spec.max_tokens + 3), jnp.arange(len(tokens.sizes))
+
+        def read_pair(module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]) -> _Pair:
+            """[CLS] first [SEP] second [SEP], gathered from `words`, where the markers lead."""
+            middle = tokens.sizes[first] + 1
+            end = middle + tokens.sizes[second] + 1
+            in_first, in_second = (place > 0) & (place < middle), (place > middle) & (place < end)
+            source = jnp.select(
+                [place == 0, in_first, in_second],
+                [0, tokens.starts[first] + place + 1, tokens.starts[second] + place - middle + 1],
+                1,
+            )
+            bias = mask_bias(place <= end)
+            x = module.bert(words[source], place, (place > middle).astype(int), lambda _: bias)
+            return _Pair(x[0], module.within_pair(x[None], jnp.stack([in_first, in_second])))
+
+        def read_round(module: _Rounds, _: None, partners: Int[Array, " n"]) -> tuple[None, _Pair]:
+            each = nn.vmap(read_pair, variable_axes={"params": None}, split_rngs=splits)
+            return None, each(module, firsts, partners)
+
+        splits = {"params": False, "dropout": True}
+        if len(seconds) == 1 or self.is_initializing():
+            found = read_round(self, None, seconds[0])[1]
+            return jax.tree.map(lambda x: jnp.stack([x] * len(seconds)), found)
+        return nn.scan(read_round, variable_broadcast="params", split_rngs=splits)(
+            self, None, seconds
+        )[1]
+
+
+def _with_markers(
+    encoder: BertEncoder, bert: Bert, tokens: Tokens, nudge: Array | float
+) -> tuple[Float[Array, "w+n h"], Tokens]:
+    """The word vectors with [CLS] ahead of each sentence, and the layout of the result."""
+    count = len(tokens.sizes)
+    marked = Tokens(jnp.pad(tokens.ids, (0, count)), tokens.sizes + (tokens.sizes > 0))
+    place, owners = jnp.arange(len(marked.ids)), marked.owners
+    words = (bert.embed(tokens.ids) + nudge)[place - owners - 1]
+    is_marker = place == marked.starts[owners]
+    return jnp.where(is_marker[:, None], encoder.markers(bert)[0], words), marked
+
+
+class SequenceEncoder(BertEncoder):
+    """BERT4SO: the shuffled sentences as one sequence, each behind a marker that stands for it."""
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        bert = self.make_bert()
+        words, marked = _with_markers(self, bert, tokens, nudge)
+        bias = mask_bias(marked.owners < len(tokens.sizes))
+        x = bert(words, jnp.arange(len(words)), marked.owners % 2, lambda _: bias)
+        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(x[marked.starts]))
+        return Encoded(vectors, vectors, tokens.sizes > 0)
+
+
+class OnePassEncoder(BertEncoder):
+    """All sentences in one pass that is blind to their order: positions restart at each sentence.
+
+    In the first `local_layers` layers a word attends within its sentence, and then to all words.
+    The cost grows with n, where BERSON's grows with n².
+    """
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        spec, bert, mask = self.spec, self.make_bert(), tokens.sizes > 0
+        words, marked = _with_markers(self, bert, tokens, nudge)
+        owners = marked.owners
+        same = owners[:, None] == owners
+        local = mask_bias(same)
+        wide = jnp.where(same, 0.0, _ACROSS_SENTENCES) + mask_bias(owners < len(mask))
+        positions = jnp.arange(len(words)) - marked.starts[owners]
+        x = bert(
+            words,
+            positions,
+            jnp.zeros_like(owners),
+            lambda depth: local if depth < spec.local_layers else wide,
+        )
+        pooled = self.drop(jnp.concatenate([x[marked.starts], masked_mean(x, marked.members)], -1))
+        vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
+
+        size = spec.hidden_size // 4
+        parts = jnp.split(nn.Dense(4 * size, name="pair")(pooled), 4, axis=-1)
+        joint = nn.gelu(parts[0][:, None] + parts[1] + parts[2][:, None] * parts[3])
+        logits = nn.Dense(1, name="before")(joint)[..., 0]
+        pairs = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
+        return self.relate(vectors, mask, joint, logits - logits.T, pairs)

@@ -1,0 +1,104 @@
+"""Decoders. Each makes its projections of the sentences once, and returns pure step functions.
+
+A model with two directions calls one decoder twice. Weights named after the direction are that
+direction's own, and the rest are shared.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from boid_jax.models.layers import Part, lstm_cell, take
+from boid_jax.models.records import Decoder, Encoded, Reading
+from boid_jax.search.protocol import Position
+
+
+class LstmState(NamedTuple):
+    hidden: Float[Array, " d"]
+    cell: Float[Array, " d"]
+    recurrent: Float[Array, " 4*d"]  # made ahead, so that a hypothesis's children share it
+
+
+class LstmDecoder(Part):
+    """Eqs. 4 and 9 of Bai et al., and eq. 7 of Gong et al. The first input is the zero vector."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        size = self.spec.hidden_size
+        bias = self.param(f"{direction}_bias", nn.initializers.zeros, (4 * size,))
+        inputs = paragraph.sentences @ self.matrix(f"{direction}_input", size, 4 * size) + bias
+        recurrent = self.matrix(f"{direction}_recurrent", size, 4 * size)
+
+        def update(gates: Float[Array, " 4*d"], cell: Float[Array, " d"]) -> LstmState:
+            hidden, cell = lstm_cell(gates, cell)
+            return LstmState(hidden, cell, hidden @ recurrent)
+
+        return Decoder(
+            start=update(paragraph.start @ recurrent + bias, jnp.zeros(size)),
+            advance=lambda state, placed: update(
+                state.recurrent + take(inputs, placed), state.cell
+            ),
+            query=lambda state: state.hidden,
+        )
+
+
+class RelationalDecoder(Part):
+    """BERSON's: an LSTM whose keys gain each candidate's relations to the placed and the unplaced."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        assert paragraph.relations is not None and paragraph.pairs is not None
+        lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
+        size, length = self.spec.hidden_size, paragraph.mask.sum()
+        # The projection is linear, so it is applied to the relations once, ahead of the sums.
+        projected = nn.Dense(4 * size, use_bias=False, name="relations")(paragraph.relations)
+        last, second_last, outgoing, incoming = jnp.split(projected, 4, axis=-1)
+        # Where training samples the pairs, a sum over the sample stands for the sum over all.
+        sampled = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)
+        future = (outgoing.swapaxes(0, 1) + incoming) * sampled / jnp.maximum(length, 1)
+
+        def advance(state: tuple, placed: Int[Array, ""]) -> tuple:
+            inner, latest, _ = state
+            return lstm.advance(inner, placed), placed, latest
+
+        def read(state: tuple, position: Position) -> Reading:
+            keys = jnp.tensordot(position.unplaced.astype(future.dtype), future, 1)
+            for table, placed in zip((last, second_last), state[1:], strict=True):
+                keys += jnp.where(placed >= 0, table[placed], 0)
+            return Reading(keys=take(keys, position.candidates))
+
+        nothing = jnp.int32(-1)
+        return Decoder((lstm.start, nothing, nothing), advance, lambda state: state[0].hidden, read)
+
+
+class PairwiseDecoder(Part):
+    """Placing a sentence earns the log probability that it precedes each one that is unplaced."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        size = self.spec.hidden_size
+        first, second = jnp.split(nn.Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
+        logits = jnp.tanh(first[:, None] + second) @ self.matrix("classifier", size)
+        before = logits - logits.T if direction == "forward" else logits.T - logits
+        log_probs = jnp.where(jnp.eye(len(before), dtype=bool), 0, nn.log_sigmoid(before))
+
+        def read(_: tuple, position: Position) -> Reading:
+            return Reading(bias=take(log_probs @ position.unplaced, position.candidates))
+
+        return Decoder((), lambda state, _: state, read=read, normalised=False)
+
+
+class RankingDecoder(Part):
+    """BERT4SO's: one score a sentence. The pointer's loss is then ListMLE, and greedy search sorts."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        inner = jnp.tanh(nn.Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
+        scores = inner @ self.matrix(f"{direction}_score", self.spec.hidden_size)
+        return Decoder(
+            start=(),
+            advance=lambda state, _: state,
+            read=lambda _, position: Reading(bias=take(scores, position.candidates)),
+        )

@@ -1,0 +1,140 @@
+"""A model is a sentence encoder, a paragraph encoder and a decoder, in one direction or two."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from boid_jax.errors import UserError
+from boid_jax.models import bert_encoders, decoders, paragraph_encoders, tgcm, word_encoders
+from boid_jax.models.layers import Part
+from boid_jax.models.pointer import Interaction, PointerWeights, alone
+from boid_jax.models.records import Encoded, Tokens
+from boid_jax.search.protocol import Direction
+from boid_jax.spec import ModelSpec
+
+Params = dict[str, Array]
+"""Weights by path, such as `decoder/forward_input`."""
+
+SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
+    "cbow": word_encoders.Cbow,
+    "cnn": word_encoders.Cnn,
+    "lstm": word_encoders.Lstm,
+    "bilstm": word_encoders.BiLstm,
+    "bert_pairs": bert_encoders.PairEncoder,
+    "bert_sequence": bert_encoders.SequenceEncoder,
+    "bert_one_pass": bert_encoders.OnePassEncoder,
+}
+PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
+    "none": paragraph_encoders.NoContext,
+    "lstm": paragraph_encoders.LstmContext,
+    "set": paragraph_encoders.SetContext,
+    "attention": paragraph_encoders.AttentionContext,
+    "keyed_attention": paragraph_encoders.KeyedAttentionContext,
+    "topic": tgcm.TopicContext,
+}
+DECODERS: dict[str, type[nn.Module]] = {
+    "lstm": decoders.LstmDecoder,
+    "relational": decoders.RelationalDecoder,
+    "topic": tgcm.TopicDecoder,
+    "pairwise": decoders.PairwiseDecoder,
+    "ranking": decoders.RankingDecoder,
+}
+
+
+def _part(table: dict[str, type[nn.Module]], spec: ModelSpec, key: str) -> nn.Module:
+    name = getattr(spec, key)
+    if name not in table:
+        raise UserError(
+            f"unknown model.{key} {name!r}; choose from {', '.join(table)}, "
+            "or first import the file that adds it"
+        )
+    return table[name](spec)  # type: ignore[arg-type]
+
+
+class Model(Part):
+    def setup(self) -> None:
+        spec = self.spec
+        self.sentence_encoder = _part(SENTENCE_ENCODERS, spec, "sentence_encoder")
+        self.paragraph_encoder = _part(PARAGRAPH_ENCODERS, spec, "paragraph_encoder")
+        self.decoder = _part(DECODERS, spec, "decoder")
+        self.topics = tgcm.Topics(spec)
+        self.pointer = PointerWeights(spec)
+        self.interaction = Interaction(spec)
+        if spec.stop:
+            self.stop = self.param("stop", nn.initializers.normal(0.1), (spec.hidden_size,))
+
+    def encode(self, tokens: Tokens, nudge: Array | float = 0.0) -> Encoded:
+        paragraph = self.sentence_encoder(tokens, nudge)
+        paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
+        if self.spec.topics:
+            paragraph = paragraph._replace(topics=self.topics(tokens))
+        if self.spec.stop:
+            paragraph = _with_stop(paragraph, self.stop)
+        return self.paragraph_encoder(paragraph)
+
+    def bind_decoders(self, paragraph: Encoded) -> list[Direction]:
+        directions = []
+        for way in self.spec.directions:
+            decoder = self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
+            pointer = self.pointer(paragraph) if decoder.query else None
+            if self.spec.partner == "none":
+                directions.append(alone(decoder, pointer))
+            elif pointer is None:
+                raise UserError(
+                    f"BOID needs a pointer, and the {self.spec.decoder} decoder has none"
+                )
+            else:
+                directions.append(self.interaction(decoder, pointer, paragraph, way))
+        return directions
+
+    def __call__(self, tokens: Tokens) -> None:
+        self.bind_decoders(self.encode(tokens))
+
+
+def _with_stop(paragraph: Encoded, stop: Float[Array, " d"]) -> Encoded:
+    """Put the stop action in slot 0, as one more sentence that is related to none."""
+
+    def pad(x: Array | None, axes: int) -> Array | None:
+        return None if x is None else jnp.pad(x, [(1, 0)] * axes + [(0, 0)] * (x.ndim - axes))
+
+    return Encoded(
+        sentences=jnp.concatenate([stop[None], paragraph.sentences]),
+        keys=jnp.concatenate([stop[None], paragraph.keys]),
+        mask=jnp.concatenate([paragraph.mask[:1], paragraph.mask]),
+        before=pad(paragraph.before, 2),
+        relations=pad(paragraph.relations, 2),
+        pairs=pad(paragraph.pairs, 2),
+        topics=pad(paragraph.topics, 1),
+    )
+
+
+def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
+    tokens = Tokens(jnp.zeros(2, jnp.int32), jnp.ones(2, jnp.int32))
+    return traverse_util.flatten_dict(Model(spec).init(key, tokens)["params"], sep="/")
+
+
+def encode(
+    spec: ModelSpec,
+    params: Params,
+    tokens: Tokens,
+    dropout_key: PRNGKeyArray | None = None,
+    nudge: Array | float = 0.0,
+) -> Encoded:
+    """Run both encoders. `spec.dtype` applies to the sentence encoder, where the cost is."""
+    params = {
+        path: value.astype(spec.dtype) if path.startswith("sentence_encoder/") else value
+        for path, value in params.items()
+    }
+    rngs = {} if dropout_key is None else {"dropout": dropout_key}
+    return Model(spec).apply(_variables(params), tokens, nudge, method="encode", rngs=rngs)  # type: ignore[return-value]
+
+
+def bind_decoders(spec: ModelSpec, params: Params, paragraph: Encoded) -> list[Direction]:
+    """The step functions of `spec.directions`, for this paragraph."""
+    return Model(spec).apply(_variables(params), paragraph, method="bind_decoders")  # type: ignore[return-value]
+
+
+def _variables(params: Params) -> dict:
+    return {"params": traverse_util.unflatten_dict(params, sep="/")}

@@ -1,0 +1,89 @@
+"""What a model computes for one encoded paragraph: its best orders, an order's score, its loss."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from boid_jax.models.model import Params, bind_decoders
+from boid_jax.models.records import Encoded
+from boid_jax.search.beam import NBest, beam_search
+from boid_jax.search.forcing import Forced, force, history_of, unroll
+from boid_jax.search.hard import hard_search
+from boid_jax.search.protocol import Task, reverse_order
+from boid_jax.spec import ModelSpec
+
+
+def _task(spec: ModelSpec, paragraph: Encoded, precedes: Bool[Array, "n n"] | None = None) -> Task:
+    return Task(len(paragraph.mask), paragraph.mask.sum(), precedes, spec.stop)
+
+
+def _turn(order: Int[Array, "... n"], task: Task, way: str) -> Int[Array, "... n"]:
+    """From reading order to a direction's sequence of decoding, or back."""
+    return order if way == "forward" else reverse_order(order, task)
+
+
+def _stack(records: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *records)
+
+
+def search(
+    spec: ModelSpec,
+    params: Params,
+    paragraph: Encoded,
+    precedes: Bool[Array, "n n"] | None,
+    beam_size: int,
+    reduction: str = "marginal",
+    hard: bool = False,
+) -> NBest:
+    """Each direction's n-best list, [direction, k, n], in reading order."""
+    directions, task = bind_decoders(spec, params, paragraph), _task(spec, paragraph, precedes)
+    if hard:
+        return _stack([hard_search(directions[0], directions[1], task, beam_size)])
+    tasks = [task] * len(directions)
+    if precedes is not None:
+        # The stop action ends both directions, so its column is not transposed.
+        stops = precedes & (jnp.arange(task.size) == 0) & spec.stop
+        backward = task._replace(precedes=(precedes & ~stops).T | stops)
+        tasks = [task if way == "forward" else backward for way in spec.directions]
+    beams = beam_search(directions, tasks, beam_size, reduction)
+    ways = zip(beams, spec.directions, strict=True)
+    return _stack([NBest(_turn(beam.orders, task, way), beam.scores) for beam, way in ways])
+
+
+def follow(
+    spec: ModelSpec, params: Params, paragraph: Encoded, order: Int[Array, " n"], gold: bool = False
+) -> Forced:
+    """Each direction's steps along an order, [direction, n].
+
+    With `gold`, a direction reads the other's history along the same order, as in the paper's
+    training. Past the middle, that history holds the answer. Otherwise it reads the other's greedy
+    history, which does not depend on `order`, and the probabilities of all orders sum to 1.
+    """
+    directions, task = bind_decoders(spec, params, paragraph), _task(spec, paragraph)
+    orders = seen = [_turn(order, task, way) for way in spec.directions]
+    states = seen_states = list(map(unroll, directions, orders))
+    if spec.partner != "none" and not gold:
+        fixed = bind_decoders(spec, *jax.lax.stop_gradient((params, paragraph)))
+        seen = [found.orders[0] for found in beam_search(fixed, [task, task], beam_size=1)]
+        seen_states = list(map(unroll, directions, seen))
+    partners = list(map(history_of, directions, seen, seen_states))[::-1]
+    return _stack(list(map(force, directions, [task, task], orders, states, partners)))
+
+
+def loss(
+    spec: ModelSpec, params: Params, paragraph: Encoded, order: Int[Array, " n"]
+) -> Float[Array, ""]:
+    """Eq. 19 of Bai et al. or eq. 18 of Gong et al., plus BERSON's loss on pairs."""
+    total = -follow(spec, params, paragraph, order, gold=spec.partner == "gold").log_probs.sum()
+    if spec.loss_per_step:
+        total /= jnp.maximum(paragraph.mask.sum(), 1)
+    if paragraph.before is not None and paragraph.pairs is not None:
+        place = jnp.argsort(order)
+        kept = place < place[0] if spec.stop else paragraph.mask
+        pairs = paragraph.pairs & kept & kept[:, None]
+        errors = optax.sigmoid_binary_cross_entropy(paragraph.before, place[:, None] < place)
+        total += spec.pair_loss * (errors * pairs).sum() / jnp.maximum(pairs.sum(), 1)
+    return total

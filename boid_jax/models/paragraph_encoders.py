@@ -1,0 +1,92 @@
+"""Paragraph encoders: eq. 3 of Bai et al. Each gives the decoder its start state."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from boid_jax.models.layers import (
+    Part,
+    attend,
+    lstm_cell,
+    mask_bias,
+    masked_mean,
+    masked_softmax,
+    run_lstm,
+)
+from boid_jax.models.records import Encoded
+
+
+class NoContext(Part):
+    """The RNN Decoder's: the decoder starts from zero."""
+
+    def __call__(self, paragraph: Encoded) -> Encoded:
+        return paragraph._replace(start=jnp.zeros(self.spec.hidden_size))
+
+
+class LstmContext(Part):
+    """Eq. 6 of Gong et al.: an LSTM reads the sentences as they come, and its states are the keys."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded) -> Encoded:
+        size = self.spec.hidden_size
+        inputs = nn.Dense(4 * size, name="input")(paragraph.sentences)
+        recurrent = self.matrix("recurrent", size, 4 * size)
+        states = run_lstm(inputs, recurrent, jnp.zeros(len(inputs), bool))
+        return paragraph._replace(keys=states, start=states[paragraph.mask.sum() - 1])
+
+
+class SetContext(Part):
+    """V-LSTM+PtrNet's: an LSTM reads the set of sentences by attention, again and again."""
+
+    reads: int = 10
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded) -> Encoded:
+        size, sentences = self.spec.hidden_size, paragraph.sentences
+        keys = nn.Dense(size, name="keys")(sentences) * size**-0.5
+        weights = self.matrix("cell", 2 * size, 4 * size)
+
+        def read(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+            hidden, cell = state
+            summary = masked_softmax(keys @ hidden, paragraph.mask) @ sentences
+            return lstm_cell(jnp.concatenate([summary, hidden]) @ weights, cell), None
+
+        (start, _), _ = jax.lax.scan(read, (jnp.zeros(size), jnp.zeros(size)), length=self.reads)
+        return paragraph._replace(start=start)
+
+
+class SelfAttention(Part):
+    """Pre-norm self-attention blocks with no positions, and so blind to the input's order."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "n d"], mask: Bool[Array, " n"]) -> Float[Array, "n d"]:
+        size = self.spec.hidden_size
+        for _ in range(self.spec.layers):
+            queries, keys, values = jnp.split(nn.Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
+            mixed = attend(queries, keys, values, mask_bias(mask), self.spec.heads)
+            x += self.drop(nn.Dense(size)(mixed))
+            inner = nn.relu(nn.Dense(2 * size)(nn.LayerNorm()(x)))
+            x += self.drop(nn.Dense(size)(inner))
+        return nn.LayerNorm()(x)
+
+
+class AttentionContext(Part):
+    """ATTNet's: the mean of the attended sentences starts the decoder; the keys stay as they are."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded) -> Encoded:
+        attended = SelfAttention(self.spec, name="blocks")(paragraph.sentences, paragraph.mask)
+        return paragraph._replace(start=masked_mean(attended, paragraph.mask))
+
+
+class KeyedAttentionContext(Part):
+    """BERSON's: as ATTNet's, but a key is made of a sentence before and after attention."""
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded) -> Encoded:
+        attended = SelfAttention(self.spec, name="blocks")(paragraph.keys, paragraph.mask)
+        keys = nn.Dense(self.spec.hidden_size, name="keys")(
+            jnp.concatenate([paragraph.sentences, attended], -1)
+        )
+        return paragraph._replace(keys=keys, start=masked_mean(attended, paragraph.mask))

@@ -1,0 +1,122 @@
+"""The pointer that all decoders share, and BOID's coupling of two of them (Bai et al.)."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from boid_jax.models.layers import Part, masked_softmax, sinusoids, take
+from boid_jax.models.records import Decoder, Encoded
+from boid_jax.search.protocol import Direction, History, Position, Scores
+
+
+def _additive(
+    queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
+) -> Float[Array, "q k"]:
+    return (jnp.tanh(queries[:, None] + keys) * vector).sum(-1)
+
+
+class Pointer(NamedTuple):
+    """Eq. 5: u = g · tanh(W1 s + W2 q), with what the decoder adds to the keys and to u."""
+
+    keys: Float[Array, "n d"]  # W1 s
+    w2: Float[Array, "d d"]
+    g: Float[Array, " d"]
+
+    def logits(
+        self, decoder: Decoder, state: PyTree, position: Position, queries: Float[Array, "q d"]
+    ) -> Float[Array, "q candidates"]:
+        """`queries` have been through W2 already."""
+        reading, keys = decoder.read(state, position), take(self.keys, position.candidates)
+        logits = _additive(queries, keys if reading.keys is None else keys + reading.keys, self.g)
+        return logits if reading.bias is None else logits + reading.bias
+
+
+class PointerWeights(Part):
+    @nn.compact
+    def __call__(self, paragraph: Encoded) -> Pointer:
+        size = self.spec.hidden_size
+        keys = paragraph.keys @ self.matrix("w1", size, size)
+        return Pointer(keys, self.matrix("w2", size, size), self.matrix("g", size))
+
+
+def alone(decoder: Decoder, pointer: Pointer | None) -> Direction:
+    """A decoder that reads no partner."""
+
+    def score(state: PyTree, position: Position, _: History | None) -> Scores:
+        if pointer is None or decoder.query is None:
+            bias = decoder.read(state, position).bias
+            assert bias is not None
+            return Scores(bias[None], jnp.zeros(1))
+        queries = (decoder.query(state) @ pointer.w2)[None]
+        return Scores(pointer.logits(decoder, state, position, queries), jnp.zeros(1))
+
+    return Direction(decoder.start, decoder.advance, None, score, decoder.normalised)
+
+
+class Trace(NamedTuple):
+    """W2 and the gate are linear, so the history keeps h through each, and never h itself."""
+
+    query: Float[Array, "... d"]
+    gate: Float[Array, "..."]
+
+
+class Interaction(Part):
+    """BOID (eqs. 7 to 18) around any pointer decoder. Only the pointer's query changes."""
+
+    @nn.compact
+    def __call__(
+        self, decoder: Decoder, pointer: Pointer, paragraph: Encoded, direction: str
+    ) -> Direction:
+        size, hidden_of = self.spec.hidden_size, decoder.query
+        assert hidden_of is not None
+        w4, w5 = self.matrix("w4", size, size), self.matrix("w5", size, size)
+        wm = self.matrix("wm", size)
+        own_gate, partner_gate = jnp.split(self.matrix("gate", 2 * size), 2)
+        gate_bias = self.param("gate_bias", nn.initializers.zeros, ())
+
+        # The place in the paragraph that each step fills: i forward, and L - i + 1 backward.
+        steps = jnp.arange(len(paragraph.mask))
+        mirrored = jnp.maximum(paragraph.mask.sum() - 1 - steps, 0)
+        own, other = (steps, mirrored) if direction == "forward" else (mirrored, steps)
+        t = sinusoids(steps, size)
+        sentences, own_places, other_places = (
+            paragraph.sentences @ w4,
+            (t @ w5)[own],
+            (t @ w4)[other],
+        )
+
+        def trace(state: PyTree) -> Trace:
+            hidden = hidden_of(state)
+            return Trace(hidden @ pointer.w2, hidden @ partner_gate)
+
+        def attention(hidden: Array, step: Array, placed: Array) -> Float[Array, "partners steps"]:
+            """Eqs. 14, 15, 17 and 18."""
+            partners, known = placed.shape
+            asked = hidden @ w5 + own_places[step]
+            if partners > len(sentences):
+                # An energy depends on the partner only through (sentence, step): make a table.
+                keys = (sentences[:, None] + other_places[:known]).reshape(-1, size)
+                table = _additive(asked[None], keys, wm)[0]
+                energies = take(table, placed * known + steps[:known])
+            else:
+                keys = (take(sentences, placed) + other_places[:known]).reshape(-1, size)
+                energies = _additive(asked[None], keys, wm).reshape(partners, known)
+            return masked_softmax(energies, steps[:known] < step)
+
+        def score(state: PyTree, position: Position, history: History | None) -> Scores:
+            hidden = hidden_of(state)
+            memory = Trace(jnp.zeros((1, size)), jnp.zeros(1))
+            if history is not None:  # Eqs. 13 and 16
+                weights = attention(hidden, position.step, history.sentences)
+                memory = Trace(
+                    jnp.einsum("pj,pjd->pd", weights, history.traces.query),
+                    (weights * history.traces.gate).sum(-1),
+                )
+            gate = nn.sigmoid(hidden @ own_gate + memory.gate + gate_bias)  # Eqs. 8 and 11
+            query = trace(state).query
+            queries = query + gate[:, None] * (memory.query - query)  # Eqs. 7 and 10
+            return Scores(pointer.logits(decoder, state, position, queries), gate)
+
+        return Direction(decoder.start, decoder.advance, trace, score, decoder.normalised)

@@ -1,0 +1,89 @@
+"""Sentence encoders over word vectors: eq. 2 of Bai et al., section 2.3 of Gong et al."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from boid_jax.models.layers import Part, masked_mean, run_lstm
+from boid_jax.models.records import Encoded, Tokens
+
+_UNKNOWN = 1
+
+
+class WordEncoder(Part):
+    """Looks up the words, and leaves it to a subclass to pool each sentence's."""
+
+    @nn.compact
+    def __call__(self, tokens: Tokens, nudge: Float[Array, "w e"] | float = 0.0) -> Encoded:
+        """`nudge` is added to the word vectors, so that saliency can differentiate by it."""
+        spec, ids = self.spec, tokens.ids
+        if self.training and spec.word_dropout:
+            lost = jax.random.bernoulli(self.make_rng("dropout"), spec.word_dropout, ids.shape)
+            ids = jnp.where(lost, _UNKNOWN, ids)
+        table = self.param(
+            "words", nn.initializers.normal(0.3), (spec.vocab_size, spec.embedding_size)
+        )
+        vectors = self.drop(self.pool(self.drop(table[ids] + nudge), tokens))
+        if vectors.shape[-1] != spec.hidden_size:
+            vectors = nn.Dense(spec.hidden_size, name="resize")(vectors)
+        return Encoded(sentences=vectors, keys=vectors, mask=tokens.sizes > 0)
+
+    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
+        raise NotImplementedError
+
+
+class Cbow(WordEncoder):
+    """Eq. 8 of Gong et al."""
+
+    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n e"]:
+        return masked_mean(words, tokens.members)
+
+
+class Cnn(WordEncoder):
+    """Eqs. 9 and 10 of Gong et al. A window that runs past its sentence's end reads zeros."""
+
+    widths: tuple[int, ...] = (3, 4, 5)
+
+    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
+        owners, count = tokens.owners, len(tokens.sizes)
+        places = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
+        inside = (owners[places] == owners[:, None]) & (places < len(words))
+        windows = jnp.where(inside[..., None], words[places], 0)
+        maps = [
+            nn.Dense(self.spec.encoder_size, name=f"filter_{width}")(
+                windows[:, :width].reshape(len(words), -1)
+            )
+            for width in self.widths
+        ]
+        peaks = jax.ops.segment_max(jnp.concatenate(maps, -1), owners, count + 1)[:count]
+        return jnp.tanh(jnp.where(tokens.sizes[:, None] > 0, peaks, 0))
+
+
+class Lstm(WordEncoder):
+    """Eqs. 11 to 14 of Gong et al.: the state at a sentence's last word."""
+
+    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
+        return self.final_states(words, tokens, "forward")
+
+    def final_states(
+        self, words: Float[Array, "w e"], tokens: Tokens, direction: str
+    ) -> Float[Array, "n size"]:
+        size, reverse = self.spec.encoder_size, direction == "backward"
+        begin, end = tokens.starts, tokens.starts + tokens.sizes - 1
+        if reverse:
+            begin, end = end, begin
+        restart = ((jnp.arange(len(words))[:, None] == begin) & (tokens.sizes > 0)).any(1)
+        inputs = nn.Dense(4 * size, name=f"{direction}_input")(words)
+        states = run_lstm(
+            inputs, self.matrix(f"{direction}_recurrent", size, 4 * size), restart, reverse
+        )
+        return jnp.where(tokens.sizes[:, None] > 0, states[end], 0)
+
+
+class BiLstm(Lstm):
+    """ATTNet's encoder: the final states of both directions."""
+
+    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
+        states = [self.final_states(words, tokens, way) for way in ("forward", "backward")]
+        return jnp.concatenate(states, -1)

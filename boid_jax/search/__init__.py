@@ -1,0 +1,1 @@
+"""Beam searches over a step function. Nothing here knows a Flax module."""

@@ -1,0 +1,191 @@
+"""Beam search in one direction, and the K² search of Bai et al.'s Algorithm 1.
+
+Greedy search is a beam of 1. Work that cannot change the result is left out: the beam has only
+the rows that can be live, only unplaced sentences are scored, and the last step is forced.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from boid_jax.search.protocol import DEAD, Direction, History, Position, Task
+
+REDUCTIONS = ("marginal", "max")
+
+
+class NBest(NamedTuple):
+    """Orders in the sequence of decoding, best first. Rows that score `DEAD` hold no order."""
+
+    orders: Int[Array, "... k n"]
+    scores: Float[Array, "... k"]
+
+
+class _Beam(NamedTuple):
+    """Hypotheses that have chosen their latest sentence and not yet advanced by it."""
+
+    scores: Float[Array, " k"]
+    orders: Int[Array, "k n"]
+    remaining: Int[Array, "k candidates"]  # the unplaced slots, ascending
+    parents: Int[Array, " k"]  # rows of `states`
+    states: PyTree
+    traces: PyTree[Float[Array, "k steps ..."]]
+
+
+def beam_search(
+    directions: Sequence[Direction],
+    tasks: Sequence[Task],
+    beam_size: int,
+    reduction: str = "marginal",
+) -> list[NBest]:
+    """Search in one direction, or in two that read each other's history.
+
+    `reduction` turns a hypothesis's scores against K partners into one: `max` takes the best, and
+    `marginal` averages the probabilities with each partner's own probability as its weight.
+    """
+    size = tasks[0].size
+    beams = [_root(direction, size) for direction in directions]
+
+    def step(beams: list[_Beam], index: Int[Array, ""], first: bool) -> tuple[list[_Beam], None]:
+        partners = zip(directions, tasks, beams, beams[::-1], strict=True)
+        return [_step(*group, index, first, beam_size, reduction) for group in partners], None
+
+    for start, end in _phases(size, beam_size):
+        beams = [_resize(beam, size - start, end) for beam in beams]
+        if end - start == 1:
+            beams, _ = step(beams, jnp.int32(start), first=start == 0)
+        else:
+            beams, _ = jax.lax.scan(
+                functools.partial(step, first=False), beams, jnp.arange(start, end)
+            )
+    return [NBest(beam.orders.at[:, -1].set(beam.remaining[:, 0]), beam.scores) for beam in beams]
+
+
+def _phases(size: int, beam_size: int) -> list[tuple[int, int]]:
+    """Runs of steps with one shape: single steps while the beam grows, then scans, then the last.
+
+    Each scan has fewer candidates than the one before. The last step that has a choice stands
+    alone, so that the compiler drops what a state prepares for the step after it.
+    """
+    last = size - 2
+    steady = next((i for i in range(size) if math.perm(size, i) >= beam_size), size) + 1
+    cuts = {*range(min(steady, last) + 1), last, last + 1}
+    if last - steady >= 4:
+        cuts.add((steady + last) // 2)
+    edges = sorted(cut for cut in cuts if cut >= 0)
+    return list(zip(edges, edges[1:], strict=False))
+
+
+def _root(direction: Direction, size: int) -> _Beam:
+    trace = direction.trace(direction.start) if direction.trace else None
+    return _Beam(
+        scores=jnp.zeros(1),
+        orders=jnp.zeros((1, size), jnp.int32),
+        remaining=jnp.arange(size)[None],
+        parents=jnp.zeros(1, jnp.int32),
+        states=jax.tree.map(lambda x: x[None], direction.start),
+        traces=jax.tree.map(lambda x: jnp.zeros((1, 0, *x.shape), x.dtype), trace),
+    )
+
+
+def _resize(beam: _Beam, candidates: int, steps: int) -> _Beam:
+    def widen(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0), (0, steps - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
+
+    traces = jax.tree.map(widen, beam.traces)
+    return beam._replace(remaining=beam.remaining[:, :candidates], traces=traces)
+
+
+def _rows(tree: PyTree, rows: Int[Array, " k"]) -> PyTree:
+    def take(x: Array) -> Array:
+        if len(x) == 1:
+            return jnp.broadcast_to(x, (len(rows), *x.shape[1:]))
+        return x.at[rows].get(mode="promise_in_bounds")
+
+    return jax.tree.map(take, tree)
+
+
+def _step(
+    direction: Direction,
+    task: Task,
+    beam: _Beam,
+    other: _Beam,
+    step: Int[Array, ""],
+    first: bool,
+    beam_size: int,
+    reduction: str,
+) -> _Beam:
+    """Lines 3 and 4 of Algorithm 1: extend `beam`, given `other` as it stood before this step."""
+    states, history = beam.states, None
+    if not first:
+        states = jax.vmap(direction.advance)(_rows(states, beam.parents), beam.orders[:, step - 1])
+    if not first and direction.trace:
+        known = jax.tree.leaves(other.traces)[0].shape[1] - 1
+        traces = jax.tree.map(lambda x: x[:, :known], other.traces)
+        history = History(other.orders[:, :known], traces)
+
+    def expand(state: PyTree, remaining: Int[Array, " candidates"]) -> Float[Array, " candidates"]:
+        open_ = jnp.arange(len(remaining)) < task.length - step
+        unplaced = ((remaining[:, None] == jnp.arange(task.size)) & open_[:, None]).any(0)
+        logits = direction.score(state, Position(step, remaining, unplaced), history).logits
+        log_probs = _reduce(direction.log_probs(logits, open_), other.scores, reduction)
+        return _restrict(log_probs, remaining, open_, unplaced, task, step)
+
+    totals = jnp.maximum(beam.scores[:, None] + jax.vmap(expand)(states, beam.remaining), DEAD)
+    width = totals.shape[1]
+    scores, chosen = _top(totals.ravel(), min(beam_size, totals.size))
+    parents, slots = jnp.divmod(chosen, width)
+    traces = beam.traces
+    if direction.trace:
+        latest = jax.vmap(direction.trace)(states)
+        traces = jax.tree.map(lambda x, new: x.at[:, step].set(new), traces, latest)
+    orders, remaining, traces = _rows((beam.orders, beam.remaining, traces), parents)
+    taken = jnp.arange(width) - slots[:, None]
+    sentences = jnp.where(taken == 0, remaining, 0).sum(1, keepdims=True)
+    orders = jnp.where(jnp.arange(task.size) == step, sentences, orders)
+    remaining = jnp.where(taken < 0, remaining, jnp.roll(remaining, -1, axis=1))
+    return _Beam(scores, orders, remaining, parents, states, traces)
+
+
+def _top(scores: Float[Array, " m"], k: int) -> tuple[Float[Array, " k"], Int[Array, " k"]]:
+    if k == 1:
+        return scores.max(keepdims=True), scores.argmax(keepdims=True)
+    return jax.lax.top_k(scores, k)
+
+
+def _reduce(
+    log_probs: Float[Array, "partners candidates"],
+    partner_scores: Float[Array, " partners"],
+    reduction: str,
+) -> Float[Array, " candidates"]:
+    if len(log_probs) == 1:
+        return log_probs[0]
+    if reduction == "max":
+        return jnp.where(partner_scores[:, None] > DEAD / 2, log_probs, DEAD).max(0)
+    return jax.nn.logsumexp(log_probs + jax.nn.log_softmax(partner_scores)[:, None], axis=0)
+
+
+def _restrict(
+    log_probs: Float[Array, " candidates"],
+    remaining: Int[Array, " candidates"],
+    open_: Bool[Array, " candidates"],
+    unplaced: Bool[Array, " n"],
+    task: Task,
+    step: Int[Array, ""],
+) -> Float[Array, " candidates"]:
+    """Rule out what waits for a predecessor; once a paragraph has ended, place the rest in turn.
+
+    This follows the softmax, so a constrained order keeps the score that the model gives it.
+    """
+    ended = step >= task.length - 1
+    if task.stop:
+        ended |= remaining[0] != 0
+        open_ &= (remaining != 0) | (step > 0)
+    if task.precedes is not None:
+        open_ &= ~(task.precedes[:, remaining] & unplaced[:, None]).any(0)
+    in_turn = jnp.where(jnp.arange(len(remaining)) == 0, 0.0, DEAD)
+    return jnp.where(ended, in_turn, jnp.where(open_, log_probs, DEAD))

@@ -1,0 +1,46 @@
+import os
+import tempfile
+
+import pytest
+
+# Set before JAX starts, and inherited by the processes that tests start.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["NO_PROXY"] = "127.0.0.1"
+# The tests' programs are tiny, so compiling them costs more than running them.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
+if "BOID_JAX_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="boid_jax_tests")
+    os.environ["BOID_JAX_TEST_CACHE"] = _cache.name
+os.environ["BOID_JAX_CACHE"] = os.environ["BOID_JAX_TEST_CACHE"]
+
+from tests import support  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache():
+    from boid_jax.inference.programs import use_compilation_cache
+
+    use_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return support.write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return support.write_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, corpus):
+    """The workdir of a finished run of attnet_boid. Tests must not change it."""
+    from boid_jax.main import main
+
+    workdir = tmp_path_factory.mktemp("trained")
+    main(support.flags(corpus, workdir))
+    return workdir

@@ -1,0 +1,164 @@
+"""Made-up corpora, tiny models and helpers that several tests share."""
+
+import json
+import random
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from boid_jax.models import model
+from boid_jax.models.records import Encoded
+from boid_jax.spec import ModelSpec
+
+CUES = ["First", "Next", "Later", "Finally"]
+NOUNS = (
+    "ant bee cat dog eel fox gnu hen ibis jay kiwi lark mole newt owl pig ram seal toad yak".split()
+)  # noqa: SIM905
+TINY = {
+    "model.embedding_size": 16,
+    "model.encoder_size": 8,
+    "model.hidden_size": 16,
+    "model.heads": 2,
+    "model.layers": 1,
+    "model.max_tokens": 8,
+    "data.min_count": 1,
+    "train.batch_size": 8,
+    "train.epochs": 4,
+    "train.shapes": 1,
+    "train.learning_rate": 0.02,
+    "decode.beam_size": 2,
+}
+
+
+def story(rng, length=3):
+    """Sentences whose first word tells their place."""
+    cues = [*CUES[: length - 1], CUES[-1]]
+    return [f"{cue} {' '.join(rng.sample(NOUNS, rng.randint(2, 5)))}." for cue in cues]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_corpus(folder, seed=0, sizes=(90, 21, 23)):
+    rng = random.Random(seed)
+    folder.mkdir(exist_ok=True)
+    for split, count in zip(("train", "validation", "test"), sizes, strict=True):
+        rows = [
+            {"id": f"{split}{i}", "sentences": story(rng, rng.choice([2, 3, 3]))}
+            for i in range(count)
+        ]
+        write_jsonl(folder / f"{split}.jsonl", rows)
+    return folder
+
+
+def flags(corpus, workdir, preset="attnet_boid", **overrides):
+    """Flags for a tiny run. In an override's name, `__` stands for a dot."""
+    settings = {
+        **TINY,
+        "data.path": corpus,
+        **{k.replace("__", "."): v for k, v in overrides.items()},
+    }
+    given = [f"--config.{key}={value}" for key, value in settings.items()]
+    return [f"--config=configs/custom.py:{preset}", f"--workdir={workdir}", *given]
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900, **options)
+
+
+def write_bert(folder, size=16):
+    """A random two-layer BERT, in the files that the hub would give."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", ".", *map(str.lower, CUES), *NOUNS]
+    config = {
+        "model_type": "bert",
+        "hidden_act": "gelu",
+        "hidden_size": size,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 2 * size,
+        "max_position_embeddings": 64,
+    }
+    tokenizer = {
+        "version": "1.0",
+        "normalizer": {"type": "Lowercase"},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": None,
+        "decoder": None,
+        "model": {
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": {word: index for index, word in enumerate(words)},
+        },
+    }
+    shapes = {
+        "embeddings.word_embeddings.weight": (len(words), size),
+        "embeddings.position_embeddings.weight": (64, size),
+        "embeddings.token_type_embeddings.weight": (2, size),
+    }
+    layers = {"embeddings.LayerNorm": (size,)}
+    for depth in range(2):
+        prefix = f"encoder.layer.{depth}."
+        for name in ("self.query", "self.key", "self.value", "output.dense"):
+            layers[f"{prefix}attention.{name}"] = (size, size)
+        layers[f"{prefix}intermediate.dense"], layers[f"{prefix}output.dense"] = (
+            (2 * size, size),
+            (size, 2 * size),
+        )
+        layers[f"{prefix}attention.output.LayerNorm"] = layers[f"{prefix}output.LayerNorm"] = (
+            size,
+        )
+    for name, shape in layers.items():
+        shapes[f"{name}.weight"], shapes[f"{name}.bias"] = shape, shape[:1]
+    rng = np.random.default_rng(0)
+    tensors = {
+        name: (rng.normal(0, 0.15, shape) + name.endswith("LayerNorm.weight")).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
+
+
+def tiny_spec(**changes):
+    sizes = {
+        "vocab_size": 30,
+        "embedding_size": 6,
+        "encoder_size": 4,
+        "hidden_size": 8,
+        "heads": 2,
+        "layers": 1,
+        "max_tokens": 6,
+    }
+    return ModelSpec(**sizes | changes)
+
+
+def random_params(spec, seed=0, scale=0.7):
+    """Weights large enough that no term of an equation is negligible."""
+    rng = np.random.default_rng(seed)
+    shapes = jax.eval_shape(lambda: model.initialise(spec, jax.random.key(0)))
+    return {
+        path: np.asarray(rng.normal(0, scale, x.shape), np.float32) for path, x in shapes.items()
+    }
+
+
+def random_paragraph(length, size, seed=0, width=8):
+    """An encoded paragraph, whose padding holds noise."""
+    rng = np.random.default_rng(seed)
+    sentences, start = (
+        rng.normal(size=shape).astype(np.float32) for shape in ((size, width), width)
+    )
+    return Encoded(sentences, sentences, np.arange(size) < length, start)
+
+
+def random_tokens(length, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.integers(4, 29, rng.integers(1, 7)).astype(np.int32) for _ in range(length)]
