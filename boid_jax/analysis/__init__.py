@@ -1,0 +1,1 @@
+"""What a model does and why: saliency, explanations and reports."""

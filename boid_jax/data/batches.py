@@ -1,0 +1,128 @@
+"""Shuffled paragraphs, and training batches that are a pure function of (seed, step)."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from boid_jax.data.arrays import Split
+from boid_jax.models.records import Tokens, pack
+
+
+class Shuffled(NamedTuple):
+    sentences: list[Int[np.ndarray, " tokens"]]
+    positions: Int[np.ndarray, " n"]  # each sentence's true position; -1 for an intruder
+
+
+class Batch(NamedTuple):
+    """`orders` are the targets. `rows` number the rows of the global batch."""
+
+    tokens: Tokens
+    orders: Int[np.ndarray, "batch slots"]
+    rows: Int[np.ndarray, " batch"]
+
+
+def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) -> Shuffled:
+    """With probability `noise`, a sentence of another paragraph intrudes (Gong et al., 4.6)."""
+    sentences = split[index]
+    positions = np.arange(len(sentences))
+    if rng.random() < noise and len(split) > 1:
+        other = split[(index + rng.integers(1, len(split))) % len(split)]
+        sentences.append(other[rng.integers(len(other))])
+        positions = np.append(positions, -1)
+    order = rng.permutation(len(sentences))
+    return Shuffled([sentences[i] for i in order], positions[order])
+
+
+def shuffle_for_evaluation(split: Split, index: int, seed: int, noise: float) -> Shuffled:
+    """The shuffle depends on the seed and the paragraph's id alone, so ties cannot favour the truth."""
+    digest = int(hashlib.sha256(split.ids[index].encode()).hexdigest(), 16)
+    return shuffle(split, index, np.random.default_rng([seed, digest]), noise)
+
+
+def choose_shapes(
+    lengths: Int[np.ndarray, " paragraphs"],
+    token_counts: Int[np.ndarray, " paragraphs"],
+    count: int,
+    sentence_cost: float,
+) -> tuple[Int[np.ndarray, "shapes 2"], Int[np.ndarray, " paragraphs"]]:
+    """At most `count` (sentences, tokens) shapes that waste little, and each paragraph's shape.
+
+    It starts from the one that fits all, and keeps adding the shape that saves the most.
+    """
+    needs = np.stack([lengths, -(-token_counts // 16) * 16], 1)
+    needs, kinds, weights = np.unique(needs, axis=0, return_inverse=True, return_counts=True)
+    options = np.stack(np.meshgrid(*map(np.unique, needs.T)), -1).reshape(-1, 2)
+    fits = (options[:, None] >= needs).all(-1)
+    costs = np.where(fits, (options @ [sentence_cost, 1])[:, None], np.inf)
+    chosen = [len(options) - 1]
+    for _ in range(count - 1):
+        chosen.append(int((np.minimum(costs, costs[chosen].min(0)) @ weights).argmin()))
+    used, assigned = np.unique(costs[chosen].argmin(0), return_inverse=True)
+    return options[chosen][used], assigned[kinds.ravel()]
+
+
+class Batches:
+    """Each epoch holds every paragraph once. A batch that falls short is filled with empty rows."""
+
+    def __init__(
+        self,
+        split: Split,
+        batch_size: int,
+        seed: int,
+        *,
+        shapes: int = 4,
+        sentence_cost: float = 10,
+        noise: float = 0.0,
+        stop: bool = False,
+    ) -> None:
+        self._split, self._size, self._seed, self._noise, self._stop = (
+            split,
+            batch_size,
+            seed,
+            noise,
+            stop,
+        )
+        count = min(shapes, 1 + len(split) // (8 * batch_size))
+        self.shapes, assigned = choose_shapes(
+            split.lengths, split.token_counts, count, sentence_cost
+        )
+        self._members = [np.flatnonzero(assigned == shape) for shape in range(len(self.shapes))]
+        self.padding = 1 - split.token_counts.sum() / self.shapes[assigned, 1].sum()
+        if noise:
+            self.shapes = self.shapes + [1, split.longest_sentence]
+        self.steps_per_epoch = sum(-(-len(members) // batch_size) for members in self._members)
+        self._plan = functools.lru_cache(1)(self._plan_epoch)
+
+    def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
+        rng = np.random.default_rng([self._seed, epoch])
+        batches = [
+            (shape, rows)
+            for shape, members in enumerate(self._members)
+            for rows in np.array_split(rng.permutation(members), -(-len(members) // self._size))
+        ]
+        return [batches[i] for i in rng.permutation(len(batches))]
+
+    def at(self, step: int, rows: Sequence[int]) -> Batch:
+        """Some rows of a step's global batch. Every host arrives at the same shape."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        shape, members = self._plan(epoch)[place]
+        sentences, tokens = self.shapes[shape]
+        orders = np.tile(np.arange(sentences + self._stop, dtype=np.int32), (len(rows), 1))
+        paragraphs = []
+        for order, index in zip(
+            orders, (members[row] for row in rows if row < len(members)), strict=False
+        ):
+            rng = np.random.default_rng([self._seed, epoch, index])
+            shuffled = shuffle(self._split, index, rng, self._noise)
+            paragraphs.append(shuffled.sentences)
+            target = np.argsort(shuffled.positions)
+            if self._stop:  # The true sentences, the stop action in slot 0, then the intruder.
+                intruders = (shuffled.positions < 0).sum()
+                target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
+            order[: len(target)] = target
+        paragraphs += [[]] * (len(rows) - len(paragraphs))
+        return Batch(pack(paragraphs, sentences, tokens), orders, np.array(rows, np.int32))

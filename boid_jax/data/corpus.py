@@ -1,0 +1,185 @@
+"""Prepares a run's data once: selects the paragraphs, builds the tokenizer, writes the token cache."""
+
+import collections
+import dataclasses
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from boid_jax import files
+from boid_jax.config import split_list
+from boid_jax.data.arrays import Split, write_split
+from boid_jax.data.overlap import OverlapIndex
+from boid_jax.data.sources import SPLITS, Example, Source, find_source
+from boid_jax.errors import UserError
+from boid_jax.text.paragraph import ReadOptions
+from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
+
+if TYPE_CHECKING:
+    from boid_jax.data.builders import Custom
+
+log = logging.getLogger(__name__)
+_CACHE_VERSION = 1
+_HELD_OUT = ("validation", "test")
+_SELECTION_KEYS = (
+    "drop_overlap",
+    "max_train_paragraphs",
+    "max_sentences",
+    "vocab_size",
+    "min_count",
+)
+
+
+class Corpus:
+    """A token cache, opened."""
+
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer = tokenizer_from_json((folder / "tokenizer.json").read_text())
+        self.summary = json.loads((folder / "summary.json").read_text())
+        self.train, self.validation, self.test = (Split(folder, split) for split in SPLITS)
+
+    def report(self) -> None:
+        for split in SPLITS:
+            counts = self.summary[split].items()
+            if shown := [
+                f"{n:,} {name.replace('_', ' ')}"
+                for name, n in counts
+                if n or name.startswith("also")
+            ]:
+                log.info("%s: %s", split, ", ".join(shown))
+
+
+def main_source(data: ConfigDict) -> Source:
+    options = ReadOptions(
+        **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
+    )
+    return find_source(data.name, data.path, options)
+
+
+def prepare(
+    data: ConfigDict, max_tokens: int, tokenizer: Tokenizer | None, train: bool = True
+) -> Path:
+    """The folder of the token cache for a config's `data` section, made if it is not there yet.
+
+    With no `tokenizer`, one is learned from the training paragraphs. Without `train`, only the
+    held-out splits are prepared.
+    """
+    main = main_source(data)
+    extras, excluded = (
+        [find_source("custom", path, ReadOptions()) for path in split_list(paths) if train]
+        for paths in (data.extra_paths, data.exclude_paths)
+    )
+    digests = [[source.digest for source in group] for group in ([main], extras, excluded)]
+    settings = [data[key] for key in _SELECTION_KEYS] if train else None
+    key = files.fingerprint(
+        [_CACHE_VERSION, digests, settings, max_tokens, tokenizer and tokenizer.to_json()]
+    )
+    target = files.cache_dir() / "tokens" / key
+    with files.building(target) as folder:
+        if folder is None:
+            return target
+        log.info("preparing %s", main.label)
+        from boid_jax.data.builders import build
+
+        selection = _Selection(
+            build(main), list(map(build, extras)), list(map(build, excluded)), data, train
+        )
+        if tokenizer is None:
+            sentences = (
+                text for example in selection.examples("train") for text in example.sentences
+            )
+            tokenizer = WordTokenizer.learn(sentences, data.vocab_size, data.min_count)
+        written = {
+            s: write_split(folder, s, selection.examples(s), tokenizer, max_tokens) for s in SPLITS
+        }
+        summary: dict = {split: {**selection.counts[split], **written[split]} for split in SPLITS}
+        for split in SPLITS if train else ("test",):
+            if not written[split]["kept"]:
+                raise UserError(
+                    f"{main.label}: no paragraph of two or more sentences is left for the {split} split "
+                    f"({summary[split].get('read', 0)} read). One file is split 90/5/5; for a small corpus, "
+                    "give a folder with train, validation and test files"
+                )
+        summary |= {"hash": key, "source_hashes": digests[0] + digests[1]}
+        (folder / "tokenizer.json").write_text(tokenizer.to_json())
+        (folder / "summary.json").write_text(json.dumps(summary))
+    return target
+
+
+class _Selection:
+    """Decides which paragraphs are used. Only training paragraphs are ever cut or dropped for size."""
+
+    def __init__(
+        self,
+        main: "Custom",
+        extras: list["Custom"],
+        excluded: list["Custom"],
+        data: ConfigDict,
+        train: bool,
+    ) -> None:
+        self.counts: dict[str, collections.Counter[str]] = {
+            s: collections.Counter() for s in SPLITS
+        }
+        self._main, self._data = main, data
+        self._corpora = [main, *extras] if train else []
+        self._kept: list[set[int]] = []
+        if not train:
+            return
+        own = [(split, OverlapIndex(self._held_out([main], split))) for split in _HELD_OUT]
+        others = OverlapIndex(self._held_out(excluded, *_HELD_OUT))
+        leaked: dict[str, set[int]] = {split: set() for split in _HELD_OUT}
+        for corpus in self._corpora:
+            kept: set[int] = set()
+            for number, example in enumerate(
+                tqdm(corpus.examples("train"), "selecting", disable=None)
+            ):
+                reason = "dropped_for_one_sentence" if len(example.sentences) < 2 else None
+                if len(kept) == data.max_train_paragraphs > 0:
+                    reason = "dropped_past_max_train_paragraphs"
+                if not reason:
+                    found = {split: index.matches(example.sentences) for split, index in own}
+                    guarded = data.drop_overlap or corpus is not main
+                    if (guarded and any(map(len, found.values()))) or (
+                        excluded and len(others.matches(example.sentences))
+                    ):
+                        reason = "dropped_for_overlap"
+                self.counts["train"].update(filter(None, ["read", reason]))
+                if not reason:
+                    kept.add(number)
+                    self.counts["train"]["cut_to_max_sentences"] += (
+                        len(example.sentences) > data.max_sentences
+                    )
+                    for split in _HELD_OUT:
+                        leaked[split].update(found[split].tolist())
+            self._kept.append(kept)
+        self._leaked = leaked
+
+    @staticmethod
+    def _held_out(corpora: list["Custom"], *splits: str) -> Iterator[list[str]]:
+        for corpus, split in itertools.product(corpora, splits):
+            yield from (e.sentences for e in corpus.examples(split) if len(e.sentences) > 1)
+
+    def examples(self, split: str) -> Iterator[Example]:
+        if split == "train":
+            for corpus, kept in zip(self._corpora, self._kept, strict=True):
+                for number, example in enumerate(
+                    tqdm(corpus.examples(split), "tokenising", disable=None)
+                ):
+                    if number in kept:
+                        yield example._replace(
+                            sentences=example.sentences[: self._data.max_sentences]
+                        )
+            return
+        for example in self._main.examples(split):
+            self.counts[split]["read"] += 1
+            self.counts[split]["dropped_for_one_sentence"] += len(example.sentences) < 2
+            if len(example.sentences) > 1:
+                yield example
+        if self._corpora:
+            self.counts[split]["also_in_training"] = len(self._leaked[split])

@@ -1,0 +1,180 @@
+"""Finds the splits of a corpus in a file or folder, in any of the layouts of docs/data.md."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from etils import epath
+
+from boid_jax import files
+from boid_jax.data import docstrings
+from boid_jax.data.download import download
+from boid_jax.errors import UserError
+from boid_jax.text.lines import read_lines
+from boid_jax.text.paragraph import Paragraph, ReadOptions
+from boid_jax.text.plain import split_text
+from boid_jax.text.reader import read_paragraphs
+
+SPLITS = ("train", "validation", "test")
+_READER_VERSION = 1  # Raise it when the same files would be read differently.
+_SPLIT_NAMES = {
+    "train": r"train(ing)?|2013le_papers",
+    "validation": r"val|valid|validation|dev|2014_papers",
+    "test": r"test(ing)?|2015_papers",
+}
+_NOT_DATA = re.compile(
+    r"\.|readme|licen[cs]e|checksums\.tsv|thumbs\.db|desktop\.ini", re.IGNORECASE
+)
+
+
+class Example(NamedTuple):
+    id: str
+    sentences: list[str]
+
+
+class _Part(NamedTuple):
+    """Paragraphs that a layout assigns to one split, or to none."""
+
+    split: str | None
+    name: str
+    read: Callable[[], Iterator[Paragraph]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    name: str
+    label: str  # for messages
+    digest: str  # changes with the content
+    parts: list[_Part]
+
+    def examples(self) -> Iterator[tuple[str, Example]]:
+        """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
+        given = {part.split for part in self.parts}
+        donor = next((split for split in (None, "train", "validation") if split in given), "")
+        for part in self.parts:
+            alone = sum(other.split == part.split for other in self.parts) == 1
+            for paragraph in part.read():
+                split = part.split or "train"
+                if part.split == donor:
+                    split = _hashed_split(paragraph, given - {donor})
+                place = paragraph.line if alone else f"{part.name}-{paragraph.line}"
+                yield split, Example(paragraph.id or f"{split}-{place}", paragraph.sentences)
+
+
+def _hashed_split(paragraph: Paragraph, given: set[str | None]) -> str:
+    key = paragraph.id or "\n".join(paragraph.sentences)
+    bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 20
+    split = {0: "test", 1: "validation"}.get(bucket, "train")
+    return "train" if split in given else split
+
+
+def find_source(name: str, path: str, options: ReadOptions) -> Source:
+    """With no `path`, a data set that has a pinned download is fetched."""
+    if name == "demo" and not path:
+        sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
+
+        def read() -> Iterator[Paragraph]:
+            return (Paragraph(found, i) for i, found in enumerate(docstrings.paragraphs(), 1))
+
+        digest = files.fingerprint([_READER_VERSION, sizes])
+        return Source(name, "the docstrings", digest, [_Part(None, name, read)])
+    root = files.resolve(path or download(name))
+    if not root.exists():
+        raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
+    if not root.is_dir():
+        parts, used = [_file_part(root, None, options)], [root]
+    elif (root / "txt_tokenized").exists() and (root / "split").exists():
+        parts, used = _document_lists(root, options)
+    elif (root / "dataset_info.json").exists():
+        parts, used = _prepared_tfds(root, options), _data_files(root)
+    else:
+        parts, used = _folder(root / "sis" if (root / "sis").exists() else root, options)
+    content = [(file.name, files.sha256(file)) for file in used]
+    layout = [(part.split, part.name) for part in parts]
+    digest = files.fingerprint([_READER_VERSION, dataclasses.asdict(options), content, layout])
+    return Source(name, str(root), digest, parts)
+
+
+def _split_of(name: str) -> str | None:
+    for split, pattern in _SPLIT_NAMES.items():
+        if re.search(rf"(?<![a-z])({pattern})(?![a-z])", name.lower()):
+            return split
+    return None
+
+
+def _data_files(folder: epath.Path) -> list[epath.Path]:
+    found = []
+    for path in sorted(folder.iterdir()):
+        if not _NOT_DATA.match(path.name):
+            found += _data_files(path) if path.is_dir() else [path]
+    return found
+
+
+def _file_part(path: epath.Path, split: str | None, options: ReadOptions) -> _Part:
+    def read() -> Iterator[Paragraph]:
+        with path.open("rb") as stream:
+            yield from read_paragraphs(stream, str(path), options)
+
+    return _Part(split, path.name, read)
+
+
+def _folder(root: epath.Path, options: ReadOptions) -> tuple[list[_Part], list[epath.Path]]:
+    """Files or subfolders named after their splits. Other files count only if none is `train`."""
+    paths = _data_files(root)
+    if not paths:
+        raise UserError(f"{root}: the folder holds no data files")
+    splits = [_split_of(path.parts[len(root.parts)]) for path in paths]
+    if "train" in splits:
+        paths = [path for path, split in zip(paths, splits, strict=True) if split]
+        splits = list(filter(None, splits))
+    return [_file_part(*pair, options) for pair in zip(paths, splits, strict=True)], paths
+
+
+def _document_lists(root: epath.Path, options: ReadOptions) -> tuple[list[_Part], list[epath.Path]]:
+    """Logeswaran et al.'s layout: `split/` lists the documents in `txt_tokenized/`."""
+    documents = {path.name: path for path in _data_files(root / "txt_tokenized")}
+    lists = [path for path in _data_files(root / "split") if _split_of(path.name)]
+
+    def texts(path: epath.Path) -> list[tuple[int, str]]:
+        with path.open("rb") as stream:
+            lines = read_lines(stream, str(path), options.encoding)
+            return [(line.number, line.text.strip()) for line in lines if line.text.strip()]
+
+    def part(listing: epath.Path) -> _Part:
+        def read() -> Iterator[Paragraph]:
+            for number, entry in texts(listing):
+                names = [n for n in (entry, f"{entry}.txt", f"a{entry}.txt") if n in documents]
+                if not names:
+                    raise UserError(
+                        f"{listing}, line {number}: txt_tokenized has no file for {entry!r}"
+                    )
+                yield Paragraph([text for _, text in texts(documents[names[0]])], number, entry)
+
+        return _Part(_split_of(listing.name), listing.name, read)
+
+    return [part(listing) for listing in lists], [*lists, *documents.values()]
+
+
+def _prepared_tfds(root: epath.Path, options: ReadOptions) -> list[_Part]:
+    """A data set that TFDS has prepared as ArrayRecord files, such as `scientific_papers`."""
+    import tensorflow_datasets as tfds
+
+    builder, field = tfds.builder_from_directory(root), options.field or "abstract"
+    if (
+        field not in builder.info.features
+        or "array_record" not in str(builder.info.file_format).lower()
+    ):
+        raise UserError(
+            f"{root}: expected a TFDS data set in array_record format with a feature {field!r}"
+        )
+
+    def part(split: str) -> _Part:
+        def read() -> Iterator[Paragraph]:
+            for number, record in enumerate(builder.as_data_source(split), 1):
+                yield Paragraph(split_text(record[field].decode()), number)
+
+        return _Part(_split_of(split), split, read)
+
+    return [part(split) for split in builder.info.splits]

@@ -1,0 +1,60 @@
+"""From the beams to one list of orders, best first."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from boid_jax.search.protocol import DEAD
+
+Order = tuple[int, ...]
+
+
+class Candidate(NamedTuple):
+    order: Order
+    score: float  # a log probability
+
+
+def live(
+    orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
+) -> list[Candidate]:
+    """The rows of a beam that hold an order, less the padding and all that follows a stop."""
+    rows = [(o, s) for o, s in zip(orders.tolist(), scores.tolist(), strict=True) if s > DEAD / 2]
+    if stop:
+        return [Candidate(tuple(slot - 1 for slot in o[: o.index(0)]), s) for o, s in rows]
+    return [Candidate(tuple(o[:length]), s) for o, s in rows]
+
+
+def to_slots(order: Order, size: int, stop: bool) -> list[int]:
+    """The inverse of `live`, for one order."""
+    slots = [*(index + 1 for index in order), 0] if stop else list(order)
+    return slots + sorted(set(range(size + stop)) - set(slots))
+
+
+def merge(beams: Sequence[Sequence[Candidate]]) -> list[Candidate]:
+    """Eq. 22 of Bai et al.: an order scores the higher of its two directions' probabilities."""
+    best: dict[Order, Candidate] = {}
+    for candidate in sorted((c for beam in beams for c in beam), key=lambda c: -c.score):
+        best.setdefault(candidate.order, candidate)
+    return list(best.values())
+
+
+def by_expected_tau(beams: Sequence[Sequence[Candidate]], length: int) -> list[Candidate]:
+    """Rank the orders by their mean agreement, pair by pair, with all the orders in the beams.
+
+    Each beam's probabilities are normalised, and the beams weigh the same.
+    """
+
+    def signs(candidates: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
+        places = np.full((len(candidates), length), np.nan)
+        for row, candidate in zip(places, candidates, strict=True):
+            row[list(candidate.order)] = np.arange(len(candidate.order))
+        return np.nan_to_num(np.sign(places[:, None] - places[..., None])).reshape(len(places), -1)
+
+    expected = np.zeros(length**2)
+    for beam in beams:
+        weights = np.exp([candidate.score - beam[0].score for candidate in beam])
+        expected += weights / weights.sum() @ signs(beam)
+    candidates = merge(beams)
+    return [candidates[i] for i in np.argsort(-signs(candidates) @ expected, kind="stable")]

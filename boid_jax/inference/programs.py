@@ -1,0 +1,112 @@
+"""The compiled programs of inference, and the few shapes in which they run."""
+
+import bisect
+import concurrent.futures
+import functools
+import math
+import os
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Int, PyTree
+
+from boid_jax import files
+from boid_jax.models import model, objective
+from boid_jax.models.model import Params
+from boid_jax.models.records import Encoded, Tokens
+from boid_jax.search.beam import NBest
+from boid_jax.search.forcing import Forced
+from boid_jax.spec import DecodeSpec, ModelSpec
+
+BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40, 64)
+"""Paragraphs are padded to these numbers of sentences, and past them to a power of two."""
+
+
+def bucket(length: int) -> int:
+    if length > BUCKETS[-1]:
+        return 1 << (length - 1).bit_length()
+    return BUCKETS[bisect.bisect_left(BUCKETS, length)]
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs on disk, unless the user has a cache already or ours is read-only."""
+    if jax.config.jax_compilation_cache_dir:
+        return
+    folder = files.cache_dir() / "compiled"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def encode(spec: ModelSpec, params: Params, tokens: Tokens) -> Encoded:
+    return jax.vmap(functools.partial(model.encode, spec, params))(tokens)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def search(
+    spec: ModelSpec,
+    beam_size: int,
+    reduction: str,
+    hard: bool,
+    params: Params,
+    paragraphs: Encoded,
+    precedes: Bool[Array, "batch n n"] | None,
+) -> NBest:
+    def one(paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
+        return objective.search(spec, params, paragraph, precedes, beam_size, reduction, hard)
+
+    return jax.vmap(one)(paragraphs, precedes)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def follow(
+    spec: ModelSpec, params: Params, paragraphs: Encoded, orders: Int[Array, "batch k n"]
+) -> Forced:
+    each_order = jax.vmap(functools.partial(objective.follow, spec, params), (None, 0))
+    return jax.vmap(each_order)(paragraphs, orders)
+
+
+def _scale() -> int:
+    """An accelerator wants larger batches than a CPU's caches do."""
+    return 1 if jax.default_backend() == "cpu" else 16
+
+
+def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
+    """Enough paragraphs to fill the matrix products, and few enough to bound the K² arrays."""
+    width = min(decode.beam_size, math.factorial(size))
+    rows = 256 // width
+    if spec.partner != "none":
+        rows = min(rows, 2048 // width**2)
+    return max(1, min(rows, 64, 4096 // size**2) * _scale())
+
+
+def encoder_batch_size(spec: ModelSpec, size: int) -> int:
+    return max(1, (16 if spec.bert else 128) * _scale() // size)
+
+
+@functools.cache
+def _workers() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "boid_jax")
+
+
+def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: int) -> PyTree:
+    """Run a program over the leading axis of NumPy arrays, always on `batch_size` rows at a time."""
+    leaves, structure = jax.tree.flatten(inputs)
+    count = len(leaves[0])
+
+    def run(start: int) -> PyTree:
+        rows: slice | np.ndarray = slice(start, start + batch_size)
+        if start + batch_size > count:
+            rows = np.minimum(np.arange(start, start + batch_size), count - 1)
+        return jax.tree.map(np.asarray, program(structure.unflatten([x[rows] for x in leaves])))
+
+    starts = range(0, count, batch_size)
+    outputs = [run(0)]  # Alone, so that the program is compiled once.
+    outputs += _workers().map(run, starts[1:])
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

@@ -1,0 +1,82 @@
+"""Train, evaluate or benchmark: python -m boid_jax.main --config=configs/arxiv.py"""
+
+import argparse
+import logging
+from collections.abc import Sequence
+
+from boid_jax.errors import UserError, command_line
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m boid_jax.main",
+        description="Train, evaluate or benchmark a sentence-ordering model.",
+        epilog="Set any config key with --config.KEY=VALUE, as in --config.data.path=my/corpus.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:PRESET]",
+        help="such as configs/nips.py:attnet_boid",
+    )
+    parser.add_argument("--workdir", help="a folder or gs:// path (default: runs/DATA_PRESET)")
+    parser.add_argument(
+        "--mode", default="train", choices=("train", "prepare", "eval", "benchmark")
+    )
+    group = parser.add_argument_group("several hosts")
+    group.add_argument("--distributed", action="store_true", help="detect the TPU pod or Slurm job")
+    group.add_argument(
+        "--coordinator", default="", metavar="HOST:PORT", help="or name the first process"
+    )
+    group.add_argument("--process_count", type=int, default=1)
+    group.add_argument("--process_index", type=int, default=0)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags, overrides = _parser().parse_known_args(argv)
+    with command_line():
+        from boid_jax import files, metrics
+        from boid_jax.flags import load_config
+
+        config = load_config(flags.config, overrides)
+        workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
+        if flags.mode == "benchmark":
+            from boid_jax.benchmark.run import run_benchmark
+
+            run_benchmark(config, workdir)
+            return
+
+        from boid_jax.inference.programs import use_compilation_cache
+        from boid_jax.training import experiment, hosts
+
+        if not 0 <= flags.process_index < flags.process_count or (
+            flags.process_count > 1 and not flags.coordinator
+        ):
+            raise UserError(
+                "--process_count needs --coordinator, and a --process_index below the count"
+            )
+        use_compilation_cache()
+        if flags.distributed or flags.coordinator:
+            hosts.join(flags.coordinator, flags.process_count, flags.process_index)
+        if not hosts.is_primary():
+            logging.getLogger("boid_jax").setLevel(logging.WARNING)
+        if flags.mode == "prepare":
+            experiment.prepare(config, workdir)
+            return
+        report = (experiment.train if flags.mode == "train" else experiment.evaluate)(
+            config, workdir
+        )
+        if hosts.is_primary():
+            for split in ("validation", "test"):
+                if split in report:
+                    print(f"{split}: {metrics.describe(report[split])}")
+            if config.data.name == "demo" and flags.mode == "train":
+                from boid_jax.analysis.example import show_example
+
+                show_example(config, workdir)
+
+
+if __name__ == "__main__":
+    main()

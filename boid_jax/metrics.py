@@ -1,0 +1,157 @@
+"""The one scorer. An order lists true positions in predicted sequence: [0, 1, 2] is perfect.
+
+With noise, an intruder is -1, and an order may lack true sentences.
+"""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from boid_jax.errors import UserError
+
+RESAMPLES = 2000
+_MEANS = ("tau", "pmr", "acc_macro", "head", "tail", "pairwise_p", "pairwise_r", "lsr_p", "lsr_r")
+
+
+class Outcome(NamedTuple):
+    """A predicted order, and the true paragraph's number of sentences."""
+
+    order: Sequence[int]
+    length: int
+
+
+def _longest_run(order: Sequence[int]) -> int:
+    tails: list[int] = []
+    for position in order:
+        index = bisect.bisect_left(tails, position)
+        tails[index : index + 1] = [position]
+    return len(tails)
+
+
+def _row(order: Sequence[int], length: int) -> list[float]:
+    kept, count = [position for position in order if position >= 0], len(order)
+    agreed = sum(a < b for a, b in itertools.combinations(kept, 2))
+    recall = agreed / (length * (length - 1) / 2)
+    exact = sum(place == position for place, position in enumerate(order))
+    run = _longest_run(kept)
+    return [
+        2 * recall - 1,  # Kendall's tau; a pair with a sentence left out counts as inverted
+        exact == length == count,
+        exact / length,
+        count > 0 and order[0] == 0,
+        count > 0 and order[-1] == length - 1,
+        agreed / max(count * (count - 1) / 2, 1),  # Eq. 19 of Gong et al.
+        recall,  # Eq. 20
+        run / max(count, 1),  # Eq. 22
+        run / length,  # Eq. 23
+        exact,
+        length,
+    ]
+
+
+def table(outcomes: Sequence[Outcome]) -> Float[np.ndarray, "paragraphs columns"]:
+    """A row for each paragraph of two or more sentences. `summarise` reads the mean of rows."""
+    rows = [_row(*outcome) for outcome in outcomes if outcome.length > 1]
+    if not rows:
+        raise UserError("there is no paragraph of two or more sentences to score")
+    return np.array(rows, float)
+
+
+def summarise(
+    means: Float[np.ndarray, "*samples columns"],
+) -> dict[str, Float[np.ndarray, " *samples"]]:
+    scores = {name: means[..., column] for column, name in enumerate(_MEANS)}
+    scores["acc"] = means[..., -2] / means[..., -1]
+    for kind in ("pairwise", "lsr"):  # Eqs. 21 and 24
+        precision, recall = scores[f"{kind}_p"], scores[f"{kind}_r"]
+        scores[f"{kind}_f"] = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    return scores
+
+
+def _resampled(runs: Sequence[np.ndarray], stream: int = 0) -> Iterator[np.ndarray]:
+    """Bootstrap means over paragraphs and runs. Every call draws the same paragraphs."""
+    paragraphs, seeds = np.random.default_rng(0), np.random.default_rng([1, stream])
+    stacked, count = np.stack(runs), len(runs[0])
+    for _ in range(RESAMPLES):
+        weights = np.bincount(paragraphs.integers(count, size=count), minlength=count) / count
+        yield (weights @ stacked)[seeds.integers(len(runs), size=len(runs))].mean(0)
+
+
+def _interval(samples: Float[np.ndarray, " samples"]) -> list[float]:
+    return np.percentile(samples, [2.5, 97.5]).tolist()
+
+
+def score(*runs: Sequence[Outcome]) -> dict[str, Any]:
+    """All scores as fractions, with 95% bootstrap intervals.
+
+    Several runs over the same paragraphs give their mean, with intervals that cover both.
+    """
+    tables = [table(run) for run in runs]
+    samples = summarise(np.array(list(_resampled(tables))))
+    return {
+        **{name: float(value) for name, value in summarise(np.mean(tables, (0, 1))).items()},
+        "paragraphs": len(tables[0]),
+        "intervals": {name: _interval(values) for name, values in samples.items()},
+    }
+
+
+def compare(
+    first: Sequence[Sequence[Outcome]], second: Sequence[Sequence[Outcome]]
+) -> dict[str, dict[str, Any]]:
+    """Second minus first, by a paired bootstrap. Each side is runs over the same paragraphs."""
+    sides = [[table(run) for run in runs] for runs in (first, second)]
+    a, b = (summarise(np.mean(tables, (0, 1))) for tables in sides)
+    x, y = (summarise(np.array(list(_resampled(t, stream)))) for stream, t in enumerate(sides))
+    result = {}
+    for name in a:
+        gaps = y[name] - x[name]
+        tail = min((gaps <= 1e-12).sum(), (gaps >= -1e-12).sum())
+        result[name] = {
+            "difference": float(b[name] - a[name]),
+            "interval": _interval(gaps),
+            "p": min(1.0, float(2 * (tail + 1) / (RESAMPLES + 1))),
+        }
+    return result
+
+
+def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dict[str, float]]:
+    """Section 4.7 of Gong et al.: the scores if the best of the first 1, 2, 4... orders were taken."""
+    sizes = [2**power for power in range(beam_size.bit_length())]
+    names = ("tau", "pmr", "pairwise_f", "lsr_f")
+    best = np.zeros((len(names), len(sizes)))
+    for outcomes in n_best:
+        scores = summarise(table(outcomes[: sizes[-1]]))
+        running = np.maximum.accumulate([scores[name] for name in names], axis=1)
+        best += running[:, np.minimum(sizes, len(outcomes)) - 1] / len(n_best)
+    return {
+        str(size): dict(zip(names, best[:, i].tolist(), strict=True))
+        for i, size in enumerate(sizes)
+    }
+
+
+def describe(scores: dict[str, Any]) -> str:
+    """The main scores in a line. As in the papers, all but tau are percentages."""
+
+    def show(name: str, label: str) -> str:
+        scale, digits = (1, 3) if name == "tau" else (100, 1)
+        value, low, high = (
+            f"{scale * x:.{digits}f}" for x in (scores[name], *scores["intervals"][name])
+        )
+        return f"{label} {value} [{low}, {high}]"
+
+    labels = {
+        "tau": "tau",
+        "pmr": "PMR",
+        "acc": "Acc",
+        "acc_macro": "Acc (macro)",
+        "head": "head",
+        "tail": "tail",
+    }
+    return (
+        "  ".join(show(*item) for item in labels.items())
+        + f"  ({scores['paragraphs']:,} paragraphs)"
+    )

@@ -1,0 +1,126 @@
+"""The models of both papers as sets of config values. Sizes suit a laptop; `PAPER` has the papers'."""
+
+from typing import Any
+
+Settings = dict[str, Any]
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_BERT_BASE = "google-bert/bert-base-uncased"
+_EMBEDDINGS = "bert/words,bert/positions,bert/segments,bert/norm"
+
+BOID: Settings = {"model.direction": "both", "model.partner": "gold"}
+
+_GONG: Settings = {"model.paragraph_encoder": "lstm", "model.hidden_size": 200}
+_PRETRAINED: Settings = {
+    "model.pretrained": MINILM,
+    "model.max_tokens": 40,
+    "model.word_dropout": 0.0,
+    "model.dropout": 0.1,
+    "train.batch_size": 8,
+    "train.epochs": 2,
+    "train.learning_rate": 5e-4,
+    "train.average": 0.0,
+    "train.freeze": _EMBEDDINGS,
+    "train.shapes": 8,
+    "train.sentence_cost": 2,
+}
+_RELATIONAL: Settings = {
+    **_PRETRAINED,
+    "model.paragraph_encoder": "keyed_attention",
+    "model.decoder": "relational",
+    "model.pair_loss": 1.0,
+}
+
+POINTERS: dict[str, Settings] = {
+    "cbow_ptr": {**_GONG, "model.sentence_encoder": "cbow"},
+    "cnn_ptr": {**_GONG, "model.sentence_encoder": "cnn"},
+    "lstm_ptr": {**_GONG, "model.sentence_encoder": "lstm", "model.encoder_size": 200},
+    "rnn_decoder": {"model.paragraph_encoder": "none"},
+    "vlstm_ptr": {"model.paragraph_encoder": "set"},
+    "attnet": {},
+    "tgcm": {"model.paragraph_encoder": "topic", "model.decoder": "topic", "model.topics": 32},
+    "berson": {
+        **_RELATIONAL,
+        "model.sentence_encoder": "bert_pairs",
+        "model.max_tokens": 26,
+        "model.train_pairs": 1,
+        "train.freeze": f"{_EMBEDDINGS},bert/layer_0,bert/layer_1",
+        "train.eval_every": 5000,
+        "train.sentence_cost": 1000,
+        "train.shapes": 6,
+    },
+}
+
+PRESETS: dict[str, Settings] = {
+    **POINTERS,
+    "pairwise": {"model.paragraph_encoder": "none", "model.decoder": "pairwise"},
+    "bert4so": {
+        **_PRETRAINED,
+        "model.sentence_encoder": "bert_sequence",
+        "model.paragraph_encoder": "none",
+        "model.decoder": "ranking",
+        "decode.beam_size": 1,
+    },
+    "best": {
+        **_RELATIONAL,
+        **BOID,
+        "model.sentence_encoder": "bert_one_pass",
+        "model.layers": 1,
+        "model.max_tokens": 32,
+        "train.epochs": 1,
+        "train.pretrain_epochs": 1,
+        "decode.rerank": "expected_tau",
+    },
+}
+
+_PLAIN: Settings = {
+    "model.word_dropout": 0.0,
+    "train.average": 0.0,
+    "train.weight_decay": 0.0,
+    "train.schedule": "constant",
+    "train.l2": 1e-5,
+    "train.epochs": 50,
+    "decode.beam_size": 64,
+}
+_GONG_PAPER: Settings = {  # Table 2 of Gong et al.
+    **_PLAIN,
+    "model.dropout": 0.0,
+    "model.loss_per_step": False,
+    "train.optimizer": "adagrad",
+    "train.learning_rate": 0.5,
+    "train.batch_size": 128,
+}
+_ATTNET_PAPER: Settings = {
+    **_PLAIN,
+    "model.encoder_size": 512,
+    "model.hidden_size": 1024,
+    "model.dropout": 0.1,
+    "train.optimizer": "adadelta",
+    "train.learning_rate": 1.0,
+    "train.batch_size": 16,
+}
+_BERT_PAPER: Settings = {
+    "model.pretrained": _BERT_BASE,
+    "model.hidden_size": 768,
+    "model.pretrained_dropout": 0.1,
+    "model.remat": True,
+    "train.learning_rate": 5e-5,
+    "train.pretrained_learning_rate": 5e-5,
+    "train.freeze": "",
+    "train.eval_every": 0,
+    "train.epochs": 5,
+}
+
+PAPER: dict[str, Settings] = {
+    **dict.fromkeys(("cbow_ptr", "cnn_ptr", "lstm_ptr"), _GONG_PAPER),
+    "attnet": _ATTNET_PAPER,
+    "tgcm": _ATTNET_PAPER,
+    "berson": {
+        **_BERT_PAPER,
+        "model.max_tokens": 35,
+        "model.train_pairs": 0,
+        "train.micro_batch_size": 1,
+    },
+    "bert4so": _BERT_PAPER,
+}
+BERSON_PAIR_LOSS = {"nips": 0.1, "aan": 0.4, "acl": 0.4, "arxiv": 0.8, "sind": 1.0}

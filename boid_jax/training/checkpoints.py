@@ -1,0 +1,119 @@
+"""Orbax checkpoints, each with the latest state, the best weights and the early-stopping record.
+
+Orbax writes to a local scratch folder. The files are then copied to the workdir, wherever that is,
+and `manifest.json` with their checksums goes last: a checkpoint without one does not exist.
+"""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import PyTree
+from orbax.checkpoint import v1 as ocp
+
+from boid_jax import files
+from boid_jax.errors import UserError
+from boid_jax.inference.saved import check_format
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+_KEEP = 2
+
+
+def _this_host_alone() -> ocp.Context:
+    context, host = ocp.Context(), jax.process_index()
+    if jax.process_count() > 1:
+        context.multiprocessing.primary_host = host
+        context.multiprocessing.active_processes = {host}
+        context.multiprocessing.barrier_sync_key_prefix = f"host_{host}"
+    return context
+
+
+def _named_leaves(tree: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _steps(folder: epath.Path) -> list[int]:
+    names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    return sorted(int(name) for name in names if name.isdigit())
+
+
+def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
+    """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to."""
+    target, checksums = folder / str(step), {}
+    with tempfile.TemporaryDirectory() as scratch, _this_host_alone():
+        root = Path(scratch, "orbax")
+        try:
+            ocp.save(root, _named_leaves(tree))
+        except ValueError as error:  # how TensorStore reports a failed write
+            raise UserError(
+                f"cannot write a checkpoint in {scratch}; is the disk full? {str(error)[:200]}"
+            ) from error
+        for path in filter(Path.is_file, sorted(root.rglob("*"))):
+            name = path.relative_to(scratch).as_posix()
+            files.write(target / name, path.read_bytes())
+            checksums[name] = files.sha256(path)
+    files.write_json(
+        target / "manifest.json", {"format": FORMAT, "notes": notes, "sha256": checksums}
+    )
+    whole = [
+        s for s in _steps(folder) if s <= step and (folder / str(s) / "manifest.json").exists()
+    ]
+    for old in set(_steps(folder)) - set(whole[-_KEEP:]):
+        (folder / str(old) / "manifest.json").unlink(missing_ok=True)
+        (folder / str(old)).rmtree()
+
+
+def latest(folder: epath.Path) -> int | None:
+    """The newest checkpoint that is whole and undamaged."""
+    damaged = False
+    for step in reversed(_steps(folder)):
+        source = folder / str(step)
+        if not (source / "manifest.json").exists():
+            log.warning("warning: checkpoint %s was never finished; ignoring it", source)
+            continue
+        try:
+            manifest = files.read_json(source / "manifest.json")
+            version = manifest["format"]
+            intact = version > FORMAT or all(
+                files.sha256(source / n) == s for n, s in manifest["sha256"].items()
+            )
+        except (UserError, OSError, KeyError, TypeError):
+            intact = False
+        if intact:
+            check_format(version, FORMAT, source)
+            return step
+        log.warning("warning: checkpoint %s is damaged; falling back to the one before", source)
+        damaged = True
+    if damaged:
+        raise UserError(
+            f"{folder}: every checkpoint is damaged; move the folder away to start afresh"
+        )
+    return None
+
+
+def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[str, Any]]:
+    """A checkpoint as NumPy arrays, so that any number of devices can take it up."""
+    source = folder / str(step)
+    manifest = files.read_json(source / "manifest.json")
+    with tempfile.TemporaryDirectory() as scratch, _this_host_alone():
+        for name in manifest["sha256"]:
+            if ".." in Path(name).parts or Path(name).is_absolute():
+                raise UserError(f"{source}: its manifest names a file outside it")
+            files.copy(source / name, epath.Path(scratch, name))
+        stored = ocp.load(Path(scratch, "orbax"))
+    wanted = _named_leaves(like)
+    shapes = [{name: np.shape(leaf) for name, leaf in tree.items()} for tree in (stored, wanted)]
+    if shapes[0] != shapes[1]:
+        name = min(set(shapes[0].items()) ^ set(shapes[1].items()))[0]
+        raise UserError(f"{source}: it was made with another model or optimiser ({name} differs)")
+    return jax.tree.structure(like).unflatten(
+        [np.asarray(stored[name]) for name in wanted]
+    ), manifest["notes"]

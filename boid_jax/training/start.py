@@ -1,0 +1,102 @@
+"""Where a run starts from: its tokenizer, its model's full spec and its first weights."""
+
+import dataclasses
+import functools
+import logging
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from boid_jax.config import model_spec
+from boid_jax.data.corpus import Corpus
+from boid_jax.errors import UserError
+from boid_jax.inference.saved import SavedModel, load_model
+from boid_jax.models.model import Params, initialise
+from boid_jax.spec import ModelSpec
+from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.training import pretrained
+
+log = logging.getLogger(__name__)
+
+
+class Origin(NamedTuple):
+    """What is known ahead of the data. With no tokenizer here, the corpus gives one."""
+
+    spec: ModelSpec
+    tokenizer: Tokenizer | None = None
+    saved: SavedModel | None = None
+
+
+def find_origin(config: ConfigDict) -> Origin:
+    spec = model_spec(config)
+    if config.train.init_from:
+        saved = load_model(config.train.init_from)
+        if saved.spec.sentence_encoder != spec.sentence_encoder and not (
+            saved.spec.bert and spec.pretrained
+        ):
+            raise UserError(
+                f"train.init_from: {config.train.init_from} has the {saved.spec.sentence_encoder} encoder and "
+                f"this config has {spec.sentence_encoder}; use the preset that it was trained with"
+            )
+        return Origin(dataclasses.replace(spec, bert=saved.spec.bert), saved.tokenizer, saved)
+    if spec.pretrained:
+        shape, tokenizer = pretrained.describe_bert(spec.pretrained, spec.pretrained_layers)
+        return Origin(dataclasses.replace(spec, bert=shape), tokenizer)
+    return Origin(spec)
+
+
+def weight_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
+    return jax.eval_shape(functools.partial(initialise, spec), jax.random.key(0))
+
+
+def first_weights(
+    config: ConfigDict, spec: ModelSpec, corpus: Corpus, saved: SavedModel | None
+) -> Params:
+    fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
+    params = {path: np.array(value) for path, value in fresh.items()}
+    given: dict = {}
+    vocabulary = corpus.tokenizer.vocabulary
+    if saved:
+        given = {_bert_path(path): value for path, value in saved.params.items()}
+    elif spec.bert:
+        given = {
+            f"bert/{path}": value
+            for path, value in pretrained.load_bert(spec.pretrained, spec.bert.layers).items()
+        }
+        given["bert/words"] = given["bert/words"][: len(vocabulary)]
+    if config.data.word_vectors and not saved:
+        if "sentence_encoder/words" not in params:
+            raise UserError(
+                f"data.word_vectors: the {spec.sentence_encoder} encoder has its own embeddings"
+            )
+        vectors = pretrained.load_word_vectors(
+            config.data.word_vectors, vocabulary, spec.embedding_size
+        )
+        params["sentence_encoder/words"][list(vectors)] = list(vectors.values())
+        log.info("word vectors for %d of %d words", len(vectors), len(vocabulary))
+    if spec.topics and "topics/topic_words" not in given:
+        from boid_jax.training.topics import fit_topics
+
+        given["topics/topic_words"] = fit_topics(corpus.train, vocabulary, spec.topics, config.seed)
+    for path, value in params.items():
+        params[path] = given.get(_bert_path(path), value)
+        if params[path].shape != value.shape:
+            raise UserError(
+                f"{config.train.init_from or spec.pretrained}: its {path} has shape {params[path].shape}, "
+                f"and this config needs {value.shape}"
+            )
+    if saved:
+        log.info(
+            "%d of %d weights come from %s",
+            sum(_bert_path(p) in given for p in params),
+            len(params),
+            config.train.init_from,
+        )
+    return params  # type: ignore[return-value]
+
+
+def _bert_path(path: str) -> str:
+    """BERT's weights are the same wherever an encoder keeps them."""
+    return path[path.index("/bert/") + 1 :] if "/bert/" in path else path

@@ -1,0 +1,148 @@
+"""One training step, as a pure function under `jax.pmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PyTree
+from ml_collections import ConfigDict
+
+from boid_jax.config import split_list
+from boid_jax.data.batches import Batch
+from boid_jax.errors import UserError
+from boid_jax.models import model, objective
+from boid_jax.models.model import Params
+from boid_jax.spec import ModelSpec
+
+_WARMUP = 0.05  # of all steps
+_NEVER_TRAINED = "topics/topic_words"
+
+
+class TrainState(NamedTuple):
+    """`params` are the weights that train, and `average` is their moving average, if any."""
+
+    step: Int[Array, ""]
+    params: Params
+    average: Params
+    optimizer: PyTree
+
+
+class StepResult(NamedTuple):
+    """The same on every device of every host."""
+
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    paragraphs: Float[Array, ""]
+    signal: Int[Array, ""]
+
+
+def split_frozen(params: PyTree, freeze: str) -> tuple[PyTree, PyTree]:
+    """(trained, frozen). An entry of `freeze` names whole parts of a path, such as `bert/layer_0`."""
+    frozen = {path for path in params if path == _NEVER_TRAINED}
+    for entry in split_list(freeze):
+        matched = {path for path in params if f"/{entry.strip('/')}/" in f"/{path}/"}
+        if not matched:
+            raise UserError(
+                f"train.freeze: no weight's path holds {entry!r}; one path is {min(params)!r}"
+            )
+        frozen |= matched
+    if frozen == set(params):
+        raise UserError("train.freeze leaves nothing to train")
+    return {p: v for p, v in params.items() if p not in frozen}, {
+        p: params[p] for p in sorted(frozen)
+    }
+
+
+def make_optimizer(train: ConfigDict, total_steps: int) -> optax.GradientTransformation:
+    warmup = max(1, round(_WARMUP * total_steps))
+
+    def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
+        if train.schedule == "constant":
+            return 1.0
+        return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
+
+    def rates(updates: Params, _: Params | None) -> Params:
+        pretrained, new = train.pretrained_learning_rate, train.learning_rate
+        return {path: -(pretrained if "/bert/" in path else new) * x for path, x in updates.items()}
+
+    direction = {
+        "adamw": optax.scale_by_adam(eps=1e-6),
+        "adagrad": optax.scale_by_rss(),
+        "adadelta": optax.scale_by_adadelta(rho=0.95),
+    }[train.optimizer]
+    return optax.chain(
+        optax.add_decayed_weights(train.l2),
+        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
+        direction,
+        optax.add_decayed_weights(
+            train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
+        ),
+        optax.scale_by_schedule(schedule),
+        optax.stateless(rates),
+    )
+
+
+def initial_state(
+    params: Params, optimizer: optax.GradientTransformation, average: float
+) -> TrainState:
+    return TrainState(jnp.int32(0), params, params if average else {}, optimizer.init(params))
+
+
+def make_step(
+    spec: ModelSpec,
+    optimizer: optax.GradientTransformation,
+    seed: int,
+    average: float = 0.0,
+    micro_batch_size: int = 0,
+) -> Callable[[TrainState, Params, Batch, Array], tuple[TrainState, StepResult]]:
+    """The step takes a leading axis of local devices on every argument.
+
+    Each host passes the signal it has caught, or 0; the result tells all hosts of any host's.
+    """
+
+    def summed_loss(params: Params, frozen: Params, step: Array, batch: Batch) -> Float[Array, ""]:
+        weights = params | frozen
+        # Keyed by the global row, dropout is the same on any number of devices.
+        step_key = jax.random.fold_in(jax.random.key(seed), step)
+
+        def one(row: Batch) -> Float[Array, ""]:
+            paragraph = model.encode(
+                spec, weights, row.tokens, jax.random.fold_in(step_key, row.rows)
+            )
+            return objective.loss(spec, weights, paragraph, row.orders)
+
+        return jax.vmap(one)(batch).sum()
+
+    def step(
+        state: TrainState, frozen: Params, batch: Batch, signal: Array
+    ) -> tuple[TrainState, StepResult]:
+        gradient = functools.partial(
+            jax.value_and_grad(summed_loss), state.params, frozen, state.step
+        )
+        sums = _accumulate(gradient, batch, micro_batch_size)
+        # Sum across devices and then divide: a mean of means is wrong where padding is uneven.
+        sums, count = jax.lax.psum(
+            (sums, (batch.tokens.sizes[:, 0] > 0).sum(dtype=float)), "devices"
+        )
+        loss, grads = jax.tree.map(lambda x: x / jnp.maximum(count, 1), sums)
+        updates, moments = optimizer.update(grads, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
+        pull = 1 - jnp.minimum(average, state.step / (state.step + 10))
+        averaged = optax.incremental_update(params, state.average, pull) if average else {}
+        result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(signal, "devices"))
+        return TrainState(state.step + 1, params, averaged, moments), result  # type: ignore[arg-type]
+
+    return jax.pmap(step, "devices", donate_argnums=0)
+
+
+def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
+    if not 0 < size < len(batch.rows):
+        return gradient(batch)
+    parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    zeros = optax.tree.zeros_like(jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], parts)))
+    return jax.lax.scan(
+        lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, parts
+    )[0]

@@ -1,0 +1,13 @@
+"""arXiv abstracts. With no data.path, it downloads a sample of 65,500 (99 MB)."""
+
+from ml_collections import ConfigDict
+
+from boid_jax.config import make_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return make_config(
+        "arxiv",
+        preset,
+        {"train.epochs": 2, "model.dropout": 0.1, "model.word_dropout": 0.05, "train.shapes": 6},
+    )

@@ -1,0 +1,9 @@
+"""Your own paragraphs, in their true order: set data.path to a file or a folder."""
+
+from ml_collections import ConfigDict
+
+from boid_jax.config import make_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return make_config("custom", preset)

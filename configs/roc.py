@@ -1,0 +1,9 @@
+"""ROCStories (Mostafazadeh et al. 2016). Set data.path."""
+
+from ml_collections import ConfigDict
+
+from boid_jax.config import make_config
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    return make_config("roc", preset)
