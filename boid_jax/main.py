@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from boid_jax.errors import UserError, command_line
+from boid_jax.training.allocator import keep_freed_memory
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             run_benchmark(config, workdir)
             return
 
+        if flags.mode == "train":
+            keep_freed_memory()
         from boid_jax.inference.programs import use_compilation_cache
         from boid_jax.training import experiment, hosts
 

@@ -6,15 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from boid_jax.models.additive import additive
 from boid_jax.models.layers import Part, masked_softmax, sinusoids, take
 from boid_jax.models.records import Decoder, Encoded
 from boid_jax.search.protocol import Direction, History, Position, Scores
-
-
-def _additive(
-    queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
-) -> Float[Array, "q k"]:
-    return (jnp.tanh(queries[:, None] + keys) * vector).sum(-1)
 
 
 class Pointer(NamedTuple):
@@ -29,7 +24,8 @@ class Pointer(NamedTuple):
     ) -> Float[Array, "q candidates"]:
         """`queries` have been through W2 already."""
         reading, keys = decoder.read(state, position), take(self.keys, position.candidates)
-        logits = _additive(queries, keys if reading.keys is None else keys + reading.keys, self.g)
+        keys = keys if reading.keys is None else keys + reading.keys
+        logits = additive(queries, keys, self.g, shared=len(queries) > 1)
         return logits if reading.bias is None else logits + reading.bias
 
 
@@ -98,11 +94,13 @@ class Interaction(Part):
             if partners > len(sentences):
                 # An energy depends on the partner only through (sentence, step): make a table.
                 keys = (sentences[:, None] + other_places[:known]).reshape(-1, size)
-                table = _additive(asked[None], keys, wm)[0]
+                table = additive(asked[None], keys, wm, shared=True)[0]
                 energies = take(table, placed * known + steps[:known])
             else:
                 keys = (take(sentences, placed) + other_places[:known]).reshape(-1, size)
-                energies = _additive(asked[None], keys, wm).reshape(partners, known)
+                energies = additive(asked[None], keys, wm, shared=partners > 1).reshape(
+                    partners, known
+                )
             return masked_softmax(energies, steps[:known] < step)
 
         def score(state: PyTree, position: Position, history: History | None) -> Scores:

@@ -1,0 +1,1 @@
+"""Decoder throughput, against baselines on the same weights."""

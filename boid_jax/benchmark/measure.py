@@ -1,0 +1,63 @@
+"""Clocks and gauges."""
+
+import contextlib
+import ctypes
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
+
+
+def seconds(function: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(function(*arguments))
+    return time.perf_counter() - start
+
+
+def spread(name: str, samples: Sequence[float]) -> dict[str, Any]:
+    """The median under `name`, and the quartiles beside it."""
+    low, median, high = np.percentile(samples, [25, 50, 75]).tolist()
+    return {name: median, f"{name}_quartiles": [low, high]}
+
+
+@contextlib.contextmanager
+def peak_memory(row: dict[str, Any]) -> Iterator[None]:
+    """Record how far memory rose inside the block, in MB; None where the system cannot tell.
+
+    An accelerator reports only its peak since the process began.
+    """
+
+    def read(field: str) -> float:
+        return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024
+
+    before = None
+    with contextlib.suppress(OSError, AttributeError):
+        if platform.system() == "Linux":
+            ctypes.CDLL(None).malloc_trim(0)
+            _RESET.write_text("5")
+            before = read("VmRSS")
+    yield
+    if stats := jax.local_devices()[0].memory_stats():
+        row["peak_memory_mb"] = stats["peak_bytes_in_use"] / 2**20
+    else:
+        row["peak_memory_mb"] = None if before is None else max(0.0, read("VmHWM") - before)
+
+
+def matmul_gflops() -> float:
+    """The best rate of a large float32 matrix product."""
+    size = 1024 if jax.default_backend() == "cpu" else 8192
+    x, product = jax.numpy.ones((size, size)), jax.jit(jax.numpy.matmul)
+    return 2 * size**3 / min(seconds(product, x, x) for _ in range(30)) / 1e9
+
+
+def processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return platform.processor()

@@ -1,0 +1,110 @@
+"""Baselines in eager PyTorch. torch is optional, so only the benchmark imports this, and late."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from boid_jax.benchmark.workload import Group, Implementation
+from boid_jax.models.model import Params
+from boid_jax.spec import ModelSpec
+
+_ROWS = 512  # paragraphs times beams in a batch
+
+
+class _Pointer(nn.Module):
+    """The one-way LSTM pointer, on our weights."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__()
+        w = {path.split("/")[-1]: torch.tensor(np.array(value)) for path, value in params.items()}
+        size = len(w["g"])
+
+        def torch_gates(x: Tensor) -> Tensor:
+            input_, output, forget, update = x.chunk(4, -1)
+            return torch.cat([input_, forget, update, output], -1)
+
+        self.cell = nn.LSTMCell(size, size)
+        self.cell.weight_ih.data = torch_gates(w["forward_input"]).T.contiguous()
+        self.cell.weight_hh.data = torch_gates(w["forward_recurrent"]).T.contiguous()
+        self.cell.bias_ih.data = torch_gates(w["forward_bias"])
+        self.cell.bias_hh.data = (torch.arange(4 * size) // size == 1).float()
+        self.w1, self.w2, self.g = w["w1"], w["w2"], w["g"]
+
+    @torch.inference_mode()
+    def one(
+        self, sentences: Float[Tensor, "n d"], start: Float[Tensor, " d"], beam_size: int
+    ) -> list[int]:
+        """A beam search over one paragraph, with the hypotheses as a batch."""
+        count, keys = len(sentences), sentences @ self.w1
+        x, state = torch.zeros_like(start[None]), (start[None], torch.zeros_like(start[None]))
+        scores, orders = torch.zeros(1), torch.zeros(1, 0, dtype=torch.long)
+        for step in range(count):
+            hidden, cell = self.cell(x, state)
+            logits = torch.tanh(keys + (hidden @ self.w2)[:, None]) @ self.g
+            totals = scores[:, None] + logits.scatter(1, orders, -torch.inf).log_softmax(-1)
+            scores, chosen = totals.flatten().topk(min(beam_size, len(scores) * (count - step)))
+            parents, placed = chosen // count, chosen % count
+            orders = torch.cat([orders[parents], placed[:, None]], 1)
+            x, state = sentences[placed], (hidden[parents], cell[parents])
+        return orders[0].tolist()
+
+    @torch.inference_mode()
+    def many(
+        self, sentences: Float[Tensor, "b n d"], start: Float[Tensor, "b d"], beam_size: int
+    ) -> Int[Tensor, "b n"]:
+        """The same, over paragraphs of one length and their hypotheses."""
+        batch, count, size = sentences.shape
+        keys, rows = (sentences @ self.w1)[:, None], torch.arange(batch)[:, None]
+        x, state = torch.zeros_like(start), (start, torch.zeros_like(start))
+        scores, orders = torch.zeros(batch, 1), torch.zeros(batch, 1, 0, dtype=torch.long)
+        for step in range(count):
+            hidden, cell = self.cell(x, state)
+            logits = (keys + (hidden @ self.w2).view(batch, -1, 1, size)).tanh_() @ self.g
+            totals = scores[..., None] + logits.scatter(2, orders, -torch.inf).log_softmax(-1)
+            width = scores.shape[1]
+            scores, chosen = totals.flatten(1).topk(min(beam_size, width * (count - step)))
+            parents, placed = chosen // count, chosen % count
+            orders = torch.cat([orders[rows, parents], placed[..., None]], 2)
+            flat = (rows * width + parents).flatten()
+            x, state = sentences[rows, placed].flatten(0, 1), (hidden[flat], cell[flat])
+        return orders[:, 0]
+
+
+def torch_loop(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
+    pointer = _Pointer(params)
+
+    def run(group: Group) -> np.ndarray:
+        paragraphs = zip(*map(torch.from_numpy, group), strict=True)
+        return np.array(
+            [pointer.one(sentences, start, beam_size) for sentences, start in paragraphs]
+        )
+
+    return lambda groups: list(map(run, groups))
+
+
+def torch_batched(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
+    pointer, batch = _Pointer(params), max(1, _ROWS // beam_size)
+
+    def run(group: Group) -> np.ndarray:
+        batches = zip(*(torch.from_numpy(x).split(batch) for x in group), strict=True)
+        return torch.cat(
+            [pointer.many(sentences, start, beam_size) for sentences, start in batches]
+        ).numpy()
+
+    return lambda groups: list(map(run, groups))
+
+
+def bilstm_gradient(spec: ModelSpec, ids: Int[np.ndarray, "sentences words"]) -> Callable[[], None]:
+    """The forward and backward pass of ATTNet's sentence encoder, on sentences with no padding."""
+    words = nn.Embedding(spec.vocab_size, spec.embedding_size)
+    lstm = nn.LSTM(spec.embedding_size, spec.encoder_size, batch_first=True, bidirectional=True)
+
+    def run() -> None:
+        words.zero_grad()
+        lstm.zero_grad()
+        lstm(words(torch.from_numpy(ids)))[1][0].sum().backward()
+
+    return run

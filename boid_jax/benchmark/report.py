@@ -1,0 +1,90 @@
+"""The benchmark's table, speed-ups and plot."""
+
+import io
+import math
+import statistics
+from typing import Any
+
+from matplotlib.figure import Figure
+
+Row = dict[str, Any]
+_SUMMARY_SETS = (5, 10, "mixed")
+_COMPARISONS = (  # our decoder, the baseline's decoder, the baseline, beams, the measure
+    ("one_way", "one_way", "torch_loop", (1, 16, 64), "ms_per_paragraph"),
+    ("one_way", "one_way", "torch_batched", (1, 16, 64), "ms_per_paragraph"),
+    ("boid", "boid", "literal", (16, 64), "ms_per_paragraph"),
+    ("boid", "one_way", "torch_loop", (16,), "ms_per_paragraph"),
+    ("one_way", "one_way", "torch_loop", (16,), "latency_ms"),
+)
+HEADER = (
+    f"{'decoder':8}{'implementation':15}{'n':>6}{'beam':>5}{'ms/paragraph':>20}{'alone, ms':>20}"
+    f"{'compile, s':>11}{'peak MB':>9}{'% of matmul':>12}"
+)
+
+
+def line(row: Row, matmul_gflops: float) -> str:
+    def timed(name: str) -> str:
+        low, high = row[f"{name}_quartiles"]
+        return f"{row[name]:.3f} ±{(high - low) / 2:.3f}"
+
+    memory = "-" if row["peak_memory_mb"] is None else f"{row['peak_memory_mb']:.0f}"
+    return (
+        f"{row['decoder']:8}{row['implementation']:15}{row['sentences']:>6}{row['beam']:>5}"
+        f"{timed('ms_per_paragraph'):>20}{timed('latency_ms'):>20}{row['compile_seconds']:>11.1f}"
+        f"{memory:>9}{100 * row['gflops'] / matmul_gflops:>12.0f}"
+    )
+
+
+def speedups(rows: list[Row]) -> list[Row]:
+    """Geometric means over 5, 10 and mixed sentences, where the grid has all their cells."""
+    cells = {(r["decoder"], r["implementation"], r["sentences"], r["beam"]): r for r in rows}
+    found = []
+    for ours, theirs, baseline, beams, measure in _COMPARISONS:
+        pairs = [
+            ((theirs, baseline, n, k), (ours, "boid_jax", n, k))
+            for n in _SUMMARY_SETS
+            for k in beams
+        ]
+        if all(a in cells and b in cells for a, b in pairs):
+            ratio = statistics.geometric_mean(
+                cells[a][measure] / cells[b][measure] for a, b in pairs
+            )
+            found.append(
+                {
+                    "ours": ours,
+                    "against": baseline,
+                    "beams": beams,
+                    "measure": measure,
+                    "speedup": ratio,
+                }
+            )
+    return found
+
+
+def plot(rows: list[Row]) -> bytes:
+    """Time a paragraph against beam size, a panel for each length, as a PNG."""
+    sets = list(dict.fromkeys(row["sentences"] for row in rows))
+    figure = Figure((3.2 * len(sets) + 2, 3.4), layout="constrained")
+    panels = figure.subplots(1, len(sets), sharey=True, squeeze=False)[0]
+    series = list(dict.fromkeys((row["decoder"], row["implementation"]) for row in rows))
+    beams = sorted({row["beam"] for row in rows})
+    for panel, sentences in zip(panels, sets, strict=True):
+        for decoder, name in series:
+            key = decoder, name, sentences
+            times = {
+                r["beam"]: r["ms_per_paragraph"]
+                for r in rows
+                if (r["decoder"], r["implementation"], r["sentences"]) == key
+            }
+            style = "o-" if name == "boid_jax" else ".--"
+            panel.loglog(
+                beams, [times.get(k, math.nan) for k in beams], style, label=f"{decoder}, {name}"
+            )
+        panel.set(title=f"{sentences} sentences", xlabel="beam size")
+        panel.set_xticks(beams, list(map(str, beams)))
+        panel.minorticks_off()
+    panels[0].set_ylabel("ms a paragraph")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()

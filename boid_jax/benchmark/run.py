@@ -1,0 +1,58 @@
+"""`--mode=benchmark`: measure, print the table, and write benchmark.json and benchmark.png."""
+
+import importlib.metadata
+import os
+import sys
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from boid_jax import files
+from boid_jax.benchmark import measure, report
+from boid_jax.benchmark.decoders import Grid
+from boid_jax.benchmark.whole_model import time_model
+from boid_jax.inference.saved import load_model
+from boid_jax.training.workdir import environment
+
+
+def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
+    grid = Grid(config)
+    given = (
+        config.benchmark.model
+        or config.train.init_from
+        or ((workdir / "model").exists() and workdir)
+    )
+    model = load_model(given) if given else None
+    workdir.mkdir(parents=True, exist_ok=True)
+    rate, rows = measure.matmul_gflops(), []
+    print(
+        f"matrix products: {rate:.0f} GFLOP/s; times are medians ± half the quartile range\n{report.HEADER}"
+    )
+    for row in grid:
+        rows.append(row)
+        print(report.line(row, rate), flush=True)
+    results: dict[str, Any] = {
+        "rows": rows,
+        "speedups": report.speedups(rows),
+        "notes": grid.notes,
+        "matmul_gflops": rate,
+        "processor": measure.processor(),
+        "cores": os.cpu_count(),
+        "settings": {**config.benchmark, "seed": config.seed},
+        **environment(),
+    }
+    if "torch" in sys.modules:
+        results["versions"]["torch"] = importlib.metadata.version("torch")
+    for found in results["speedups"]:
+        print("{ours} against {against}, beams {beams}, {measure}: {speedup:.1f}x".format(**found))
+    if model:
+        results["model"] = time_model(config, model)
+        for name, value in results["model"].items():
+            if not name.endswith("_quartiles"):
+                print(f"{name.replace('_', ' ')}: {value:.1f}")
+    for note in grid.notes:
+        print(f"note: {note}")
+    files.write_json(workdir / "benchmark.json", results)
+    if rows:
+        files.write(workdir / "benchmark.png", report.plot(rows))

@@ -1,0 +1,90 @@
+"""Times a trained model: text in to order out, and training steps."""
+
+import functools
+import importlib.util
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from boid_jax.benchmark import measure, workload
+from boid_jax.data.batches import Batch
+from boid_jax.inference.saved import SavedModel
+from boid_jax.models import model as models
+from boid_jax.models.records import Tokens, pack
+from boid_jax.orderer import Orderer
+from boid_jax.training import hosts
+from boid_jax.training.step import initial_state, make_optimizer, make_step, split_frozen
+
+_SENTENCES, _WORDS = 6, 25  # about an abstract's
+
+
+def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
+    """The text is random words of the model's vocabulary; time does not depend on their sense."""
+    rng, repeats = np.random.default_rng(config.seed), range(config.benchmark.repeats)
+    words, orderer = [word for word in model.tokenizer.vocabulary if word.isalpha()], Orderer(model)
+
+    def text(length: int) -> list[str]:
+        return [
+            " ".join(words[i] for i in rng.integers(len(words), size=_WORDS)) for _ in range(length)
+        ]
+
+    def ordering() -> float:
+        paragraphs = [text(length) for length in workload.MIXED * (4 if model.spec.bert else 32)]
+        return len(paragraphs) / measure.seconds(orderer.order_batch, paragraphs)
+
+    def alone() -> float:
+        return 1000 * measure.seconds(orderer.order, text(_SENTENCES))
+
+    size = config.train.batch_size * jax.local_device_count()
+    tokens = min(_WORDS, model.spec.max_tokens)
+    ids = rng.integers(model.spec.vocab_size, size=(size, _SENTENCES, tokens))
+    orders = np.tile(np.roll(np.arange(_SENTENCES + model.spec.stop), -1), (size, 1))
+    batch = Batch(
+        pack([list(row) for row in ids], _SENTENCES, _SENTENCES * tokens), orders, np.arange(size)
+    )
+    optimizer = make_optimizer(config.train, 1000)
+    params, frozen = split_frozen(model.params, config.train.freeze)
+    state, frozen = hosts.replicate(
+        (initial_state(params, optimizer, config.train.average), frozen)
+    )
+    step = make_step(
+        model.spec, optimizer, config.seed, config.train.average, config.train.micro_batch_size
+    )
+
+    def update() -> Any:
+        nonlocal state
+        state, result = step(
+            state, frozen, hosts.shard(batch), np.zeros(jax.local_device_count(), np.int32)
+        )
+        return result
+
+    measures = {
+        "ordering_paragraphs_per_second": ordering,
+        "ordering_latency_ms": alone,
+        "training_paragraphs_per_second": lambda: size / measure.seconds(update),
+    }
+    if model.spec.sentence_encoder == "bilstm" and importlib.util.find_spec("torch"):
+        from boid_jax.benchmark.pytorch import bilstm_gradient
+
+        def total(params: models.Params, tokens: Tokens) -> jax.Array:
+            return jax.vmap(functools.partial(models.encode, model.spec, params))(
+                tokens
+            ).sentences.sum()
+
+        gradients = {
+            "boid_jax": functools.partial(
+                jax.jit(jax.grad(total)), jax.device_put(model.params), batch.tokens
+            ),
+            "torch": bilstm_gradient(model.spec, ids.reshape(-1, tokens)),
+        }
+        for name, gradient in gradients.items():
+            measures[f"encoder_gradient_ms_{name}"] = lambda run=gradient: (
+                1000 * measure.seconds(run)
+            )  # type: ignore[misc]
+    report: dict[str, Any] = {}
+    for name, sample in measures.items():
+        sample()
+        report |= measure.spread(name, [sample() for _ in repeats])
+    return report
