@@ -1,3 +1,23 @@
-"""Put shuffled sentences back in order."""
+"""Put shuffled sentences back in order.
+
+>>> from boid_jax import Orderer
+>>> Orderer.load().order(["It works well.", "We propose a method."]).indices
+[1, 0]
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boid_jax.orderer import Alternative, InputWarning, Orderer, Result
 
 __version__ = "0.1.0"
+__all__ = ["Alternative", "InputWarning", "Orderer", "Result"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import JAX only when it is needed, so that `boid --help` is instant."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from boid_jax import orderer
+
+    return getattr(orderer, name)

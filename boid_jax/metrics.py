@@ -14,6 +14,14 @@ from jaxtyping import Float
 from boid_jax.errors import UserError
 
 RESAMPLES = 2000
+LABELS = {
+    "tau": "tau",
+    "pmr": "PMR",
+    "acc": "Acc",
+    "acc_macro": "Acc (macro)",
+    "head": "head",
+    "tail": "tail",
+}
 _MEANS = ("tau", "pmr", "acc_macro", "head", "tail", "pairwise_p", "pairwise_r", "lsr_p", "lsr_r")
 
 
@@ -133,25 +141,17 @@ def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dic
     }
 
 
+def show(name: str, value: float, interval: Sequence[float] = (), sign: str = "") -> str:
+    """As in the papers, all scores but tau are shown as percentages."""
+    scale, digits = (1, 3) if name == "tau" else (100, 1)
+    text, *ends = (f"{scale * x:{sign}.{digits}f}" for x in (value, *interval))
+    return f"{text} [{', '.join(ends)}]" if ends else text
+
+
 def describe(scores: dict[str, Any]) -> str:
-    """The main scores in a line. As in the papers, all but tau are percentages."""
-
-    def show(name: str, label: str) -> str:
-        scale, digits = (1, 3) if name == "tau" else (100, 1)
-        value, low, high = (
-            f"{scale * x:.{digits}f}" for x in (scores[name], *scores["intervals"][name])
-        )
-        return f"{label} {value} [{low}, {high}]"
-
-    labels = {
-        "tau": "tau",
-        "pmr": "PMR",
-        "acc": "Acc",
-        "acc_macro": "Acc (macro)",
-        "head": "head",
-        "tail": "tail",
-    }
-    return (
-        "  ".join(show(*item) for item in labels.items())
-        + f"  ({scores['paragraphs']:,} paragraphs)"
-    )
+    """The main scores in a line."""
+    parts = [
+        f"{label} {show(name, scores[name], scores['intervals'][name])}"
+        for name, label in LABELS.items()
+    ]
+    return "  ".join([*parts, f"({scores['paragraphs']:,} paragraphs)"])

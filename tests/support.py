@@ -14,9 +14,28 @@ from boid_jax.models.records import Encoded
 from boid_jax.spec import ModelSpec
 
 CUES = ["First", "Next", "Later", "Finally"]
-NOUNS = (
-    "ant bee cat dog eel fox gnu hen ibis jay kiwi lark mole newt owl pig ram seal toad yak".split()
-)  # noqa: SIM905
+NOUNS = [
+    "ant",
+    "bee",
+    "cat",
+    "dog",
+    "eel",
+    "fox",
+    "gnu",
+    "hen",
+    "ibis",
+    "jay",
+    "kiwi",
+    "lark",
+    "mole",
+    "newt",
+    "owl",
+    "pig",
+    "ram",
+    "seal",
+    "toad",
+    "yak",
+]  # noqa: SIM905
 TINY = {
     "model.embedding_size": 16,
     "model.encoder_size": 8,

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-
 import numpy as np
 from jaxtyping import Bool, Float, Int
 

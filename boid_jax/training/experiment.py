@@ -22,7 +22,8 @@ from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.saved import SavedModel, load_model, save_model
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.tokenizer import Tokenizer
-from boid_jax.training import evaluation, hosts, start, workdir as folders
+from boid_jax.training import evaluation, hosts, start
+from boid_jax.training import workdir as folders
 from boid_jax.training.loop import Trainer
 
 log = logging.getLogger(__name__)

@@ -106,6 +106,10 @@ def check_same_run(workdir: epath.Path, config: ConfigDict, data_hash: str | Non
 
 
 def record_config(workdir: epath.Path, config: ConfigDict, data_summary: dict[str, Any]) -> None:
-    files.write_json(
-        workdir / "config.json", {**config.to_dict(), **environment(), "data_summary": data_summary}
-    )
+    """Results that belong to other settings go first, so that metrics.json marks a finished run."""
+    path, settings = workdir / "config.json", config.to_dict()
+    if path.exists() and any(
+        files.read_json(path).get(key) != settings[key] for key in ("train", "decode")
+    ):
+        (workdir / "metrics.json").unlink(missing_ok=True)
+    files.write_json(path, {**settings, **environment(), "data_summary": data_summary})

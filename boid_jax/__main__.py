@@ -1,0 +1,3 @@
+from boid_jax.cli import main
+
+main()

@@ -1,0 +1,121 @@
+"""`boid report`: scores, paired tests and the papers' figures for a set of runs."""
+
+import base64
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from boid_jax import metrics
+from boid_jax.analysis import figures
+from boid_jax.analysis.pages import Html, note, page, table, tag
+from boid_jax.analysis.runs import System
+from boid_jax.metrics import Outcome
+from boid_jax.predictions import paired
+
+_HEADER = [
+    "Data",
+    "System",
+    "Seeds",
+    "tau",
+    "SD of tau",
+    "PMR",
+    "Acc",
+    "Acc (macro)",
+    "Head",
+    "Tail",
+]
+_TESTED = ("tau", "pmr", "acc")
+_FIGURES = (
+    (
+        "Accuracy by position (Bai et al., Fig. 1)",
+        figures.accuracy_by_position,
+        "step of decoding",
+        "accuracy",
+    ),
+    (
+        "Accuracy by paragraph length (Bai et al., Fig. 5)",
+        figures.accuracy_by_length,
+        "sentences",
+        "accuracy",
+    ),
+    (
+        "The gate by step (Bai et al., Fig. 6)",
+        figures.gate_by_step,
+        "step of decoding",
+        "weight of the other direction",
+    ),
+    (
+        "The oracle by beam size (Gong et al., Fig. 3)",
+        figures.oracle_by_beam,
+        "orders kept",
+        "PMR of the best",
+    ),
+)
+
+
+def _outcomes(*systems: System) -> list[list[Outcome]]:
+    return paired({run.path: run.predictions for system in systems for run in system.runs})
+
+
+def _row(system: System) -> list[str]:
+    runs = _outcomes(system)
+    scores, taus = metrics.score(*runs), [run.metrics["test"]["tau"] for run in system.runs]
+    tau, *rest = (
+        metrics.show(name, scores[name], scores["intervals"][name]) for name in metrics.LABELS
+    )
+    spread = f"{np.std(taus, ddof=1):.3f}" if len(runs) > 1 else "-"
+    return [system.data, system.name, str(len(runs)), tau, spread, *rest]
+
+
+def _tests(systems: list[System]) -> Iterator[list[str]]:
+    for first, second in itertools.combinations(systems, 2):
+        runs = _outcomes(first, second)
+        gaps = metrics.compare(runs[: len(first.runs)], runs[len(first.runs) :])
+        shown = (
+            f"{metrics.show(n, gaps[n]['difference'], gaps[n]['interval'], '+')}, p = {gaps[n]['p']:.3f}"
+            for n in _TESTED
+        )
+        yield [first.name, second.name, *shown]
+
+
+def markdown_table(systems: list[System]) -> str:
+    def line(cells: list[str]) -> str:
+        return (
+            "| "
+            + " | ".join(
+                re.sub(r"[|<>*`\\]|\](?=\()", r"\\\g<0>", " ".join(cell.split())) for cell in cells
+            )
+            + " |"
+        )
+
+    return "\n".join(
+        [line(_HEADER), "|" + "---|" * len(_HEADER), *(line(_row(system)) for system in systems)]
+    )
+
+
+def _sections(data: str, systems: list[System]) -> Iterator[Html]:
+    yield tag("h2", f"{data}: {systems[0].runs[0].metrics['test']['paragraphs']:,} test paragraphs")
+    yield table(_HEADER[1:], (_row(system)[1:] for system in systems))
+    if len(systems) > 1:
+        yield tag("h3", "Paired tests: B minus A")
+        yield table(["A", "B", *(metrics.LABELS[name] for name in _TESTED)], _tests(systems))
+    for title, points, x_label, y_label in _FIGURES:
+        if image := figures.draw(systems, points, x_label, y_label):
+            yield tag("h3", title)
+            yield tag(
+                "img", src=f"data:image/png;base64,{base64.b64encode(image).decode()}", alt=title
+            )
+
+
+def report_page(systems: list[System]) -> str:
+    by_data = itertools.groupby(systems, lambda system: system.data)
+    return page(
+        "Sentence ordering results",
+        note(
+            "Scores are means over seeds. Intervals (95%) and p-values come from a bootstrap over paragraphs "
+            "and seeds, with no correction for the number of tests."
+        ),
+        *(part for data, group in by_data for part in _sections(data, list(group))),
+    )

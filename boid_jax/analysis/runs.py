@@ -1,0 +1,90 @@
+"""Reads finished runs, and groups those that differ only in their seed."""
+
+import collections
+import dataclasses
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from boid_jax import files
+from boid_jax.config import flatten
+from boid_jax.errors import UserError
+from boid_jax.predictions import Predictions, read_predictions
+
+_NOT_A_SETTING = (
+    "seed",
+    "preset",
+    "data.path",
+    "train.checkpoint_every",
+    "train.score_test",
+    "benchmark.",
+    "versions.",
+    "devices.",
+    "data_summary.",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    path: str
+    config: dict[str, Any]  # by dotted key
+    metrics: dict[str, Any]
+    predictions: Predictions
+    analysis: dict[str, np.ndarray]  # empty if analysis.npz was not kept
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """One recipe on one test set, with a run for each seed."""
+
+    name: str
+    data: str
+    runs: list[Run]
+
+
+def _load_run(path: str) -> Run:
+    folder = files.resolve(path)
+    for name in ("config.json", "metrics.json", "predictions.jsonl"):
+        if not (folder / name).exists():
+            raise UserError(
+                f"{path}: it has no {name}, so it is not a run that has scored its test split"
+            )
+    with (folder / "predictions.jsonl").open("rb") as stream:
+        predictions = read_predictions(stream, str(folder / "predictions.jsonl"))
+    arrays = folder / "analysis.npz"
+    analysis = dict(np.load(io.BytesIO(arrays.read_bytes()))) if arrays.exists() else {}
+    config = dict(flatten(files.read_json(folder / "config.json")))
+    return Run(path, config, files.read_json(folder / "metrics.json"), predictions, analysis)
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return {key: value for key, value in run.config.items() if not key.startswith(_NOT_A_SETTING)}
+
+
+def load_systems(paths: Sequence[str]) -> list[System]:
+    """Systems that share a preset and a test set are named by the settings that tell them apart."""
+    test_sets: dict[frozenset, str] = {}
+    groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
+    for run in map(_load_run, dict.fromkeys(paths)):
+        paragraphs = frozenset((key, outcome.length) for key, outcome in run.predictions.items())
+        name = run.config["data.name"]
+        data = test_sets.setdefault(
+            paragraphs, f"{name} {len(test_sets) + 1}" if name in test_sets.values() else name
+        )
+        groups[data, run.config["preset"]].setdefault(
+            json.dumps(_settings(run), sort_keys=True), []
+        ).append(run)
+    systems = []
+    for (data, preset), recipes in groups.items():
+        settings = [_settings(runs[0]) for runs in recipes.values()]
+        for own, runs in zip(settings, recipes.values(), strict=True):
+            marks = [
+                f"{key}={value}"
+                for key, value in own.items()
+                if any(other.get(key) != value for other in settings)
+            ]
+            systems.append(System(" ".join([preset, *marks]), data, runs))
+    return sorted(systems, key=lambda system: list(test_sets.values()).index(system.data))

@@ -1,0 +1,25 @@
+"""Shrink a saved model to a quarter of its size: python -m boid_jax.bundle runs/a/model small"""
+
+import argparse
+
+from boid_jax import files
+from boid_jax.errors import UserError, command_line
+from boid_jax.inference.saved import load_model, save_model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights."
+    )
+    parser.add_argument("model", help="a saved model, or its workdir")
+    parser.add_argument("folder", help="where to write the copy")
+    flags = parser.parse_args()
+    with command_line():
+        target = files.resolve(flags.folder)
+        if (target / "model.json").exists():
+            raise UserError(f"{target} holds a model already; remove its model.json to replace it")
+        save_model(target, load_model(flags.model), quantise=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The benchmark's baselines and files. No test here asserts a time."""
+
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+
+from boid_jax.benchmark import report, workload
+from boid_jax.benchmark.literal import literal
+from boid_jax.main import main
+
+
+@pytest.mark.parametrize("name", ["literal", "torch_loop", "torch_batched"])
+def test_baselines_return_our_orders(name):
+    make = literal
+    if name != "literal":
+        pytest.importorskip("torch")
+        make = getattr(importlib.import_module("boid_jax.benchmark.pytorch"), name)
+    model = workload.random_decoder("boid" if name == "literal" else "one_way", 12, seed=0)
+    groups = workload.random_groups([2, 3, 9] * 10, 12, np.random.default_rng(0))
+    for found, expected in zip(
+        make(*model, 4, True)(groups), workload.ours(*model, 4, True)(groups), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
+    trained, tmp_path, capsys, monkeypatch
+):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: None if name == "torch" else find_spec(name, *rest),
+    )
+    settings = {
+        "sentences": 3,
+        "beams": 2,
+        "size": 8,
+        "repeats": 2,
+        "seconds": 0.001,
+        "model": trained,
+    }
+    main(
+        [
+            "--config=configs/nips.py",
+            "--mode=benchmark",
+            f"--workdir={tmp_path}",
+            *(f"--config.benchmark.{k}={v}" for k, v in settings.items()),
+        ]
+    )
+    results = json.loads((tmp_path / "benchmark.json").read_text())
+    cells = [
+        (r["decoder"], r["implementation"], r["sentences"], r["beam"], r["same_orders"])
+        for r in results["rows"]
+    ]
+    assert cells == [
+        ("one_way", "boid_jax", 3, 2, 1),
+        ("boid", "boid_jax", 3, 2, 1),
+        ("boid", "literal", 3, 2, 1),
+    ]
+    assert {"ordering_latency_ms", "training_paragraphs_per_second"} <= set(results["model"])
+    assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
+    assert "torch is not installed" in capsys.readouterr().out
+
+
+def test_speedups_are_geometric_means_over_complete_comparisons():
+    rows = [
+        {
+            "decoder": "boid",
+            "implementation": name,
+            "sentences": n,
+            "beam": k,
+            "ms_per_paragraph": k if name == "literal" else 1,
+        }
+        for name in ("boid_jax", "literal")
+        for n in (5, 10, "mixed")
+        for k in (16, 64)
+    ]
+    assert [found["speedup"] for found in report.speedups(rows)] == [pytest.approx(32)]
+    assert report.speedups(rows[1:]) == []

@@ -1,0 +1,151 @@
+import random
+
+import jax
+import numpy as np
+import pytest
+
+from boid_jax.config import make_config
+from boid_jax.data.batches import Batches, choose_shapes
+from boid_jax.data.corpus import Corpus, prepare
+from boid_jax.data.overlap import OverlapIndex
+from boid_jax.inference.predictor import Predictor
+from boid_jax.spec import DecodeSpec
+from boid_jax.training import evaluation
+from tests.support import NOUNS, random_params, tiny_spec, write_corpus, write_jsonl
+
+
+def prepared(path, max_tokens=8, **data):
+    settings = {
+        f"data.{key}": value for key, value in {"path": str(path), "min_count": 1, **data}.items()
+    }
+    return Corpus(prepare(make_config("custom", "", settings).data, max_tokens, None))
+
+
+def paragraph(seed, length=3):
+    rng = random.Random(seed)
+    return [" ".join(rng.choices(NOUNS, k=12)).capitalize() + "." for _ in range(length)]
+
+
+def folder(path, **splits):
+    path.mkdir(exist_ok=True)
+    for split, paragraphs in splits.items():
+        write_jsonl(path / f"{split}.jsonl", [{"sentences": each} for each in paragraphs])
+    return path
+
+
+def test_only_training_paragraphs_lose_sentences(tmp_path):
+    long, single = paragraph(0, 70), paragraph(1, 1)
+    folder(
+        tmp_path,
+        train=[single, paragraph(2, 9), paragraph(3), paragraph(4)],
+        validation=[long],
+        test=[single, long, long, paragraph(3)],
+    )
+    corpus = prepared(tmp_path, max_sentences=4, max_train_paragraphs=2)
+    assert corpus.train.lengths.tolist() == [4, 3]
+    assert corpus.test.lengths.tolist() == [70, 70, 3]
+    assert corpus.summary["train"] == {
+        "read": 4,
+        "dropped_for_one_sentence": 1,
+        "dropped_past_max_train_paragraphs": 1,
+        "cut_to_max_sentences": 1,
+        "kept": 2,
+        "sentences": 7,
+        "sentences_cut_to_max_tokens": 7,
+    }
+    assert (
+        corpus.summary["test"]["also_in_training"]
+        == corpus.summary["test"]["dropped_for_one_sentence"]
+        == 1
+    )
+    assert [corpus.tokenizer.vocabulary[i] for i in corpus.train[1][2]] == paragraph(3)[
+        2
+    ].lower().split()[:8]
+
+
+def test_overlap_survives_tokenising_and_edits_but_ignores_stock_phrases():
+    stock = "In this paper we show that"
+    index = OverlapIndex([paragraph(0), [stock, *paragraph(1)], [stock, "it works."]])
+    edited = [" , ".join(s.upper().split()) for s in paragraph(0)[:2]] + paragraph(5)
+    assert index.matches(edited).tolist() == [0]
+    assert index.matches([stock, *paragraph(2)]).tolist() == []
+    assert index.matches([f"{stock} it works !"]).tolist() == [2]
+
+
+def test_extra_corpora_never_bring_in_held_out_text(tmp_path):
+    main = folder(
+        tmp_path / "a", train=[paragraph(0)], validation=[paragraph(1)], test=[paragraph(2)]
+    )
+    extra = folder(
+        tmp_path / "b",
+        train=map(paragraph, range(1, 6)),
+        validation=[paragraph(6)],
+        test=[paragraph(7)],
+    )
+    named = folder(
+        tmp_path / "c", train=[paragraph(4)], validation=[paragraph(8)], test=[paragraph(3)]
+    )
+    summary = prepared(main, extra_paths=str(extra), exclude_paths=str(named)).summary
+    assert (summary["train"]["kept"], summary["train"]["dropped_for_overlap"]) == (3, 3)
+    assert summary["test"]["also_in_training"] == 0
+
+
+def in_true_order(batch, stop=False):
+    for ids, sizes, order in zip(*batch.tokens, batch.orders, strict=True):
+        sentences = np.split(ids, np.cumsum(sizes))
+        slots = order[: order.tolist().index(0)] - 1 if stop else order[: (sizes > 0).sum()]
+        if sizes.any():
+            yield [sentences[slot].tolist() for slot in slots]
+
+
+@pytest.mark.parametrize("noise", [0, 0.5, 1])
+def test_an_epoch_holds_each_paragraph_once_with_the_right_target(corpus, noise):
+    split = prepared(corpus).train
+    batches = Batches(split, 4, seed=0, noise=noise, stop=noise > 0)
+    expected = sorted([ids.tolist() for ids in split[i]] for i in range(len(split)))
+    epochs = [
+        [
+            batches.at(epoch * batches.steps_per_epoch + i, range(4))
+            for i in range(batches.steps_per_epoch)
+        ]
+        for epoch in (0, 1)
+    ]
+    found = [[p for batch in epoch for p in in_true_order(batch, noise > 0)] for epoch in epochs]
+    assert sorted(found[0]) == sorted(found[1]) == expected
+    assert found[0] != found[1]
+    intruders = sum((batch.tokens.sizes > 0).sum() for batch in epochs[0]) - split.lengths.sum()
+    assert intruders / len(split) == pytest.approx(noise, abs=0.15 * (noise == 0.5))
+
+
+def test_a_batch_depends_on_seed_and_step_alone(corpus):
+    split = prepared(corpus).train
+    used = Batches(split, 8, seed=1)
+    used.at(3, range(8))
+    whole, halves = (
+        used.at(40, range(8)),
+        [Batches(split, 8, seed=1).at(40, range(i, i + 4)) for i in (0, 4)],
+    )
+    jax.tree.map(
+        lambda x, *parts: np.testing.assert_array_equal(x, np.concatenate(parts)), whole, *halves
+    )
+    assert not np.array_equal(
+        whole.tokens.ids, Batches(split, 8, seed=2).at(40, range(8)).tokens.ids
+    )
+
+
+def test_shapes_are_few_and_fit():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(2, 20, 2000)
+    tokens = lengths * rng.integers(15, 35, 2000)
+    shapes, assigned = choose_shapes(lengths, tokens, 5, 10)
+    assert len(shapes) == 5
+    assert (shapes[assigned] >= np.stack([lengths, tokens], 1)).all()
+    assert shapes[assigned, 1].sum() < 1.4 * tokens.sum()
+
+
+def test_a_constant_scorer_gets_tau_near_zero(tmp_path):
+    split, spec = prepared(write_corpus(tmp_path, sizes=(5, 5, 1500))).test, tiny_spec(max_tokens=8)
+    predictor = Predictor(spec, random_params(spec, scale=0), DecodeSpec(2))
+    decoded = evaluation.decode_split(predictor, split, seed=0, noise=0)
+    assert len(decoded) == 1500
+    assert abs(evaluation.mean_tau(decoded)) < 0.06

@@ -1,0 +1,180 @@
+import collections
+import functools
+import hashlib
+import http.server
+import json
+import socket
+import threading
+
+import pytest
+import tensorflow_datasets as tfds
+
+from boid_jax.data import download
+from boid_jax.data.builders import build
+from boid_jax.data.sources import find_source
+from boid_jax.errors import UserError
+from boid_jax.text.paragraph import ReadOptions
+from tests.support import write_jsonl
+
+S = ["The tide went out.", "Crabs appeared."]
+
+
+def splits(path, name="custom"):
+    found = collections.defaultdict(list)
+    for split, example in find_source(name, str(path), ReadOptions()).examples():
+        found[split].append(example)
+    return found
+
+
+def write(root, contents):
+    for name, text in contents.items():
+        (root / name).parent.mkdir(exist_ok=True, parents=True)
+        (root / name).write_text(text)
+
+
+def sind(story):
+    captions = [
+        {"story_id": story, "worker_arranged_photo_order": i, "original_text": S[i], "text": "x"}
+        for i in (1, 0)
+    ]
+    return json.dumps({"info": {}, "annotations": [[caption] for caption in captions]})
+
+
+LAYOUTS = {
+    "nips": (
+        {f"{s}.lower": " <eos> ".join(S) for s in ("train", "val", "test")}
+        | {"checksums.tsv": "x\ty"},
+        "test-1",
+    ),
+    "arxiv": (
+        {
+            f"{s}.txt": "\n".join(["1601.00001", "cs.CL", *S, ""])
+            for s in ("train", "valid", "test")
+        },
+        "1601.00001",
+    ),
+    "aan": (
+        {f"split/{s}": "P01-1.txt\n" for s in ("train", "valid", "test")}
+        | {"txt_tokenized/P01-1.txt": "\n".join(S)},
+        "P01-1.txt",
+    ),
+    "acl": (
+        {f"split/{s}_papers": "17\n" for s in ("2013le", "2014", "2015")}
+        | {"txt_tokenized/a17.txt": "\n".join(S)},
+        "17",
+    ),
+    "sind": ({f"sis/{s}.story-in-sequence.json": sind("7") for s in ("train", "val", "test")}, "7"),
+    "roc": (
+        {
+            f"{s}.csv": f"storyid,storytitle,sentence1,sentence2\nk,Sea,{S[0]},{S[1]}"
+            for s in ("train", "dev", "test")
+        },
+        "k",
+    ),
+    "custom": ({f"{s}/one.txt": " ".join(S) for s in ("train", "validation", "test")}, "test-1"),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_official_layouts_through_tfds(name, tmp_path):
+    contents, key = LAYOUTS[name]
+    write(tmp_path, contents)
+    builder = build(find_source(name, str(tmp_path), ReadOptions()))
+    assert builder.name == name
+    assert [
+        [e.sentences for e in builder.examples(s)] for s in ("train", "validation", "test")
+    ] == [[S]] * 3
+    assert next(builder.examples("test")).id == key
+
+
+def test_a_prepared_tfds_data_set(tmp_path):
+    class Papers(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = tfds.features.FeaturesDict({"abstract": tfds.features.Text()})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, dl_manager):
+            return {split: self._generate_examples() for split in ("train", "validation", "test")}
+
+        def _generate_examples(self):
+            yield 0, {"abstract": "it is split . already .\nit stays so ."}
+
+    builder = Papers(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    assert splits(builder.data_dir)["test"][0].sentences == [
+        "it is split . already .",
+        "it stays so .",
+    ]
+
+
+def test_one_file_is_split_by_a_stable_hash(tmp_path):
+    rows = [{"id": str(i), "sentences": S} for i in range(200)]
+    found = splits(write_jsonl(tmp_path / "all.jsonl", rows[::-1]))
+    for split, bucket in (("test", 0), ("validation", 1)):
+        assert {e.id for e in found[split]} == {
+            r["id"]
+            for r in rows
+            if int(hashlib.sha256(r["id"].encode()).hexdigest(), 16) % 20 == bucket
+        }
+    assert sum(map(len, found.values())) == 200
+
+
+def test_without_a_training_file_validation_is_split_and_test_stays_whole(tmp_path):
+    for name in ("dev", "test"):
+        write_jsonl(
+            tmp_path / f"{name}.jsonl", [{"id": f"{name}{i}", "sentences": S} for i in range(100)]
+        )
+    found = splits(tmp_path)
+    assert [e.id for e in found["test"]] == [f"test{i}" for i in range(100)]
+    assert 0 < len(found["validation"]) == 100 - len(found["train"]) < 20
+
+
+def test_an_edited_file_is_prepared_anew(tmp_path):
+    for sentences in (S, S[::-1]):
+        path = write_jsonl(tmp_path / "all.jsonl", [{"id": "a", "sentences": sentences}])
+        assert (
+            next(build(find_source("custom", str(path), ReadOptions())).examples("train")).sentences
+            == sentences
+        )
+
+
+@pytest.fixture
+def pinned(tmp_path, monkeypatch):
+    """Point the list for nips at a port on loopback."""
+    monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(download, "LISTS", tmp_path)
+    contents = {name: text for name, text in LAYOUTS["nips"][0].items() if name.endswith("lower")}
+    write(tmp_path / "site", contents)
+
+    def pin(port):
+        lines = (
+            f"http://127.0.0.1:{port}/{n}\t{len(t)}\t{hashlib.sha256(t.encode()).hexdigest()}\t{n}\n"
+            for n, t in contents.items()
+        )
+        (tmp_path / "nips.tsv").write_text("".join(lines))
+
+    return pin
+
+
+def test_download_checks_sums_and_fetches_only_what_is_missing(pinned, tmp_path):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        pinned(server.server_port)
+        good = (tmp_path / "site/test.lower").read_text()
+        write(tmp_path / "site", {"test.lower": "changed"})
+        with pytest.raises(UserError, match="test.lower does not match its pinned checksum"):
+            splits("", "nips")
+        write(tmp_path / "site", {"test.lower": good, "train.lower": "not fetched again"})
+        assert [found[0].sentences for found in splits("", "nips").values()] == [S] * 3
+        server.shutdown()
+
+
+def test_without_a_network_the_message_names_the_ways_out(pinned):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        pinned(closed.getsockname()[1])
+        with pytest.raises(UserError, match=r"cannot download.*data\.path.*demo"):
+            splits("", "nips")

@@ -1,0 +1,96 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from boid_jax.inference import calibration, choice, programs
+from boid_jax.inference.choice import Candidate
+from boid_jax.inference.predictor import Predictor
+from boid_jax.spec import DecodeSpec
+from tests.support import random_paragraph, random_params, random_tokens, tiny_spec
+
+
+def test_an_order_scores_its_better_direction():
+    beams = [[Candidate((0, 1), -1.0), Candidate((1, 0), -2.0)], [Candidate((1, 0), -0.5)]]
+    assert choice.merge(beams) == [((1, 0), -0.5), ((0, 1), -1.0)]
+
+
+def test_expected_tau_by_enumeration():
+    orders = list(itertools.permutations(range(4)))
+    taus = np.array(
+        [[stats.kendalltau(np.argsort(a), np.argsort(b)).statistic for a in orders] for b in orders]
+    )
+    for seed in range(10):
+        scores = np.random.default_rng(seed).normal(size=24)
+        beam = choice.merge([list(map(Candidate, orders, scores))])
+        assert (
+            choice.by_expected_tau([beam], 4)[0].order
+            == orders[(taus @ special.softmax(scores)).argmax()]
+        )
+
+
+def test_rescoring_averages_both_directions_and_each_can_decode_alone():
+    spec, sentences = tiny_spec(direction="both"), random_tokens(3)
+    found = {
+        name: dict(
+            Predictor(spec, random_params(spec), DecodeSpec(6, **settings))
+            .predict([sentences])[0]
+            .candidates
+        )
+        for name, settings in {
+            "f": {"search": "forward"},
+            "b": {"search": "backward"},
+            "both": {"rerank": "rescore"},
+        }.items()
+    }
+    assert found["f"] != found["b"]
+    assert found["both"] == pytest.approx(
+        {o: (found["f"][o] + found["b"][o]) / 2 for o in found["f"]}, abs=1e-4
+    )
+    assert list(found["both"].values()) == sorted(found["both"].values(), reverse=True)
+
+
+def test_calibration_corrects_an_overconfident_model():
+    rng = np.random.default_rng(0)
+    odds, lengths = rng.normal(0, 1.5, 8000), rng.integers(2, 10, 8000)
+    right, scores = rng.random(8000) < special.expit(odds), special.log_expit(2 * odds + 2)
+    weights = calibration.fit(scores[:4000], lengths[:4000], right[:4000])
+    raw, fitted = (
+        calibration.quality(
+            calibration.confidence(w, scores[4000:], lengths[4000:]), lengths[4000:], right[4000:]
+        )
+        for w in (calibration.UNCALIBRATED, weights)
+    )
+    assert fitted["calibration_error"] < 0.03 < 0.15 < raw["calibration_error"]
+    assert fitted["brier"] < fitted["brier_by_length"]
+
+
+def test_lengths_up_to_40_need_at_most_12_search_programs(monkeypatch):
+    shapes, spec = set(), tiny_spec(sentence_encoder="cbow", paragraph_encoder="none")
+
+    def search(spec, beam_size, reduction, hard, params, paragraphs, precedes):
+        batch, size = paragraphs.mask.shape
+        shapes.add((batch, size))
+        return programs.NBest(
+            np.broadcast_to(np.arange(size), (batch, 1, 1, size)), np.zeros((batch, 1, 1))
+        )
+
+    monkeypatch.setattr(programs, "search", search)
+    predictor = Predictor(spec, random_params(spec), DecodeSpec())
+    for copies in (1, 7):
+        found = predictor.predict([random_tokens(n) for n in range(2, 41)] * copies)
+        assert [len(p.candidates[0].order) for p in found] == list(range(2, 41)) * copies
+    assert len(shapes) <= 12
+
+
+@pytest.mark.slow
+def test_beam_64_on_40_sentences_needs_far_less_than_2_gb():
+    spec = tiny_spec(direction="both", partner="gold", hidden_size=300)
+    batch = programs.search_batch_size(spec, DecodeSpec(64), 40)
+    paragraphs = jax.tree.map(lambda x: np.stack([x] * batch), random_paragraph(40, 40, width=300))
+    program = programs.search.lower(
+        spec, 64, "marginal", False, random_params(spec), paragraphs, None
+    ).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 400e6  # Four may run at once.

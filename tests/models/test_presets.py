@@ -1,0 +1,71 @@
+"""Every preset, through the entry point."""
+
+import functools
+import json
+import random
+
+import jax
+import numpy as np
+import pytest
+
+from boid_jax import Orderer, presets
+from boid_jax.inference.saved import load_model
+from boid_jax.main import main
+from boid_jax.models import model as models
+from boid_jax.models import objective
+from boid_jax.models.records import pack
+from tests.support import NOUNS, flags, write_jsonl
+
+NAMES = [*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS)]
+READS_IN_SEQUENCE = ("cbow_ptr", "cnn_ptr", "lstm_ptr", "bert4so")
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """Six paragraphs of random words, in all three splits: they can only be learned by heart."""
+    rng, folder = random.Random(0), tmp_path_factory.mktemp("few")
+    paragraphs = [[" ".join(rng.sample(NOUNS, 4)) for _ in range(n)] for n in (2, 2, 3, 3, 3, 3)]
+    for split in ("train", "validation", "test"):
+        write_jsonl(folder / f"{split}.jsonl", [{"sentences": each} for each in paragraphs])
+    return folder, paragraphs
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def step_log_probs(spec, params, tokens, order):
+    paragraph = models.encode(spec, params, jax.tree.map(lambda x: x[0], tokens))
+    return objective.follow(spec, params, paragraph, order, gold=True).log_probs[:, :3]
+
+
+@pytest.mark.parametrize("preset", NAMES)
+def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_bert, tmp_path):
+    folder, paragraphs = few
+    settings = {"train__epochs": 200, "train__eval_every": 100, "train__score_test": False}
+    settings |= {"model__dropout": 0, "model__word_dropout": 0, "train__learning_rate": 0.01}
+    if "model.pretrained" in presets.PRESETS[preset.removesuffix("_boid")]:
+        settings |= {
+            "model__pretrained": tiny_bert,
+            "model__local_layers": 1,
+            "train__freeze": "bert/norm",
+        }
+        settings |= {"train__pretrained_learning_rate": 0.003}
+    main(flags(folder, tmp_path, preset, **settings))
+    assert json.loads((tmp_path / "metrics.json").read_text())["validation"]["pmr"] == 1
+
+    shuffled = [sentences[1:] + sentences[:1] for sentences in paragraphs] * 6
+    results = Orderer.load(tmp_path / "model").order_batch(shuffled)
+    assert [result.sentences for result in results] == paragraphs * 6
+    assert all(sorted(r.indices) == list(range(len(r.sentences))) for r in results)
+
+    # A wrong order, whose log probabilities are far from 0 and so show any change.
+    saved = load_model(tmp_path)
+    assert str(tmp_path.parent) not in (tmp_path / "model" / "model.json").read_text()
+    sentences = [np.array(ids) for ids in saved.tokenizer.encode(paragraphs[-1])]
+    run = functools.partial(step_log_probs, saved.spec, saved.params)
+    tight = run(pack([sentences], 3, 12), np.array([2, 0, 1]))
+    padded = pack([sentences], 5, 20)
+    padded.ids[0, 12:] = 7
+    np.testing.assert_allclose(run(padded, np.array([2, 0, 1, 3, 4])), tight, rtol=1e-3, atol=1e-3)
+    if not preset.startswith(READS_IN_SEQUENCE):
+        np.testing.assert_allclose(
+            run(pack([sentences[::-1]], 3, 12), np.array([0, 2, 1])), tight, rtol=1e-3, atol=1e-3
+        )

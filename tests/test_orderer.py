@@ -1,0 +1,146 @@
+import concurrent.futures
+import itertools
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from boid_jax import InputWarning, Orderer, files
+from boid_jax.inference import programs
+from boid_jax.inference.saved import SavedModel, load_model, save_model
+from boid_jax.spec import DecodeSpec
+from boid_jax.text.tokenizer import WordTokenizer
+from tests.support import python, random_params, tiny_spec
+
+STORY = ["First  cat dog.", "Next eel fox.", "Finally OWL pig. "]
+MIXED = [STORY[2], STORY[0], STORY[1]]
+
+
+@pytest.fixture(scope="module")
+def orderer(trained):
+    return Orderer.load(trained / "model")
+
+
+def test_the_users_own_strings_come_back(orderer):
+    result = orderer.order(MIXED)
+    assert (result.indices, result.sentences, result.alternatives) == ([1, 2, 0], STORY, [])
+    assert 0.5 < result.confidence <= 1
+    assert orderer.order("Finally owl. First cat.").sentences == ["First cat.", "Finally owl."]
+    assert orderer.order(iter(MIXED)) == result
+
+
+def test_none_one_twins_and_blanks(orderer):
+    assert (orderer.order([]).indices, orderer.order("").sentences) == ([], [])
+    assert (orderer.order(["Alone"]).sentences, orderer.order(["Alone"]).confidence) == (
+        ["Alone"],
+        1,
+    )
+    twins = orderer.order([STORY[2], STORY[0], STORY[2]], alternatives=5)
+    assert sorted(twins.indices) == [0, 1, 2]
+    assert len(twins.alternatives) == 2
+    assert sorted(orderer.order(["", *STORY[:2]]).indices) == [0, 1, 2]
+
+
+def test_alternatives_are_the_other_orders(orderer):
+    result = orderer.order(MIXED, alternatives=5)
+    every = [result, *result.alternatives]
+    assert sorted(tuple(each.indices) for each in every) == list(itertools.permutations(range(3)))
+    assert sum(each.confidence for each in every) <= 1 + 1e-6
+
+
+def test_scores_of_all_orders_sum_to_one(orderer):
+    scores = {order: orderer.score(order) for order in itertools.permutations(STORY)}
+    assert sum(scores.values()) == pytest.approx(1, abs=1e-4)
+    assert max(scores, key=scores.get) == tuple(STORY)
+
+
+def test_constraints_overrule_the_model(orderer):
+    assert orderer.order(STORY, first=2).indices[0] == 2
+    assert orderer.order(STORY, last=0).indices[-1] == 0
+    assert orderer.order(STORY, before=[(2, 1), (1, 0)]).indices == [2, 1, 0]
+    each = orderer.order_batch(
+        [STORY, [], STORY], first=[1, None, None], before=[[(2, 0)], None, []]
+    )
+    assert [result.indices for result in each] == [[1, 2, 0], [], [0, 1, 2]]
+    assert [r.indices for r in orderer.order_batch([STORY] * 2, last=0, before=[(2, 1)])] == [
+        [2, 1, 0]
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        {"first": 0, "last": 0},
+        {"first": 3},
+        {"last": -1},
+        {"first": 1.0},
+        {"before": [(1, 1)]},
+        {"before": (0, 1)},
+        {"first": 0, "before": [(1, 0)]},
+        {"before": [(0, 1), (1, 2), (2, 0)]},
+        {"beam_size": 0},
+    ],
+)
+def test_impossible_requests_raise(orderer, constraints):
+    with pytest.raises(ValueError, match="constraints|index|pairs|beam"):
+        orderer.order(STORY, **constraints)
+
+
+def test_batches_and_threads_agree_with_single_calls(orderer):
+    paragraphs = [list(order) for n in (1, 2, 3) for order in itertools.permutations(STORY, n)] * 3
+    expected = [orderer.order(each).indices for each in paragraphs]
+    assert [result.indices for result in orderer.order_batch(paragraphs)] == expected
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert [result.indices for result in pool.map(orderer.order, paragraphs)] == expected
+
+
+def test_after_a_warm_up_nothing_compiles(trained):
+    orderer = Orderer.load(trained, beam_size=1)
+    orderer.warm_up(4)
+    before = programs.search._cache_size(), programs.encode._cache_size()
+    assert len(orderer.order([*STORY, "Later hen."]).indices) == 4
+    assert (programs.search._cache_size(), programs.encode._cache_size()) == before
+
+
+def test_limits_and_warnings(orderer):
+    with pytest.raises(ValueError, match="129 sentences, and the limit is 128"):
+        orderer.order(["First cat."] * 129)
+    long = "First " + "cat " * 50
+    with pytest.warns(InputWarning, match="1 sentence.* cut short"):
+        assert orderer.order([STORY[2], long]).sentences == [long, STORY[2]]
+    with pytest.warns(InputWarning, match="cannot read"):
+        assert orderer.order(["Сначала кот.", "Потом пёс."]).unreadable
+
+
+def test_it_works_where_the_cache_cannot_be_written(trained, tmp_path):
+    (tmp_path / "file").touch()
+    code = f"import boid_jax; print(boid_jax.Orderer.load({str(trained)!r}).order({MIXED}).indices)"
+    run = python("-c", code, env=os.environ | {"BOID_JAX_CACHE": str(tmp_path / "file/cache")})
+    assert (run.stdout, run.stderr) == ("[1, 2, 0]\n", "")
+
+
+def test_a_missing_damaged_or_newer_model_is_refused(trained, tmp_path):
+    with pytest.raises(ValueError, match="no saved model"):
+        Orderer.load(tmp_path)
+    folder = shutil.copytree(trained / "model", tmp_path / "copy")
+    (folder / "weights.safetensors").write_bytes(b"")
+    with pytest.raises(ValueError, match="weights.safetensors: the file is damaged"):
+        Orderer.load(folder)
+    (folder / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match="format 99.*upgrade"):
+        Orderer.load(folder)
+
+
+def test_eight_bit_weights_are_small_and_close(tmp_path):
+    spec = tiny_spec(hidden_size=64)
+    model = SavedModel(
+        spec, random_params(spec), WordTokenizer(["a", "b"]), DecodeSpec(), (0, 1, 0, 0)
+    )
+    save_model(files.resolve(tmp_path), model, quantise=True)
+    assert (tmp_path / "weights.safetensors").stat().st_size < 2 * sum(
+        x.size for x in model.params.values()
+    )
+    for path, value in load_model(tmp_path).params.items():
+        np.testing.assert_allclose(value, model.params[path], atol=abs(value).max() / 250)
