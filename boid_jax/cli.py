@@ -26,7 +26,8 @@ def _add_text_flags(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=FORMATS,
         default="auto",
-        help="lines: a sentence a line; paragraphs: a paragraph a line; prose: wrapped text; table: CSV or TSV",
+        help="lines: a sentence a line; paragraphs: a paragraph a line; prose: wrapped text; "
+        "table: CSV or TSV",
     )
     group.add_argument("--encoding", default="", help="such as shift_jis")
     group.add_argument(

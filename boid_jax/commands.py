@@ -155,7 +155,8 @@ def score(flags: Namespace) -> None:
     for name, label in metrics.LABELS.items():
         gap = gaps[name]
         print(
-            f"  {label} {metrics.show(name, gap['difference'], gap['interval'], '+')}  p = {gap['p']:.3f}"
+            f"  {label} {metrics.show(name, gap['difference'], gap['interval'], '+')}  p "
+            f"= {gap['p']:.3f}"
         )
 
 

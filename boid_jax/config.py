@@ -102,7 +102,7 @@ def make_config(
     """The config for a data set and a preset.
 
     Args:
-        preset: A preset's name, with `_boid` for BOID around it, and `,paper` for the paper's sizes.
+        preset: A name; add `_boid` for BOID around it, and `,paper` for the paper's sizes.
         overrides: Values by dotted key. They replace the defaults; a preset's values replace them.
     """
     name, _, variant = preset.partition(",")

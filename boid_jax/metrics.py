@@ -127,7 +127,7 @@ def compare(
 
 
 def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dict[str, float]]:
-    """Section 4.7 of Gong et al.: the scores if the best of the first 1, 2, 4... orders were taken."""
+    """Section 4.7 of Gong et al.: the scores of the best among the first 1, 2, 4... orders."""
     sizes = [2**power for power in range(beam_size.bit_length())]
     names = ("tau", "pmr", "pairwise_f", "lsr_f")
     best = np.zeros((len(names), len(sizes)))

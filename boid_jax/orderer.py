@@ -153,7 +153,7 @@ class Orderer:
         for size in sorted({programs.bucket(count) for count in range(2, max_sentences + 1)}):
             for batched in {False, batches}:
                 predictor = dataclasses.replace(self._predictor, batched=batched)
-                for tokens in (1, self._model.spec.max_tokens):
+                for tokens in programs.token_levels(self._model.spec):
                     predictor.predict([[np.zeros(tokens, np.int32)] * size])
                 if constraints:
                     predictor.predict(
@@ -268,8 +268,9 @@ def _for_each(value: Any, name: str, count: int) -> list[Any]:
 
 def input_warnings(truncated: int, unreadable: int) -> list[str]:
     messages = {
-        f"{truncated:,} sentence(s) were too long and cut short for the encoder; they are returned whole": truncated,
-        f"the model cannot read most words of {unreadable:,} paragraph(s), so their order is a guess; "
+        f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole": truncated,
+        f"the model cannot read most words of {unreadable:,} paragraph(s), so their "
+        "order is a guess; "
         "is the text in another language or script?": unreadable,
     }
     return [message for message, count in messages.items() if count]

@@ -36,7 +36,8 @@ def _outcome(row: Any, where: str) -> Outcome:
         raise UserError(f'{where}: "length" must be a whole number')
     if len(set(kept)) < len(kept) or not all(0 <= position < length for position in kept):
         raise UserError(
-            f"{where}: the order must hold positions from 0 to {length - 1}, none twice; it is {order}"
+            f"{where}: the order must hold positions from 0 to {length - 1}, none "
+            f"twice; it is {order}"
         )
     return Outcome(order, length)
 

@@ -1,4 +1,4 @@
-"""The models of both papers as sets of config values. Sizes suit a laptop; `PAPER` has the papers'."""
+"""The models of both papers as config values. Sizes suit a laptop; `PAPER` has the papers'."""
 
 from typing import Any
 
@@ -66,7 +66,12 @@ PRESETS: dict[str, Settings] = {
         **BOID,
         "model.sentence_encoder": "bert_one_pass",
         "model.layers": 1,
+        "model.pretrained_layers": 4,
+        "model.local_layers": 1,
         "model.max_tokens": 32,
+        "train.batch_size": 16,
+        "train.pretrained_learning_rate": 2e-4,
+        "train.shapes": 7,
         "train.epochs": 1,
         "train.pretrain_epochs": 1,
         "decode.rerank": "expected_tau",

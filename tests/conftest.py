@@ -6,7 +6,6 @@ import pytest
 # Set before JAX starts, and inherited by the processes that tests start.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-os.environ["NO_PROXY"] = "127.0.0.1"
 # The tests' programs are tiny, so compiling them costs more than running them.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

@@ -14,7 +14,8 @@ AWKWARD = ['--config.data.path=gs://b/it\'s a "path"', "--x=$(touch made) `id` ;
 def recorder(path, log):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(
-        f"#!{sys.executable}\nimport json, sys\nopen({str(log)!r}, 'a').write(json.dumps(sys.argv[1:]) + '\\n')\n"
+        f"#!{sys.executable}\nimport json, sys\nopen({str(log)!r}, "
+        "'a').write(json.dumps(sys.argv[1:]) + '\\n')\n"
     )
     path.chmod(0o755)
 
@@ -55,7 +56,8 @@ def launch(tmp_path):
         ),
         (
             "--type t --runtime r --spot --queued create",
-            "queued-resources create pod --node-id=pod --accelerator-type=t --runtime-version=r --spot",
+            "queued-resources create pod --node-id=pod --accelerator-type=t "
+            "--runtime-version=r --spot",
         ),
         ("delete", "tpu-vm delete pod --quiet"),
         ("--queued delete", "queued-resources delete pod --force --quiet"),

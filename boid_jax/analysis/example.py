@@ -31,11 +31,13 @@ def show_example(config: ConfigDict, workdir: epath.Path) -> None:
     pick = max(range(len(results)), key=lambda i: results[i].confidence)
     for title, indices in (
         (
-            f"Shuffled (of {len(results)} such {split} paragraphs, the one that the model is surest of)",
+            f"Shuffled (of {len(results)} such {split} paragraphs, the one that the "
+            "model is surest of)",
             range(len(shuffled[pick])),
         ),
         (
-            f"Restored, with confidence {results[pick].confidence:.2f} (numbers are the true places)",
+            f"Restored, with confidence {results[pick].confidence:.2f} (numbers are "
+            "the true places)",
             results[pick].indices,
         ),
     ):

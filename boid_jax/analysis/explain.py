@@ -13,10 +13,12 @@ from boid_jax.text.paragraph import Paragraph
 
 _ALTERNATIVES = 4
 _KEY = (
-    "A word is darker the more a small change to it would change the probability of a choice (eq. 26 "
+    "A word is darker the more a small change to it would change the probability of "
+    "a choice (eq. 26 "
     "of Gong et al. 2016). Sentences are numbered from 0, as they stood in the input. For each "
     "direction, P is the probability of choosing the sentence at its step, and the gate, where the "
-    "model has one, is the weight given to the other direction's history (eq. 8 of Bai et al. 2023)."
+    "model has one, is the weight given to the other direction's history (eq. 8 of "
+    "Bai et al. 2023)."
 )
 
 

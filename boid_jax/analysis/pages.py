@@ -4,10 +4,12 @@ import html
 from collections.abc import Iterable, Sequence
 
 _STYLE = """
-body { font: 16px/1.55 system-ui, sans-serif; color: #1c2430; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 16px/1.55 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.5rem; border-top: 1px solid #d8dde4; padding-top: 1rem }
 table { border-collapse: collapse; margin: .8rem 0; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .6rem; border-bottom: 1px solid #e4e8ed; text-align: left; vertical-align: top }
+th, td { padding: .3rem .6rem; border-bottom: 1px solid #e4e8ed }
+th, td { text-align: left; vertical-align: top }
 td, p, h2 { overflow-wrap: break-word }
 th { font-size: .85rem; color: #55606e }
 .note { color: #55606e; font-size: .9rem }
@@ -50,5 +52,6 @@ def page(title: str, *body: object) -> str:
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f"{tag('title', title)}<style>{_STYLE}</style></head>{tag('body', tag('h1', title), *body)}</html>\n"
+        f"{tag('title', title)}<style>{_STYLE}</style></head>"
+        f"{tag('body', tag('h1', title), *body)}</html>\n"
     )

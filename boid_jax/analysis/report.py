@@ -74,7 +74,8 @@ def _tests(systems: list[System]) -> Iterator[list[str]]:
         runs = _outcomes(first, second)
         gaps = metrics.compare(runs[: len(first.runs)], runs[len(first.runs) :])
         shown = (
-            f"{metrics.show(n, gaps[n]['difference'], gaps[n]['interval'], '+')}, p = {gaps[n]['p']:.3f}"
+            f"{metrics.show(n, gaps[n]['difference'], gaps[n]['interval'], '+')}, p = "
+            f"{gaps[n]['p']:.3f}"
             for n in _TESTED
         )
         yield [first.name, second.name, *shown]
@@ -114,7 +115,8 @@ def report_page(systems: list[System]) -> str:
     return page(
         "Sentence ordering results",
         note(
-            "Scores are means over seeds. Intervals (95%) and p-values come from a bootstrap over paragraphs "
+            "Scores are means over seeds. Intervals (95%) and p-values come from a bootstrap "
+            "over paragraphs "
             "and seeds, with no correction for the number of tests."
         ),
         *(part for data, group in by_data for part in _sections(data, list(group))),

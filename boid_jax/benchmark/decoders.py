@@ -92,7 +92,8 @@ class Grid:
                 for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
                     if name == "literal" and (max(lengths) * beam) ** 2 > _LITERAL_LIMIT:
                         self.notes.append(
-                            f"literal is left out at {sentences} sentences and beam {beam}: too slow"
+                            f"literal is left out at {sentences} sentences and beam "
+                            f"{beam}: too slow"
                         )
                         continue
                     row = {
@@ -145,7 +146,7 @@ class Grid:
     def _time_in_turns(
         self, cells: list[tuple[Row, Implementation, list[int], float]]
     ) -> Iterator[Row]:
-        """The implementations alternate, so that a drift in the machine's speed touches them all."""
+        """Implementations alternate, so that a drift in the machine's speed touches all."""
         samples: list[list[float]] = [[] for _ in cells]
         for repeat in range(self._settings.repeats):
             for (_, run, lengths, once), times in zip(cells, samples, strict=True):

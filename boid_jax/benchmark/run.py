@@ -27,7 +27,8 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
     workdir.mkdir(parents=True, exist_ok=True)
     rate, rows = measure.matmul_gflops(), []
     print(
-        f"matrix products: {rate:.0f} GFLOP/s; times are medians ± half the quartile range\n{report.HEADER}"
+        f"matrix products: {rate:.0f} GFLOP/s; times are medians ± half the quartile "
+        f"range\n{report.HEADER}"
     )
     for row in grid:
         rows.append(row)

@@ -1,4 +1,4 @@
-"""A tokenised split on disk: three flat arrays, memory-mapped, so that a large corpus costs no RAM."""
+"""A tokenised split on disk: flat, memory-mapped arrays, so that a corpus need not fit in RAM."""
 
 import itertools
 import json

@@ -30,7 +30,7 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
     sentences = split[index]
     positions = np.arange(len(sentences))
     if rng.random() < noise and len(split) > 1:
-        other = split[(index + rng.integers(1, len(split))) % len(split)]
+        other = split[(index + int(rng.integers(1, len(split)))) % len(split)]
         sentences.append(other[rng.integers(len(other))])
         positions = np.append(positions, -1)
     order = rng.permutation(len(sentences))
@@ -38,7 +38,7 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
 
 
 def shuffle_for_evaluation(split: Split, index: int, seed: int, noise: float) -> Shuffled:
-    """The shuffle depends on the seed and the paragraph's id alone, so ties cannot favour the truth."""
+    """Shuffle by the seed and the paragraph's id alone, so that ties cannot favour the truth."""
     digest = int(hashlib.sha256(split.ids[index].encode()).hexdigest(), 16)
     return shuffle(split, index, np.random.default_rng([seed, digest]), noise)
 

@@ -1,4 +1,6 @@
-"""TFDS builders, which work without TensorFlow. Importing TFDS is slow, so do so only to prepare."""
+"""TFDS builders, which work without TensorFlow. TFDS is slow to import, so import this late."""
+
+# mypy: disable-error-code="call-arg"
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Prepares a run's data once: selects the paragraphs, builds the tokenizer, writes the token cache."""
+"""Prepares a run's data once: the choice of paragraphs, the tokenizer and the token cache."""
 
 import collections
 import dataclasses
@@ -102,8 +102,10 @@ def prepare(
         for split in SPLITS if train else ("test",):
             if not written[split]["kept"]:
                 raise UserError(
-                    f"{main.label}: no paragraph of two or more sentences is left for the {split} split "
-                    f"({summary[split].get('read', 0)} read). One file is split 90/5/5; for a small corpus, "
+                    f"{main.label}: no paragraph of two or more sentences is left for "
+                    f"the {split} split "
+                    f"({summary[split].get('read', 0)} read). One file is split 90/5/5; for "
+                    "a small corpus, "
                     "give a folder with train, validation and test files"
                 )
         summary |= {"hash": key, "source_hashes": digests[0] + digests[1]}
@@ -113,7 +115,7 @@ def prepare(
 
 
 class _Selection:
-    """Decides which paragraphs are used. Only training paragraphs are ever cut or dropped for size."""
+    """Decides which paragraphs are used. Only training paragraphs ever lose sentences."""
 
     def __init__(
         self,

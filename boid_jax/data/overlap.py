@@ -1,5 +1,6 @@
 """Finds paragraphs that recur in another set, even if tokenised differently or lightly edited."""
 
+import functools
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -13,9 +14,10 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _WEIGHTS = np.random.default_rng(0).integers(2**63, size=_RUN, dtype=np.uint64)
 
 
-def _runs(sentences: Sequence[str]) -> UInt64[np.ndarray, " runs"]:
+@functools.lru_cache(1)  # One paragraph is looked up in several indexes in a row.
+def _runs(text: str) -> UInt64[np.ndarray, " runs"]:
     """A hash for each distinct run of words, counting only letters and digits."""
-    words = _WORD.findall(" ".join(sentences).lower())
+    words = _WORD.findall(text.lower())
     hashes = np.array(
         [zlib.crc32(word.encode()) for word in words] + [0] * (_RUN - len(words)), np.uint64
     )
@@ -24,7 +26,7 @@ def _runs(sentences: Sequence[str]) -> UInt64[np.ndarray, " runs"]:
 
 class OverlapIndex:
     def __init__(self, paragraphs: Iterable[Sequence[str]]) -> None:
-        runs = [_runs(sentences) for sentences in paragraphs]
+        runs = [_runs(" ".join(sentences)) for sentences in paragraphs]
         self._sizes = np.array([len(found) for found in runs], np.int64)
         hashes = np.concatenate([np.zeros(0, np.uint64), *runs])
         order = np.argsort(hashes)
@@ -33,7 +35,7 @@ class OverlapIndex:
 
     def matches(self, sentences: Sequence[str]) -> Int[np.ndarray, " matches"]:
         """The indexed paragraphs with which this one shares a quarter of its runs, or of theirs."""
-        runs = _runs(sentences)
+        runs = _runs(" ".join(sentences))
         starts, ends = (np.searchsorted(self._hashes, runs, side) for side in ("left", "right"))
         found = [self._owners[starts[i] : ends[i]] for i in np.flatnonzero(ends > starts)]
         owners, shared = np.unique(np.concatenate([self._owners[:0], *found]), return_counts=True)

@@ -19,7 +19,6 @@ from boid_jax.search.forcing import Forced
 from boid_jax.spec import DecodeSpec, ModelSpec
 
 TokenisedParagraph = Sequence[Int[np.ndarray, " tokens"]]
-_USUAL_TOKENS = 32  # a sentence, on average over a paragraph
 
 
 class Prediction(NamedTuple):
@@ -112,10 +111,9 @@ class Predictor:
                 yield rows, size, programs.in_batches(self._encode, tokens, batch)
 
     def _encode(self, tokens: Tokens) -> Encoded:
-        usual = tokens.sizes.shape[1] * _USUAL_TOKENS
-        if tokens.sizes.sum(1).max() <= usual:
-            tokens = tokens._replace(ids=tokens.ids[:, :usual])
-        return programs.encode(self.spec, self.params, tokens)
+        widths = (tokens.sizes.shape[1] * each for each in programs.token_levels(self.spec))
+        width = next(width for width in widths if width >= tokens.sizes.sum(1).max())
+        return programs.encode(self.spec, self.params, tokens._replace(ids=tokens.ids[:, :width]))
 
     def _rules(
         self, precedes: Sequence[Bool[np.ndarray, "n n"] | None], size: int

@@ -29,9 +29,15 @@ def bucket(length: int) -> int:
     return BUCKETS[bisect.bisect_left(BUCKETS, length)]
 
 
+def token_levels(spec: ModelSpec) -> list[int]:
+    """The mean tokens a sentence to which a paragraph is padded. BERT's cost earns it one more."""
+    levels = (16, 32) if spec.bert else (32,)
+    return [*(level for level in levels if level < spec.max_tokens), spec.max_tokens]
+
+
 def use_compilation_cache() -> None:
     """Keep compiled programs on disk, unless the user has a cache already or ours is read-only."""
-    if jax.config.jax_compilation_cache_dir:
+    if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = files.cache_dir() / "compiled"
     try:
@@ -96,7 +102,7 @@ def _workers() -> concurrent.futures.Executor:
 
 
 def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: int) -> PyTree:
-    """Run a program over the leading axis of NumPy arrays, always on `batch_size` rows at a time."""
+    """Run a program over the leading axis of NumPy arrays, `batch_size` rows at a time."""
     leaves, structure = jax.tree.flatten(inputs)
     count = len(leaves[0])
 
@@ -104,7 +110,9 @@ def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: 
         rows: slice | np.ndarray = slice(start, start + batch_size)
         if start + batch_size > count:
             rows = np.minimum(np.arange(start, start + batch_size), count - 1)
-        return jax.tree.map(np.asarray, program(structure.unflatten([x[rows] for x in leaves])))
+        return jax.tree.map(
+            np.asarray, program(jax.tree.unflatten(structure, [x[rows] for x in leaves]))
+        )
 
     starts = range(0, count, batch_size)
     outputs = [run(0)]  # Alone, so that the program is compiled once.

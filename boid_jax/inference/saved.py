@@ -1,4 +1,4 @@
-"""The model folder: `model.json`, `tokenizer.json` and `weights.safetensors`. No pickle, no paths."""
+"""The model folder: `model.json`, `tokenizer.json` and `weights.safetensors`. No pickle."""
 
 import dataclasses
 import hashlib
@@ -90,5 +90,6 @@ def load_model(path: files.AnyPath) -> SavedModel:
 def check_format(found: int, known: int, folder: epath.Path) -> None:
     if found > known:
         raise UserError(
-            f"{folder}: it has format {found}, and this boid_jax reads up to {known}; upgrade boid_jax"
+            f"{folder}: it has format {found}, and this boid_jax reads up to {known}; "
+            "upgrade boid_jax"
         )

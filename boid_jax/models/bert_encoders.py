@@ -114,7 +114,7 @@ class _Rounds(BertEncoder):
             each = nn.vmap(read_pair, variable_axes={"params": None}, split_rngs=splits)
             return None, each(module, firsts, partners)
 
-        splits = {"params": False, "dropout": True}
+        splits: dict = {"params": False, "dropout": True}
         if len(seconds) == 1 or self.is_initializing():
             found = read_round(self, None, seconds[0])[1]
             return jax.tree.map(lambda x: jnp.stack([x] * len(seconds)), found)

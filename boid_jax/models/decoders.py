@@ -26,6 +26,7 @@ class LstmDecoder(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        assert paragraph.start is not None
         size = self.spec.hidden_size
         bias = self.param(f"{direction}_bias", nn.initializers.zeros, (4 * size,))
         inputs = paragraph.sentences @ self.matrix(f"{direction}_input", size, 4 * size) + bias
@@ -45,7 +46,7 @@ class LstmDecoder(Part):
 
 
 class RelationalDecoder(Part):
-    """BERSON's: an LSTM whose keys gain each candidate's relations to the placed and the unplaced."""
+    """BERSON's: an LSTM, with a candidate's relations to the other sentences in its key."""
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
@@ -91,7 +92,7 @@ class PairwiseDecoder(Part):
 
 
 class RankingDecoder(Part):
-    """BERT4SO's: one score a sentence. The pointer's loss is then ListMLE, and greedy search sorts."""
+    """BERT4SO's: one score a sentence. The loss is then ListMLE, and greedy search sorts."""
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:

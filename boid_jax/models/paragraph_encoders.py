@@ -25,7 +25,7 @@ class NoContext(Part):
 
 
 class LstmContext(Part):
-    """Eq. 6 of Gong et al.: an LSTM reads the sentences as they come, and its states are the keys."""
+    """Eq. 6 of Gong et al.: an LSTM reads the sentences in turn, and its states are the keys."""
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
@@ -72,7 +72,7 @@ class SelfAttention(Part):
 
 
 class AttentionContext(Part):
-    """ATTNet's: the mean of the attended sentences starts the decoder; the keys stay as they are."""
+    """ATTNet's: the mean of the attended sentences starts the decoder. The keys stay."""
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:

@@ -1,4 +1,4 @@
-"""A reconstruction of TGCM (Oh et al. 2019): LDA topics guide a self-attention encoder and decoder."""
+"""A reconstruction of TGCM (Oh et al. 2019): self-attention, guided by LDA topics."""
 
 from typing import NamedTuple
 

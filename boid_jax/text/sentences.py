@@ -26,7 +26,8 @@ _BEFORE_A_LABEL = re.compile(
 _LABEL = re.compile(r"[\d(\[$~\\]|[IVX]+\b|[A-Z]\.?\d")
 _NEVER_LAST = re.compile(
     r"(\b(e\.g|i\.e|cf|vs|viz|resp|w\.r\.t|a\.k\.a|Phys|Rev|Lett|Math|Nucl|Proc|Ann|Adv|Comput"
-    r"|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad|Commun|Int|Amer|Mech|Stat)|(^|[ .,(-])[A-Z]\.[ -]?[A-Z])"
+    r"|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad|Commun|Int|Amer|Mech|Stat)"
+    r"|(^|[ .,(-])[A-Z]\.[ -]?[A-Z])"
     r"\.$"
 )
 _OPENER = re.compile(r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|An|As|For)\b[ ,]")

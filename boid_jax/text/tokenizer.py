@@ -4,7 +4,7 @@ import collections
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import tokenizers
 
@@ -54,12 +54,17 @@ class PieceTokenizer:
 
     def __init__(self, definition: dict) -> None:
         # Without added tokens, a user's "[SEP]" is text like any other.
-        self._definition = {**definition, "padding": None, "truncation": None, "added_tokens": []}
+        self._definition: dict = {
+            **definition,
+            "padding": None,
+            "truncation": None,
+            "added_tokens": [],
+        }
         ids = definition["model"]["vocab"]
         self.vocabulary = sorted(ids, key=ids.get)
         self.unknown = ids.get(definition["model"].get("unk_token"), 0)
         loaded = tokenizers.Tokenizer.from_str(self.to_json())
-        self._encoder = loaded.compile() if hasattr(loaded, "compile") else loaded
+        self._encoder: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         texts = [text.encode("utf-8", "replace").decode() for text in sentences]

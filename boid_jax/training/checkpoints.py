@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
-from orbax.checkpoint import v1 as ocp
 
 from boid_jax import files
 from boid_jax.errors import UserError
@@ -22,15 +22,15 @@ from boid_jax.inference.saved import check_format
 log = logging.getLogger(__name__)
 FORMAT = 1
 _KEEP = 2
+_STATE = "orbax/state"
 
 
-def _this_host_alone() -> ocp.Context:
-    context, host = ocp.Context(), jax.process_index()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = host
-        context.multiprocessing.active_processes = {host}
-        context.multiprocessing.barrier_sync_key_prefix = f"host_{host}"
-    return context
+def _checkpointer() -> ocp.Checkpointer:
+    """One that involves no other host. Orbax's v1 API always waits for all of them."""
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(host, {host}, f"host_{host}")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _named_leaves(tree: PyTree) -> dict[str, Any]:
@@ -48,10 +48,11 @@ def _steps(folder: epath.Path) -> list[int]:
 def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
     """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to."""
     target, checksums = folder / str(step), {}
-    with tempfile.TemporaryDirectory() as scratch, _this_host_alone():
-        root = Path(scratch, "orbax")
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, _STATE)
+        root.parent.mkdir()
         try:
-            ocp.save(root, _named_leaves(tree))
+            _checkpointer().save(root, _named_leaves(tree))
         except ValueError as error:  # how TensorStore reports a failed write
             raise UserError(
                 f"cannot write a checkpoint in {scratch}; is the disk full? {str(error)[:200]}"
@@ -103,17 +104,16 @@ def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[s
     """A checkpoint as NumPy arrays, so that any number of devices can take it up."""
     source = folder / str(step)
     manifest = files.read_json(source / "manifest.json")
-    with tempfile.TemporaryDirectory() as scratch, _this_host_alone():
+    with tempfile.TemporaryDirectory() as scratch:
         for name in manifest["sha256"]:
             if ".." in Path(name).parts or Path(name).is_absolute():
                 raise UserError(f"{source}: its manifest names a file outside it")
             files.copy(source / name, epath.Path(scratch, name))
-        stored = ocp.load(Path(scratch, "orbax"))
+        stored = _checkpointer().restore(Path(scratch, _STATE))
     wanted = _named_leaves(like)
     shapes = [{name: np.shape(leaf) for name, leaf in tree.items()} for tree in (stored, wanted)]
     if shapes[0] != shapes[1]:
         name = min(set(shapes[0].items()) ^ set(shapes[1].items()))[0]
         raise UserError(f"{source}: it was made with another model or optimiser ({name} differs)")
-    return jax.tree.structure(like).unflatten(
-        [np.asarray(stored[name]) for name in wanted]
-    ), manifest["notes"]
+    leaves = [np.asarray(stored[name]) for name in wanted]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves), manifest["notes"]

@@ -76,7 +76,7 @@ def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 
 
 def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
-    """Score the workdir's model, or `train.init_from`, into a new folder `eval-N` of the workdir."""
+    """Score the workdir's model, or `train.init_from`, into a new subfolder `eval-N`."""
     own = (workdir / "model").exists() or not config.train.init_from
     model = load_model(workdir if own else config.train.init_from)
     model = dataclasses.replace(model, decode=decode_spec(config))
@@ -130,7 +130,8 @@ def _check_batch(train: ConfigDict) -> None:
     share, rest = divmod(train.batch_size, jax.device_count())
     if rest:
         raise UserError(
-            f"train.batch_size is {train.batch_size}, which {jax.device_count()} devices do not divide"
+            f"train.batch_size is {train.batch_size}, which {jax.device_count()} "
+            "devices do not divide"
         )
     if 0 < train.micro_batch_size < share and share % train.micro_batch_size:
         raise UserError(
@@ -143,7 +144,7 @@ def _has_pretraining(config: ConfigDict) -> bool:
 
 
 def _pretraining(config: ConfigDict) -> ConfigDict:
-    """A run of its own on the extra corpora, less all that overlaps any corpus's held-out splits."""
+    """A run of its own on the extra corpora, less all that overlaps any held-out split."""
     stage, data = copy.deepcopy(config), config.data
     first, *others = split_list(data.extra_paths)
     target = data.path or hosts.on_primary(lambda: str(download(data.name)))
@@ -163,7 +164,7 @@ def _open_corpus(
     tokenizer: Tokenizer | None,
     train: bool = True,
 ) -> Corpus:
-    """The first host prepares the token cache. The others copy it to their disks, by the workdir."""
+    """The first host prepares the token cache. The others copy it, by way of the workdir."""
     key = hosts.on_primary(lambda: corpora.prepare(config.data, max_tokens, tokenizer, train).name)
     local, shared = files.cache_dir() / "tokens" / key, workdir / "tokens" / key
 

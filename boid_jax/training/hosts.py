@@ -19,7 +19,7 @@ _HEARTBEAT_SECONDS = 30
 
 
 def join(coordinator: str, count: int, index: int) -> None:
-    """Join a run's other processes. With no `coordinator`, JAX detects the TPU pod or the Slurm job."""
+    """Join a run's other processes. With no `coordinator`, JAX detects the pod or Slurm job."""
     if not coordinator:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
         return

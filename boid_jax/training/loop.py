@@ -88,8 +88,9 @@ class Trainer:
         like = jax.eval_shape(begin, weight_shapes(spec))
         folder = workdir / "checkpoints"
         resumed = hosts.on_primary(lambda: checkpoints.latest(folder))
+        notes: dict = {}
         if resumed is None:
-            tree, notes = jax.jit(begin)(hosts.on_primary(first_weights)), {}
+            tree = jax.jit(begin)(hosts.on_primary(first_weights))
         else:
             tree, notes = checkpoints.restore(folder, resumed, like)
             log.info("resumed from step %d", resumed)
@@ -124,7 +125,7 @@ class Trainer:
                 validate = ended or self._step % (train.eval_every or per_epoch) == 0
                 validate &= self._step > self._record.validated_step
                 save = self._step % (train.checkpoint_every or per_epoch) == 0 and not validate
-                # Results are read a step late, so that the host makes a batch while the devices work.
+                # Results are read a step late, so the host makes a batch while the devices work.
                 stop = self._settle(pending, monitor, keep=0 if save or validate else 1)
                 if stop:
                     self._settle(pending, monitor, keep=0)
@@ -171,7 +172,8 @@ class Trainer:
             else "Nothing was saved"
         )
         return UserError(
-            f"the loss or the weights became NaN or infinite at step {step}. {kept}; try a lower train.learning_rate"
+            f"the loss or the weights became NaN or infinite at step {step}. {kept}; try a "
+            "lower train.learning_rate"
         )
 
     def _validate(self, monitor: Monitor) -> None:

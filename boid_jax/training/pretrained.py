@@ -84,7 +84,8 @@ def describe_bert(model: str, layers: int = 0) -> tuple[BertShape, PieceTokenize
     )
     if kind != ("bert", "gelu", "absolute"):
         raise UserError(
-            f"{model}: its architecture is {kind[0]!r}; only BERT with GELU and absolute positions is supported"
+            f"{model}: its architecture is {kind[0]!r}; only BERT with GELU and absolute "
+            "positions is supported"
         )
     tokenizer = load_tokenizer(model)
     if not {"[CLS]", "[SEP]"} <= set(tokenizer.vocabulary):
@@ -137,7 +138,8 @@ def load_word_vectors(
     vectors = np.stack(list(found.values()))
     if vectors.shape[1] < size:
         raise UserError(
-            f"{source}: its vectors have {vectors.shape[1]} entries; set model.embedding_size to that"
+            f"{source}: its vectors have {vectors.shape[1]} entries; set "
+            "model.embedding_size to that"
         )
     if vectors.shape[1] > size:
         vectors -= vectors.mean(0)

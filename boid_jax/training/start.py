@@ -37,7 +37,8 @@ def find_origin(config: ConfigDict) -> Origin:
             saved.spec.bert and spec.pretrained
         ):
             raise UserError(
-                f"train.init_from: {config.train.init_from} has the {saved.spec.sentence_encoder} encoder and "
+                f"train.init_from: {config.train.init_from} has the "
+                f"{saved.spec.sentence_encoder} encoder and "
                 f"this config has {spec.sentence_encoder}; use the preset that it was trained with"
             )
         return Origin(dataclasses.replace(spec, bert=saved.spec.bert), saved.tokenizer, saved)
@@ -84,7 +85,8 @@ def first_weights(
         params[path] = given.get(_bert_path(path), value)
         if params[path].shape != value.shape:
             raise UserError(
-                f"{config.train.init_from or spec.pretrained}: its {path} has shape {params[path].shape}, "
+                f"{config.train.init_from or spec.pretrained}: its {path} has shape "
+                f"{params[path].shape}, "
                 f"and this config needs {value.shape}"
             )
     if saved:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from ml_collections import ConfigDict
 
 from boid_jax.config import split_list
@@ -40,7 +40,7 @@ class StepResult(NamedTuple):
 
 
 def split_frozen(params: PyTree, freeze: str) -> tuple[PyTree, PyTree]:
-    """(trained, frozen). An entry of `freeze` names whole parts of a path, such as `bert/layer_0`."""
+    """(trained, frozen). An entry of `freeze` names whole parts of a path, as `bert/norm` does."""
     frozen = {path for path in params if path == _NEVER_TRAINED}
     for entry in split_list(freeze):
         matched = {path for path in params if f"/{entry.strip('/')}/" in f"/{path}/"}
@@ -97,7 +97,7 @@ def make_step(
     seed: int,
     average: float = 0.0,
     micro_batch_size: int = 0,
-) -> Callable[[TrainState, Params, Batch, Array], tuple[TrainState, StepResult]]:
+) -> Callable[[TrainState, Params, Batch, ArrayLike], tuple[TrainState, StepResult]]:
     """The step takes a leading axis of local devices on every argument.
 
     Each host passes the signal it has caught, or 0; the result tells all hosts of any host's.
@@ -112,7 +112,7 @@ def make_step(
             paragraph = model.encode(
                 spec, weights, row.tokens, jax.random.fold_in(step_key, row.rows)
             )
-            return objective.loss(spec, weights, paragraph, row.orders)
+            return objective.loss(spec, weights, paragraph, jnp.asarray(row.orders))
 
         return jax.vmap(one)(batch).sum()
 

@@ -80,16 +80,15 @@ def environment() -> dict[str, Any]:
 
 def check_same_run(workdir: epath.Path, config: ConfigDict, data_hash: str | None = None) -> None:
     """Refuse a workdir that holds the work of another model, recipe or corpus."""
-    if not any((workdir / name).exists() for name in ("checkpoints", "model", "metrics.json")):
-        if not (workdir / "config.json").exists() or "data_summary" in files.read_json(
-            workdir / "config.json"
-        ):
-            return
-    record = files.read_json(workdir / "config.json") if (workdir / "config.json").exists() else {}
-    if "data_summary" not in record:
+    path = workdir / "config.json"
+    record = files.read_json(path) if path.exists() else {}
+    has_work = any((workdir / name).exists() for name in ("checkpoints", "model", "metrics.json"))
+    if (has_work or path.exists()) and "data_summary" not in record:
         raise UserError(
             f"{workdir} holds files that no run of boid_jax made; choose another --workdir"
         )
+    if not has_work:
+        return
     before = dict(flatten(record))
     changes = [
         f"{key} was {before[key]!r} and is now {value!r}"
@@ -101,7 +100,8 @@ def check_same_run(workdir: epath.Path, config: ConfigDict, data_hash: str | Non
     if changes:
         changes.sort(key=lambda change: not change.startswith("model."))
         raise UserError(
-            f"{workdir} holds another run, of {record['preset']}: {'; '.join(changes[:3])}. Choose another --workdir"
+            f"{workdir} holds another run, of {record['preset']}: {'; '.join(changes[:3])}. "
+            "Choose another --workdir"
         )
 
 

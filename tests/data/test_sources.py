@@ -102,7 +102,9 @@ def test_a_prepared_tfds_data_set(tmp_path):
             yield 0, {"abstract": "it is split . already .\nit stays so ."}
 
     builder = Papers(data_dir=tmp_path, file_format="array_record")
-    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
     assert splits(builder.data_dir)["test"][0].sentences == [
         "it is split . already .",
         "it stays so .",
@@ -144,6 +146,7 @@ def test_an_edited_file_is_prepared_anew(tmp_path):
 def pinned(tmp_path, monkeypatch):
     """Point the list for nips at a port on loopback."""
     monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(download, "LISTS", tmp_path)
     contents = {name: text for name, text in LAYOUTS["nips"][0].items() if name.endswith("lower")}
     write(tmp_path / "site", contents)

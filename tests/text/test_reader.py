@@ -84,7 +84,8 @@ def test_lines_without_full_stops_are_sentences():
 
 
 def test_quotes_are_literal_where_they_do_not_parse():
-    text = '"Run," she said.\t"He said ""no"" twice."\n"Never closed.\tThe end.\nA new row.\tIts end."\n'
+    text = '"Run," she said.\t"He said ""no"" twice."\n'
+    text += '"Never closed.\tThe end.\nA new row.\tIts end."\n'
     assert read(text, "x.tsv") == [
         ['"Run," she said.', 'He said "no" twice.'],
         ['"Never closed.', "The end."],

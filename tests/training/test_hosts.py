@@ -49,9 +49,9 @@ def losses(workdir):
         while data:
             (size,) = struct.unpack("<Q", data[:8])
             event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-            found |= {
-                event.step: v.simple_value for v in event.summary.value if v.tag == "train/loss"
-            }
+            found.update(
+                (event.step, v.simple_value) for v in event.summary.value if v.tag == "train/loss"
+            )
     return [found[step] for step in sorted(found)]
 
 

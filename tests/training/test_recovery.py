@@ -125,7 +125,8 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(
 
 
 def test_the_lock_refuses_a_second_run_and_dies_with_its_process(corpus, tmp_path, capsys):
-    code = f"import filelock\nwith filelock.FileLock({str(tmp_path / '.lock')!r}): print(flush=True); input()"
+    code = "from boid_jax.training.workdir import *\n"
+    code += f"with locked(epath.Path({str(tmp_path)!r})): print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:

@@ -34,7 +34,8 @@ def update(micro_batch_size=0, seed=0):
 
 
 def test_four_devices_and_micro_batches_give_the_update_of_one(tmp_path):
-    code = f"from tests.training.test_step import *; assert jax.device_count() == 4; np.save({str(tmp_path / 'four')!r}, update())"
+    code = "from tests.training.test_step import *; assert jax.device_count() == 4\n"
+    code += f"np.save({str(tmp_path / 'four')!r}, update())"
     run = python("-c", code, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
     assert run.returncode == 0, run.stderr
     expected = update()

@@ -1,0 +1,74 @@
+"""The examples in the docs run as they stand."""
+
+import os
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from boid_jax import config
+from boid_jax.main import main
+from tests.support import flags, python, story
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def shell(script, folder):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    run = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_order_a_summary(capsys):
+    exec(blocks("docs/guide.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("Forecasting river floods")
+
+
+def test_the_readmes_example(capsys):
+    exec(blocks("README.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("['We propose")
+
+
+def test_train_on_your_own_corpus(tmp_path):
+    rng = random.Random(0)
+    (tmp_path / "corpus.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(200)))
+    assert shell(blocks("docs/guide.md", "sh")[0], tmp_path).endswith(
+        "First we cooked.\nFinally we ate.\n"
+    )
+
+
+def test_score_another_system(tmp_path):
+    printed = shell(blocks("docs/guide.md", "sh")[1], tmp_path)
+    assert printed.startswith("tau 0.667")
+    assert "tau +0.167" in printed
+
+
+def test_add_a_model_from_a_config_file(corpus, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(blocks("docs/models.md", "python")[0])
+    main([f"--config={tmp_path / 'mine.py'}", *flags(corpus, tmp_path / "run")[1:]])
+    assert "test: tau 1.000" in capsys.readouterr().out
+
+
+def test_every_config_key_is_documented():
+    page = (ROOT / "docs/configuration.md").read_text()
+    for section, values in config.make_config("custom").to_dict().items():
+        if isinstance(values, dict):
+            table = page.split(f"## {section}\n")[1].split("\n## ")[0]
+            assert [key for key in values if f"`{key}`" not in table] == []
+
+
+@pytest.mark.slow
+def test_the_demo_beats_chance(tmp_path):
+    run = python("-m", "boid_jax.main", "--config=configs/demo.py", cwd=tmp_path)
+    assert float(re.search(r"test: tau \S+ \[(\S+),", run.stdout)[1]) > 0.2
+    assert "Restored" in run.stdout
