@@ -90,7 +90,7 @@ def _defaults() -> dict[str, Any]:
             "implementations": "boid_jax,literal,torch_loop,torch_batched",
             "size": 300,
             "repeats": 5,
-            "seconds": 0.2,
+            "seconds": 0.1,
             "model": "",
         },
     }

@@ -2,10 +2,10 @@
 
 import importlib.util
 import itertools
-import logging
 import math
+import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,9 +15,10 @@ from boid_jax.benchmark.literal import literal
 from boid_jax.benchmark.workload import Implementation
 from boid_jax.config import split_list
 from boid_jax.errors import UserError
-from boid_jax.inference.programs import bucket
+from boid_jax.inference.programs import bucket, search_batch_size
+from boid_jax.models.model import Params
+from boid_jax.spec import DecodeSpec, ModelSpec
 
-log = logging.getLogger(__name__)
 IMPLEMENTATIONS = {
     "one_way": ("boid_jax", "torch_batched", "torch_loop"),
     "boid": ("boid_jax", "literal"),
@@ -26,6 +27,13 @@ _LITERAL_LIMIT = 1_000_000  # n²K²: seconds a paragraph on a CPU
 _LONG_SECONDS = 3  # A cell whose pass takes longer is repeated only three times.
 _MOST_PARAGRAPHS = 4096
 Row = dict[str, Any]
+
+
+class _Cell(NamedTuple):
+    row: Row
+    run: Implementation
+    lengths: list[int]  # of the paragraphs in a timed pass
+    once: float  # the seconds that the check took
 
 
 def _choices(text: str, key: str, words: tuple[str, ...], least: int | None = None) -> list:
@@ -80,37 +88,41 @@ class Grid:
             )
 
     def __iter__(self) -> Iterator[Row]:
-        models = {
-            name: workload.random_decoder(name, self._settings.size, self._seed)
-            for name in self._decoders
-        }
+        size = self._settings.size
+        models = {name: workload.random_decoder(name, size, self._seed) for name in self._decoders}
         for beam, sentences in itertools.product(self._beams, self._sentences):
-            lengths = list(workload.MIXED) if sentences == "mixed" else [sentences] * 4
-            check, cells = self._groups(lengths), []
-            for decoder, model in models.items():
-                expected = None
-                for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
-                    if name == "literal" and (max(lengths) * beam) ** 2 > _LITERAL_LIMIT:
-                        self.notes.append(
-                            f"literal is left out at {sentences} sentences and beam "
-                            f"{beam}: too slow"
-                        )
-                        continue
-                    row = {
-                        "decoder": decoder,
-                        "implementation": name,
-                        "sentences": sentences,
-                        "beam": beam,
-                    }
-                    batched, single = (_factory(name)(*model, beam, flag) for flag in (True, False))
-                    self._warm_up(row, batched, lengths)
-                    found: list[np.ndarray] = []
-                    once = measure.seconds(lambda: found.extend(batched(check)))  # noqa: B023
-                    expected = expected or found
-                    row["same_orders"] = _agreement(row, found, expected)
-                    self._time_alone(row, single, int(np.median(lengths)))
-                    cells.append((row, batched, self._enough(batched, lengths, once), once))
+            cells = [
+                cell for item in models.items() for cell in self._cells(*item, sentences, beam)
+            ]
             yield from self._time_in_turns(cells)
+
+    def _cells(
+        self, decoder: str, model: tuple[ModelSpec, Params], sentences: int | str, beam: int
+    ) -> Iterator[_Cell]:
+        """Warm up each implementation of a decoder, and check that they agree."""
+        lengths = [sentences] * 4 if isinstance(sentences, int) else list(workload.MIXED)
+        check, expected = self._groups(lengths), None
+        for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
+            if name == "literal" and (max(lengths) * beam) ** 2 > _LITERAL_LIMIT:
+                self.notes.append(f"literal is too slow for {sentences} sentences at beam {beam}")
+                continue
+            row: Row = {
+                "decoder": decoder,
+                "implementation": name,
+                "sentences": sentences,
+                "beam": beam,
+            }
+            batched, single = (_factory(name)(*model, beam, flag) for flag in (True, False))
+            self._warm_up(row, batched, lengths)
+            start = time.perf_counter()
+            found = batched(check)
+            once = time.perf_counter() - start
+            expected = expected or found
+            row["same_orders"] = _agreement(row, found, expected)
+            self._time_alone(row, single, int(np.median(lengths)))
+            batch = search_batch_size(model[0], DecodeSpec(beam), bucket(max(lengths)))
+            fill = 1 if name in ("literal", "torch_loop") else batch
+            yield _Cell(row, batched, self._enough(batched, lengths, once, fill), once)
 
     def _groups(self, lengths: list[int]) -> list[workload.Group]:
         return workload.random_groups(lengths, self._settings.size, self._rng)
@@ -136,16 +148,16 @@ class Grid:
             samples.append(1000 * measure.seconds(run, self._groups([length])))
         row |= measure.spread("latency_ms", samples)
 
-    def _enough(self, run: Implementation, lengths: list[int], took: float) -> list[int]:
-        """Double the paragraphs until a pass lasts `benchmark.seconds`."""
-        while took < self._settings.seconds and 2 * len(lengths) <= _MOST_PARAGRAPHS:
+    def _enough(self, run: Implementation, lengths: list[int], took: float, fill: int) -> list[int]:
+        """Double the paragraphs until the longest fill a batch and a pass lasts long enough."""
+        while len(lengths) <= _MOST_PARAGRAPHS // 2:
+            if lengths.count(max(lengths)) >= fill and took >= self._settings.seconds:
+                break
             lengths = 2 * lengths
             took = measure.seconds(run, self._groups(lengths))
         return lengths
 
-    def _time_in_turns(
-        self, cells: list[tuple[Row, Implementation, list[int], float]]
-    ) -> Iterator[Row]:
+    def _time_in_turns(self, cells: list[_Cell]) -> Iterator[Row]:
         """Implementations alternate, so that a drift in the machine's speed touches all."""
         samples: list[list[float]] = [[] for _ in cells]
         for repeat in range(self._settings.repeats):

@@ -1,7 +1,6 @@
 """Clocks and gauges."""
 
 import contextlib
-import ctypes
 import platform
 import re
 import time
@@ -11,6 +10,8 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from boid_jax.training.allocator import release_freed_memory
 
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
@@ -38,9 +39,9 @@ def peak_memory(row: dict[str, Any]) -> Iterator[None]:
         return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024
 
     before = None
-    with contextlib.suppress(OSError, AttributeError):
+    release_freed_memory()
+    with contextlib.suppress(OSError):
         if platform.system() == "Linux":
-            ctypes.CDLL(None).malloc_trim(0)
             _RESET.write_text("5")
             before = read("VmRSS")
     yield

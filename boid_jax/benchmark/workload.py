@@ -16,7 +16,7 @@ from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest
 from boid_jax.spec import DecodeSpec, ModelSpec
 
-MIXED = (2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6, 7, 7, 7, 8, 8, 9, 10, 12, 15)
+MIXED = (2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 6, 6, 6, 7, 7, 8, 8, 9, 10, 13, 15)
 
 
 class Group(NamedTuple):

@@ -46,10 +46,10 @@ def force(
     placed_at = jnp.argsort(order)
     last_choice = jnp.minimum(placed_at[0], task.length - 2) if task.stop else task.length - 2
 
-    def at(state: PyTree, step: Int[Array, ""]) -> Forced:
+    def at(state: PyTree, step: Int[Array, ""], sentence: Int[Array, ""]) -> Forced:
         unplaced = (placed_at >= step) & (slots < task.length)
         scores = direction.score(state, Position(step, slots, unplaced), partner)
-        log_prob = direction.log_probs(scores.logits[0], unplaced)[order[step]]
+        log_prob = direction.log_probs(scores.logits[0], unplaced)[sentence]
         return Forced(jnp.where(step <= last_choice, log_prob, 0.0), scores.gate[0])
 
-    return jax.vmap(at)(states, slots)
+    return jax.vmap(at)(states, slots, order)

@@ -14,3 +14,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, 2**31 - 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Give free pages back, between stages whose buffers would not fit the same gaps."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -20,6 +20,7 @@ from boid_jax.inference.predictor import Predictor
 from boid_jax.models.model import Params
 from boid_jax.spec import ModelSpec
 from boid_jax.training import checkpoints, evaluation, hosts
+from boid_jax.training.allocator import release_freed_memory
 from boid_jax.training.monitor import Monitor
 from boid_jax.training.start import weight_shapes
 from boid_jax.training.step import (
@@ -43,19 +44,6 @@ class _Record:
     stale: int = 0
 
 
-def make_batches(config: ConfigDict, spec: ModelSpec, corpus: Corpus) -> Batches:
-    train = config.train
-    return Batches(
-        corpus.train,
-        train.batch_size,
-        config.seed,
-        shapes=train.shapes,
-        sentence_cost=train.sentence_cost,
-        noise=config.data.noise,
-        stop=spec.stop,
-    )
-
-
 class Trainer:
     """Takes up the workdir's newest checkpoint, or else starts from `first_weights()`."""
 
@@ -69,7 +57,16 @@ class Trainer:
     ) -> None:
         self._config, self._spec, self._corpus, self._workdir = config, spec, corpus, workdir
         train = config.train
-        self._batches = make_batches(config, spec, corpus)
+        release_freed_memory()
+        self._batches = Batches(
+            corpus.train,
+            train.batch_size,
+            config.seed,
+            shapes=train.shapes,
+            sentence_cost=train.sentence_cost,
+            noise=config.data.noise,
+            stop=spec.stop,
+        )
         planned = train.epochs * self._batches.steps_per_epoch
         self._last_step = min(planned, train.max_steps or planned)
         optimizer = make_optimizer(train, planned)
@@ -180,6 +177,7 @@ class Trainer:
         config, record = self._config, self._record
         weights = hosts.first_replica(self._state.average or self._state.params)
         self._check_finite(weights)
+        release_freed_memory()
         predictor = Predictor(self._spec, weights | self._frozen, decode_spec(config))
         decoded = evaluation.decode_split(
             predictor, self._corpus.validation, config.seed, config.data.noise
@@ -205,6 +203,7 @@ class Trainer:
 
         hosts.on_primary(write)
         self._saved_step = self._step
+        release_freed_memory()
 
 
 @contextlib.contextmanager

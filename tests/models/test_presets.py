@@ -48,6 +48,12 @@ def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_b
             "train__freeze": "bert/norm",
         }
         settings |= {"train__pretrained_learning_rate": 0.003}
+    if preset == "bert4so":  # A random BERT is slow to learn which words belong to a marker.
+        settings |= {
+            "train__epochs": 1500,
+            "train__eval_every": 1500,
+            "train__learning_rate": 0.003,
+        }
     main(flags(folder, tmp_path, preset, **settings))
     assert json.loads((tmp_path / "metrics.json").read_text())["validation"]["pmr"] == 1
 
