@@ -12,6 +12,7 @@ from boid_jax.text.lines import Line, read_lines
 from boid_jax.text.paragraph import FORMATS, HEADERS, Paragraph, ReadOptions, flag
 
 _SAMPLE_LINES = 200
+_CODE_FENCE = re.compile(r"```\w*\s*")  # left by a paste from Markdown
 
 
 def read_paragraphs(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Paragraph]:
@@ -19,9 +20,11 @@ def read_paragraphs(stream: IO[bytes], name: str, options: ReadOptions) -> Itera
     for option, allowed in (("format", FORMATS), ("header", HEADERS)):
         if getattr(options, option) not in allowed:
             raise UserError(f"{flag(option)} must be one of {', '.join(allowed)}")
-    rest = itertools.dropwhile(
-        lambda line: not line.text.strip(), read_lines(stream, name, options.encoding)
+    unfenced = (
+        line._replace(text="") if _CODE_FENCE.fullmatch(line.text) else line
+        for line in read_lines(stream, name, options.encoding)
     )
+    rest = itertools.dropwhile(lambda line: not line.text.strip(), unfenced)
     head = list(itertools.islice(rest, _SAMPLE_LINES))
     if not head:
         return
@@ -33,7 +36,7 @@ def read_paragraphs(stream: IO[bytes], name: str, options: ReadOptions) -> Itera
     elif layout == "jsonl":
         yield from records.read_jsonl(lines, name, options.field)
     elif layout == "table":
-        yield from tables.read_table(head, lines, name, options)
+        yield from (row for row in tables.read_table(head, lines, name, options) if row.sentences)
     else:
         yield from plain.READERS[layout](lines)
 

@@ -3,12 +3,17 @@
 import collections
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import tokenizers
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
 
 
 class Tokenizer(Protocol):
@@ -32,7 +37,7 @@ class WordTokenizer:
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, min_count: int) -> "WordTokenizer":
-        counts = collections.Counter(w for text in sentences for w in _WORD.findall(text.lower()))
+        counts = collections.Counter(w for text in sentences for w in _words(text))
         ranked = sorted(
             (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
         )
@@ -40,7 +45,7 @@ class WordTokenizer:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [
-            [self._ids.get(word, self.unknown) for word in _WORD.findall(text.lower())]
+            [self._ids.get(word, self.unknown) for word in _words(text)]
             or [self.unknown]
             for text in sentences
         ]

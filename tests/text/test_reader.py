@@ -51,6 +51,7 @@ LAYOUTS = {
     "unnamed.csv": rows(["key", "blurb"], ["1", a], ["2", b]),
     "long.csv": rows(["id", "sentence"], *(["1", s] for s in A), *(["2", s] for s in B)),
     "cell_with_breaks.csv": f'text\n"{textwrap.fill(a, 33)}"\n"{b}"',
+    "fenced.csv": "```csv\n" + rows(["id", "text"], ["1", a], ["note", ""], ["2", b]) + "\n```",
     "table_on_stdin": rows(["id", "text"], ["1", a], ["2", b]),
     "records.jsonl": json.dumps({"Sentences": A}) + "\n\n" + json.dumps({"abstract": b}),
     "records_on_stdin": json.dumps({"text": a}) + "\n" + json.dumps(B),
