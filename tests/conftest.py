@@ -4,7 +4,8 @@ import tempfile
 import pytest
 
 # Set before JAX starts, and inherited by the processes that tests start.
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 # The tests' programs are tiny, so compiling them costs more than running them.
 os.environ["XLA_FLAGS"] = (

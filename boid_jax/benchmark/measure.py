@@ -54,7 +54,7 @@ def peak_memory(row: dict[str, Any]) -> Iterator[None]:
 def matmul_gflops() -> float:
     """The best rate of a large float32 matrix product."""
     size = 1024 if jax.default_backend() == "cpu" else 8192
-    x, product = jax.numpy.ones((size, size)), jax.jit(jax.numpy.matmul)
+    x, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(jax.numpy.matmul)
     return 2 * size**3 / min(seconds(product, x, x) for _ in range(30)) / 1e9
 
 

@@ -2,16 +2,23 @@
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from boid_jax.benchmark.workload import Group, Implementation
+from boid_jax.inference.programs import batch_scale
 from boid_jax.models.model import Params
 from boid_jax.spec import ModelSpec
 
-_ROWS = 512  # paragraphs times beams in a batch
+_ROWS = 512  # paragraphs times beams in a batch, on a CPU
+_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).to(_DEVICE)
 
 
 class _Pointer(nn.Module):
@@ -19,7 +26,7 @@ class _Pointer(nn.Module):
 
     def __init__(self, params: Params) -> None:
         super().__init__()
-        w = {path.split("/")[-1]: torch.tensor(np.array(value)) for path, value in params.items()}
+        w = {path.split("/")[-1]: _tensor(np.array(value)) for path, value in params.items()}
         size = len(w["g"])
 
         def torch_gates(x: Tensor) -> Tensor:
@@ -30,7 +37,7 @@ class _Pointer(nn.Module):
         self.cell.weight_ih.data = torch_gates(w["forward_input"]).T.contiguous()
         self.cell.weight_hh.data = torch_gates(w["forward_recurrent"]).T.contiguous()
         self.cell.bias_ih.data = torch_gates(w["forward_bias"])
-        self.cell.bias_hh.data = (torch.arange(4 * size) // size == 1).float()
+        self.cell.bias_hh.data = _tensor(np.arange(4 * size) // size == 1).float()
         self.w1, self.w2, self.g = w["w1"], w["w2"], w["g"]
 
     @torch.inference_mode()
@@ -40,7 +47,7 @@ class _Pointer(nn.Module):
         """A beam search over one paragraph, with the hypotheses as a batch."""
         count, keys = len(sentences), sentences @ self.w1
         x, state = torch.zeros_like(start[None]), (start[None], torch.zeros_like(start[None]))
-        scores, orders = torch.zeros(1), torch.zeros(1, 0, dtype=torch.long)
+        scores, orders = start.new_zeros(1), start.new_zeros(1, 0, dtype=torch.long)
         for step in range(count):
             hidden, cell = self.cell(x, state)
             logits = torch.tanh(keys + (hidden @ self.w2)[:, None]) @ self.g
@@ -57,9 +64,9 @@ class _Pointer(nn.Module):
     ) -> Int[Tensor, "b n"]:
         """The same, over paragraphs of one length and their hypotheses."""
         batch, count, size = sentences.shape
-        keys, rows = (sentences @ self.w1)[:, None], torch.arange(batch)[:, None]
+        keys, rows = (sentences @ self.w1)[:, None], torch.arange(batch, device=_DEVICE)[:, None]
         x, state = torch.zeros_like(start), (start, torch.zeros_like(start))
-        scores, orders = torch.zeros(batch, 1), torch.zeros(batch, 1, 0, dtype=torch.long)
+        scores, orders = start.new_zeros(batch, 1), start.new_zeros(batch, 1, 0, dtype=torch.long)
         for step in range(count):
             hidden, cell = self.cell(x, state)
             logits = (keys + (hidden @ self.w2).view(batch, -1, 1, size)).tanh_() @ self.g
@@ -77,7 +84,7 @@ def torch_loop(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -
     pointer = _Pointer(params)
 
     def run(group: Group) -> np.ndarray:
-        paragraphs = zip(*map(torch.from_numpy, group), strict=True)
+        paragraphs = zip(*map(_tensor, group), strict=True)
         return np.array(
             [pointer.one(sentences, start, beam_size) for sentences, start in paragraphs]
         )
@@ -86,25 +93,27 @@ def torch_loop(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -
 
 
 def torch_batched(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
-    pointer, batch = _Pointer(params), max(1, _ROWS // beam_size)
+    pointer, batch = _Pointer(params), max(1, _ROWS * batch_scale() // beam_size)
 
     def run(group: Group) -> np.ndarray:
-        batches = zip(*(torch.from_numpy(x).split(batch) for x in group), strict=True)
-        return torch.cat(
-            [pointer.many(sentences, start, beam_size) for sentences, start in batches]
-        ).numpy()
+        batches = zip(*(_tensor(x).split(batch) for x in group), strict=True)
+        found = [pointer.many(sentences, start, beam_size) for sentences, start in batches]
+        return torch.cat(found).cpu().numpy()
 
     return lambda groups: list(map(run, groups))
 
 
 def bilstm_gradient(spec: ModelSpec, ids: Int[np.ndarray, "sentences words"]) -> Callable[[], None]:
     """The forward and backward pass of ATTNet's sentence encoder, on sentences with no padding."""
-    words = nn.Embedding(spec.vocab_size, spec.embedding_size)
+    words = nn.Embedding(spec.vocab_size, spec.embedding_size, device=_DEVICE)
     lstm = nn.LSTM(spec.embedding_size, spec.encoder_size, batch_first=True, bidirectional=True)
+    lstm.to(_DEVICE)
 
     def run() -> None:
         words.zero_grad()
         lstm.zero_grad()
-        lstm(words(torch.from_numpy(ids)))[1][0].sum().backward()
+        lstm(words(_tensor(ids)))[1][0].sum().backward()
+        if _DEVICE == "cuda":
+            torch.cuda.synchronize()
 
     return run

@@ -1,10 +1,13 @@
 """`--mode=benchmark`: measure, print the table, and write benchmark.json and benchmark.png."""
 
+import contextlib
 import importlib.metadata
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -16,6 +19,17 @@ from boid_jax.inference.saved import load_model
 from boid_jax.training.workdir import environment
 
 
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """On an accelerator JAX rounds float32 products and PyTorch does not. Ours must not either."""
+    before = jax.config.values["jax_default_matmul_precision"]
+    jax.config.update("jax_default_matmul_precision", "highest")  # on every thread
+    try:
+        yield
+    finally:
+        jax.config.update("jax_default_matmul_precision", before)
+
+
 def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
     grid = Grid(config)
     given = (
@@ -25,14 +39,13 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
     )
     model = load_model(given) if given else None
     workdir.mkdir(parents=True, exist_ok=True)
-    rate, rows = measure.matmul_gflops(), []
-    print(
-        f"matrix products: {rate:.0f} GFLOP/s; times are medians ± half the quartile "
-        f"range\n{report.HEADER}"
-    )
-    for row in grid:
-        rows.append(row)
-        print(report.line(row, rate), flush=True)
+    with _full_precision():
+        rate, rows = measure.matmul_gflops(), []
+        print(f"matrix products: {rate:.0f} GFLOP/s; times are medians ± half the quartile range")
+        print(report.HEADER)
+        for row in grid:
+            rows.append(row)
+            print(report.line(row, rate), flush=True)
     results: dict[str, Any] = {
         "rows": rows,
         "speedups": report.speedups(rows),

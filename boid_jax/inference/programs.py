@@ -19,19 +19,25 @@ from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 from boid_jax.spec import DecodeSpec, ModelSpec
 
-BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40, 64)
-"""Paragraphs are padded to these numbers of sentences, and past them to a power of two."""
+_CPU_BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40)
+_ACCELERATOR_BUCKETS = (5, 10, 20, 40)  # There, padding is cheap and compiling is slow.
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def bucket(length: int) -> int:
-    if length > BUCKETS[-1]:
+    """The number of sentences to which a paragraph is padded. Past 40 it is a power of two."""
+    buckets = _CPU_BUCKETS if _on_cpu() else _ACCELERATOR_BUCKETS
+    if length > buckets[-1]:
         return 1 << (length - 1).bit_length()
-    return BUCKETS[bisect.bisect_left(BUCKETS, length)]
+    return buckets[bisect.bisect_left(buckets, length)]
 
 
 def token_levels(spec: ModelSpec) -> list[int]:
     """The mean tokens a sentence to which a paragraph is padded. BERT's cost earns it one more."""
-    levels = (16, 32) if spec.bert else (32,)
+    levels = ((16, 32) if spec.bert else (32,)) if _on_cpu() else ()
     return [*(level for level in levels if level < spec.max_tokens), spec.max_tokens]
 
 
@@ -78,9 +84,9 @@ def follow(
     return jax.vmap(each_order)(paragraphs, orders)
 
 
-def _scale() -> int:
+def batch_scale() -> int:
     """An accelerator wants larger batches than a CPU's caches do."""
-    return 1 if jax.default_backend() == "cpu" else 16
+    return 1 if _on_cpu() else 16
 
 
 def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
@@ -89,11 +95,11 @@ def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
     rows = 256 // width
     if spec.partner != "none":
         rows = min(rows, 2048 // width**2)
-    return max(1, min(rows, 64, 4096 // size**2) * _scale())
+    return max(1, min(rows, 64, 4096 // size**2) * batch_scale())
 
 
 def encoder_batch_size(spec: ModelSpec, size: int) -> int:
-    return max(1, (16 if spec.bert else 128) * _scale() // size)
+    return max(1, (16 if spec.bert else 128) * batch_scale() // size)
 
 
 @functools.cache

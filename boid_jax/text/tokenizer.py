@@ -45,8 +45,7 @@ class WordTokenizer:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [
-            [self._ids.get(word, self.unknown) for word in _words(text)]
-            or [self.unknown]
+            [self._ids.get(word, self.unknown) for word in _words(text)] or [self.unknown]
             for text in sentences
         ]
 
