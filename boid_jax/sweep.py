@@ -6,17 +6,25 @@ import logging
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.config import flatten, split_list
+from boid_jax.config import decode_spec, flatten, model_spec, split_list
 from boid_jax.errors import UserError, command_line
 from boid_jax.flags import load_config
 
 log = logging.getLogger("boid_jax.sweep")
+
+
+class _Job(NamedTuple):
+    config: ConfigDict
+    workdir: epath.Path
+    evaluates: bool
+    arguments: list[str]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,6 +40,11 @@ def _parser() -> argparse.ArgumentParser:
         required=True,
         help="separated by commas; each may carry settings, as in attnet_boid+model.partner=none",
     )
+    parser.add_argument(
+        "--decodings",
+        default="",
+        help="more `decode` settings to score each run with, as in reduction=max,beam_size=1",
+    )
     parser.add_argument("--seeds", default="0", help="separated by commas (default: 0)")
     parser.add_argument(
         "--workdir", default="runs", help="the folder that holds the runs (default: runs)"
@@ -46,40 +59,44 @@ def _is_finished(workdir: epath.Path, config: ConfigDict) -> bool:
     return all(recorded.get(key, value) == value for key, value in flatten(config.to_dict()))
 
 
+def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:
+    for seed, entry in itertools.product(split_list(flags.seeds), split_list(flags.presets)):
+        preset, *settings = entry.split("+")
+        source = f"{flags.config}:{preset}" + ",paper" * ("paper" in settings)
+        own = [f"--config.{setting}" for setting in settings if setting != "paper"]
+        for decoding in ["", *split_list(flags.decodings)]:
+            changes = [f"--config.decode.{setting}" for setting in decoding.split("+") if setting]
+            overrides = [*shared, *own, f"--config.seed={seed}", *changes]
+            config = load_config(source, overrides)
+            decode_spec(config).check(model_spec(config))
+            name = f"{config.data.name}_{entry.replace('/', '_')}_seed{seed}"
+            workdir, mode = files.resolve(flags.workdir) / name, "eval" if decoding else "train"
+            arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}"]
+            yield _Job(config, workdir, bool(decoding), arguments + overrides)
+
+
+def _run(job: _Job) -> None:
+    """A process for each job gives its memory back."""
+    log.info("python -m boid_jax.main %s", shlex.join(job.arguments))
+    with subprocess.Popen([sys.executable, "-m", "boid_jax.main", *job.arguments]) as process:
+        try:
+            process.wait()
+        except KeyboardInterrupt:
+            process.wait()  # It has had the Ctrl-C too, and is saving.
+            raise
+    if process.returncode:
+        raise UserError(f"{job.workdir}: the run ended with status {process.returncode}")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     flags, shared = _parser().parse_known_args(argv)
     with command_line():
-        runs = []
-        for seed, entry in itertools.product(split_list(flags.seeds), split_list(flags.presets)):
-            preset, *settings = entry.split("+")
-            source = f"{flags.config}:{preset}" + ",paper" * ("paper" in settings)
-            overrides = [
-                *shared,
-                *(f"--config.{s}" for s in settings if s != "paper"),
-                f"--config.seed={seed}",
-            ]
-            config = load_config(source, overrides)  # Every mistake shows before anything trains.
-            workdir = (
-                files.resolve(flags.workdir)
-                / f"{config.data.name}_{entry.replace('/', '_')}_seed{seed}"
-            )
-            runs.append(
-                (config, workdir, [f"--config={source}", f"--workdir={workdir}", *overrides])
-            )
-        for config, workdir, arguments in runs:
-            if _is_finished(workdir, config):
-                log.info("finished already: %s", workdir)
-                continue
-            log.info("python -m boid_jax.main %s", shlex.join(arguments))
-            # A process for each run gives its memory back.
-            with subprocess.Popen([sys.executable, "-m", "boid_jax.main", *arguments]) as run:
-                try:
-                    run.wait()
-                except KeyboardInterrupt:
-                    run.wait()  # It has had the Ctrl-C too, and is saving.
-                    raise
-            if run.returncode:
-                raise UserError(f"{workdir}: the run ended with status {run.returncode}")
+        for job in list(_plan(flags, shared)):  # Every mistake shows before anything trains.
+            folders = job.workdir.glob("eval-*") if job.evaluates else [job.workdir]
+            if done := next((f for f in folders if _is_finished(f, job.config)), None):
+                log.info("finished already: %s", done)
+            else:
+                _run(job)
 
 
 if __name__ == "__main__":

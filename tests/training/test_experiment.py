@@ -201,14 +201,17 @@ def test_a_sweep_skips_what_is_finished(corpus, tmp_path, capsys):
         "--config=configs/custom.py",
         *flags(corpus, tmp_path, train__epochs=1)[1:],
         "--presets=attnet+model.direction=backward",
+        "--decodings=beam_size=1",
     ]
     sweep.main(arguments)
     before = snapshot(tmp_path)
     sweep.main([*arguments, "--seeds=0,1"])
-    assert capsys.readouterr().err.count("finished already") == 1
+    assert capsys.readouterr().err.count("finished already") == 2
     assert before.items() <= snapshot(tmp_path).items()
     configs = [read(path) for path in sorted(tmp_path.glob("*/config.json"))]
     assert [(c["seed"], c["model"]["direction"]) for c in configs] == [
         (0, "backward"),
         (1, "backward"),
     ]
+    evaluations = [read(path) for path in sorted(tmp_path.glob("*/eval-*/config.json"))]
+    assert [(c["seed"], c["decode"]["beam_size"]) for c in evaluations] == [(0, 1), (1, 1)]
