@@ -66,6 +66,7 @@ PRESETS: dict[str, Settings] = {
         **BOID,
         "model.sentence_encoder": "bert_one_pass",
         "model.layers": 1,
+        "model.max_tokens": 64,
         "train.batch_size": 32,
         "train.pretrained_learning_rate": 2e-4,
         "train.shapes": 7,
