@@ -9,7 +9,7 @@ from boid_jax.inference.saved import load_model, save_model
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights."
+        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights and 6-bit words."
     )
     parser.add_argument("model", help="a saved model, or its workdir")
     parser.add_argument("folder", help="where to write the copy")

@@ -153,8 +153,8 @@ class Orderer:
         for size in sorted({programs.bucket(count) for count in range(2, max_sentences + 1)}):
             for batched in {False, batches}:
                 predictor = dataclasses.replace(self._predictor, batched=batched)
-                for tokens in programs.token_levels(self._model.spec):
-                    predictor.predict([[np.zeros(tokens, np.int32)] * size])
+                for width in programs.encoder_shapes(self._model.spec, size).widths:
+                    predictor.predict([np.array_split(np.zeros(max(width, size), np.int32), size)])
                 if constraints:
                     predictor.predict(
                         [[np.zeros(1, np.int32)] * size], [precedence(size, 0, None, None)]

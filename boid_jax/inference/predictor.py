@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -103,17 +104,24 @@ class Predictor:
             groups[programs.bucket(len(paragraph))].append(row)
         for size, members in sorted(groups.items()):
             members.sort(key=lambda row: sum(map(len, paragraphs[row])))
-            batch = programs.encoder_batch_size(self.spec, size) if self.batched else 1
+            shapes = programs.encoder_shapes(self.spec, size)
+            encode = functools.partial(self._encode, size, shapes.widths)
+            batch = shapes.batch_size if self.batched else 1
             chunk = self._search_batch(size) * max(1, 16_384 // size**2 // self._search_batch(size))
             for start in range(0, len(members), chunk):
                 rows = members[start : start + chunk]
-                tokens = pack([paragraphs[row] for row in rows], size, size * self.spec.max_tokens)
-                yield rows, size, programs.in_batches(self._encode, tokens, batch)
+                tokens = pack(
+                    [paragraphs[row] for row in rows], shapes.sentences, shapes.widths[-1]
+                )
+                yield rows, size, programs.in_batches(encode, tokens, batch)
 
-    def _encode(self, tokens: Tokens) -> Encoded:
-        widths = (tokens.sizes.shape[1] * each for each in programs.token_levels(self.spec))
+    def _encode(self, size: int, widths: list[int], tokens: Tokens) -> Encoded:
         width = next(width for width in widths if width >= tokens.sizes.sum(1).max())
-        return programs.encode(self.spec, self.params, tokens._replace(ids=tokens.ids[:, :width]))
+        found = programs.encode(self.spec, self.params, tokens._replace(ids=tokens.ids[:, :width]))
+        slots = size + self.spec.stop
+        return jax.device_get(found).along_sentences(
+            lambda x, axes: x[(slice(None), *[slice(slots)] * axes)]
+        )
 
     def _rules(
         self, precedes: Sequence[Bool[np.ndarray, "n n"] | None], size: int

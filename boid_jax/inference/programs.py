@@ -6,6 +6,7 @@ import functools
 import math
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -35,10 +36,28 @@ def bucket(length: int) -> int:
     return buckets[bisect.bisect_left(buckets, length)]
 
 
-def token_levels(spec: ModelSpec) -> list[int]:
-    """The mean tokens a sentence to which a paragraph is padded. BERT's cost earns it one more."""
-    levels = ((16, 32) if spec.bert else (32,)) if _on_cpu() else ()
-    return [*(level for level in levels if level < spec.max_tokens), spec.max_tokens]
+class EncoderShapes(NamedTuple):
+    """A batch is padded to `sentences`, and to the first of `widths` that holds its tokens."""
+
+    sentences: int
+    widths: list[int]
+    batch_size: int
+
+
+def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
+    """How the paragraphs of one bucket are encoded."""
+    most = size * spec.max_tokens
+    if not _on_cpu():
+        return EncoderShapes(size, [most], max(1, (256 if spec.bert else 2048) // size))
+    if getattr(model.SENTENCE_ENCODERS.get(spec.sentence_encoder), "costs_by_token", False):
+        # Buckets share these programs, which leaves room for widths in fine steps.
+        widths = [64]
+        while widths[-1] < most:
+            widths.append(widths[-1] + max(32, 1 << widths[-1].bit_length() - 3))
+        return EncoderShapes(max(8, 1 << (size - 1).bit_length()), widths, 1)
+    return EncoderShapes(
+        size, sorted({min(32 * size, most), most}), max(1, (16 if spec.bert else 128) // size)
+    )
 
 
 def use_compilation_cache() -> None:
@@ -84,22 +103,13 @@ def follow(
     return jax.vmap(each_order)(paragraphs, orders)
 
 
-def batch_scale() -> int:
-    """An accelerator wants larger batches than a CPU's caches do."""
-    return 1 if _on_cpu() else 16
-
-
 def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
     """Enough paragraphs to fill the matrix products, and few enough to bound the K² arrays."""
     width = min(decode.beam_size, math.factorial(size))
     rows = 256 // width
     if spec.partner != "none":
         rows = min(rows, 2048 // width**2)
-    return max(1, min(rows, 64, 4096 // size**2) * batch_scale())
-
-
-def encoder_batch_size(spec: ModelSpec, size: int) -> int:
-    return max(1, (16 if spec.bert else 128) * batch_scale() // size)
+    return max(1, min(rows, 64, 4096 // size**2) * (1 if _on_cpu() else 16))
 
 
 @functools.cache

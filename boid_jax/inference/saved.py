@@ -9,12 +9,12 @@ from etils import epath
 
 from boid_jax import files
 from boid_jax.errors import UserError
+from boid_jax.inference import quantisation
 from boid_jax.models.model import Params
 from boid_jax.spec import BertShape, DecodeSpec, ModelSpec
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
 FORMAT = 1
-_SCALE = ":scale"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +27,14 @@ class SavedModel:
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
-    """With `quantise`, large matrices are stored as 8-bit integers with a scale for each row."""
+    """With `quantise`, large matrices are stored as small integers with a scale for each row."""
     arrays = {}
     for path, value in model.params.items():
         array = np.array(value, np.float32, order="C")
         if quantise and array.ndim == 2 and array.size > 4096:
-            scale = np.maximum(np.abs(array).max(1, keepdims=True), 1e-12) / 127
-            arrays[path + _SCALE], array = scale, np.round(array / scale).astype(np.int8)
-        arrays[path] = array
+            arrays |= quantisation.shrink(path, array)
+        else:
+            arrays[path] = array
     contents = {
         "weights.safetensors": safetensors.numpy.save(arrays),
         "tokenizer.json": model.tokenizer.to_json().encode(),
@@ -77,12 +77,7 @@ def load_model(path: files.AnyPath) -> SavedModel:
         decode, calibration = DecodeSpec(**description["decode"]), tuple(description["calibration"])
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'}: not a boid_jax model ({error!r})") from error
-    arrays = safetensors.numpy.load(contents["weights.safetensors"])
-    params = {
-        path: array * arrays[path + _SCALE] if path + _SCALE in arrays else array
-        for path, array in arrays.items()
-        if not path.endswith(_SCALE)
-    }
+    params = quantisation.restore(safetensors.numpy.load(contents["weights.safetensors"]))
     tokenizer = tokenizer_from_json(contents["tokenizer.json"].decode())
     return SavedModel(spec, params, tokenizer, decode, calibration)  # type: ignore[arg-type]
 

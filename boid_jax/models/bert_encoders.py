@@ -138,6 +138,8 @@ def _with_markers(
 class SequenceEncoder(BertEncoder):
     """BERT4SO: the shuffled sentences as one sequence, each behind a marker that stands for it."""
 
+    costs_by_token = True
+
     @nn.compact
     def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
         bert = self.make_bert()
@@ -154,6 +156,8 @@ class OnePassEncoder(BertEncoder):
     In the first `local_layers` layers a word attends within its sentence, and then to all words.
     The cost grows with n, where BERSON's grows with n².
     """
+
+    costs_by_token = True
 
     @nn.compact
     def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:

@@ -95,18 +95,13 @@ class Model(Part):
 
 def _with_stop(paragraph: Encoded, stop: Float[Array, " d"]) -> Encoded:
     """Put the stop action in slot 0, as one more sentence that is related to none."""
-
-    def pad(x: Array | None, axes: int) -> Array | None:
-        return None if x is None else jnp.pad(x, [(1, 0)] * axes + [(0, 0)] * (x.ndim - axes))
-
-    return Encoded(
-        sentences=jnp.concatenate([stop[None], paragraph.sentences]),
-        keys=jnp.concatenate([stop[None], paragraph.keys]),
-        mask=jnp.concatenate([paragraph.mask[:1], paragraph.mask]),
-        before=pad(paragraph.before, 2),
-        relations=pad(paragraph.relations, 2),
-        pairs=pad(paragraph.pairs, 2),
-        topics=pad(paragraph.topics, 1),
+    padded = paragraph.along_sentences(
+        lambda x, axes: jnp.pad(x, [(1, 0)] * axes + [(0, 0)] * (x.ndim - axes))
+    )
+    return padded._replace(
+        sentences=padded.sentences.at[0].set(stop),
+        keys=padded.keys.at[0].set(stop),
+        mask=padded.mask.at[0].set(paragraph.mask[0]),
     )
 
 

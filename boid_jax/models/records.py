@@ -70,15 +70,16 @@ class Encoded(NamedTuple):
     pairs: Bool[Array, "n n"] | None = None
     topics: Float[Array, "n topics"] | None = None
 
+    def along_sentences(self, change: Callable[[Array, int], Array]) -> "Encoded":
+        """Change each array that runs over sentences, given how many of its axes do."""
+        axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1}
+        axes |= {"before": 2, "relations": 2, "pairs": 2}
+        present = {name: x for name in axes if (x := getattr(self, name)) is not None}
+        return self._replace(**{name: change(x, axes[name]) for name, x in present.items()})
+
     def reversed(self) -> "Encoded":
         """The same paragraph for the backward decoder, to which "before" means "after"."""
-
-        def swap(x: Array | None) -> Array | None:
-            return None if x is None else x.swapaxes(0, 1)
-
-        return self._replace(
-            before=swap(self.before), relations=swap(self.relations), pairs=swap(self.pairs)
-        )
+        return self.along_sentences(lambda x, axes: x.swapaxes(0, 1) if axes == 2 else x)
 
 
 class Reading(NamedTuple):
