@@ -108,12 +108,20 @@ def score(*runs: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def compare(
-    first: Sequence[Sequence[Outcome]], second: Sequence[Sequence[Outcome]]
+    first: Sequence[Sequence[Outcome]],
+    second: Sequence[Sequence[Outcome]],
+    same_models: bool = False,
 ) -> dict[str, dict[str, Any]]:
-    """Second minus first, by a paired bootstrap. Each side is runs over the same paragraphs."""
+    """Second minus first, by a paired bootstrap. Each side is runs over the same paragraphs.
+
+    With `same_models`, the sides decode the same models in two ways, so the runs are paired too.
+    """
     sides = [[table(run) for run in runs] for runs in (first, second)]
     a, b = (summarise(np.mean(tables, (0, 1))) for tables in sides)
-    x, y = (summarise(np.array(list(_resampled(t, stream)))) for stream, t in enumerate(sides))
+    x, y = (
+        summarise(np.array(list(_resampled(tables, stream))))
+        for tables, stream in zip(sides, (0, 0 if same_models else 1), strict=True)
+    )
     result = {}
     for name in a:
         gaps = y[name] - x[name]

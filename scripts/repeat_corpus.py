@@ -1,6 +1,6 @@
 """Write a corpus whose training split is another's, several times over, for tests of scale.
 
-usage: python scripts/repeat_corpus.py SOURCE COPIES FOLDER
+usage: python -m scripts.repeat_corpus SOURCE COPIES FOLDER
 
 Each further copy loses a random tenth of its plain words. The other splits are unchanged.
 """

@@ -74,3 +74,10 @@ def test_oracle_takes_the_best_of_the_first_orders():
     )
     assert {size: scores["pmr"] for size, scores in found.items()} == {"1": 0, "2": 0.5, "4": 1}
     assert found["2"]["tau"] == pytest.approx((1 + 1 / 3) / 2)
+
+
+def test_two_decodings_of_the_same_models_are_paired_by_seed():
+    right, wrong = metrics.Outcome([0, 1], 2), metrics.Outcome([1, 0], 2)
+    runs = [[right] * 20, [wrong] * 20, [right, wrong] * 10]
+    assert metrics.compare(runs, runs, same_models=True)["tau"]["interval"] == [0, 0]
+    assert metrics.compare(runs, runs)["tau"]["interval"][1] > 0.5

@@ -10,9 +10,7 @@ import numpy as np
 from boid_jax import metrics
 from boid_jax.analysis import figures
 from boid_jax.analysis.pages import Html, note, page, table, tag
-from boid_jax.analysis.runs import System
-from boid_jax.metrics import Outcome
-from boid_jax.predictions import paired
+from boid_jax.analysis.runs import System, gain, outcomes
 
 _HEADER = [
     "Data",
@@ -55,12 +53,8 @@ _FIGURES = (
 )
 
 
-def _outcomes(*systems: System) -> list[list[Outcome]]:
-    return paired({run.path: run.predictions for system in systems for run in system.runs})
-
-
 def _row(system: System) -> list[str]:
-    runs = _outcomes(system)
+    runs = outcomes(system.runs)
     scores, taus = metrics.score(*runs), [run.metrics["test"]["tau"] for run in system.runs]
     tau, *rest = (
         metrics.show(name, scores[name], scores["intervals"][name]) for name in metrics.LABELS
@@ -71,8 +65,7 @@ def _row(system: System) -> list[str]:
 
 def _tests(systems: list[System]) -> Iterator[list[str]]:
     for first, second in itertools.combinations(systems, 2):
-        runs = _outcomes(first, second)
-        gaps = metrics.compare(runs[: len(first.runs)], runs[len(first.runs) :])
+        gaps = gain(first.runs, second.runs)
         shown = (
             f"{metrics.show(n, gaps[n]['difference'], gaps[n]['interval'], '+')}, p = "
             f"{gaps[n]['p']:.3f}"

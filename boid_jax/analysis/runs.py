@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from boid_jax import files
+from boid_jax import files, metrics
 from boid_jax.config import flatten
 from boid_jax.errors import UserError
-from boid_jax.predictions import Predictions, read_predictions
+from boid_jax.metrics import Outcome
+from boid_jax.predictions import Predictions, paired, read_predictions
 
 _NOT_A_SETTING = (
     "seed",
@@ -45,7 +46,7 @@ class System:
     runs: list[Run]
 
 
-def _load_run(path: str) -> Run:
+def load_run(path: str) -> Run:
     folder = files.resolve(path)
     for name in ("config.json", "metrics.json", "predictions.jsonl"):
         if not (folder / name).exists():
@@ -60,6 +61,22 @@ def _load_run(path: str) -> Run:
     return Run(path, config, files.read_json(folder / "metrics.json"), predictions, analysis)
 
 
+def outcomes(runs: Sequence[Run]) -> list[list[Outcome]]:
+    return paired({run.path: run.predictions for run in runs})
+
+
+def gain(first: list[Run], second: list[Run]) -> dict[str, dict[str, Any]]:
+    """Second minus first. Runs that differ only in their decoding are paired, seed by seed."""
+
+    def training(run: Run) -> tuple[int, dict[str, Any]]:
+        kept = {key: value for key, value in _settings(run).items() if "decode." not in key}
+        return run.config["seed"], kept
+
+    found = outcomes(first + second)
+    same_models = list(map(training, first)) == list(map(training, second))
+    return metrics.compare(found[: len(first)], found[len(first) :], same_models)
+
+
 def _settings(run: Run) -> dict[str, Any]:
     return {key: value for key, value in run.config.items() if not key.startswith(_NOT_A_SETTING)}
 
@@ -68,7 +85,7 @@ def load_systems(paths: Sequence[str]) -> list[System]:
     """Systems that share a preset and a test set are named by the settings that tell them apart."""
     test_sets: dict[frozenset, str] = {}
     groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
-    for run in map(_load_run, dict.fromkeys(paths)):
+    for run in map(load_run, dict.fromkeys(paths)):
         paragraphs = frozenset((key, outcome.length) for key, outcome in run.predictions.items())
         name = run.config["data.name"]
         data = test_sets.setdefault(
@@ -86,5 +103,6 @@ def load_systems(paths: Sequence[str]) -> list[System]:
                 for key, value in own.items()
                 if any(other.get(key) != value for other in settings)
             ]
+            runs.sort(key=lambda run: run.config["seed"])
             systems.append(System(" ".join([preset, *marks]), data, runs))
     return sorted(systems, key=lambda system: list(test_sets.values()).index(system.data))

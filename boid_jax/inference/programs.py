@@ -47,17 +47,16 @@ class EncoderShapes(NamedTuple):
 def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
     """How the paragraphs of one bucket are encoded."""
     most = size * spec.max_tokens
+    batch_size = max(1, (16 if spec.bert else 128) * batch_scale() // size)
     if not _on_cpu():
-        return EncoderShapes(size, [most], max(1, (256 if spec.bert else 2048) // size))
+        return EncoderShapes(size, [most], batch_size)
     if getattr(model.SENTENCE_ENCODERS.get(spec.sentence_encoder), "costs_by_token", False):
         # Buckets share these programs, which leaves room for widths in fine steps.
         widths = [64]
         while widths[-1] < most:
             widths.append(widths[-1] + max(32, 1 << widths[-1].bit_length() - 3))
         return EncoderShapes(max(8, 1 << (size - 1).bit_length()), widths, 1)
-    return EncoderShapes(
-        size, sorted({min(32 * size, most), most}), max(1, (16 if spec.bert else 128) // size)
-    )
+    return EncoderShapes(size, sorted({min(32 * size, most), most}), batch_size)
 
 
 def use_compilation_cache() -> None:
@@ -103,13 +102,18 @@ def follow(
     return jax.vmap(each_order)(paragraphs, orders)
 
 
+def batch_scale() -> int:
+    """An accelerator wants larger batches than a CPU's caches do."""
+    return 1 if _on_cpu() else 16
+
+
 def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
     """Enough paragraphs to fill the matrix products, and few enough to bound the K² arrays."""
     width = min(decode.beam_size, math.factorial(size))
     rows = 256 // width
     if spec.partner != "none":
         rows = min(rows, 2048 // width**2)
-    return max(1, min(rows, 64, 4096 // size**2) * (1 if _on_cpu() else 16))
+    return max(1, min(rows, 64, 4096 // size**2) * batch_scale())
 
 
 @functools.cache

@@ -135,8 +135,15 @@ def _with_markers(
     return jnp.where(is_marker[:, None], encoder.markers(bert)[0], words), marked
 
 
+def _pool(x: Float[Array, "w h"], marked: Tokens) -> Float[Array, "n 2*h"]:
+    return jnp.concatenate([x[marked.starts], masked_mean(x, marked.members)], -1)
+
+
 class SequenceEncoder(BertEncoder):
-    """BERT4SO: the shuffled sentences as one sequence, each behind a marker that stands for it."""
+    """BERT4SO: the shuffled sentences as one sequence, each behind a marker.
+
+    A marker is read together with its sentence's mean: alone, MiniLM's markers all look alike.
+    """
 
     costs_by_token = True
 
@@ -146,7 +153,7 @@ class SequenceEncoder(BertEncoder):
         words, marked = _with_markers(self, bert, tokens, nudge)
         bias = mask_bias(marked.owners < len(tokens.sizes))
         x = bert(words, jnp.arange(len(words)), marked.owners % 2, lambda _: bias)
-        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(x[marked.starts]))
+        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
         return Encoded(vectors, vectors, tokens.sizes > 0)
 
 
@@ -174,7 +181,7 @@ class OnePassEncoder(BertEncoder):
             jnp.zeros_like(owners),
             lambda depth: local if depth < spec.local_layers else wide,
         )
-        pooled = self.drop(jnp.concatenate([x[marked.starts], masked_mean(x, marked.members)], -1))
+        pooled = self.drop(_pool(x, marked))
         vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
 
         size = spec.hidden_size // 4

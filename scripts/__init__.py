@@ -1,0 +1,1 @@
+"""Tools for those who work on boid_jax. They are not installed."""

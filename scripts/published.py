@@ -1,0 +1,67 @@
+"""The published runs, under docs/results: to keep one, to find one, and the command behind it."""
+
+import functools
+import shlex
+import shutil
+from pathlib import Path
+
+from boid_jax.analysis.runs import Run, load_run
+from boid_jax.config import flatten
+from boid_jax.flags import load_config
+
+ROOT = Path(__file__).parent.parent
+FOLDER = ROOT / "docs/results"
+_KEPT = ("config.json", "metrics.json", "predictions.jsonl")
+
+
+def keep(workdir: Path) -> None:
+    """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
+    for source in [workdir, *sorted(workdir.glob("eval-*"))]:
+        if all((source / name).exists() for name in _KEPT):
+            target = FOLDER / source.relative_to(workdir.parent)
+            target.mkdir(parents=True, exist_ok=True)
+            for name in _KEPT:
+                shutil.copyfile(source / name, target / name)
+
+
+@functools.cache
+def everything() -> dict[str, Run]:
+    """By folder, such as `nips_attnet_seed0` or `nips_attnet_seed0/eval-1`."""
+    folders = sorted(path.parent for path in FOLDER.rglob("predictions.jsonl"))
+    return {folder.relative_to(FOLDER).as_posix(): load_run(str(folder)) for folder in folders}
+
+
+def recipe(name: str) -> str:
+    return name.split("/")[0].rpartition("_seed")[0]
+
+
+def find(wanted: str, **decode: str) -> list[Run]:
+    """A run for each seed. With `decode`, the evaluation that changed just these settings."""
+    found = []
+    for name, run in everything().items():
+        if recipe(name) == wanted:
+            trained = everything().get(name.split("/")[0], run)
+            changed = {
+                key.removeprefix("decode."): value
+                for key, value in run.config.items()
+                if key.startswith("decode.") and value != trained.config[key]
+            }
+            found += [run] * (changed == decode)
+    return found
+
+
+def command(run: Run) -> str:
+    """With today's defaults, less the seed."""
+    preset = run.config["preset"].replace("_paper", ",paper")
+    source = f"configs/{run.config['data.name']}.py:{preset}"
+    flags = [
+        f"--config.{key}={run.config[key]}"
+        for key, default in flatten(load_config(source, []).to_dict())
+        if key != "seed" and run.config.get(key, default) != default
+    ]
+    return shlex.join([f"--config={source}", *flags])
+
+
+def hardware(run: Run) -> str:
+    kind = run.config["devices.kind"]
+    return "CPU" if kind == "cpu" else kind.split()[1]

@@ -1,0 +1,238 @@
+"""The tables of the docs, as rows of cells. The first row is the header."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from boid_jax import metrics
+from boid_jax.analysis.runs import Run, gain, outcomes
+from scripts import published
+from scripts.published import find
+
+Table = Iterator[list[str]]
+NOT_RUN = "not run"
+CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
+PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
+LABELS = {
+    "attnet": "ATTNet, forward",
+    BACKWARD: "ATTNet, backward",
+    CONTROL: "Control",
+    GOLD: "BOID, `gold`",
+    PREDICTED: "BOID, `predicted`",
+}
+# Test tau, PMR and Acc, from Tables 2 and 5 of Bai et al.
+_PAPER = {
+    "nips_pairwise": "0.47, 19.7, 26.6",
+    "nips_rnn_decoder": "0.67, 23.3, 48.2",
+    "nips_vlstm_ptr": "0.72, 27.9, 51.6",
+    "nips_cnn_ptr": "0.66, 26.8, 48.6",
+    "nips_lstm_ptr": "0.67, 28.2, 50.9",
+    "nips_bert4so": "0.75, 24.1, -",
+    "nips_attnet": "0.72, 29.9, 56.1",
+    f"nips_{BACKWARD}": "0.71, 29.4, 55.7",
+    "nips_attnet_boid": "0.73, 31.0, 57.3",
+    "nips_default": "0.73, 31.0, 57.3",
+    "nips_tgcm": "0.72, 29.0, 57.7",
+    "nips_tgcm_boid": "0.74, 31.6, 59.2",
+    "nips_berson": "0.85, 48.0, 73.9",
+    "nips_berson_boid": "0.85, 49.4, 74.7",
+    "nips_berson+paper": "0.85, 48.0, 73.9",
+    "nips_berson_boid+paper": "0.85, 49.4, 74.7",
+    "arxiv_attnet_boid": "0.75, 43.4, 57.3",
+    "arxiv_default": "0.75, 43.4, 57.3",
+    "acl_attnet_boid": "0.75, 34.0, 64.7",
+    "sind_attnet_boid": "0.51, 15.8, 37.9",
+}
+
+
+def _mean(runs: list[Run], name: str, split: str = "test") -> str:
+    return metrics.show(name, float(np.mean([run.metrics[split][name] for run in runs])))
+
+
+def _tau(runs: list[Run]) -> str:
+    scores = runs[0].metrics["test"] if len(runs) == 1 else metrics.score(*outcomes(runs))
+    return metrics.show("tau", scores["tau"], scores["intervals"]["tau"])
+
+
+def _gains(base: list[Run], runs: list[Run]) -> list[str]:
+    if not (base and runs):
+        return [NOT_RUN] * 2
+    gaps = gain(base, runs)
+    return [
+        metrics.show(n, gaps[n]["difference"], gaps[n]["interval"], "+") for n in ("tau", "pmr")
+    ]
+
+
+def _scores(rows: dict[str, str]) -> Table:
+    """`rows` has a label for each recipe."""
+    yield ["", "Runs", "Val. tau", "Test tau", "PMR", "Acc", "Head", "Tail", "Paper: tau, PMR, Acc"]
+    for recipe, label in rows.items():
+        cells = [NOT_RUN, *[""] * 6]
+        if runs := find(recipe):
+            cells = [
+                f"{len(runs)}, {published.hardware(runs[0])}",
+                _mean(runs, "tau", "validation"),
+                _tau(runs),
+                *(_mean(runs, name) for name in ("pmr", "acc_macro", "head", "tail")),
+            ]
+        yield [label, *cells, _PAPER.get(recipe, "")]
+
+
+COMPARISONS = {
+    "arXiv: BOID, `gold`, over the control": (f"arxiv_{CONTROL}", f"arxiv_{GOLD}"),
+    "NIPS: BOID, `gold`, over the control": (f"nips_{CONTROL}", f"nips_{GOLD}"),
+    "NIPS: BOID, `predicted`, over the control": (f"nips_{CONTROL}", f"nips_{PREDICTED}"),
+    "NIPS: BOID, `gold`, over forward alone": ("nips_attnet", f"nips_{GOLD}"),
+    "NIPS: the control over forward alone": ("nips_attnet", f"nips_{CONTROL}"),
+}
+
+
+def interaction() -> Table:
+    yield ["Gain on test", "tau", "PMR"]
+    for label, (base, recipe) in COMPARISONS.items():
+        yield [label, *_gains(find(base), find(recipe))]
+
+
+def seeds() -> Table:
+    rows = {f"arxiv_{name}": f"arXiv: {LABELS[name]}" for name in (CONTROL, GOLD)}
+    return _scores(rows | {f"nips_{name}": f"NIPS: {label}" for name, label in LABELS.items()})
+
+
+def decoding() -> Table:
+    yield ["Model", "`decode.`", "Val. tau", "Val. PMR", "Test gain in tau", "in PMR"]
+    reranks = ("rerank=rescore", "rerank=expected_tau")
+    options = {
+        "attnet": reranks[1:],
+        BACKWARD: reranks[1:],
+        CONTROL: ("search=hard", *reranks),
+        GOLD: ("reduction=max", *reranks),
+        PREDICTED: ("reduction=max", *reranks),
+    }
+    for name, settings in options.items():
+        base = find(f"nips_{name}")
+        for setting in ("", *settings):
+            runs = find(f"nips_{name}", **dict([setting.split("=")] if setting else []))
+            scores = [_mean(runs, n, "validation") if runs else NOT_RUN for n in ("tau", "pmr")]
+            if setting:
+                yield ["", f"`{setting}`", *scores, *_gains(base, runs)]
+            else:
+                yield [LABELS[name], "as in the paper", *scores, "", ""]
+
+
+def presets() -> Table:
+    names = [
+        *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
+        *("tgcm", "tgcm_boid", "bert4so", "berson", "berson_boid"),
+        *("berson+paper", "berson_boid+paper"),
+    ]
+    return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in names})
+
+
+def best() -> Table:
+    return _scores({"nips_best": "`best`", "nips_best+bert-base": "`best` on bert-base"})
+
+
+def corpora() -> Table:
+    return _scores(
+        {
+            "nips_default": "NIPS",
+            "arxiv_default": "arXiv",
+            "acl_attnet_boid": "ACL (paper: AAN)",
+            "sind_attnet_boid": "SIND",
+        }
+    )
+
+
+def noise() -> Table:
+    yield ["Intruders", "Pairwise P, R, F", "LSR P, R, F", "PMR", "Paper: pairwise F, LSR F, PMR"]
+    for label, setting, paper in (  # Table 6 of Gong et al., with beam search
+        ("0", "model.stop=True", "85.8, 82.4, 40.4"),
+        ("1", "data.noise=1", "82.3, 80.9, 37.3"),
+        ("0 or 1", "data.noise=0.5", "83.7, 81.8, 36.8"),
+    ):
+        groups = [[f"{kind}_{end}" for end in "prf"] for kind in ("pairwise", "lsr")] + [["pmr"]]
+        runs = find(f"acl_lstm_ptr+{setting}")
+        cells = [", ".join(_mean(runs, n) for n in group) if runs else NOT_RUN for group in groups]
+        yield [label, *cells, paper]
+
+
+def bundled() -> Table:
+    yield [
+        *("Text", "Test paragraphs", "Val. tau", "Test tau", "PMR", "Acc"),
+        *("Calibration error", "Brier", "Brier by length"),
+    ]
+    for label in ("arXiv", "ACL", "NIPS", "SIND", "ROCStories"):
+        for run in find(f"bundled-{label.lower().removesuffix('stories')}"):
+            yield [
+                label,
+                f"{run.metrics['test']['paragraphs']:,}",
+                _mean([run], "tau", "validation"),
+                _tau([run]),
+                *(_mean([run], name) for name in ("pmr", "acc_macro")),
+                *(f"{value:.3f}" for value in run.metrics["confidence"]["test"].values()),
+            ]
+
+
+def headline() -> Table:
+    yield ["Model", "Test set", "Kendall's tau", "Exactly right, %", "Bai et al.'s tau"]
+    for label, data, recipe, paper in (
+        ("Bundled", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
+        ("Bundled", "ROCStories", "bundled-roc", ""),
+        ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
+        ("The same on bert-base", "NIPS", "nips_best+bert-base", "0.85 (BERSON+BOID)"),
+        ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
+        ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
+    ):
+        if runs := find(recipe):
+            yield [label, data, _tau(runs), _mean(runs, "pmr"), paper]
+
+
+def commands() -> Table:
+    yield ["Folders", "Flags"]
+    runs = {published.recipe(n): run for n, run in published.everything().items() if "/" not in n}
+    for recipe, run in runs.items():
+        if not recipe.startswith("bundled"):
+            yield [f"`{recipe}_seed*`", f"`{published.command(run)}`"]
+
+
+def _timings(name: str) -> Table:
+    rows = json.loads((published.FOLDER / name).read_text())
+    series = dict.fromkeys((row["decoder"], row["implementation"]) for row in rows["rows"])
+    cells = {
+        (r["sentences"], r["beam"], r["decoder"], r["implementation"]): r for r in rows["rows"]
+    }
+    names = [f"{'BOID' if way == 'boid' else 'One-way'}, `{code}`" for way, code in series]
+    yield ["n", "K", *names, "Share of the matrix rate, %"]
+    for case in sorted({key[:2] for key in cells}, key=lambda key: (f"{key[0]:>5}", key[1])):
+        found = [cells.get((*case, *each)) for each in series]
+        shares = [
+            f"{100 * row['gflops'] / rows['matmul_gflops']:.0f}"
+            for row in found
+            if row and row["implementation"] == "boid_jax"
+        ]
+        times = [
+            f"{row['ms_per_paragraph']:.3g} ({row['latency_ms']:.3g})" if row else "-"
+            for row in found
+        ]
+        yield [*map(str, case), *times, ", ".join(shares)]
+
+
+def cpu_timings() -> Table:
+    return _timings("benchmark-cpu.json")
+
+
+def gpu_timings() -> Table:
+    return _timings("benchmark-gpu.json")
+
+
+def speedups() -> Table:
+    yield ["Ours", "Against", "Beams", "Times as fast"]
+    for row in json.loads((published.FOLDER / "benchmark-cpu.json").read_text())["speedups"]:
+        ours = "BOID" if row["ours"] == "boid" else "One-way"
+        yield [
+            ours + ", one paragraph alone" * (row["measure"] == "latency_ms"),
+            f"`{row['against']}`",
+            ", ".join(map(str, row["beams"])),
+            f"{row['speedup']:.1f}",
+        ]
