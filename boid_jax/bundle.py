@@ -1,6 +1,7 @@
 """Shrink a saved model to a quarter of its size: python -m boid_jax.bundle runs/a/model small"""
 
 import argparse
+import dataclasses
 
 from boid_jax import files
 from boid_jax.errors import UserError, command_line
@@ -18,7 +19,9 @@ def main() -> None:
         target = files.resolve(flags.folder)
         if (target / "model.json").exists():
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
-        save_model(target, load_model(flags.model), quantise=True)
+        model = load_model(flags.model)
+        spec = dataclasses.replace(model.spec, dtype="float32")  # Most CPUs are slow at bfloat16.
+        save_model(target, dataclasses.replace(model, spec=spec), quantise=True)
 
 
 if __name__ == "__main__":
