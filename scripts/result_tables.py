@@ -12,6 +12,7 @@ from scripts.published import find
 
 Table = Iterator[list[str]]
 NOT_RUN = "not run"
+_BENCHMARK = published.FOLDER / "benchmark.json"
 CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
 PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
 LABELS = {
@@ -130,7 +131,7 @@ def presets() -> Table:
 
 
 def best() -> Table:
-    return _scores({"nips_best": "`best`", "nips_best+bert-base": "`best` on bert-base"})
+    return _scores({"nips_best": "`best`"})
 
 
 def corpora() -> Table:
@@ -180,7 +181,6 @@ def headline() -> Table:
         ("Bundled", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
         ("Bundled", "ROCStories", "bundled-roc", ""),
         ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
-        ("The same on bert-base", "NIPS", "nips_best+bert-base", "0.85 (BERSON+BOID)"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
     ):
@@ -196,8 +196,8 @@ def commands() -> Table:
             yield [f"`{recipe}_seed*`", f"`{published.command(run)}`"]
 
 
-def _timings(name: str) -> Table:
-    rows = json.loads((published.FOLDER / name).read_text())
+def timings() -> Table:
+    rows = json.loads(_BENCHMARK.read_text())
     series = dict.fromkeys((row["decoder"], row["implementation"]) for row in rows["rows"])
     cells = {
         (r["sentences"], r["beam"], r["decoder"], r["implementation"]): r for r in rows["rows"]
@@ -218,17 +218,9 @@ def _timings(name: str) -> Table:
         yield [*map(str, case), *times, ", ".join(shares)]
 
 
-def cpu_timings() -> Table:
-    return _timings("benchmark-cpu.json")
-
-
-def gpu_timings() -> Table:
-    return _timings("benchmark-gpu.json")
-
-
 def speedups() -> Table:
     yield ["Ours", "Against", "Beams", "Times as fast"]
-    for row in json.loads((published.FOLDER / "benchmark-cpu.json").read_text())["speedups"]:
+    for row in json.loads(_BENCHMARK.read_text())["speedups"]:
         ours = "BOID" if row["ours"] == "boid" else "One-way"
         yield [
             ours + ", one paragraph alone" * (row["measure"] == "latency_ms"),
