@@ -26,6 +26,13 @@ def _compilation_cache():
     use_compilation_cache()
 
 
+@pytest.fixture(autouse=True)
+def _room_for_programs():
+    from boid_jax.inference.mappings import make_room
+
+    make_room(30_000)
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return support.write_corpus(tmp_path_factory.mktemp("corpus"))

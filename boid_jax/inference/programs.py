@@ -5,6 +5,7 @@ import concurrent.futures
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from boid_jax import files
+from boid_jax.inference import mappings
 from boid_jax.models import model, objective
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens
@@ -22,6 +24,7 @@ from boid_jax.spec import DecodeSpec, ModelSpec
 
 _CPU_BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40)
 _ACCELERATOR_BUCKETS = (5, 10, 20, 40)  # There, padding is cheap and compiling is slow.
+_traced = threading.Event()  # Set by a program's Python body, which runs only for a new shape.
 
 
 def _on_cpu() -> bool:
@@ -75,6 +78,7 @@ def use_compilation_cache() -> None:
 
 @functools.partial(jax.jit, static_argnums=0)
 def encode(spec: ModelSpec, params: Params, tokens: Tokens) -> Encoded:
+    _traced.set()
     return jax.vmap(functools.partial(model.encode, spec, params))(tokens)
 
 
@@ -91,6 +95,7 @@ def search(
     def one(paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
         return objective.search(spec, params, paragraph, precedes, beam_size, reduction, hard)
 
+    _traced.set()
     return jax.vmap(one)(paragraphs, precedes)
 
 
@@ -98,6 +103,7 @@ def search(
 def follow(
     spec: ModelSpec, params: Params, paragraphs: Encoded, orders: Int[Array, "batch k n"]
 ) -> Forced:
+    _traced.set()
     each_order = jax.vmap(functools.partial(objective.follow, spec, params), (None, 0))
     return jax.vmap(each_order)(paragraphs, orders)
 
@@ -137,4 +143,7 @@ def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: 
     starts = range(0, count, batch_size)
     outputs = [run(0)]  # Alone, so that the program is compiled once.
     outputs += _workers().map(run, starts[1:])
+    if _traced.is_set():
+        _traced.clear()
+        mappings.make_room()
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

@@ -16,7 +16,12 @@ from boid_jax.models import objective
 from boid_jax.models.records import pack
 from tests.support import NOUNS, flags, write_jsonl
 
-NAMES = [*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS)]
+# The other cases cover these encoders, and these decoders under BOID.
+SLOW = ("cnn_ptr_boid", "lstm_ptr_boid", "rnn_decoder_boid", "vlstm_ptr_boid", "berson_boid")
+NAMES = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
+    for name in (*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS))
+]
 READS_IN_SEQUENCE = ("cbow_ptr", "cnn_ptr", "lstm_ptr", "bert4so")
 
 
@@ -48,12 +53,6 @@ def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_b
             "train__freeze": "bert/norm",
         }
         settings |= {"train__pretrained_learning_rate": 0.003}
-    if preset == "bert4so":  # A random BERT is slow to learn which words belong to a marker.
-        settings |= {
-            "train__epochs": 1500,
-            "train__eval_every": 1500,
-            "train__learning_rate": 0.003,
-        }
     main(flags(folder, tmp_path, preset, **settings))
     assert json.loads((tmp_path / "metrics.json").read_text())["validation"]["pmr"] == 1
 
