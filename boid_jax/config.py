@@ -88,6 +88,7 @@ def _defaults() -> dict[str, Any]:
             "beams": "1,4,16,64",
             "decoders": "one_way,boid",
             "implementations": "boid_jax,literal,torch_loop,torch_batched",
+            "all_cells": False,
             "size": 300,
             "repeats": 5,
             "seconds": 0.1,

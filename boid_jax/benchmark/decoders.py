@@ -1,5 +1,6 @@
 """Times the decoders alone, over a grid of lengths, beams and implementations."""
 
+import concurrent.futures
 import importlib.util
 import itertools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from boid_jax.benchmark import measure, workload
-from boid_jax.benchmark.literal import literal
+from boid_jax.benchmark.literal import literal, literal_batch_size
 from boid_jax.benchmark.workload import Implementation
 from boid_jax.config import split_list
 from boid_jax.errors import UserError
@@ -23,8 +24,7 @@ IMPLEMENTATIONS = {
     "one_way": ("boid_jax", "torch_batched", "torch_loop"),
     "boid": ("boid_jax", "literal"),
 }
-_LITERAL_LIMIT = 1_000_000  # n²K²: seconds a paragraph on a CPU
-_LONG_SECONDS = 3  # A cell whose pass takes longer is repeated only three times.
+_LONG_SECONDS = 1  # A cell whose pass takes longer is repeated only three times.
 _MOST_PARAGRAPHS = 4096
 Row = dict[str, Any]
 
@@ -77,7 +77,7 @@ class Grid:
         self._names = _choices(
             settings.implementations, "implementations", ("literal", *IMPLEMENTATIONS["one_way"])
         )
-        self._compiled: dict[tuple, float] = {}
+        self._compiled: dict[tuple, dict[int, float]] = {}
         self.notes: list[str] = []
         if any(name.startswith("torch") for name in self._names) and not importlib.util.find_spec(
             "torch"
@@ -103,8 +103,12 @@ class Grid:
         lengths = [sentences] * 4 if isinstance(sentences, int) else list(workload.MIXED)
         check, expected = self._groups(lengths), None
         for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
-            if name == "literal" and (max(lengths) * beam) ** 2 > _LITERAL_LIMIT:
-                self.notes.append(f"literal is too slow for {sentences} sentences at beam {beam}")
+            costly = max(lengths) >= 20 or (sentences == "mixed" and beam < 16)
+            if name == "literal" and costly and not self._settings.all_cells:
+                self.notes.append(
+                    f"literal is left out for {sentences} sentences at beam {beam}, to save time; "
+                    "set benchmark.all_cells"
+                )
                 continue
             row: Row = {
                 "decoder": decoder,
@@ -121,23 +125,26 @@ class Grid:
             row["same_orders"] = _agreement(row, found, expected)
             self._time_alone(row, single, int(np.median(lengths)))
             batch = search_batch_size(model[0], DecodeSpec(beam), bucket(max(lengths)))
-            fill = 1 if name in ("literal", "torch_loop") else batch
+            fill = {"literal": literal_batch_size(beam), "torch_loop": 1}.get(name, batch)
             yield _Cell(row, batched, self._enough(batched, lengths, once, fill), once)
 
     def _groups(self, lengths: list[int]) -> list[workload.Group]:
         return workload.random_groups(lengths, self._settings.size, self._rng)
 
     def _warm_up(self, row: Row, run: Implementation, lengths: list[int]) -> None:
-        """A program's compile time is its first call less its second."""
+        """Compile time is a first call less a second. A cell's programs compile two at a time."""
         row["compile_seconds"] = 0.0
-        for size in {
-            bucket(length) for length in lengths if not row["implementation"].startswith("torch")
-        }:
-            key = row["decoder"], row["implementation"], row["beam"], size
-            if key not in self._compiled:
-                first, second = (measure.seconds(run, self._groups([size])) for _ in range(2))
-                self._compiled[key] = max(0.0, first - second)
-            row["compile_seconds"] += self._compiled[key]
+        if row["implementation"].startswith("torch"):
+            return
+        sizes = set(map(bucket, lengths))
+        known = self._compiled.setdefault((row["decoder"], row["implementation"], row["beam"]), {})
+        groups = {size: self._groups([size]) for size in sizes - set(known)}
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            first, second = (
+                measure.seconds(lambda: list(pool.map(run, groups.values()))) for _ in range(2)
+            )
+        known |= {size: max(0.0, first - second) / len(groups) for size in groups}
+        row["compile_seconds"] = sum(known[size] for size in sizes)
 
     def _time_alone(self, row: Row, run: Implementation, length: int) -> None:
         run(self._groups([length]))

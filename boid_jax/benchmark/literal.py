@@ -97,12 +97,16 @@ def _program(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
     return jax.vmap(functools.partial(_search, beam_size, params))(paragraphs)
 
 
+def literal_batch_size(beam_size: int) -> int:
+    return max(1, 64 // beam_size**2)
+
+
 def literal(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
     """It runs in the same buckets and on the same threads as ours."""
     weights = {path: value for path, value in params.items() if "_encoder/" not in path}
 
     def search(paragraphs: Encoded) -> NBest:
-        batch = max(1, 64 // beam_size**2) if batched else 1
+        batch = literal_batch_size(beam_size) if batched else 1
         return in_batches(functools.partial(_program, beam_size, weights), paragraphs, batch)
 
     return through_buckets(search)
