@@ -28,7 +28,7 @@ class SavedModel:
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
     """With `quantise`, large matrices are stored as small integers with a scale for each row."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for path, value in model.params.items():
         array = np.array(value, np.float32, order="C")
         if quantise and array.ndim == 2 and array.size > 4096:
