@@ -34,6 +34,7 @@ _PAPER = {
     f"nips_{BACKWARD}": "0.71, 29.4, 55.7",
     "nips_attnet_boid": "0.73, 31.0, 57.3",
     "nips_default": "0.73, 31.0, 57.3",
+    "nips_best": "0.85, 49.4, 74.7",
     "nips_tgcm": "0.72, 29.0, 57.7",
     "nips_tgcm_boid": "0.74, 31.6, 59.2",
     "nips_berson": "0.85, 48.0, 73.9",
