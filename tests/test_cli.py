@@ -63,11 +63,12 @@ def test_help_does_not_import_jax():
 def test_no_traceback_on_a_closed_pipe_or_ctrl_c(ending, trained, tmp_path):
     (tmp_path / "in.txt").write_text("Finally owl. First cat.\n" * 50_000)
     command = [sys.executable, "-m", "boid_jax", "order", "--model", trained]
-    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    # A background job ignores SIGINT, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
         (tmp_path / "in.txt").open() as text,
         subprocess.Popen(
-            command, stdin=text, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=restore
+            command, stdin=text, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as run,
     ):
         assert run.stdout.readline() == b"First cat.\n"

@@ -75,7 +75,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(corpus, trained, tmp_
     workdir = shutil.copytree(trained, tmp_path / "run")
     older, newest = sorted((workdir / "checkpoints").iterdir(), key=lambda path: int(path.name))
     largest = max(filter(os.path.isfile, newest.rglob("*")), key=os.path.getsize)
-    largest.write_bytes(largest.read_bytes()[:-1] + b"?")
+    content = bytearray(largest.read_bytes())
+    content[-1] ^= 1
+    largest.write_bytes(content)
     main(flags(corpus, workdir))
     said = capsys.readouterr().err
     assert "is damaged" in said
