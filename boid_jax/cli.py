@@ -1,6 +1,8 @@
 """The `boid` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -86,6 +88,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # JAX's import leaves very many objects. Sweeping them, then and at exit, takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with command_line():
         from boid_jax import commands
 

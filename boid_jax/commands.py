@@ -78,12 +78,14 @@ def _chunks(paragraphs: Iterator[Paragraph]) -> Iterator[list[Paragraph]]:
 def order(flags: Namespace) -> None:
     chunks = _chunks(_paragraphs(flags, flags.first, flags.last, flags.before))
     first_chunk = list(itertools.islice(chunks, 1))
+    from boid_jax.inference import traces
     from boid_jax.orderer import InputWarning, Orderer, input_warnings
 
     orderer = Orderer.load(flags.model, beam_size=flags.beam_size)
     truncated = unreadable = left_out = 0
     separator = ""
     with (
+        traces.kept(),
         warnings.catch_warnings(),
         tqdm(unit=" paragraphs", disable=None, delay=1, leave=False) as bar,
     ):

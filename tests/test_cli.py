@@ -86,10 +86,10 @@ def test_a_second_process_finds_the_compiled_programs(trained, tmp_path):
         python(
             "-m", "boid_jax", "order", "--model", trained, input="Finally owl. First cat.", env=env
         )
-        seen.append(
-            {path.name: path.stat().st_mtime_ns for path in (tmp_path / "compiled").glob("*-cache")}
-        )
+        kept = [*tmp_path.glob("compiled/*-cache"), *tmp_path.glob("traced/*")]
+        seen.append({path.name: path.stat().st_mtime_ns for path in kept})
     assert any(name.startswith("jit_search") for name in seen[0])
+    assert any(name.endswith(".gz") for name in seen[0])
     assert seen[0] == seen[1]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from boid_jax import files
-from boid_jax.inference import mappings
+from boid_jax.inference import mappings, traces
 from boid_jax.models import model, objective
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens
@@ -79,7 +79,8 @@ def use_compilation_cache() -> None:
 @functools.partial(jax.jit, static_argnums=0)
 def encode(spec: ModelSpec, params: Params, tokens: Tokens) -> Encoded:
     _traced.set()
-    return jax.vmap(functools.partial(model.encode, spec, params))(tokens)
+    each = jax.vmap(functools.partial(model.encode, spec), (None, 0))
+    return traces.call(each, ("encode", spec), params, tokens)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -92,11 +93,12 @@ def search(
     paragraphs: Encoded,
     precedes: Bool[Array, "batch n n"] | None,
 ) -> NBest:
-    def one(paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
+    def one(params: Params, paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
         return objective.search(spec, params, paragraph, precedes, beam_size, reduction, hard)
 
     _traced.set()
-    return jax.vmap(one)(paragraphs, precedes)
+    settings = "search", spec, beam_size, reduction, hard
+    return traces.call(jax.vmap(one, (None, 0, 0)), settings, params, paragraphs, precedes)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -104,8 +106,9 @@ def follow(
     spec: ModelSpec, params: Params, paragraphs: Encoded, orders: Int[Array, "batch k n"]
 ) -> Forced:
     _traced.set()
-    each_order = jax.vmap(functools.partial(objective.follow, spec, params), (None, 0))
-    return jax.vmap(each_order)(paragraphs, orders)
+    each_order = jax.vmap(functools.partial(objective.follow, spec), (None, None, 0))
+    each = jax.vmap(each_order, (None, 0, 0))
+    return traces.call(each, ("follow", spec), params, paragraphs, orders)
 
 
 def batch_scale() -> int:
