@@ -75,7 +75,8 @@ def test_sigterm_to_one_host_saves_on_all_and_another_device_count_resumes(
     statuses, said = run_hosts([MAIN, faulty], flags(corpus, tmp_path / "run"), tmp_path)
     assert statuses == [128 + signal.SIGTERM] * 2, said
     main(flags(corpus, tmp_path / "run"))
-    assert "resumed from step 18" in capsys.readouterr().err
+    # The signal travels with step 16, whose result is read once step 17 has begun.
+    assert "resumed from step 17" in capsys.readouterr().err
     assert_same_end(tmp_path / "run", trained, atol=1e-3)
 
 
