@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,7 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 )
+gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeping them often is slow.
 if "BOID_JAX_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="boid_jax_tests")
     os.environ["BOID_JAX_TEST_CACHE"] = _cache.name

@@ -39,6 +39,7 @@ def test_the_readmes_example(capsys):
     assert capsys.readouterr().out.startswith("['We propose")
 
 
+@pytest.mark.slow
 def test_train_on_your_own_corpus(tmp_path):
     rng = random.Random(0)
     (tmp_path / "corpus.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(200)))

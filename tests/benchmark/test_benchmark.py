@@ -25,8 +25,9 @@ def test_baselines_return_our_orders(name):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("whole_model", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
-    trained, tmp_path, capsys, monkeypatch
+    whole_model, request, tmp_path, capsys, monkeypatch
 ):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
@@ -40,8 +41,9 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
         "size": 8,
         "repeats": 2,
         "seconds": 0.001,
-        "model": trained,
     }
+    if whole_model:
+        settings["model"] = request.getfixturevalue("trained")
     main(
         [
             "--config=configs/nips.py",
@@ -60,7 +62,8 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
         ("boid", "boid_jax", 3, 2, 1),
         ("boid", "literal", 3, 2, 1),
     ]
-    assert {"ordering_latency_ms", "training_paragraphs_per_second"} <= set(results["model"])
+    if whole_model:
+        assert {"ordering_latency_ms", "training_paragraphs_per_second"} <= set(results["model"])
     assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
     assert "torch is not installed" in capsys.readouterr().out
 

@@ -16,8 +16,8 @@ from boid_jax.models import objective
 from boid_jax.models.records import pack
 from tests.support import NOUNS, flags, write_jsonl
 
-# The other cases cover these encoders, and these decoders under BOID.
-SLOW = ("cnn_ptr_boid", "lstm_ptr_boid", "rnn_decoder_boid", "vlstm_ptr_boid", "berson_boid")
+# The usual run has each host alone, and ATTNet under BOID.
+SLOW = {f"{name}_boid" for name in presets.POINTERS} - {"attnet_boid"}
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
     for name in (*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS))
