@@ -33,6 +33,7 @@ def update(micro_batch_size=0, seed=0):
     )
 
 
+@pytest.mark.slow
 def test_four_devices_and_micro_batches_give_the_update_of_one(tmp_path):
     code = "from tests.training.test_step import *; assert jax.device_count() == 4\n"
     code += f"np.save({str(tmp_path / 'four')!r}, update())"
