@@ -115,7 +115,7 @@ def test_flags_override_each_guess():
         ("x.txt", "Привет, мир.".encode("cp1251"), "line 1: neither UTF-8.*--encoding"),
         ("x.txt", "é.\n".encode() + "é.".encode("cp1252"), "line 2: not UTF-8"),
         ("x.pdf", b"%PDF-1.4", "x.pdf: this is not a text file"),
-        ("x.gz", gzip.compress(a.encode())[:-12], "damaged gzip"),
+        ("x.gz", gzip.compress(a.encode(), mtime=0)[:-12], "damaged gzip"),
     ],
 )
 def test_bad_input_names_the_file_line_and_cause(name, content, message):
