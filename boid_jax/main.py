@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from boid_jax.errors import UserError, command_line
-from boid_jax.training.allocator import keep_freed_memory
+from boid_jax.experiment.allocator import keep_freed_memory
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,8 +38,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> None:
     flags, overrides = _parser().parse_known_args(argv)
     with command_line():
-        from boid_jax import files, metrics
-        from boid_jax.flags import load_config
+        from boid_jax import files
+        from boid_jax.config.loading import load_config
+        from boid_jax.scoring import metrics
 
         config = load_config(flags.config, overrides)
         workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
@@ -51,8 +52,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         if flags.mode == "train":
             keep_freed_memory()
+        from boid_jax.experiment import modes
         from boid_jax.inference.programs import use_compilation_cache
-        from boid_jax.training import experiment, hosts
+        from boid_jax.training import hosts
 
         if not 0 <= flags.process_index < flags.process_count or (
             flags.process_count > 1 and not flags.coordinator
@@ -66,11 +68,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not hosts.is_primary():
             logging.getLogger("boid_jax").setLevel(logging.WARNING)
         if flags.mode == "prepare":
-            experiment.prepare(config, workdir)
+            modes.prepare(config, workdir)
             return
-        report = (experiment.train if flags.mode == "train" else experiment.evaluate)(
-            config, workdir
-        )
+        report = (modes.train if flags.mode == "train" else modes.evaluate)(config, workdir)
         if hosts.is_primary():
             for split in ("validation", "test"):
                 if split in report:

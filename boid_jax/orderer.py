@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from boid_jax import files, limits
+from boid_jax import files
+from boid_jax.config import limits
 from boid_jax.errors import UserError
 from boid_jax.inference import calibration, programs
 from boid_jax.inference.choice import Candidate

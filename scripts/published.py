@@ -1,4 +1,4 @@
-"""The published runs, under docs/results: to keep one, to find one, and the command behind it."""
+"""The published runs, under results/: to keep one, to find one, and the command behind it."""
 
 import functools
 import shlex
@@ -6,11 +6,11 @@ import shutil
 from pathlib import Path
 
 from boid_jax.analysis.runs import Run, load_run
-from boid_jax.config import flatten
-from boid_jax.flags import load_config
+from boid_jax.config.defaults import flatten
+from boid_jax.config.loading import load_config
 
 ROOT = Path(__file__).parent.parent
-FOLDER = ROOT / "docs/results"
+FOLDER = ROOT / "results"
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from boid_jax import metrics
 from boid_jax.analysis.runs import Run, gain, outcomes
+from boid_jax.scoring import metrics
 from scripts import published
 from scripts.published import find
 

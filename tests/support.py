@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from boid_jax.config.spec import ModelSpec
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
-from boid_jax.spec import ModelSpec
 
 CUES = ["First", "Next", "Later", "Finally"]
 NOUNS = [

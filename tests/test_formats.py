@@ -8,8 +8,8 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.main import main
+from tests.experiment.test_modes import refusal
 from tests.support import flags
-from tests.training.test_experiment import refusal
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
 

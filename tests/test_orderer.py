@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from boid_jax import InputWarning, Orderer, files
+from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import programs
 from boid_jax.inference.saved import SavedModel, load_model, save_model
-from boid_jax.spec import DecodeSpec
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import python, random_params, tiny_spec
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from boid_jax import metrics
 from boid_jax.analysis import figures
 from boid_jax.analysis.pages import Html, note, page, table, tag
 from boid_jax.analysis.runs import System, gain, outcomes
+from boid_jax.scoring import metrics
 
 _HEADER = [
     "Data",

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from boid_jax import files, metrics
-from boid_jax.config import flatten
+from boid_jax import files
+from boid_jax.config.defaults import flatten
 from boid_jax.errors import UserError
-from boid_jax.metrics import Outcome
-from boid_jax.predictions import Predictions, paired, read_predictions
+from boid_jax.scoring import metrics
+from boid_jax.scoring.metrics import Outcome
+from boid_jax.scoring.predictions import Predictions, paired, read_predictions
 
 _NOT_A_SETTING = (
     "seed",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from boid_jax.config.spec import ModelSpec
 from boid_jax.inference.choice import Order, to_slots
 from boid_jax.inference.programs import bucket
 from boid_jax.inference.saved import SavedModel
@@ -16,7 +17,6 @@ from boid_jax.models import model as models
 from boid_jax.models import objective
 from boid_jax.models.records import Tokens, pack
 from boid_jax.search.forcing import Forced
-from boid_jax.spec import ModelSpec
 
 _WORD = re.compile(r"\s*(?:[\u3000-\u9fff]|[^\s\u3000-\u9fff]+)\s*")
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.benchmark.workload import Implementation, through_buckets
+from boid_jax.config.spec import ModelSpec
 from boid_jax.inference.programs import in_batches
 from boid_jax.models.layers import lstm_cell, masked_softmax, sinusoids
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest
 from boid_jax.search.protocol import DEAD, Task, reverse_order
-from boid_jax.spec import ModelSpec
 
 _WAYS = ("forward", "backward")
 

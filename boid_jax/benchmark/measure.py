@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from boid_jax.training.allocator import release_freed_memory
+from boid_jax.experiment.allocator import release_freed_memory
 
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 

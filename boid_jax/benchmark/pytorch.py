@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from boid_jax.benchmark.workload import Group, Implementation
+from boid_jax.config.spec import ModelSpec
 from boid_jax.inference.programs import batch_scale
 from boid_jax.models.model import Params
-from boid_jax.spec import ModelSpec
 
 _ROWS = 512  # paragraphs times beams in a batch, on a CPU
 _DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"

@@ -15,8 +15,8 @@ from boid_jax import files
 from boid_jax.benchmark import measure, report
 from boid_jax.benchmark.decoders import Grid
 from boid_jax.benchmark.whole_model import time_model
+from boid_jax.experiment.workdir import environment
 from boid_jax.inference.saved import load_model
-from boid_jax.training.workdir import environment
 
 
 @contextlib.contextmanager

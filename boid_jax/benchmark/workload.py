@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.programs import bucket
 from boid_jax.models import model
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest
-from boid_jax.spec import DecodeSpec, ModelSpec
 
 MIXED = (2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 6, 6, 6, 7, 7, 8, 8, 9, 10, 13, 15)
 

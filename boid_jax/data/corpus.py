@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from boid_jax import files
-from boid_jax.config import split_list
+from boid_jax.config.defaults import split_list
 from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.data.sources import SPLITS, Example, Source, find_source

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import choice, programs
 from boid_jax.inference.choice import Candidate, Order
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens, pack
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
-from boid_jax.spec import DecodeSpec, ModelSpec
 
 TokenisedParagraph = Sequence[Int[np.ndarray, " tokens"]]
 

@@ -14,13 +14,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from boid_jax import files
+from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import mappings, traces
 from boid_jax.models import model, objective
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
-from boid_jax.spec import DecodeSpec, ModelSpec
 
 _CPU_BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40)
 _ACCELERATOR_BUCKETS = (5, 10, 20, 40)  # There, padding is cheap and compiling is slow.

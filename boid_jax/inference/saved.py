@@ -8,10 +8,10 @@ import safetensors.numpy
 from etils import epath
 
 from boid_jax import files
+from boid_jax.config.spec import BertShape, DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.inference import quantisation
 from boid_jax.models.model import Params
-from boid_jax.spec import BertShape, DecodeSpec, ModelSpec
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
 FORMAT = 1

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from boid_jax.config.spec import ModelSpec
 from boid_jax.search.protocol import DEAD
-from boid_jax.spec import ModelSpec
 
 
 class Part(nn.Module):

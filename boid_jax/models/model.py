@@ -6,40 +6,45 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.models import bert_encoders, decoders, paragraph_encoders, tgcm, word_encoders
+from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
+from boid_jax.models.decoders.stateless import PairwiseDecoder, RankingDecoder
+from boid_jax.models.decoders.topic import TopicDecoder
+from boid_jax.models.encoders import bert, words
+from boid_jax.models.encoders import paragraph as context
+from boid_jax.models.encoders.topic import TopicContext, Topics
 from boid_jax.models.layers import Part
 from boid_jax.models.pointer import Interaction, PointerWeights, alone
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.search.protocol import Direction
-from boid_jax.spec import ModelSpec
 
 Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
-    "cbow": word_encoders.Cbow,
-    "cnn": word_encoders.Cnn,
-    "lstm": word_encoders.Lstm,
-    "bilstm": word_encoders.BiLstm,
-    "bert_pairs": bert_encoders.PairEncoder,
-    "bert_sequence": bert_encoders.SequenceEncoder,
-    "bert_one_pass": bert_encoders.OnePassEncoder,
+    "cbow": words.Cbow,
+    "cnn": words.Cnn,
+    "lstm": words.Lstm,
+    "bilstm": words.BiLstm,
+    "bert_pairs": bert.PairEncoder,
+    "bert_sequence": bert.SequenceEncoder,
+    "bert_one_pass": bert.OnePassEncoder,
 }
 PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
-    "none": paragraph_encoders.NoContext,
-    "lstm": paragraph_encoders.LstmContext,
-    "set": paragraph_encoders.SetContext,
-    "attention": paragraph_encoders.AttentionContext,
-    "keyed_attention": paragraph_encoders.KeyedAttentionContext,
-    "topic": tgcm.TopicContext,
+    "none": context.NoContext,
+    "lstm": context.LstmContext,
+    "set": context.SetContext,
+    "attention": context.AttentionContext,
+    "keyed_attention": context.KeyedAttentionContext,
+    "topic": TopicContext,
 }
 DECODERS: dict[str, type[nn.Module]] = {
-    "lstm": decoders.LstmDecoder,
-    "relational": decoders.RelationalDecoder,
-    "topic": tgcm.TopicDecoder,
-    "pairwise": decoders.PairwiseDecoder,
-    "ranking": decoders.RankingDecoder,
+    "lstm": LstmDecoder,
+    "relational": RelationalDecoder,
+    "topic": TopicDecoder,
+    "pairwise": PairwiseDecoder,
+    "ranking": RankingDecoder,
 }
 
 
@@ -59,7 +64,7 @@ class Model(Part):
         self.sentence_encoder = _part(SENTENCE_ENCODERS, spec, "sentence_encoder")
         self.paragraph_encoder = _part(PARAGRAPH_ENCODERS, spec, "paragraph_encoder")
         self.decoder = _part(DECODERS, spec, "decoder")
-        self.topics = tgcm.Topics(spec)
+        self.topics = Topics(spec)
         self.pointer = PointerWeights(spec)
         self.interaction = Interaction(spec)
         if spec.stop:

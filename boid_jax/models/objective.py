@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from boid_jax.config.spec import ModelSpec
 from boid_jax.models.model import Params, bind_decoders
 from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest, beam_search
 from boid_jax.search.forcing import Forced, force, history_of, unroll
 from boid_jax.search.hard import hard_search
 from boid_jax.search.protocol import Task, reverse_order
-from boid_jax.spec import ModelSpec
 
 
 def _task(spec: ModelSpec, paragraph: Encoded, precedes: Bool[Array, "n n"] | None = None) -> Task:

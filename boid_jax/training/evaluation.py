@@ -10,12 +10,13 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from boid_jax import files, metrics
+from boid_jax import files
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.inference import calibration
 from boid_jax.inference.predictor import Predictor
-from boid_jax.metrics import Outcome
+from boid_jax.scoring import metrics
+from boid_jax.scoring.metrics import Outcome
 from boid_jax.training import hosts
 
 _CHUNK = 4096  # paragraphs

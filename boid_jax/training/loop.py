@@ -12,17 +12,18 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from boid_jax.config import decode_spec
+from boid_jax.config.defaults import decode_spec
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data.batches import Batches
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
+from boid_jax.experiment import checkpoints
+from boid_jax.experiment.allocator import release_freed_memory
+from boid_jax.experiment.monitor import Monitor
+from boid_jax.experiment.start import weight_shapes
 from boid_jax.inference.predictor import Predictor
 from boid_jax.models.model import Params
-from boid_jax.spec import ModelSpec
-from boid_jax.training import checkpoints, evaluation, hosts
-from boid_jax.training.allocator import release_freed_memory
-from boid_jax.training.monitor import Monitor
-from boid_jax.training.start import weight_shapes
+from boid_jax.training import evaluation, hosts
 from boid_jax.training.step import (
     StepResult,
     initial_state,

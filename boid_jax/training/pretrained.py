@@ -10,8 +10,8 @@ import safetensors.flax
 from jaxtyping import Float
 
 from boid_jax import files
+from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
-from boid_jax.spec import BertShape
 from boid_jax.text.lines import read_lines
 from boid_jax.text.tokenizer import PieceTokenizer
 

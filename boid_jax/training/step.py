@@ -10,12 +10,12 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from ml_collections import ConfigDict
 
-from boid_jax.config import split_list
+from boid_jax.config.defaults import split_list
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
 from boid_jax.models import model, objective
 from boid_jax.models.model import Params
-from boid_jax.spec import ModelSpec
 
 _WARMUP = 0.05  # of all steps
 _NEVER_TRAINED = "topics/topic_words"

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from boid_jax.config import make_config
+from boid_jax.config.spec import DecodeSpec
 from boid_jax.data.batches import Batches, choose_shapes
 from boid_jax.data.corpus import Corpus, prepare
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.inference.predictor import Predictor
-from boid_jax.spec import DecodeSpec
 from boid_jax.training import evaluation
 from tests.support import NOUNS, random_params, tiny_spec, write_corpus, write_jsonl
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, choice, programs
 from boid_jax.inference.choice import Candidate
 from boid_jax.inference.predictor import Predictor
-from boid_jax.spec import DecodeSpec
 from tests.support import random_paragraph, random_params, random_tokens, tiny_spec
 
 

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import mappings
 from boid_jax.inference.predictor import Predictor
-from boid_jax.spec import DecodeSpec
 from tests.support import random_params, random_tokens, tiny_spec
 
 

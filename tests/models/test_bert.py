@@ -7,7 +7,7 @@ import pytest
 from flax import traverse_util
 
 from boid_jax.errors import UserError
-from boid_jax.models.bert import Bert
+from boid_jax.models.backbones.bert import Bert
 from boid_jax.training import pretrained
 
 

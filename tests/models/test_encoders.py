@@ -6,14 +6,14 @@ import pytest
 from scipy.special import expit
 from sklearn.decomposition import LatentDirichletAllocation
 
+from boid_jax.config.spec import BertShape, DecodeSpec
 from boid_jax.inference.predictor import Predictor
 from boid_jax.models import model, objective
 from boid_jax.models.additive import additive
-from boid_jax.models.decoders import RelationalDecoder
+from boid_jax.models.decoders.lstm import RelationalDecoder
+from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.records import Tokens, pack
-from boid_jax.models.tgcm import Topics
 from boid_jax.search.protocol import Position
-from boid_jax.spec import BertShape, DecodeSpec
 from tests.support import random_paragraph, random_params, random_tokens, tiny_spec
 
 BERT = BertShape(8, 2, 2, 16, 64, 1e-12, cls_id=2, sep_id=3)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from boid_jax import Orderer, presets
+from boid_jax import Orderer
+from boid_jax.config import presets
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import model as models

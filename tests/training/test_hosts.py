@@ -14,8 +14,8 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from boid_jax.main import main
+from tests.experiment.test_recovery import assert_same_end
 from tests.support import flags
-from tests.training.test_recovery import assert_same_end
 
 MAIN = ["-m", "boid_jax.main"]
 
@@ -71,7 +71,7 @@ def test_two_hosts_on_a_bucket_match_one_process(corpus, trained, tmp_path):
 def test_sigterm_to_one_host_saves_on_all_and_another_device_count_resumes(
     corpus, trained, tmp_path, capsys
 ):
-    faulty = ["-m", "tests.training.faulty_run", f"training.hosts:shard:16:{signal.SIGTERM:d}"]
+    faulty = ["-m", "tests.experiment.faulty_run", f"training.hosts:shard:16:{signal.SIGTERM:d}"]
     statuses, said = run_hosts([MAIN, faulty], flags(corpus, tmp_path / "run"), tmp_path)
     assert statuses == [128 + signal.SIGTERM] * 2, said
     main(flags(corpus, tmp_path / "run"))
@@ -86,7 +86,7 @@ def test_one_hosts_death_ends_the_other_and_both_resume(victim, corpus, trained,
     commands = [MAIN, MAIN]
     commands[victim] = [
         "-m",
-        "tests.training.faulty_run",
+        "tests.experiment.faulty_run",
         f"training.hosts:shard:16:{signal.SIGKILL:d}",
     ]
     statuses, said = run_hosts(commands, flags(corpus, tmp_path / "run"), tmp_path)

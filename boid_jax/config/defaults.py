@@ -8,12 +8,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from boid_jax import presets
+from boid_jax.config import presets
+from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.spec import DecodeSpec, ModelSpec
 from boid_jax.text.paragraph import FORMATS, HEADERS, ReadOptions
-
-__all__ = ["make_config"]
 
 _CHOICES = {
     "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from boid_jax.config import assign, validate
+from boid_jax.config.defaults import assign, validate
 from boid_jax.errors import UserError
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 
 
 def load_config(argument: str, overrides: list[str]) -> ConfigDict:

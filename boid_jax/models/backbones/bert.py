@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from boid_jax.config.spec import BertShape
 from boid_jax.models.layers import attend, dropout
-from boid_jax.spec import BertShape
 
 
 class BertLayer(nn.Module):

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from boid_jax import cli, commands
+from boid_jax import cli
+from boid_jax.cli import reading
 from tests.support import python, write_jsonl
 
 
@@ -38,7 +39,7 @@ def test_order_prints_text_or_json(boid, trained, tmp_path):
 
 
 def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "_CHUNK", 8)
+    monkeypatch.setattr(reading, "_CHUNK", 8)
     path = write_jsonl(
         tmp_path / "in.jsonl",
         [{"text": "Finally owl. First cat."}] * 20 + [{"sentences": ["A."] * 200}],

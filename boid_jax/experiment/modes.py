@@ -13,17 +13,18 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.config import decode_spec, model_spec, split_list
+from boid_jax.config.defaults import decode_spec, model_spec, split_list
 from boid_jax.data import corpus as corpora
 from boid_jax.data.corpus import Corpus
 from boid_jax.data.download import download
 from boid_jax.errors import UserError
+from boid_jax.experiment import start
+from boid_jax.experiment import workdir as folders
 from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.saved import SavedModel, load_model, save_model
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.tokenizer import Tokenizer
-from boid_jax.training import evaluation, hosts, start
-from boid_jax.training import workdir as folders
+from boid_jax.training import evaluation, hosts
 from boid_jax.training.loop import Trainer
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from boid_jax.models.bert import Bert
+from boid_jax.models.backbones.bert import Bert
 from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, Tokens
 

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.config import model_spec
+from boid_jax.config.defaults import model_spec
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
 from boid_jax.inference.saved import SavedModel, load_model
 from boid_jax.models.model import Params, initialise
-from boid_jax.spec import ModelSpec
 from boid_jax.text.tokenizer import Tokenizer
 from boid_jax.training import pretrained
 

@@ -1,57 +1,15 @@
-"""A reconstruction of TGCM (Oh et al. 2019): self-attention, guided by LDA topics."""
+"""A reconstruction of the decoder of TGCM (Oh et al. 2019)."""
 
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from jax.scipy.special import digamma
 from jaxtyping import Array, Float, Int
 
+from boid_jax.models.encoders.topic import profile
 from boid_jax.models.layers import Part, attend, mask_bias, sinusoids, take
-from boid_jax.models.paragraph_encoders import KeyedAttentionContext
-from boid_jax.models.records import Decoder, Encoded, Reading, Tokens
+from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
-
-
-class Topics(Part):
-    """LDA's variational E-step, with a topic model that is fitted before training and then fixed.
-
-    `topic_words` is exp E[log p(word | topic)]; its rows are zero for stop words.
-    """
-
-    iterations: int = 20
-
-    @nn.compact
-    def __call__(self, tokens: Tokens) -> Float[Array, "n topics"]:
-        count = self.spec.topics
-        table = self.param("topic_words", nn.initializers.uniform(1), (self.spec.vocab_size, count))
-        words, members = jax.lax.stop_gradient(table)[tokens.ids], tokens.members.astype(float)
-
-        def refine(topics: Float[Array, "n topics"], _: None) -> tuple[Array, None]:
-            shares = words * (members.T @ jnp.exp(digamma(topics)))
-            shares /= jnp.maximum(shares.sum(-1, keepdims=True), 1e-30)
-            return 1 / count + members @ shares, None
-
-        return jax.lax.scan(refine, jnp.ones((len(members), count)), length=self.iterations)[0]
-
-
-def _profile(topics: Float[Array, "... topics"]) -> Float[Array, "... topics"]:
-    """Word counts by topic as a unit vector, so that a dot product is the Bhattacharyya overlap."""
-    return jnp.sqrt((topics + 1e-6) / (topics + 1e-6).sum(-1, keepdims=True))
-
-
-class TopicContext(Part):
-    """Self-attention over the sentences, each joined by its own topics and the paragraph's."""
-
-    @nn.compact
-    def __call__(self, paragraph: Encoded) -> Encoded:
-        assert paragraph.topics is not None
-        whole = jnp.broadcast_to(paragraph.mask @ paragraph.topics, paragraph.topics.shape)
-        topics = jnp.concatenate([_profile(paragraph.topics), _profile(whole)], -1)
-        guide = self.drop(nn.Dense(self.spec.hidden_size, name="topics")(topics))
-        guided = paragraph._replace(keys=paragraph.keys + 0.3 * guide)
-        return KeyedAttentionContext(self.spec, name="attention")(guided)
 
 
 class _State(NamedTuple):
@@ -79,11 +37,11 @@ class TopicDecoder(Part):
         attended, asking = own("self_output", size, size), own("query", size, size)
         inner, outer = own("inner", size, size), own("outer", size, size)
         memory = jnp.split(paragraph.keys @ own("memory", size, 2 * size), 2, axis=-1)
-        match = _profile(topics) * self.param("match", nn.initializers.ones, (self.spec.topics,))
+        match = profile(topics) * self.param("match", nn.initializers.ones, (self.spec.topics,))
         places = 0.3 * sinusoids(jnp.arange(count), size)
 
         def update(x: Float[Array, " d"], cache: Array, prefix: Array, step: Array) -> _State:
-            x = (x + 0.3 * _profile(prefix) @ from_topics + places[step])[None]
+            x = (x + 0.3 * profile(prefix) @ from_topics + places[step])[None]
             query, entry = jnp.split(nn.standardize(x) @ attention, [size], axis=-1)
             cache = cache.at[step].set(entry[0])
             keys, values = jnp.split(cache, 2, axis=-1)
@@ -99,7 +57,7 @@ class TopicDecoder(Part):
             return update(take(paragraph.keys, placed), state.cache, prefix, state.step + 1)
 
         def read(state: _State, position: Position) -> Reading:
-            return Reading(bias=take(match @ _profile(state.prefix), position.candidates))
+            return Reading(bias=take(match @ profile(state.prefix), position.candidates))
 
         empty = jnp.zeros((count, 2 * size)), jnp.zeros(self.spec.topics), jnp.int32(0)
         return Decoder(update(paragraph.start, *empty), advance, lambda state: state.hidden, read)

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 from boid_jax import files
+from boid_jax.experiment import checkpoints
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
-from boid_jax.training import checkpoints, loop
+from boid_jax.training import loop
+from tests.experiment.test_modes import refusal
 from tests.support import flags, python
-from tests.training.test_experiment import refusal
 
 
 def record(workdir):
@@ -47,7 +48,7 @@ def test_sigkill(moment, corpus, trained, tmp_path, monkeypatch):
     if "write_split" in moment:
         monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "cache"))
     arguments = flags(corpus, tmp_path / "run")
-    run = python("-m", "tests.training.faulty_run", f"{moment}:{signal.SIGKILL:d}", *arguments)
+    run = python("-m", "tests.experiment.faulty_run", f"{moment}:{signal.SIGKILL:d}", *arguments)
     assert run.returncode == -signal.SIGKILL, run.stderr
     main(arguments)
     assert_same_end(tmp_path / "run", trained)
@@ -127,7 +128,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(
 
 
 def test_the_lock_refuses_a_second_run_and_dies_with_its_process(corpus, tmp_path, capsys):
-    code = "from boid_jax.training.workdir import *\n"
+    code = "from boid_jax.experiment.workdir import *\n"
     code += f"with locked(epath.Path({str(tmp_path)!r})): print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE

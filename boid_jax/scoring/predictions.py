@@ -3,7 +3,7 @@
 from typing import IO, Any
 
 from boid_jax.errors import UserError
-from boid_jax.metrics import Outcome
+from boid_jax.scoring.metrics import Outcome
 from boid_jax.text.lines import read_lines
 from boid_jax.text.records import json_lines
 

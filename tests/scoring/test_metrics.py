@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from boid_jax import metrics
-from boid_jax.metrics import Outcome
+from boid_jax.scoring import metrics
+from boid_jax.scoring.metrics import Outcome
 
 
 def outcomes(*orders):

@@ -1,0 +1,46 @@
+"""The `boid` command. Each subcommand is a module here, with `add_flags(parser)` and `run(flags)`.
+
+Only the chosen one is imported, so that `--help` is instant.
+"""
+
+import argparse
+import atexit
+import gc
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+
+import boid_jax
+from boid_jax.errors import command_line
+
+COMMANDS = {
+    "order": "order the sentences of each paragraph",
+    "score": "score any system's predictions, or compare two",
+    "explain": "write an HTML page on why the model chose its orders",
+    "report": "write an HTML page and print a table that compare runs",
+}
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("boid", description="Put shuffled sentences back in order.")
+    parser.add_argument("--version", action="version", version=f"boid_jax {boid_jax.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if name in words[:1]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_flags(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(words)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    # JAX's import leaves very many objects. Sweeping them, then and at exit, takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with command_line():
+        flags = _parse(sys.argv[1:] if argv is None else argv)
+        flags.run(flags)

@@ -1,0 +1,49 @@
+"""`boid explain`."""
+
+import itertools
+import logging
+from argparse import ArgumentParser, Namespace
+
+from boid_jax import files
+from boid_jax.cli import reading
+from boid_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    reading.add_flags(parser)
+    parser.add_argument(
+        "--limit", type=int, default=10, metavar="N", help="paragraphs (default: 10)"
+    )
+    parser.add_argument(
+        "-o", "--output", default="explanation.html", metavar="FILE", help="default: %(default)s"
+    )
+
+
+def _check_output(flags: Namespace) -> None:
+    source, target = files.resolve(flags.file), files.resolve(flags.output)
+    if files.is_local(source) and files.is_local(target) and source.resolve() == target.resolve():
+        raise UserError(
+            f"{flags.output}: the page would replace the input; choose another --output"
+        )
+
+
+def run(flags: Namespace) -> None:
+    _check_output(flags)
+    if flags.limit < 1:
+        raise UserError("--limit must be at least 1")
+    paragraphs = list(itertools.islice(reading.paragraphs(flags), flags.limit + 1))
+    if not paragraphs:
+        raise UserError(f"{flags.file}: there is no text to explain")
+    if len(paragraphs) > flags.limit:
+        log.warning(
+            "warning: explaining only the first %d paragraphs; raise --limit for more", flags.limit
+        )
+    from boid_jax.analysis.explain import explanation_page
+
+    files.write(
+        files.resolve(flags.output),
+        explanation_page(paragraphs[: flags.limit], flags.model, flags.beam_size),
+    )
+    log.info("wrote %s", flags.output)

@@ -1,0 +1,17 @@
+"""Settings: the frozen specs that the library takes, and the config that they are made from."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boid_jax.config.defaults import make_config
+
+__all__ = ["make_config"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import ml_collections only for a config, since the specs need none."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from boid_jax.config.defaults import make_config
+
+    return make_config

@@ -1,0 +1,1 @@
+"""A config and a workdir around training: modes, stages, checkpoints, sweeps."""

@@ -1,0 +1,1 @@
+"""Pretrained networks that encoders build on."""

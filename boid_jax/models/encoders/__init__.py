@@ -1,0 +1,1 @@
+"""From tokens to an `Encoded` paragraph: sentence encoders, then paragraph encoders."""
