@@ -1,6 +1,7 @@
 """What every reader returns, and the options that override its guesses."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 FORMATS = ("auto", "lines", "paragraphs", "prose", "list", "eos", "chen", "table", "json", "jsonl")
@@ -13,6 +14,8 @@ class Paragraph(NamedTuple):
     sentences: list[str]
     line: int
     id: str | None = None
+    labels: Sequence[str] = ()  # such as "A.", one for each sentence; empty if none has one
+    lines: Sequence[int] = ()  # where each sentence starts; empty if that is not known
 
 
 @dataclasses.dataclass(frozen=True)
