@@ -11,11 +11,17 @@ from boid_jax.benchmark.literal import literal
 from boid_jax.main import main
 
 
-@pytest.mark.parametrize("name", ["literal", "torch_loop", "torch_batched"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "literal",
+        pytest.param("torch_loop", marks=pytest.mark.reference),
+        pytest.param("torch_batched", marks=pytest.mark.reference),
+    ],
+)
 def test_baselines_return_our_orders(name):
     make = literal
     if name != "literal":
-        pytest.importorskip("torch")
         make = getattr(importlib.import_module("boid_jax.benchmark.pytorch"), name)
     model = workload.random_decoder("boid" if name == "literal" else "one_way", 12, seed=0)
     groups = workload.random_groups([2, 3, 9] * 10, 12, np.random.default_rng(0))
