@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from boid_jax.analysis.runs import Run, load_run
-from boid_jax.config.defaults import flatten
+from boid_jax.config.keys import flatten
 from boid_jax.config.loading import load_config
 
 ROOT = Path(__file__).parent.parent

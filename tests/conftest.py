@@ -30,9 +30,13 @@ def _compilation_cache():
 
 @pytest.fixture(autouse=True)
 def _room_for_programs():
-    from boid_jax.inference.mappings import make_room
+    import jax
 
-    make_room(30_000)
+    from boid_jax.inference import mappings
+
+    if mappings.are_scarce(30_000):
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

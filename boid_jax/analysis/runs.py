@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from boid_jax import files
-from boid_jax.config.defaults import flatten
+from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from boid_jax.benchmark import measure, workload
 from boid_jax.benchmark.literal import literal, literal_batch_size
 from boid_jax.benchmark.workload import Implementation
-from boid_jax.config.defaults import split_list
+from boid_jax.config.keys import split_list
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.inference.programs import bucket, search_batch_size

@@ -13,6 +13,7 @@ from boid_jax.inference.programs import in_batches
 from boid_jax.models.layers import lstm_cell, masked_softmax, sinusoids
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
+from boid_jax.models.weights import for_search
 from boid_jax.search.beam import NBest
 from boid_jax.search.protocol import DEAD, Task, reverse_order
 
@@ -103,7 +104,7 @@ def literal_batch_size(beam_size: int) -> int:
 
 def literal(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
     """It runs in the same buckets and on the same threads as ours."""
-    weights = {path: value for path, value in params.items() if "_encoder/" not in path}
+    weights = for_search(params)
 
     def search(paragraphs: Encoded) -> NBest:
         batch = literal_batch_size(beam_size) if batched else 1

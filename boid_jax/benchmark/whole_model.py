@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from boid_jax.benchmark import measure, workload
+from boid_jax.config.sections import train_spec
 from boid_jax.data.batches import Batch
 from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model as models
@@ -44,8 +45,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     batch = Batch(
         pack([list(row) for row in ids], _SENTENCES, _SENTENCES * tokens), orders, np.arange(size)
     )
-    optimizer = make_optimizer(config.train, 1000)
-    params, frozen = split_frozen(model.params, config.train.freeze)
+    optimizer = make_optimizer(model.spec, train_spec(config), 1000)
+    params, frozen = split_frozen(model.spec, model.params, config.train.freeze)
     state, frozen = hosts.replicate(
         (initial_state(params, optimizer, config.train.average), frozen)
     )

@@ -1,44 +1,22 @@
-"""Defaults and validation. docs/configuration.md describes every key."""
+"""The defaults, and a preset on top of them. docs/configuration.md describes every key."""
 
 import dataclasses
 import difflib
-import math
-from collections.abc import Iterator
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from boid_jax.config import presets
-from boid_jax.config.spec import DecodeSpec, ModelSpec
+from boid_jax.config.keys import flatten
+from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.errors import UserError
-from boid_jax.text.paragraph import FORMATS, HEADERS, ReadOptions
-
-_CHOICES = {
-    "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),
-    "data.format": FORMATS,
-    "data.header": HEADERS,
-    "model.direction": ("forward", "backward", "both"),
-    "model.partner": ("none", "gold", "predicted"),
-    "model.dtype": ("float32", "bfloat16"),
-    "train.optimizer": ("adamw", "adagrad", "adadelta"),
-    "train.schedule": ("linear", "constant"),
-    "decode.search": ("joint", "forward", "backward", "hard"),
-    "decode.reduction": ("marginal", "max"),
-    "decode.rerank": ("none", "rescore", "expected_tau"),
-}
-_AT_LEAST = {
-    "data.max_sentences": 2,
-    "data.vocab_size": 3,
-    **dict.fromkeys(("train.batch_size", "train.epochs", "train.shapes", "decode.beam_size"), 1),
-    **dict.fromkeys(("model.hidden_size", "model.embedding_size", "model.encoder_size"), 1),
-    **dict.fromkeys(("model.heads", "model.max_tokens", "benchmark.repeats", "benchmark.size"), 1),
-}
-_BELOW_ONE = ("model.dropout", "model.word_dropout", "model.pretrained_dropout", "train.average")
+from boid_jax.text.paragraph import ReadOptions
 
 
 def _defaults() -> dict[str, Any]:
     model = dataclasses.asdict(ModelSpec(dropout=0.2, word_dropout=0.1))
-    del model["vocab_size"], model["bert"]
+    train = dataclasses.asdict(TrainSpec())
+    del model["vocab_size"], model["bert"], train["seed"]
     return {
         "seed": 0,
         "preset": "",
@@ -57,29 +35,7 @@ def _defaults() -> dict[str, Any]:
             "noise": 0.0,
         },
         "model": model,
-        "train": {
-            "batch_size": 32,
-            "micro_batch_size": 0,
-            "shapes": 4,
-            "sentence_cost": 10,
-            "epochs": 8,
-            "max_steps": 0,
-            "pretrain_epochs": 0,
-            "init_from": "",
-            "freeze": "",
-            "optimizer": "adamw",
-            "learning_rate": 2e-3,
-            "pretrained_learning_rate": 1.5e-4,
-            "schedule": "linear",
-            "weight_decay": 0.01,
-            "l2": 0.0,
-            "clip_norm": 1.0,
-            "average": 0.99,
-            "eval_every": 0,
-            "patience": 3,
-            "checkpoint_every": 500,
-            "score_test": True,
-        },
+        "train": {**train, "pretrain_epochs": 0, "init_from": "", "score_test": True},
         "decode": dataclasses.asdict(DecodeSpec()),
         "benchmark": {
             "sentences": "5,10,20,mixed",
@@ -126,14 +82,6 @@ def make_config(
     return config
 
 
-def flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
 def assign(config: ConfigDict, key: str, value: Any) -> None:
     """Set a dotted key. Text is converted to the key's type."""
     known = dict(flatten(config.to_dict()))
@@ -152,29 +100,3 @@ def assign(config: ConfigDict, key: str, value: Any) -> None:
         (config[section] if section else config)[name] = value
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{key} takes a value of type {kind.__name__}, not {value!r}") from error
-
-
-def validate(config: ConfigDict) -> None:
-    values = dict(flatten(config.to_dict()))
-    for key, value in values.items():
-        if key in _CHOICES and value not in _CHOICES[key]:
-            raise UserError(f"{key} is {value!r}, and must be one of {', '.join(_CHOICES[key])}")
-        least = _AT_LEAST.get(key, 0)
-        if type(value) in (int, float) and not least <= value < math.inf:
-            raise UserError(f"{key} is {value}, and must be at least {least}")
-        if (key in _BELOW_ONE and value >= 1) or (key == "data.noise" and value > 1):
-            raise UserError(f"{key} is {value}, and must be a probability below 1")
-    model_spec(config).check()
-
-
-def model_spec(config: ConfigDict) -> ModelSpec:
-    """Noise implies the stop action."""
-    return ModelSpec(**{**config.model, "stop": config.model.stop or config.data.noise > 0})
-
-
-def decode_spec(config: ConfigDict) -> DecodeSpec:
-    return DecodeSpec(**config.decode)
-
-
-def split_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]

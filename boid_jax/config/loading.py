@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from boid_jax.config.defaults import assign, validate
+from boid_jax.config.defaults import assign
+from boid_jax.config.sections import validate
 from boid_jax.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent

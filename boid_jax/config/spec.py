@@ -1,10 +1,8 @@
-"""The settings of a model and of its search: the `model` and `decode` sections of a config."""
+"""The settings of a model, of its training and of its search: three sections of a config."""
 
 import dataclasses
 
 from boid_jax.errors import UserError
-
-_NO_RELATIONS = ("cbow", "cnn", "lstm", "bilstm", "bert_sequence")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +57,7 @@ class ModelSpec:
         return ("forward", "backward") if self.direction == "both" else (self.direction,)
 
     def check(self) -> None:
-        """Refuse settings that do not go together."""
+        """Refuse settings that do not go together. `models.needs` asks the parts as well."""
         if self.partner != "none" and self.direction != "both":
             raise UserError(
                 "BOID has two directions: set model.direction=both or model.partner=none"
@@ -69,22 +67,33 @@ class ModelSpec:
                 "noise and the stop action need a one-way preset: BOID's backward positions "
                 "depend on the paragraph's length, which noise makes unknown"
             )
-        if self.stop and self.decoder == "pairwise":
-            raise UserError("the pairwise model has no stop action, so it cannot train with noise")
-        if self.sentence_encoder.startswith("bert") and not self.pretrained:
-            raise UserError(f"the {self.sentence_encoder} encoder needs model.pretrained")
-        if self.decoder == "relational" and self.sentence_encoder in _NO_RELATIONS:
-            raise UserError("the relational decoder needs the bert_pairs or bert_one_pass encoder")
-        if "topic" in (self.paragraph_encoder, self.decoder) and not self.topics:
-            raise UserError("the topic encoder and decoder need model.topics above 0")
-        attends = (
-            "topic" in (self.decoder, self.paragraph_encoder)
-            or "attention" in self.paragraph_encoder
-        )
-        if attends and self.hidden_size % self.heads:
-            raise UserError(
-                f"model.heads ({self.heads}) must divide model.hidden_size ({self.hidden_size})"
-            )
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSpec:
+    """docs/configuration.md describes each field."""
+
+    batch_size: int = 32
+    micro_batch_size: int = 0
+    shapes: int = 4
+    sentence_cost: int = 10
+
+    epochs: int = 8
+    max_steps: int = 0
+    eval_every: int = 0
+    patience: int = 3
+    checkpoint_every: int = 500
+
+    freeze: str = ""
+    optimizer: str = "adamw"
+    learning_rate: float = 2e-3
+    pretrained_learning_rate: float = 1.5e-4
+    schedule: str = "linear"
+    weight_decay: float = 0.01
+    l2: float = 0.0
+    clip_norm: float = 1.0
+    average: float = 0.99
+    seed: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,21 +1,24 @@
-"""A tokenised split on disk: flat, memory-mapped arrays, so that a corpus need not fit in RAM."""
+"""A tokenised split as flat arrays. On disk they are memory-mapped, so they need not fit in RAM."""
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import ArrayLike, Int
 
-from boid_jax.data.sources import Example
 from boid_jax.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from boid_jax.data.sources import Example
 
 _ARRAYS = ("tokens", "sizes", "lengths")
 
 
 def write_split(
-    folder: Path, split: str, examples: Iterable[Example], tokenizer: Tokenizer, max_tokens: int
+    folder: Path, split: str, examples: Iterable["Example"], tokenizer: Tokenizer, max_tokens: int
 ) -> dict[str, int]:
     """Tokenise the examples, and return how many paragraphs and sentences were written or cut."""
     counts = {"kept": 0, "sentences": 0, "sentences_cut_to_max_tokens": 0}
@@ -46,19 +49,42 @@ def write_split(
 class Split:
     """The paragraphs of a split, each a list of token arrays in true order."""
 
-    def __init__(self, folder: Path, split: str) -> None:
-        paths = [folder / f"{split}.{name}" for name in _ARRAYS]
-        self._tokens, sizes, self.lengths = (
-            np.asarray(np.memmap(path, np.int32, "r"))
-            if path.stat().st_size
-            else np.zeros(0, np.int32)
-            for path in paths
-        )
+    def __init__(
+        self,
+        tokens: Int[np.ndarray, " tokens"],
+        sizes: Int[np.ndarray, " sentences"],
+        lengths: Int[np.ndarray, " paragraphs"],
+        ids: Sequence[str],
+    ) -> None:
+        self._tokens, self.lengths, self.ids = tokens, lengths, list(ids)
         self._token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self._sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self.token_counts = np.diff(self._token_starts[self._sentence_starts])
         self.longest_sentence = int(sizes.max(initial=0))
-        self.ids: list[str] = json.loads((folder / f"{split}.ids").read_text())
+
+    @classmethod
+    def of(
+        cls, paragraphs: Sequence[Sequence[Int[ArrayLike, " tokens"]]], ids: Sequence[str] = ()
+    ) -> "Split":
+        """From paragraphs in memory. Ids fix how evaluation shuffles each; by default, numbers."""
+        sentences = [np.asarray(each, np.int32) for paragraph in paragraphs for each in paragraph]
+        return cls(
+            np.concatenate([np.zeros(0, np.int32), *sentences]),
+            np.array(list(map(len, sentences)), np.int32),
+            np.array(list(map(len, paragraphs)), np.int32),
+            ids or list(map(str, range(len(paragraphs)))),
+        )
+
+    @classmethod
+    def open(cls, folder: Path, split: str) -> "Split":
+        """What `write_split` wrote."""
+        tokens, sizes, lengths = (
+            np.asarray(np.memmap(path, np.int32, "r"))
+            if path.stat().st_size
+            else np.zeros(0, np.int32)
+            for path in (folder / f"{split}.{name}" for name in _ARRAYS)
+        )
+        return cls(tokens, sizes, lengths, json.loads((folder / f"{split}.ids").read_text()))
 
     def __len__(self) -> int:
         return len(self.lengths)

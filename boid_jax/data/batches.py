@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.models.records import Tokens, pack
 
@@ -96,6 +97,20 @@ class Batches:
             self.shapes = self.shapes + [1, split.longest_sentence]
         self.steps_per_epoch = sum(-(-len(members) // batch_size) for members in self._members)
         self._plan = functools.lru_cache(1)(self._plan_epoch)
+
+    @classmethod
+    def for_training(
+        cls, split: Split, spec: ModelSpec, settings: TrainSpec, noise: float = 0.0
+    ) -> "Batches":
+        return cls(
+            split,
+            settings.batch_size,
+            settings.seed,
+            shapes=settings.shapes,
+            sentence_cost=settings.sentence_cost,
+            noise=noise,
+            stop=spec.stop,
+        )
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
         rng = np.random.default_rng([self._seed, epoch])

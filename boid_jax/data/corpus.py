@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from boid_jax import files
-from boid_jax.config.defaults import split_list
+from boid_jax.config.keys import split_list
 from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.data.sources import SPLITS, Example, Source, find_source
@@ -42,7 +42,7 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         self.tokenizer = tokenizer_from_json((folder / "tokenizer.json").read_text())
         self.summary = json.loads((folder / "summary.json").read_text())
-        self.train, self.validation, self.test = (Split(folder, split) for split in SPLITS)
+        self.train, self.validation, self.test = (Split.open(folder, split) for split in SPLITS)
 
     def report(self) -> None:
         for split in SPLITS:

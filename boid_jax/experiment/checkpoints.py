@@ -4,6 +4,7 @@ Orbax writes to a local scratch folder. The files are then copied to the workdir
 and `manifest.json` with their checksums goes last: a checkpoint without one does not exist.
 """
 
+import dataclasses
 import logging
 import tempfile
 from pathlib import Path
@@ -17,12 +18,39 @@ from jaxtyping import PyTree
 
 from boid_jax import files
 from boid_jax.errors import UserError
+from boid_jax.experiment.allocator import release_freed_memory
 from boid_jax.inference.saved import check_format
+from boid_jax.training import hosts
+from boid_jax.training.callbacks import Callback, Record, Snapshot
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 _KEEP = 2
 _STATE = "orbax/state"
+_NO_TAU = -2.0  # ahead of the first validation, since JSON has no infinity
+
+
+class Checkpoints(Callback):
+    """Keeps training's snapshots in a folder. `step` is the newest one's, or 0."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder, self.step = folder, 0
+
+    def resume(self, like: Snapshot) -> Snapshot | None:
+        step = hosts.on_primary(lambda: latest(self._folder))
+        if step is None:
+            return None
+        snapshot, notes = restore(self._folder, step, like)
+        log.info("resumed from step %d", step)
+        self.step = step
+        return snapshot._replace(record=Record(notes.pop("best_tau"), **notes))
+
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        step, notes = int(snapshot.state.step), dataclasses.asdict(snapshot.record)
+        notes["best_tau"] = max(notes.pop("best_score"), _NO_TAU)
+        hosts.on_primary(lambda: save(self._folder, step, jax.device_get(snapshot), notes))
+        self.step = step
+        release_freed_memory()
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -5,75 +5,66 @@ import copy
 import dataclasses
 import itertools
 import logging
-from pathlib import Path
 from typing import Any
 
-import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from boid_jax import files
-from boid_jax.config.defaults import decode_spec, model_spec, split_list
-from boid_jax.data import corpus as corpora
+from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.corpus import Corpus
-from boid_jax.data.download import download
-from boid_jax.errors import UserError
-from boid_jax.experiment import start
+from boid_jax.experiment import resumable, stages, start
 from boid_jax.experiment import workdir as folders
+from boid_jax.experiment.results import write_results
+from boid_jax.experiment.tokens import open_corpus
 from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.saved import SavedModel, load_model, save_model
-from boid_jax.text.paragraph import ReadOptions
-from boid_jax.text.tokenizer import Tokenizer
-from boid_jax.training import evaluation, hosts
-from boid_jax.training.loop import Trainer
+from boid_jax.models import needs
+from boid_jax.training import evaluation, hosts, loop
 
 log = logging.getLogger(__name__)
 
 
 def prepare(config: ConfigDict, workdir: epath.Path) -> Corpus:
-    if _has_pretraining(config):
-        config = _pretraining(config)
-    origin = hosts.on_primary(lambda: start.find_origin(config))
-    return _open_corpus(config, workdir, origin.spec.max_tokens, origin.tokenizer)
+    """The first stage's data. A later stage's tokenizer comes from the model before it."""
+    needs.check(model_spec(config))
+    first = stages.plan(config, workdir)[0].config
+    origin = hosts.on_primary(lambda: start.find_origin(first))
+    return open_corpus(first, workdir, origin.spec.max_tokens, origin.tokenizer)
 
 
 def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
-    """Train or resume, export the best model, and score it. Returns what metrics.json holds."""
-    _check_batch(config.train)
+    """Train or resume each stage in turn. Returns what the last one's metrics.json holds."""
+    loop.check(model_spec(config), train_spec(config))
     decode_spec(config).check(model_spec(config))
+    plan = stages.plan(config, workdir)
     with contextlib.ExitStack() as stack:
-        hosts.on_primary(lambda: stack.enter_context(folders.locked(workdir)))
-        hosts.on_primary(lambda: folders.check_same_run(workdir, config))
-        stage = config
-        if _has_pretraining(config):
-            log.info("pretraining on data.extra_paths")
-            train(_pretraining(config), workdir / "pretrain")
-            stage = copy.deepcopy(config)
-            stage.data.extra_paths, stage.train.init_from = "", str(workdir / "pretrain")
-        origin = hosts.on_primary(lambda: start.find_origin(stage))
-        corpus = _open_corpus(stage, workdir, origin.spec.max_tokens, origin.tokenizer)
-        hosts.on_primary(lambda: folders.check_same_run(workdir, config, corpus.summary["hash"]))
-        spec = dataclasses.replace(origin.spec, vocab_size=len(corpus.tokenizer.vocabulary))
-        trainer = Trainer(
-            stage,
-            spec,
-            corpus,
-            workdir,
-            lambda: start.first_weights(stage, spec, corpus, origin.saved),
-        )
-        hosts.on_primary(lambda: folders.record_config(workdir, config, corpus.summary))
 
-        predictor = Predictor(spec, trainer.run(), decode_spec(config))
-        validation = trainer.validation or _decode(config, predictor, corpus, "validation")
-        model = SavedModel(
-            spec,
-            predictor.params,
-            corpus.tokenizer,
-            predictor.decode,
-            evaluation.calibrate(validation),
-        )
-        hosts.on_primary(lambda: save_model(workdir / "model", model))
-        return _report(config, workdir, model, corpus, {"validation": validation})
+        def claim() -> None:
+            for stage in reversed(plan):
+                stack.enter_context(folders.locked(stage.folder))
+                folders.check_same_run(stage.folder, stage.recorded)
+
+        hosts.on_primary(claim)
+        for number, stage in enumerate(plan, 1):
+            if len(plan) > 1:
+                log.info("stage %d of %d: %s", number, len(plan), stage.folder)
+            report = _train_stage(stage)
+    return report
+
+
+def _train_stage(stage: stages.Stage) -> dict[str, Any]:
+    """Train or resume, export the best model, and score it."""
+    folder, config, recorded = stage
+    origin = hosts.on_primary(lambda: start.find_origin(config))
+    corpus = open_corpus(config, folder, origin.spec.max_tokens, origin.tokenizer)
+    hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary["hash"]))
+    spec = dataclasses.replace(origin.spec, vocab_size=len(corpus.tokenizer.vocabulary))
+    weights, validation = resumable.train(stage, spec, corpus, origin.saved)
+    model = SavedModel(
+        spec, weights, corpus.tokenizer, decode_spec(config), evaluation.calibrate(validation)
+    )
+    hosts.on_primary(lambda: save_model(folder / "model", model))
+    return _report(config, folder, model, corpus, {"validation": validation})
 
 
 def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
@@ -82,7 +73,7 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     model = load_model(workdir if own else config.train.init_from)
     model = dataclasses.replace(model, decode=decode_spec(config))
     model.decode.check(model.spec)
-    corpus = _open_corpus(config, workdir, model.spec.max_tokens, model.tokenizer, train=False)
+    corpus = open_corpus(config, workdir, model.spec.max_tokens, model.tokenizer, train=False)
 
     def new_folder() -> str:
         folder = next(
@@ -96,14 +87,14 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 
     results = {}
     if len(corpus.validation) or not config.train.score_test:
-        predictor = Predictor(model.spec, model.params, model.decode)
-        results["validation"] = _decode(config, predictor, corpus, "validation")
+        results["validation"] = _decode(config, model, corpus, "validation")
     return _report(config, workdir / hosts.on_primary(new_folder), model, corpus, results)
 
 
 def _decode(
-    config: ConfigDict, predictor: Predictor, corpus: Corpus, split: str
+    config: ConfigDict, model: SavedModel, corpus: Corpus, split: str
 ) -> list[evaluation.Decoded]:
+    predictor = Predictor(model.spec, model.params, model.decode)
     return evaluation.decode_split(
         predictor, getattr(corpus, split), config.seed, config.data.noise, gates=split == "test"
     )
@@ -117,70 +108,11 @@ def _report(
     results: dict[str, list[evaluation.Decoded]],
 ) -> dict[str, Any]:
     if config.train.score_test:
-        results["test"] = _decode(
-            config, Predictor(model.spec, model.params, model.decode), corpus, "test"
-        )
-    return hosts.on_primary(
-        lambda: evaluation.write_results(
-            folder, results, corpus.test.ids, model.calibration, model.decode.beam_size
-        )
-    )
+        results["test"] = _decode(config, model, corpus, "test")
 
+    def write() -> dict[str, Any]:
+        report = evaluation.summarise(results, model.calibration, model.decode.beam_size)
+        write_results(folder, report, results.get("test"), corpus.test.ids)
+        return report
 
-def _check_batch(train: ConfigDict) -> None:
-    share, rest = divmod(train.batch_size, jax.device_count())
-    if rest:
-        raise UserError(
-            f"train.batch_size is {train.batch_size}, which {jax.device_count()} "
-            "devices do not divide"
-        )
-    if 0 < train.micro_batch_size < share and share % train.micro_batch_size:
-        raise UserError(
-            f"train.micro_batch_size must divide each device's share of the batch, which is {share}"
-        )
-
-
-def _has_pretraining(config: ConfigDict) -> bool:
-    return bool(config.train.pretrain_epochs and split_list(config.data.extra_paths))
-
-
-def _pretraining(config: ConfigDict) -> ConfigDict:
-    """A run of its own on the extra corpora, less all that overlaps any held-out split."""
-    stage, data = copy.deepcopy(config), config.data
-    first, *others = split_list(data.extra_paths)
-    target = data.path or hosts.on_primary(lambda: str(download(data.name)))
-    stage.data.update(
-        dataclasses.asdict(ReadOptions()), name="custom", path=first, drop_overlap=True
-    )
-    stage.data.extra_paths = ",".join(others)
-    stage.data.exclude_paths = ",".join([target, *others, *split_list(data.exclude_paths)])
-    stage.train.update(epochs=config.train.pretrain_epochs, pretrain_epochs=0, score_test=False)
-    return stage
-
-
-def _open_corpus(
-    config: ConfigDict,
-    workdir: epath.Path,
-    max_tokens: int,
-    tokenizer: Tokenizer | None,
-    train: bool = True,
-) -> Corpus:
-    """The first host prepares the token cache. The others copy it, by way of the workdir."""
-    key = hosts.on_primary(lambda: corpora.prepare(config.data, max_tokens, tokenizer, train).name)
-    local, shared = files.cache_dir() / "tokens" / key, workdir / "tokens" / key
-
-    def copy_all(source: epath.Path | Path, target: epath.Path | Path) -> None:
-        for path in source.iterdir():
-            files.copy(epath.Path(path), epath.Path(target / path.name))
-
-    def fetch() -> None:
-        with files.building(local) as folder:
-            if folder:
-                copy_all(shared, folder)
-
-    if not all(hosts.gather(local.exists())):
-        hosts.on_primary(lambda: copy_all(local, shared))
-        hosts.on_each(fetch)
-    corpus = Corpus(local)
-    corpus.report()
-    return corpus
+    return hosts.on_primary(write)

@@ -1,7 +1,6 @@
 """Where a run starts from: its tokenizer, its model's full spec and its first weights."""
 
 import dataclasses
-import functools
 import logging
 from typing import NamedTuple
 
@@ -9,12 +8,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.config.defaults import model_spec
+from boid_jax.config.sections import model_spec
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
 from boid_jax.inference.saved import SavedModel, load_model
 from boid_jax.models.model import Params, initialise
+from boid_jax.models.weights import inventory
 from boid_jax.text.tokenizer import Tokenizer
 from boid_jax.training import pretrained
 
@@ -48,25 +48,12 @@ def find_origin(config: ConfigDict) -> Origin:
     return Origin(spec)
 
 
-def weight_shapes(spec: ModelSpec) -> dict[str, jax.ShapeDtypeStruct]:
-    return jax.eval_shape(functools.partial(initialise, spec), jax.random.key(0))
-
-
 def first_weights(
     config: ConfigDict, spec: ModelSpec, corpus: Corpus, saved: SavedModel | None
 ) -> Params:
     fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     params = {path: np.array(value) for path, value in fresh.items()}
-    given: dict = {}
-    vocabulary = corpus.tokenizer.vocabulary
-    if saved:
-        given = {_bert_path(path): value for path, value in saved.params.items()}
-    elif spec.bert:
-        given = {
-            f"bert/{path}": value
-            for path, value in pretrained.load_bert(spec.pretrained, spec.bert.layers).items()
-        }
-        given["bert/words"] = given["bert/words"][: len(vocabulary)]
+    given, vocabulary = _inherited(spec, saved), corpus.tokenizer.vocabulary
     if config.data.word_vectors and not saved:
         if "sentence_encoder/words" not in params:
             raise UserError(
@@ -82,7 +69,7 @@ def first_weights(
 
         given["topics/topic_words"] = fit_topics(corpus.train, vocabulary, spec.topics, config.seed)
     for path, value in params.items():
-        params[path] = given.get(_bert_path(path), value)
+        params[path] = given.get(path, value)
         if params[path].shape != value.shape:
             raise UserError(
                 f"{config.train.init_from or spec.pretrained}: its {path} has shape "
@@ -90,15 +77,21 @@ def first_weights(
                 f"and this config needs {value.shape}"
             )
     if saved:
-        log.info(
-            "%d of %d weights come from %s",
-            sum(_bert_path(p) in given for p in params),
-            len(params),
-            config.train.init_from,
-        )
+        count = len(params.keys() & given.keys())
+        log.info("%d of %d weights come from %s", count, len(params), config.train.init_from)
     return params  # type: ignore[return-value]
 
 
-def _bert_path(path: str) -> str:
-    """BERT's weights are the same wherever an encoder keeps them."""
-    return path[path.index("/bert/") + 1 :] if "/bert/" in path else path
+def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
+    """The weights of a saved model or a pretrained backbone, under the paths that `spec` uses."""
+    given: dict = {}
+    backbone: dict = {}
+    if saved:
+        given = dict(saved.params)
+        if saved.spec.sentence_encoder != spec.sentence_encoder:
+            backbone = {name: given[p] for p, name in inventory(saved.spec).pretrained.items()}
+    elif spec.bert:
+        backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
+        backbone["words"] = backbone["words"][: spec.vocab_size]
+    places = inventory(spec).pretrained
+    return given | {path: backbone[name] for path, name in places.items() if name in backbone}

@@ -13,9 +13,11 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.config.defaults import decode_spec, flatten, model_spec, split_list
+from boid_jax.config.keys import flatten, split_list
 from boid_jax.config.loading import load_config
+from boid_jax.config.sections import decode_spec, model_spec
 from boid_jax.errors import UserError, command_line
+from boid_jax.models import needs
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +70,7 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:
             changes = [f"--config.decode.{setting}" for setting in decoding.split("+") if setting]
             overrides = [*shared, *own, f"--config.seed={seed}", *changes]
             config = load_config(source, overrides)
+            needs.check(model_spec(config))
             decode_spec(config).check(model_spec(config))
             name = f"{config.data.name}_{entry.replace('/', '_')}_seed{seed}"
             workdir, mode = files.resolve(flags.workdir) / name, "eval" if decoding else "train"

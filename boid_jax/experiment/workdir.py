@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 import boid_jax
 from boid_jax import files
-from boid_jax.config.defaults import flatten
+from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 
 _LIBRARIES = (

@@ -16,6 +16,7 @@ from boid_jax.inference import choice, programs
 from boid_jax.inference.choice import Candidate, Order
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens, pack
+from boid_jax.models.weights import for_search
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
@@ -90,7 +91,7 @@ class Predictor:
 
     @functools.cached_property
     def _decoder_params(self) -> Params:
-        return {path: value for path, value in self.params.items() if "_encoder/" not in path}
+        return for_search(self.params)
 
     def _search_batch(self, size: int) -> int:
         return programs.search_batch_size(self.spec, self.decode, size) if self.batched else 1

@@ -3,6 +3,7 @@
 import bisect
 import concurrent.futures
 import functools
+import gc
 import math
 import os
 import threading
@@ -16,7 +17,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 from boid_jax import files
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import mappings, traces
-from boid_jax.models import model, objective
+from boid_jax.models import model, objective, parts
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.search.beam import NBest
@@ -24,6 +25,7 @@ from boid_jax.search.forcing import Forced
 
 _CPU_BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40)
 _ACCELERATOR_BUCKETS = (5, 10, 20, 40)  # There, padding is cheap and compiling is slow.
+_THRESHOLD, _JAX_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
 _traced = threading.Event()  # Set by a program's Python body, which runs only for a new shape.
 
 
@@ -53,7 +55,7 @@ def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
     batch_size = max(1, (16 if spec.bert else 128) * batch_scale() // size)
     if not _on_cpu():
         return EncoderShapes(size, [most], batch_size)
-    if getattr(model.SENTENCE_ENCODERS.get(spec.sentence_encoder), "costs_by_token", False):
+    if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
         # Buckets share these programs, which leaves room for widths in fine steps.
         widths = [64]
         while widths[-1] < most:
@@ -63,8 +65,9 @@ def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
 
 
 def use_compilation_cache() -> None:
-    """Keep compiled programs on disk, unless the user has a cache already or ours is read-only."""
-    if jax.config.values["jax_compilation_cache_dir"]:
+    """Keep compiled programs on disk, unless the caller has set the cache's folder or threshold."""
+    values = jax.config.values
+    if values["jax_compilation_cache_dir"] or values[_THRESHOLD] != _JAX_THRESHOLD:
         return
     folder = files.cache_dir() / "compiled"
     try:
@@ -73,7 +76,7 @@ def use_compilation_cache() -> None:
         return
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update(_THRESHOLD, 0)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -109,6 +112,13 @@ def follow(
     each_order = jax.vmap(functools.partial(objective.follow, spec), (None, None, 0))
     each = jax.vmap(each_order, (None, 0, 0))
     return traces.call(each, ("follow", spec), params, paragraphs, orders)
+
+
+def drop() -> None:
+    """Free these three functions' programs, and nobody else's. The disk's cache still has them."""
+    for program in (encode, search, follow):
+        program.clear_cache()  # type: ignore[attr-defined]
+    gc.collect()
 
 
 def batch_scale() -> int:
@@ -148,5 +158,6 @@ def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: 
     outputs += _workers().map(run, starts[1:])
     if _traced.is_set():
         _traced.clear()
-        mappings.make_room()
+        if mappings.are_scarce():
+            drop()
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

@@ -5,7 +5,7 @@ To add a model, put a module in one of the three tables and name it in a config.
 
 from boid_jax.models.encoders.words import WordEncoder
 from boid_jax.models.layers import Part
-from boid_jax.models.model import DECODERS, PARAGRAPH_ENCODERS, SENTENCE_ENCODERS
+from boid_jax.models.parts import DECODERS, PARAGRAPH_ENCODERS, SENTENCE_ENCODERS
 from boid_jax.models.records import Decoder, Encoded, Reading, Tokens
 
 __all__ = [

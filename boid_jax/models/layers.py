@@ -1,5 +1,7 @@
 """Small pieces that several encoders and decoders share."""
 
+from typing import Any, ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,27 @@ from boid_jax.search.protocol import DEAD
 
 
 class Part(nn.Module):
-    """A module configured by the model's spec. Dropout is on when a `dropout` key is given."""
+    """A module configured by the model's spec. Dropout is on when a `dropout` key is given.
+
+    Attributes:
+        gives: The optional fields of `Encoded` that an encoder fills in, or "pointer" for a decoder
+            with a query. A part that does not say is judged by what it returns.
+        needs: The fields that it reads, and what it asks of the spec; see `models.needs`.
+        fixed: Whether training leaves its weights alone.
+        costs_by_token: Whether a sentence encoder's time goes by its tokens, not its sentences.
+    """
 
     spec: ModelSpec
+
+    gives: ClassVar[tuple[str, ...] | None] = None
+    needs: ClassVar[tuple[str, ...]] = ()
+    fixed: ClassVar[bool] = False
+    costs_by_token: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if "__call__" in vars(cls) and "gives" not in vars(cls):
+            cls.gives = None  # What its parent's `__call__` gave says nothing of its own.
+        super().__init_subclass__(**options)
 
     @property
     def training(self) -> bool:

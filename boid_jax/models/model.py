@@ -7,13 +7,8 @@ from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
-from boid_jax.errors import UserError
-from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
-from boid_jax.models.decoders.stateless import PairwiseDecoder, RankingDecoder
-from boid_jax.models.decoders.topic import TopicDecoder
-from boid_jax.models.encoders import bert, words
-from boid_jax.models.encoders import paragraph as context
-from boid_jax.models.encoders.topic import TopicContext, Topics
+from boid_jax.models import needs, parts
+from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.layers import Part
 from boid_jax.models.pointer import Interaction, PointerWeights, alone
 from boid_jax.models.records import Encoded, Tokens
@@ -22,48 +17,17 @@ from boid_jax.search.protocol import Direction
 Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
 
-SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
-    "cbow": words.Cbow,
-    "cnn": words.Cnn,
-    "lstm": words.Lstm,
-    "bilstm": words.BiLstm,
-    "bert_pairs": bert.PairEncoder,
-    "bert_sequence": bert.SequenceEncoder,
-    "bert_one_pass": bert.OnePassEncoder,
-}
-PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
-    "none": context.NoContext,
-    "lstm": context.LstmContext,
-    "set": context.SetContext,
-    "attention": context.AttentionContext,
-    "keyed_attention": context.KeyedAttentionContext,
-    "topic": TopicContext,
-}
-DECODERS: dict[str, type[nn.Module]] = {
-    "lstm": LstmDecoder,
-    "relational": RelationalDecoder,
-    "topic": TopicDecoder,
-    "pairwise": PairwiseDecoder,
-    "ranking": RankingDecoder,
-}
-
-
-def _part(table: dict[str, type[nn.Module]], spec: ModelSpec, key: str) -> nn.Module:
-    name = getattr(spec, key)
-    if name not in table:
-        raise UserError(
-            f"unknown model.{key} {name!r}; choose from {', '.join(table)}, "
-            "or first import the file that adds it"
-        )
-    return table[name](spec)  # type: ignore[arg-type]
-
 
 class Model(Part):
+    encoders = ("sentence_encoder", "topics", "paragraph_encoder")
+    """The children that only `encode` calls."""
+
     def setup(self) -> None:
         spec = self.spec
-        self.sentence_encoder = _part(SENTENCE_ENCODERS, spec, "sentence_encoder")
-        self.paragraph_encoder = _part(PARAGRAPH_ENCODERS, spec, "paragraph_encoder")
-        self.decoder = _part(DECODERS, spec, "decoder")
+        self.sentence_encoder, self.paragraph_encoder, self.decoder = (
+            parts.chosen(spec, role)(spec)  # type: ignore[arg-type]
+            for role in parts.TABLES
+        )
         self.topics = Topics(spec)
         self.pointer = PointerWeights(spec)
         self.interaction = Interaction(spec)
@@ -77,19 +41,18 @@ class Model(Part):
             paragraph = paragraph._replace(topics=self.topics(tokens))
         if self.spec.stop:
             paragraph = _with_stop(paragraph, self.stop)
+        needs.require(self.spec, "paragraph_encoder", paragraph.filled)
         return self.paragraph_encoder(paragraph)
 
     def bind_decoders(self, paragraph: Encoded) -> list[Direction]:
+        needs.require(self.spec, "decoder", paragraph.filled)
         directions = []
         for way in self.spec.directions:
             decoder = self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
             pointer = self.pointer(paragraph) if decoder.query else None
-            if self.spec.partner == "none":
+            needs.require_pointer(self.spec, pointer is not None)
+            if pointer is None or self.spec.partner == "none":
                 directions.append(alone(decoder, pointer))
-            elif pointer is None:
-                raise UserError(
-                    f"BOID needs a pointer, and the {self.spec.decoder} decoder has none"
-                )
             else:
                 directions.append(self.interaction(decoder, pointer, paragraph, way))
         return directions

@@ -70,6 +70,10 @@ class Encoded(NamedTuple):
     pairs: Bool[Array, "n n"] | None = None
     topics: Float[Array, "n topics"] | None = None
 
+    @property
+    def filled(self) -> list[str]:
+        return [name for name, value in self._asdict().items() if value is not None]
+
     def along_sentences(self, change: Callable[[Array, int], Array]) -> "Encoded":
         """Change each array that runs over sentences, given how many of its axes do."""
         axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1}

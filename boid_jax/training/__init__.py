@@ -1,1 +1,1 @@
-"""From a config to a trained model: the step, the loop, checkpoints and the workdir."""
+"""Training as a library: specs, weights, batches and callbacks in, weights out. See `loop`."""

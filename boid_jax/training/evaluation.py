@@ -1,20 +1,19 @@
-"""Decodes a held-out split, each host its share, and writes what a run reports about it."""
+"""Decodes a held-out split, each host its share, and scores what it found."""
 
 import dataclasses
-import io
-import json
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from etils import epath
 from tqdm import tqdm
 
-from boid_jax import files
+from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.inference import calibration
 from boid_jax.inference.predictor import Predictor
+from boid_jax.models.model import Params
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
 from boid_jax.training import hosts
@@ -95,17 +94,16 @@ def calibrate(decoded: list[Decoded]) -> tuple[float, ...]:
     return calibration.fit(*_evidence(decoded))
 
 
-def write_results(
-    folder: epath.Path,
-    results: dict[str, list[Decoded]],
-    test_ids: list[str],
-    weights: tuple[float, ...],
-    beam_size: int,
+def scores(decoded: list[Decoded]) -> dict[str, Any]:
+    """A split's entry in metrics.json."""
+    return metrics.score([each.outcome() for each in decoded])
+
+
+def summarise(
+    results: dict[str, list[Decoded]], weights: tuple[float, ...], beam_size: int
 ) -> dict[str, Any]:
-    """Write predictions.jsonl and analysis.npz if there is a test split, then metrics.json."""
-    report: dict[str, Any] = {
-        split: metrics.score([each.outcome() for each in found]) for split, found in results.items()
-    }
+    """All of metrics.json, from the decoded splits by name and the calibration's `weights`."""
+    report: dict[str, Any] = {split: scores(found) for split, found in results.items()}
     report |= {"oracle": {}, "confidence": {}}
     for split, found in results.items():
         n_best = [
@@ -113,40 +111,32 @@ def write_results(
             for each in found
         ]
         report["oracle"][split] = metrics.oracle(n_best, beam_size)
-        scores, lengths, right = _evidence(found)
-        confidences = calibration.confidence(weights, scores, lengths)
+        log_probs, lengths, right = _evidence(found)
+        confidences = calibration.confidence(weights, log_probs, lengths)
         report["confidence"][split] = calibration.quality(confidences, lengths, np.array(right))
-    if "test" in results:
-        files.write(folder / "predictions.jsonl", "".join(map(_line, test_ids, results["test"])))
-        files.write(folder / "analysis.npz", _analysis(results["test"]))
-    else:  # Any that are here belong to an earlier model.
-        for name in ("predictions.jsonl", "analysis.npz"):
-            (folder / name).unlink(missing_ok=True)
-    files.write_json(folder / "metrics.json", report)
     return report
 
 
-def _line(key: str, decoded: Decoded) -> str:
-    order, length = decoded.outcome()
-    whole = len(order) == length == decoded.n_best.shape[1]
-    return json.dumps({"id": key, "order": order} | ({} if whole else {"length": length})) + "\n"
+class Validation:
+    """Scores weights by their mean tau on a held-out split: a `validate` for `loop.train`."""
 
+    def __init__(
+        self, spec: ModelSpec, decode: DecodeSpec, split: Split, seed: int = 0, noise: float = 0.0
+    ) -> None:
+        self._decode = lambda weights: decode_split(
+            Predictor(spec, weights, decode), split, seed, noise
+        )
+        self._best: tuple[float, Params, list[Decoded]] = -math.inf, {}, []
 
-def _analysis(decoded: list[Decoded]) -> bytes:
-    def stacked(arrays: list[np.ndarray], fill: float) -> np.ndarray:
-        table = np.full((len(arrays), *np.max([a.shape for a in arrays], 0)), fill, arrays[0].dtype)
-        for row, array in zip(table, arrays, strict=True):
-            row[tuple(map(slice, array.shape))] = array
-        return table
+    def __call__(self, weights: Params) -> float:
+        decoded = self._decode(weights)
+        tau = mean_tau(decoded)
+        if tau > self._best[0]:
+            self._best = tau, weights, decoded
+        return tau
 
-    arrays = {
-        "lengths": np.array([each.length for each in decoded]),
-        "n_best": stacked([each.n_best for each in decoded], ABSENT),
-        "scores": stacked([each.scores for each in decoded], -np.inf),
-        "by_direction": stacked([each.by_direction for each in decoded], ABSENT),
-    }
-    if gates := [each.gates for each in decoded if each.gates is not None]:
-        arrays["gates"] = stacked(gates, np.nan)
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
+    def decoded(self, weights: Params) -> list[Decoded]:
+        """The split's results. Those of the best weights that it has scored are at hand."""
+        _, best, decoded = self._best
+        same = all(value is best.get(path) for path, value in weights.items())
+        return decoded if same else self._decode(weights)

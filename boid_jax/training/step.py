@@ -8,17 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
-from ml_collections import ConfigDict
 
-from boid_jax.config.defaults import split_list
-from boid_jax.config.spec import ModelSpec
+from boid_jax.config.keys import split_list
+from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
 from boid_jax.models import model, objective
 from boid_jax.models.model import Params
+from boid_jax.models.weights import inventory
 
 _WARMUP = 0.05  # of all steps
-_NEVER_TRAINED = "topics/topic_words"
 
 
 class TrainState(NamedTuple):
@@ -36,12 +35,12 @@ class StepResult(NamedTuple):
     loss: Float[Array, ""]
     gradient_norm: Float[Array, ""]
     paragraphs: Float[Array, ""]
-    signal: Int[Array, ""]
+    stop: Int[Array, ""]
 
 
-def split_frozen(params: PyTree, freeze: str) -> tuple[PyTree, PyTree]:
+def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, Params]:
     """(trained, frozen). An entry of `freeze` names whole parts of a path, as `bert/norm` does."""
-    frozen = {path for path in params if path == _NEVER_TRAINED}
+    frozen = set(inventory(spec).fixed)
     for entry in split_list(freeze):
         matched = {path for path in params if f"/{entry.strip('/')}/" in f"/{path}/"}
         if not matched:
@@ -51,13 +50,15 @@ def split_frozen(params: PyTree, freeze: str) -> tuple[PyTree, PyTree]:
         frozen |= matched
     if frozen == set(params):
         raise UserError("train.freeze leaves nothing to train")
-    return {p: v for p, v in params.items() if p not in frozen}, {
-        p: params[p] for p in sorted(frozen)
-    }
+    trained = {path: value for path, value in params.items() if path not in frozen}
+    return trained, {path: params[path] for path in sorted(frozen)}
 
 
-def make_optimizer(train: ConfigDict, total_steps: int) -> optax.GradientTransformation:
+def make_optimizer(
+    spec: ModelSpec, train: TrainSpec, total_steps: int
+) -> optax.GradientTransformation:
     warmup = max(1, round(_WARMUP * total_steps))
+    special = dict.fromkeys(inventory(spec).pretrained, train.pretrained_learning_rate)
 
     def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
         if train.schedule == "constant":
@@ -65,8 +66,7 @@ def make_optimizer(train: ConfigDict, total_steps: int) -> optax.GradientTransfo
         return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
 
     def rates(updates: Params, _: Params | None) -> Params:
-        pretrained, new = train.pretrained_learning_rate, train.learning_rate
-        return {path: -(pretrained if "/bert/" in path else new) * x for path, x in updates.items()}
+        return {path: -special.get(path, train.learning_rate) * x for path, x in updates.items()}
 
     direction = {
         "adamw": optax.scale_by_adam(eps=1e-6),
@@ -100,7 +100,7 @@ def make_step(
 ) -> Callable[[TrainState, Params, Batch, ArrayLike], tuple[TrainState, StepResult]]:
     """The step takes a leading axis of local devices on every argument.
 
-    Each host passes the signal it has caught, or 0; the result tells all hosts of any host's.
+    Each host passes 1 if it wants to stop, or else 0; the result tells all hosts of any host's.
     """
 
     def summed_loss(params: Params, frozen: Params, step: Array, batch: Batch) -> Float[Array, ""]:
@@ -117,7 +117,7 @@ def make_step(
         return jax.vmap(one)(batch).sum()
 
     def step(
-        state: TrainState, frozen: Params, batch: Batch, signal: Array
+        state: TrainState, frozen: Params, batch: Batch, stop: Array
     ) -> tuple[TrainState, StepResult]:
         gradient = functools.partial(
             jax.value_and_grad(summed_loss), state.params, frozen, state.step
@@ -132,7 +132,7 @@ def make_step(
         params = optax.apply_updates(state.params, updates)
         pull = 1 - jnp.minimum(average, state.step / (state.step + 10))
         averaged = optax.incremental_update(params, state.average, pull) if average else {}
-        result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(signal, "devices"))
+        result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(stop, "devices"))
         return TrainState(state.step + 1, params, averaged, moments), result  # type: ignore[arg-type]
 
     return jax.pmap(step, "devices", donate_argnums=0)

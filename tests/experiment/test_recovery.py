@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from boid_jax import files
+from boid_jax.data.batches import Batches
 from boid_jax.experiment import checkpoints
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
@@ -56,14 +57,14 @@ def test_sigkill(moment, corpus, trained, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_first(number, corpus, trained, tmp_path, capsys, monkeypatch):
-    at = loop.Batches.at
+    at = Batches.at
 
     def interrupted(self, step, rows):
         if step == 15:
             signal.raise_signal(number)
         return at(self, step, rows)
 
-    monkeypatch.setattr(loop.Batches, "at", interrupted)
+    monkeypatch.setattr(Batches, "at", interrupted)
     with pytest.raises(SystemExit) as exit_:
         main(flags(corpus, tmp_path))
     assert exit_.value.code == 128 + number
@@ -120,9 +121,9 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "make_step", poisoned)
-        assert "NaN or infinite at step 15. The checkpoint of step 12" in refusal(
-            capsys, flags(corpus, tmp_path)
-        )
+        message = refusal(capsys, flags(corpus, tmp_path))
+    assert "NaN or infinite at step 15" in message
+    assert "The checkpoint of step 12 is intact" in message
     main(flags(corpus, tmp_path))
     assert_same_end(tmp_path, trained)
 

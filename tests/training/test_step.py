@@ -48,6 +48,7 @@ def test_four_devices_and_micro_batches_give_the_update_of_one(tmp_path):
 
 def test_freezing_matches_whole_parts_of_a_path():
     params = dict.fromkeys(["a/layer_1/w", "a/layer_10/w", "topics/topic_words"], 0)
-    assert list(split_frozen(params, "layer_1")[0]) == ["a/layer_10/w"]
+    spec = tiny_spec(topics=2)
+    assert list(split_frozen(spec, params, "layer_1")[0]) == ["a/layer_10/w"]
     with pytest.raises(UserError, match="no weight's path holds 'layer'"):
-        split_frozen(params, "layer")
+        split_frozen(spec, params, "layer")

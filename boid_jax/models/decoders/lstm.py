@@ -20,6 +20,9 @@ class LstmState(NamedTuple):
 class LstmDecoder(Part):
     """Eqs. 4 and 9 of Bai et al., and eq. 7 of Gong et al. The first input is the zero vector."""
 
+    gives = ("pointer",)
+    needs = ("start",)
+
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.start is not None
@@ -43,6 +46,9 @@ class LstmDecoder(Part):
 
 class RelationalDecoder(Part):
     """BERSON's: an LSTM, with a candidate's relations to the other sentences in its key."""
+
+    gives = ("pointer",)
+    needs = ("start", "relations", "pairs")
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:

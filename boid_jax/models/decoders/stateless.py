@@ -11,6 +11,9 @@ from boid_jax.search.protocol import Position
 class PairwiseDecoder(Part):
     """Placing a sentence earns the log probability that it precedes each one that is unplaced."""
 
+    gives = ()
+    needs = ("no_stop",)
+
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         size = self.spec.hidden_size
@@ -27,6 +30,8 @@ class PairwiseDecoder(Part):
 
 class RankingDecoder(Part):
     """BERT4SO's: one score a sentence. The loss is then ListMLE, and greedy search sorts."""
+
+    gives = ()
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:

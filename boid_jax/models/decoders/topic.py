@@ -24,6 +24,9 @@ class TopicDecoder(Part):
     encoder. The match between the prefix's topics and a candidate's is the pointer's bias.
     """
 
+    gives = ("pointer",)
+    needs = ("start", "topics", "heads")
+
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.topics is not None and paragraph.start is not None

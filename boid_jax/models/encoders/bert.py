@@ -15,6 +15,8 @@ _ACROSS_SENTENCES = -2.0  # the attention bias between words of different senten
 
 
 class BertEncoder(Part):
+    needs = ("pretrained",)
+
     def make_bert(self, name: str | None = "bert") -> Bert:
         spec = self.spec
         assert spec.bert is not None
@@ -61,6 +63,8 @@ class PairEncoder(BertEncoder):
     the rounds bounds the memory. The input is shuffled, so the first `train_pairs` rounds are a
     random sample of the pairs.
     """
+
+    gives = ("relations", "pairs", "before")
 
     @nn.compact
     def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
@@ -145,6 +149,7 @@ class SequenceEncoder(BertEncoder):
     A marker is read together with its sentence's mean: alone, MiniLM's markers all look alike.
     """
 
+    gives = ()
     costs_by_token = True
 
     @nn.compact
@@ -164,6 +169,7 @@ class OnePassEncoder(BertEncoder):
     The cost grows with n, where BERSON's grows with n².
     """
 
+    gives = ("relations", "pairs", "before")
     costs_by_token = True
 
     @nn.compact

@@ -20,12 +20,16 @@ from boid_jax.models.records import Encoded
 class NoContext(Part):
     """The RNN Decoder's: the decoder starts from zero."""
 
+    gives = ("start",)
+
     def __call__(self, paragraph: Encoded) -> Encoded:
         return paragraph._replace(start=jnp.zeros(self.spec.hidden_size))
 
 
 class LstmContext(Part):
     """Eq. 6 of Gong et al.: an LSTM reads the sentences in turn, and its states are the keys."""
+
+    gives = ("start",)
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
@@ -38,6 +42,8 @@ class LstmContext(Part):
 
 class SetContext(Part):
     """V-LSTM+PtrNet's: an LSTM reads the set of sentences by attention, again and again."""
+
+    gives = ("start",)
 
     reads: int = 10
 
@@ -74,6 +80,9 @@ class SelfAttention(Part):
 class AttentionContext(Part):
     """ATTNet's: the mean of the attended sentences starts the decoder. The keys stay."""
 
+    gives = ("start",)
+    needs = ("heads",)
+
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         attended = SelfAttention(self.spec, name="blocks")(paragraph.sentences, paragraph.mask)
@@ -82,6 +91,9 @@ class AttentionContext(Part):
 
 class KeyedAttentionContext(Part):
     """BERSON's: as ATTNet's, but a key is made of a sentence before and after attention."""
+
+    gives = ("start",)
+    needs = ("heads",)
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:

@@ -17,6 +17,8 @@ class Topics(Part):
     `topic_words` is exp E[log p(word | topic)]; its rows are zero for stop words.
     """
 
+    fixed = True
+
     iterations: int = 20
 
     @nn.compact
@@ -40,6 +42,9 @@ def profile(topics: Float[Array, "... topics"]) -> Float[Array, "... topics"]:
 
 class TopicContext(Part):
     """Self-attention over the sentences, each joined by its own topics and the paragraph's."""
+
+    gives = ("start",)
+    needs = ("topics", "heads")
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:

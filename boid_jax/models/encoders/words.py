@@ -14,6 +14,8 @@ _UNKNOWN = 1
 class WordEncoder(Part):
     """Looks up the words, and leaves it to a subclass to pool each sentence's."""
 
+    gives = ()
+
     @nn.compact
     def __call__(self, tokens: Tokens, nudge: Float[Array, "w e"] | float = 0.0) -> Encoded:
         """`nudge` is added to the word vectors, so that saliency can differentiate by it."""

@@ -1,0 +1,16 @@
+"""Dotted keys and comma-separated values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def split_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]

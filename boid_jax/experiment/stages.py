@@ -1,0 +1,49 @@
+"""A run is a list of stages. Each trains in a folder of its own, from the model before it."""
+
+import copy
+import dataclasses
+from typing import NamedTuple
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from boid_jax.config.keys import split_list
+from boid_jax.data.download import download
+from boid_jax.text.paragraph import ReadOptions
+from boid_jax.training import hosts
+
+
+class Stage(NamedTuple):
+    """`config` is what it trains with, and `recorded` is what its config.json holds."""
+
+    folder: epath.Path
+    config: ConfigDict
+    recorded: ConfigDict
+
+
+def plan(config: ConfigDict, workdir: epath.Path) -> list[Stage]:
+    """The last stage is the workdir itself, which records the config as the user gave it."""
+    stages, rest = [], copy.deepcopy(config)
+
+    def add(name: str, own: ConfigDict) -> None:
+        stages.append(Stage(workdir / name, own, own))
+        rest.train.init_from = str(workdir / name)
+
+    if config.train.pretrain_epochs and split_list(config.data.extra_paths):
+        add("pretrain", _pretraining(rest))
+        rest.data.extra_paths = ""
+    return [*stages, Stage(workdir, rest, config)]
+
+
+def _pretraining(config: ConfigDict) -> ConfigDict:
+    """Training on the extra corpora, less all that overlaps any held-out split."""
+    stage, data = copy.deepcopy(config), config.data
+    first, *others = split_list(data.extra_paths)
+    target = data.path or hosts.on_primary(lambda: str(download(data.name)))
+    stage.data.update(
+        dataclasses.asdict(ReadOptions()), name="custom", path=first, drop_overlap=True
+    )
+    stage.data.extra_paths = ",".join(others)
+    stage.data.exclude_paths = ",".join([target, *others, *split_list(data.exclude_paths)])
+    stage.train.update(epochs=config.train.pretrain_epochs, pretrain_epochs=0, score_test=False)
+    return stage

@@ -1,0 +1,44 @@
+"""A run's TensorBoard events."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from etils import epath
+from tensorboardX import SummaryWriter
+
+from boid_jax import files
+from boid_jax.training import hosts
+from boid_jax.training.callbacks import Callback, Snapshot
+from boid_jax.training.step import StepResult
+
+
+class TensorBoard(Callback):
+    """Events are written to a scratch folder, and each checkpoint copies them to `folder`."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder = folder
+
+    def started(self, step: int, last_step: int) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        self._writer = SummaryWriter(self._scratch.name, purge_step=step + 1)
+
+    def stepped(self, step: int, result: StepResult) -> None:
+        self._writer.add_scalar("train/loss", result.loss, step)
+        self._writer.add_scalar("train/gradient_norm", result.gradient_norm, step)
+
+    def validated(self, step: int, score: float, best: float) -> None:
+        self._writer.add_scalar("validation/tau", score, step)
+
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        hosts.on_primary(self._publish)
+
+    def _publish(self) -> None:
+        self._writer.close()  # It reopens at the next event, in a new file.
+        for path in Path(self._scratch.name).iterdir():
+            files.write(self._folder / f"{path.name}.{time.time_ns()}", path.read_bytes())
+            path.unlink()
+
+    def finished(self) -> None:
+        self._writer.close()
+        self._scratch.cleanup()

@@ -1,0 +1,40 @@
+"""Gives every host the same token cache."""
+
+from pathlib import Path
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from boid_jax import files
+from boid_jax.data import corpus as corpora
+from boid_jax.data.corpus import Corpus
+from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.training import hosts
+
+
+def open_corpus(
+    config: ConfigDict,
+    workdir: epath.Path,
+    max_tokens: int,
+    tokenizer: Tokenizer | None,
+    train: bool = True,
+) -> Corpus:
+    """The first host prepares the token cache. The others copy it, by way of the workdir."""
+    key = hosts.on_primary(lambda: corpora.prepare(config.data, max_tokens, tokenizer, train).name)
+    local, shared = files.cache_dir() / "tokens" / key, workdir / "tokens" / key
+
+    def copy_all(source: epath.Path | Path, target: epath.Path | Path) -> None:
+        for path in source.iterdir():
+            files.copy(epath.Path(path), epath.Path(target / path.name))
+
+    def fetch() -> None:
+        with files.building(local) as folder:
+            if folder:
+                copy_all(shared, folder)
+
+    if not all(hosts.gather(local.exists())):
+        hosts.on_primary(lambda: copy_all(local, shared))
+        hosts.on_each(fetch)
+    corpus = Corpus(local)
+    corpus.report()
+    return corpus

@@ -1,0 +1,53 @@
+"""The encoders and decoders by name. Add your own to a table, and name it in a config."""
+
+import flax.linen as nn
+
+from boid_jax.config.spec import ModelSpec
+from boid_jax.errors import UserError
+from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
+from boid_jax.models.decoders.stateless import PairwiseDecoder, RankingDecoder
+from boid_jax.models.decoders.topic import TopicDecoder
+from boid_jax.models.encoders import bert, words
+from boid_jax.models.encoders import paragraph as context
+from boid_jax.models.encoders.topic import TopicContext
+
+SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
+    "cbow": words.Cbow,
+    "cnn": words.Cnn,
+    "lstm": words.Lstm,
+    "bilstm": words.BiLstm,
+    "bert_pairs": bert.PairEncoder,
+    "bert_sequence": bert.SequenceEncoder,
+    "bert_one_pass": bert.OnePassEncoder,
+}
+PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
+    "none": context.NoContext,
+    "lstm": context.LstmContext,
+    "set": context.SetContext,
+    "attention": context.AttentionContext,
+    "keyed_attention": context.KeyedAttentionContext,
+    "topic": TopicContext,
+}
+DECODERS: dict[str, type[nn.Module]] = {
+    "lstm": LstmDecoder,
+    "relational": RelationalDecoder,
+    "topic": TopicDecoder,
+    "pairwise": PairwiseDecoder,
+    "ranking": RankingDecoder,
+}
+TABLES = {
+    "sentence_encoder": SENTENCE_ENCODERS,
+    "paragraph_encoder": PARAGRAPH_ENCODERS,
+    "decoder": DECODERS,
+}
+
+
+def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
+    """The part that a spec names for a key of `TABLES`."""
+    name, table = getattr(spec, role), TABLES[role]
+    if name not in table:
+        raise UserError(
+            f"unknown model.{role} {name!r}; choose from {', '.join(table)}, or first import "
+            "the file that adds it (`boid` takes --import FILE)"
+        )
+    return table[name]

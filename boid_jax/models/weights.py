@@ -1,0 +1,58 @@
+"""What each of a model's weights is for, read from the tree of its modules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+
+from boid_jax.config.spec import ModelSpec
+from boid_jax.models.backbones.bert import Bert
+from boid_jax.models.model import Model, Params, initialise
+
+
+class Inventory(NamedTuple):
+    """A model's weights, by path.
+
+    Attributes:
+        pretrained: Those of a backbone, each with its path inside it, which no encoder changes.
+        fixed: Those of the parts that declare themselves `fixed`.
+    """
+
+    shapes: dict[str, jax.ShapeDtypeStruct]
+    pretrained: dict[str, str]
+    fixed: frozenset[str]
+
+
+@functools.lru_cache(8)
+def inventory(spec: ModelSpec) -> Inventory:
+    """Trace the model's initialisation, and note which module holds each weight."""
+    backbones: set[tuple[str, ...]] = set()
+    fixed: set[tuple[str, ...]] = set()
+
+    def note(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
+        module = context.module
+        if module.scope and isinstance(module, Bert):
+            backbones.add(module.path)
+        if module.scope and getattr(module, "fixed", False):
+            fixed.add(module.path)
+        return method(*arguments, **options)
+
+    with nn.intercept_methods(note):
+        shapes = jax.eval_shape(functools.partial(initialise, spec), jax.random.key(0))
+
+    def inside(modules: set[tuple[str, ...]]) -> dict[str, str]:
+        return {
+            "/".join(path): "/".join(path[len(module) :])
+            for path in (tuple(path.split("/")) for path in shapes)
+            for module in modules
+            if path[: len(module)] == module
+        }
+
+    return Inventory(shapes, inside(backbones), frozenset(inside(fixed)))
+
+
+def for_search(params: Params) -> Params:
+    """The weights that are left to use once a paragraph is encoded."""
+    return {path: x for path, x in params.items() if path.split("/")[0] not in Model.encoders}
