@@ -90,6 +90,10 @@ def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
         given = dict(saved.params)
         if saved.spec.sentence_encoder != spec.sentence_encoder:
             backbone = {name: given[p] for p, name in inventory(saved.spec).pretrained.items()}
+            for path, x in inventory(spec).shapes.items():
+                # Two encoders may give one name to layers that have nothing in common.
+                if path.startswith("sentence_encoder/") and given.get(path, x).shape != x.shape:
+                    del given[path]
     elif spec.bert:
         backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
         backbone["words"] = backbone["words"][: spec.vocab_size]

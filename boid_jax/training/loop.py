@@ -140,9 +140,10 @@ class _Run:
         self._pending: collections.deque[tuple[int, StepResult]] = collections.deque()
 
     def advance(self, batch: Batch) -> None:
+        shards = hosts.shard(batch)
         stop = any(callback.should_stop() for callback in self._callbacks)
         stops = np.full(jax.local_device_count(), stop, np.int32)
-        self._state, result = self._update(self._state, self._frozen, hosts.shard(batch), stops)
+        self._state, result = self._update(self._state, self._frozen, shards, stops)
         self.step += 1
         self._pending.append((self.step, result))
 
