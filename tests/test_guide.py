@@ -6,11 +6,14 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from boid_jax import config
+from boid_jax.inference.saved import load_model
 from boid_jax.main import main
+from boid_jax.models import DECODERS, SENTENCE_ENCODERS
 from tests.support import flags, python, story
 
 ROOT = Path(__file__).parent.parent
@@ -54,10 +57,24 @@ def test_score_another_system(tmp_path):
     assert "tau +0.167" in printed
 
 
-def test_add_a_model_from_a_config_file(corpus, tmp_path, capsys):
-    (tmp_path / "mine.py").write_text(blocks("docs/models.md", "python")[0])
-    main([f"--config={tmp_path / 'mine.py'}", *flags(corpus, tmp_path / "run")[1:]])
+def test_add_a_decoder_and_an_encoder(corpus, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = "\n".join(blocks("docs/extending.md", "python"))
+    Path("mine.py").write_text(source)
+    with mock.patch.dict(DECODERS), mock.patch.dict(SENTENCE_ENCODERS):
+        own = flags(corpus, "runs/mine", model__sentence_encoder="first_word")[1:]
+        main(["--config=mine.py:attnet_boid", *own])
     assert "test: tau 1.000" in capsys.readouterr().out
+    model = load_model("runs/mine")
+    assert {"decoder/backward_state", "interaction/gate"} <= set(model.params)
+
+    text = "Finally owl. First cat."
+    refused = python("-m", "boid_jax", "order", "--model=runs/mine", input=text)
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "--import FILE" in refused.stderr
+    Path("text.txt").write_text(text)
+    order = blocks("docs/extending.md", "sh")[0].splitlines()[1]
+    assert shell(order, tmp_path) == "First cat.\nFinally owl.\n"
 
 
 def test_every_config_key_is_documented():

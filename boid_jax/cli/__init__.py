@@ -8,11 +8,13 @@ import atexit
 import gc
 import importlib
 import io
+import runpy
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import boid_jax
-from boid_jax.errors import command_line
+from boid_jax.errors import UserError, command_line
 
 COMMANDS = {
     "order": "order the sentences of each paragraph",
@@ -22,15 +24,28 @@ COMMANDS = {
 }
 
 
+def _add_import(parser: argparse.ArgumentParser, dest: str) -> None:
+    parser.add_argument(
+        "--import",
+        dest=dest,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="first run this Python file, which adds a model's own encoder or decoder",
+    )
+
+
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("boid", description="Put shuffled sentences back in order.")
     parser.add_argument("--version", action="version", version=f"boid_jax {boid_jax.__version__}")
+    _add_import(parser, "imports_before")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
-        if name in words[:1]:
+        if name in words:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_flags(command)
+            _add_import(command, "imports_after")
             command.set_defaults(run=module.run)
     return parser.parse_args(words)
 
@@ -43,4 +58,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with command_line():
         flags = _parse(sys.argv[1:] if argv is None else argv)
+        for file in flags.imports_before + flags.imports_after:
+            path = Path(file).expanduser()
+            if not path.is_file():
+                raise UserError(f"--import {file}: no such Python file")
+            runpy.run_path(str(path))
         flags.run(flags)

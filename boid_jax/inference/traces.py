@@ -18,6 +18,7 @@ from jax import export
 from jaxtyping import PyTree
 
 from boid_jax import files
+from boid_jax.models import parts
 from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
@@ -31,8 +32,9 @@ for _record in (Encoded, NBest, Forced):
 
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
-    """Within this block, `call` reads and writes traces, if JAX runs on a CPU."""
-    if jax.default_backend() == "cpu":
+    """Within this block, `call` reads and writes traces, on a CPU and if all parts are ours."""
+    homes = {part.__module__ for table in parts.TABLES.values() for part in table.values()}
+    if jax.default_backend() == "cpu" and all(home.startswith("boid_jax.") for home in homes):
         _keeping.set()
     try:
         yield

@@ -54,6 +54,16 @@ def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monke
     )
 
 
+def test_import_runs_each_file_first_on_either_side_of_the_command(boid, tmp_path):
+    a, b, scored = (tmp_path / name for name in ("a.py", "b.py", "p.jsonl"))
+    a.write_text("print('a')")
+    b.write_text("print('b')")
+    write_jsonl(scored, [{"order": [0, 1]}])
+    assert boid("--import", a, "score", scored, "--import", b)[1].startswith("a\nb\ntau 1.000")
+    message = f"error: --import {tmp_path}: no such Python file\n"
+    assert boid("score", scored, "--import", tmp_path) == (2, "", message)
+
+
 def test_help_does_not_import_jax():
     run = python("-X", "importtime", "-m", "boid_jax", "--help")
     assert "explain" in run.stdout

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from boid_jax.inference import traces
+from boid_jax.models import DECODERS
 from boid_jax.search.beam import NBest
 
 X = np.arange(3, dtype=np.float32)
@@ -44,4 +45,12 @@ def test_a_damaged_trace_is_replaced(scale, tmp_path, length):
 
 def test_a_cache_that_cannot_be_written_is_passed_over(scale, tmp_path):
     (tmp_path / "traced").touch()
+    assert [scale(2), scale(2)] == [True, True]
+
+
+def test_nothing_is_kept_beside_a_users_part_whose_source_may_change(scale, monkeypatch):
+    class Mine(DECODERS["lstm"]):
+        pass
+
+    monkeypatch.setitem(DECODERS, "mine", Mine)
     assert [scale(2), scale(2)] == [True, True]
