@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from boid_jax.analysis import figures
-from boid_jax.analysis.pages import Html, note, page, table, tag
+from boid_jax.analysis.pages import render
 from boid_jax.analysis.runs import System, gain, outcomes
 from boid_jax.scoring import metrics
 
@@ -89,28 +89,22 @@ def markdown_table(systems: list[System]) -> str:
     )
 
 
-def _sections(data: str, systems: list[System]) -> Iterator[Html]:
-    yield tag("h2", f"{data}: {systems[0].runs[0].metrics['test']['paragraphs']:,} test paragraphs")
-    yield table(_HEADER[1:], (_row(system)[1:] for system in systems))
-    if len(systems) > 1:
-        yield tag("h3", "Paired tests: B minus A")
-        yield table(["A", "B", *(metrics.LABELS[name] for name in _TESTED)], _tests(systems))
-    for title, points, x_label, y_label in _FIGURES:
-        if image := figures.draw(systems, points, x_label, y_label):
-            yield tag("h3", title)
-            yield tag(
-                "img", src=f"data:image/png;base64,{base64.b64encode(image).decode()}", alt=title
-            )
+def _section(data: str, systems: list[System]) -> dict[str, object]:
+    images = {title: figures.draw(systems, points, x, y) for title, points, x, y in _FIGURES}
+    return {
+        "data": data,
+        "paragraphs": systems[0].runs[0].metrics["test"]["paragraphs"],
+        "scores": [_row(system)[1:] for system in systems],
+        "tests": list(_tests(systems)),
+        "images": {title: base64.b64encode(png).decode() for title, png in images.items() if png},
+    }
 
 
 def report_page(systems: list[System]) -> str:
     by_data = itertools.groupby(systems, lambda system: system.data)
-    return page(
-        "Sentence ordering results",
-        note(
-            "Scores are means over seeds. Intervals (95%) and p-values come from a bootstrap "
-            "over paragraphs "
-            "and seeds, with no correction for the number of tests."
-        ),
-        *(part for data, group in by_data for part in _sections(data, list(group))),
+    return render(
+        "report.html",
+        sections=[_section(data, list(group)) for data, group in by_data],
+        header=_HEADER[1:],
+        tested=[metrics.LABELS[name] for name in _TESTED],
     )

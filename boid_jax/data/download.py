@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import filelock
+import pooch
 import requests
-from tqdm import tqdm
 
 from boid_jax import files
 from boid_jax.errors import UserError
@@ -24,31 +24,18 @@ def download(name: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     entries = [line.split("\t") for line in listing.read_text().splitlines()]
     with filelock.FileLock(f"{folder}.lock"):
-        missing = [entry for entry in entries if not (folder / entry[3]).exists()]
-        if missing:
-            total = sum(int(size) for _, size, _, _ in missing)
-            with tqdm(
-                desc=f"downloading {name}", total=total, unit="B", unit_scale=True, delay=0.5
-            ) as bar:
-                for url, _, checksum, file_name in missing:
-                    _fetch(url, checksum, folder / file_name, bar)
+        for url, _, checksum, file_name in entries:
+            if not (folder / file_name).exists():
+                _fetch(url, checksum, folder / file_name)  # pooch logs a line for each.
     return folder
 
 
-def _fetch(url: str, checksum: str, target: Path, bar: tqdm) -> None:
-    partial = target.with_name(f".{target.name}")
+def _fetch(url: str, checksum: str, target: Path) -> None:
+    """By way of a hidden folder, so that what a kill leaves behind is never read as data."""
+    hidden, downloader = target.parent / ".partial", pooch.HTTPDownloader(timeout=(3, 10))
     try:
-        with (
-            requests.get(url, stream=True, timeout=(3, 10)) as response,
-            partial.open("wb") as file,
-        ):
-            response.raise_for_status()
-            for block in response.iter_content(1 << 16):
-                bar.update(file.write(block))
-        if files.sha256(partial) != checksum:
-            raise UserError(f"{url} does not match its pinned checksum. {_ADVICE}")
-        partial.replace(target)
+        Path(pooch.retrieve(url, checksum, target.name, hidden, None, downloader)).replace(target)
     except requests.RequestException as error:
         raise UserError(f"cannot download {url} ({type(error).__name__}). {_ADVICE}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    except ValueError as error:
+        raise UserError(f"{url} does not match its pinned checksum. {_ADVICE}") from error
