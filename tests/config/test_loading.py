@@ -1,0 +1,23 @@
+import pytest
+
+from boid_jax.config.loading import load_config
+from boid_jax.errors import UserError
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--config.train.score_test=false"],
+        ["--config.train.score_test", "false"],
+        ["--noconfig.train.score_test"],
+    ],
+)
+def test_each_spelling_of_a_flag_works_outside_a_checkout(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = load_config("configs/custom.py:attnet", [*words, "--config.train.epochs", "3"])
+    assert (config.preset, config.train.score_test, config.train.epochs) == ("attnet", False, 3)
+
+
+def test_a_misspelt_key_is_named_in_full():
+    with pytest.raises(UserError, match="'train.epoch'; did you mean 'train.epochs'"):
+        load_config("configs/custom.py", ["--config.train.epoch=3"])
