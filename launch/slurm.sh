@@ -2,6 +2,8 @@
 # One process for each GPU. Submit it from an environment that has boid_jax[cuda]:
 #   sbatch --nodes=2 launch/slurm.sh --config=configs/arxiv.py --workdir=/shared/runs/a
 # Slurm sends SIGTERM two minutes before the time limit. The run saves; submit it again to resume.
+# To stop it early with a save, use `scancel --signal=TERM JOB`. A plain scancel signals srun as
+# well, and srun then kills its tasks at once.
 #SBATCH --job-name=boid_jax
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4

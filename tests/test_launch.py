@@ -1,5 +1,8 @@
+"""The launch scripts, with mocks in the place of every program that reaches another machine."""
+
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -9,38 +12,52 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 AWKWARD = ['--config.data.path=gs://b/it\'s a "path"', "--x=$(touch made) `id` ; * \\ &", ""]
+RUN = "--workdir=gs://b/run"
+QUEUE, VM = "queued-resources", "tpu-vm"
+READY = {QUEUE: ["ACTIVE"], VM: ["READY"]}
+SLOWLY = {QUEUE: ["WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"], VM: ["READY"]}
 
 
-def recorder(path, log):
+def program(path, text, interpreter="/bin/sh"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        f"#!{sys.executable}\nimport json, sys\nopen({str(log)!r}, "
-        "'a').write(json.dumps(sys.argv[1:]) + '\\n')\n"
-    )
+    path.write_text(f"#!{interpreter}\n{text}\n")
     path.chmod(0o755)
+
+
+def recorder(path, log, then=""):
+    text = f"import json, sys\nprint(json.dumps(sys.argv[1:]), file=open({str(log)!r}, 'a'))"
+    program(path, f"{text}\n{then}", f"{sys.executable} -S")
 
 
 @pytest.fixture
 def launch(tmp_path):
-    """Runs a script where gcloud and srun only record their arguments."""
-    log = tmp_path / "calls"
-    for name in ("gcloud", "srun"):
-        recorder(tmp_path / "bin" / name, log)
+    """Returns the finished script and its calls of gcloud or srun, less the listings."""
+    log, mocks = tmp_path / "calls", tmp_path / "bin"
+    program(mocks / "gcloud", (ROOT / "tests/mock_gcloud.py").read_text(), f"{sys.executable} -S")
+    recorder(mocks / "srun", log)
+    for name in ("sleep", "git", "tar", "ssh-add", "ssh-keygen"):
+        program(mocks / name, "")
 
-    def run(script, *arguments):
+    def run(script, *arguments, cloud=READY):
         log.write_text("")
-        env = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+        (tmp_path / "cloud.json").write_text(json.dumps({"created": READY} | cloud))
+        env = os.environ | {"PATH": f"{mocks}:{os.environ['PATH']}", "HOME": str(tmp_path)}
         target = ["--name", "pod", "--zone=z"] if script == "tpu.sh" else []
-        done = subprocess.run(
-            [ROOT / "launch" / script, *target, *arguments],
-            cwd=ROOT,
-            env=env,
-            capture_output=True,
-            text=True,
-        )
-        return done, [json.loads(line) for line in log.read_text().splitlines()]
+        command = [ROOT / "launch" / script, *target, *arguments]
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+        calls = map(json.loads, log.read_text().splitlines())
+        return done, [call for call in calls if call[3:4] != ["list"]]
 
     return run
+
+
+def verbs(calls):
+    return " ".join(call[3] for call in calls)
+
+
+def on_worker(call, home):
+    (command,) = (word.removeprefix("--command=") for word in call if "--command=" in word)
+    return ["sh", "-c", f"cd {home} || exit; {command}"]
 
 
 @pytest.mark.parametrize(
@@ -64,41 +81,142 @@ def launch(tmp_path):
     ],
 )
 def test_create_and_delete(launch, arguments, expected):
-    _, calls = launch("tpu.sh", "--project", "p", *arguments.split())
+    cloud = READY if "delete" in arguments else {}
+    done, calls = launch("tpu.sh", "--project", "p", *arguments.split(), cloud=cloud)
+    assert done.returncode == 0, done.stderr
     assert calls == [["compute", "tpus", *expected.split(), "--zone=z", "--project=p"]]
 
 
-def test_install_and_logs(launch):
-    _, (copy, install) = launch("tpu.sh", "install")
-    assert (copy[3], install[3]) == ("scp", "ssh")
-    assert "--worker=all" in set(copy) & set(install)
+@pytest.mark.parametrize(
+    ("kind", "runtime"),
+    [
+        ("v3-32", "tpu-ubuntu2204-base"),
+        ("v4-32", "tpu-ubuntu2204-base"),
+        ("v5litepod-16", "v2-alpha-tpuv5-lite"),
+        ("v5p-16", "v2-alpha-tpuv5"),
+        ("v6e-16", "v2-alpha-tpuv6e"),
+    ],
+)
+def test_the_runtime_follows_the_type(launch, kind, runtime):
+    _, (call,) = launch("tpu.sh", "--type", kind, "create", cloud={})
+    assert f"--version={runtime}" in call
+
+
+@pytest.mark.parametrize(
+    ("cloud", "first"),
+    [
+        ({}, "create"),
+        (SLOWLY, ""),
+        ({QUEUE: ["SUSPENDING", "SUSPENDING", "SUSPENDED"]}, "delete create"),
+        ({QUEUE: ["FAILED"]}, "delete create"),
+        ({QUEUE: ["ACTIVE"], VM: ["PREEMPTED"]}, "delete create"),
+        ({QUEUE: ["ACTIVE", "SUSPENDING", "SUSPENDED"]}, "delete create"),
+    ],
+    ids=["new", "waiting", "preempted", "failed", "just preempted", "its TPU just gone"],
+)
+def test_one_command_brings_a_queued_pod_up_and_runs(launch, cloud, first):
+    done, calls = launch("tpu.sh", "--queued", "up", RUN, cloud=cloud | {"created": SLOWLY})
+    assert done.returncode == 0, done.stderr
+    assert verbs(calls) == f"{first} scp ssh ssh".strip()
+    assert all("--worker=all" in call for call in calls[-3:])
+    assert calls[-1] == launch("tpu.sh", "run", RUN)[1][0]
+
+
+def test_one_command_replaces_a_preempted_pod_that_was_not_queued(launch):
+    done, calls = launch("tpu.sh", "--spot", "up", RUN, cloud={VM: ["PREEMPTED"]})
+    assert (done.returncode, verbs(calls)) == (0, "delete create scp ssh ssh")
+
+
+@pytest.mark.parametrize(
+    ("cloud", "called", "said"),
+    [
+        ({"created": {QUEUE: ["ACCEPTED", "FAILED"]}}, "create", "FAILED before it was ready"),
+        ({"offline": True}, "", "no connection"),
+        ({QUEUE: ["ACTIVE"], VM: ["STOPPED"]}, "", "start pod with gcloud"),
+    ],
+)
+def test_a_pod_that_cannot_come_up_ends_the_wait(launch, cloud, called, said):
+    done, calls = launch("tpu.sh", "--queued", "up", RUN, cloud=cloud)
+    assert done.returncode
+    assert said in done.stderr
+    assert verbs(calls) == called
+
+
+@pytest.mark.parametrize(
+    ("agent", "passphrase", "fine"),
+    [
+        ("echo 3072 SHA256:ours me", True, True),
+        ("echo 3072 SHA256:other me", False, False),
+        ("exit 2", True, False),
+        ("exit 2", False, True),
+    ],
+)
+def test_the_key_is_checked_before_anything_is_created(launch, tmp_path, agent, passphrase, fine):
+    program(tmp_path / ".ssh/google_compute_engine", "")
+    program(tmp_path / "bin/ssh-add", agent)
+    program(
+        tmp_path / "bin/ssh-keygen", f'[ "$1" = -y ] && exit {passphrase:d}; echo 1 SHA256:ours me'
+    )
+    done, calls = launch("tpu.sh", "up", RUN, cloud={})
+    assert (bool(calls), "ssh-add" not in done.stderr) == (fine, fine)
+
+
+def test_logs_follow_every_worker_and_name_it(launch, tmp_path):
+    _, (call,) = launch("tpu.sh", "logs")
+    assert "--worker=all" in call
     assert "--worker=3" in launch("tpu.sh", "logs", "3")[1][0]
+    program(tmp_path / "worker/tail", "echo step 1")
+    program(tmp_path / "worker/hostname", "echo w-2")
+    env = {"PATH": f"{tmp_path / 'worker'}:{os.environ['PATH']}"}
+    assert subprocess.check_output(on_worker(call, tmp_path), env=env) == b"w-2: step 1\n"
 
 
-def test_arguments_reach_the_workers_intact(launch, tmp_path):
-    arguments, log = ["--workdir=gs://b/run", *AWKWARD], tmp_path / "worker"
-    _, (call,) = launch("tpu.sh", "run", *arguments)
-    recorder(tmp_path / "boid_jax/.venv/bin/python", log)
-    subprocess.run(["sh", "-c", call[6].removeprefix("--command=")], cwd=tmp_path, check=True)
-    for _ in range(200):  # It runs detached.
-        if log.exists() and log.read_text():
-            break
-        time.sleep(0.05)
+@pytest.mark.skipif(not shutil.which("flock"), reason="the workers run Linux, which has flock")
+def test_arguments_reach_the_workers_intact_and_a_run_starts_once(launch, tmp_path):
+    arguments, log, end = [RUN, *AWKWARD], tmp_path / "worker", tmp_path / "end"
+    _, (_, install, run) = launch("tpu.sh", "up", *arguments)
+    wait = f"import os, time\nwhile not os.path.exists({str(end)!r}): time.sleep(0.05)"
+    recorder(tmp_path / "boid_jax/.venv/bin/python", log, wait)
+    try:
+        subprocess.run(on_worker(run, tmp_path), check=True)
+        for again in (run, install):
+            done = subprocess.run(on_worker(again, tmp_path), capture_output=True, text=True)
+            assert (done.returncode, done.stderr) == (2, "error: a run is still going\n")
+        for _ in range(200):  # It runs detached.
+            if log.exists() and log.read_text():
+                break
+            time.sleep(0.05)
+    finally:
+        end.touch()
     assert json.loads(log.read_text()) == ["-m", "boid_jax.main", "--distributed", *arguments]
+
+
+def test_arguments_reach_srun_intact(launch):
     assert launch("slurm.sh", *AWKWARD)[1][0][-3:] == AWKWARD
 
 
 def test_a_dry_run_prints_the_same_command_and_calls_nothing(launch, tmp_path):
-    arguments = ["run", "--workdir=gs://b/run", *AWKWARD]
-    done, calls = launch("tpu.sh", "--dry-run", *arguments)
-    assert calls == []
-    subprocess.run(["/bin/sh", "-c", done.stdout], env={"PATH": str(tmp_path / "bin")}, check=True)
-    assert [json.loads((tmp_path / "calls").read_text())] == launch("tpu.sh", *arguments)[1]
+    done, _ = launch("tpu.sh", "--dry-run", "up", RUN, *AWKWARD)
+    assert (tmp_path / "calls").read_text() == ""
+    env = {"PATH": str(tmp_path / "bin"), "HOME": str(tmp_path)}
+    (tmp_path / "cloud.json").write_text(json.dumps({"created": READY}))
+    subprocess.run(["/bin/sh", "-ec", done.stdout], env=env, check=True)
+    calls = list(map(json.loads, (tmp_path / "calls").read_text().splitlines()))
+    assert verbs(calls) == "create scp ssh ssh"
+    assert calls[-1:] == launch("tpu.sh", "run", RUN, *AWKWARD)[1]
 
 
 @pytest.mark.parametrize(
-    "arguments", ["run --workdir=local", "delete --dry-run", "--nonsense create", "explode"]
+    "arguments",
+    [
+        "run --workdir=local",
+        "up --workdir=local",
+        "--type v9-8 create",
+        "delete --dry-run",
+        "--nonsense create",
+        "explode",
+    ],
 )
 def test_mistakes_call_nothing(launch, arguments):
-    done, calls = launch("tpu.sh", *arguments.split())
+    done, calls = launch("tpu.sh", *arguments.split(), cloud={})
     assert (done.returncode, calls) == (2, [])

@@ -1,0 +1,33 @@
+"""Stands in for `gcloud compute tpus`, by the states that Cloud TPU's documentation describes.
+
+`$HOME/cloud.json` holds the states through which the queued resource and the TPU will pass, one
+for each listing, and under `created` those that a new request gives them.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+home, arguments = Path.home(), sys.argv[1:]
+with (home / "calls").open("a") as log:
+    print(json.dumps(arguments), file=log)
+cloud = json.loads((home / "cloud.json").read_text())
+kind, verb = arguments[2:4]
+states = cloud.get(kind, [])
+if cloud.get("offline"):
+    sys.exit("no connection")
+if verb == "list":
+    print("pod-2\tPREEMPTED")
+    if states:
+        print(f"pod\t{states.pop(0) if len(states) > 1 else states[0]}")
+elif verb == "create":
+    if states or cloud.get("tpu-vm"):
+        sys.exit("ALREADY_EXISTS")
+    cloud |= cloud["created"]
+elif verb == "delete":
+    if states[0] in ("PROVISIONING", "SUSPENDING"):
+        sys.exit("not supported in this state")
+    cloud |= {kind: [], "tpu-vm": []}
+elif cloud.get("tpu-vm") != ["READY"] or cloud.get("queued-resources", []) not in ([], ["ACTIVE"]):
+    sys.exit("the TPU cannot be connected to")
+(home / "cloud.json").write_text(json.dumps(cloud))
