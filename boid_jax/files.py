@@ -26,6 +26,12 @@ def is_local(path: AnyPath) -> bool:
     return "://" not in os.fspath(path)
 
 
+def children(folder: epath.Path) -> list[epath.Path]:
+    """What a folder holds, sorted. In a bucket, the folder's own placeholder is listed as well."""
+    listed = sorted(set(folder.iterdir()) - {folder})
+    return [path for path in listed if path.name != folder.name or path.exists()]
+
+
 def cache_dir() -> Path:
     """Where prepared data and compiled programs are kept."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -3,6 +3,7 @@
 # mypy: disable-error-code="call-arg"
 
 import contextlib
+import importlib.util
 import io
 import json
 import logging
@@ -111,6 +112,11 @@ _BUILDERS = {kind.__name__.lower(): kind for kind in (Custom, *Custom.__subclass
 
 def build(source: Source) -> Custom:
     """The source as a prepared TFDS data set in the cache."""
+    if not importlib.util.find_spec("array_record"):
+        raise UserError(
+            "preparing a corpus needs array-record, which is built only for Linux and "
+            "Apple silicon. On Windows, use WSL"
+        )
     folder = files.cache_dir() / "tfds"
     folder.mkdir(parents=True, exist_ok=True)
     tfds.disable_progress_bar()

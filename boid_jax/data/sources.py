@@ -106,7 +106,7 @@ def _split_of(name: str) -> str | None:
 
 def _data_files(folder: epath.Path) -> list[epath.Path]:
     found = []
-    for path in sorted(folder.iterdir()):
+    for path in files.children(folder):
         if not _NOT_DATA.match(path.name):
             found += _data_files(path) if path.is_dir() else [path]
     return found
@@ -125,6 +125,8 @@ def _folder(root: epath.Path, options: ReadOptions) -> tuple[list[_Part], list[e
     paths = _data_files(root)
     if not paths:
         raise UserError(f"{root}: the folder holds no data files")
+    # ROCStories comes with the Story Cloze Test, whose `val` and `test` belong to another task.
+    paths = [path for path in paths if not path.name.startswith("cloze_test")] or paths
     splits = [_split_of(path.parts[len(root.parts)]) for path in paths]
     if "train" in splits:
         paths = [path for path, split in zip(paths, splits, strict=True) if split]

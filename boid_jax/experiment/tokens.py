@@ -24,8 +24,8 @@ def open_corpus(
     local, shared = files.cache_dir() / "tokens" / key, workdir / "tokens" / key
 
     def copy_all(source: epath.Path | Path, target: epath.Path | Path) -> None:
-        for path in source.iterdir():
-            files.copy(epath.Path(path), epath.Path(target / path.name))
+        for path in files.children(epath.Path(source)):
+            files.copy(path, epath.Path(target / path.name))
 
     def fetch() -> None:
         with files.building(local) as folder:

@@ -10,6 +10,6 @@ _MAPPINGS, _LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 def are_scarce(needed: int = 10_000) -> bool:
     try:
-        return _MAPPINGS.read_bytes().count(b"\n") + needed > int(_LIMIT.read_text())
+        return _MAPPINGS.read_bytes().count(b"\n") + needed > int(_LIMIT.read_bytes())
     except OSError:
         return False

@@ -4,10 +4,12 @@ import hashlib
 import http.server
 import json
 import socket
+import sys
 import threading
 
 import pytest
 import tensorflow_datasets as tfds
+from etils import epath
 
 from boid_jax.data import download
 from boid_jax.data.builders import build
@@ -15,6 +17,7 @@ from boid_jax.data.sources import find_source
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from tests.support import write_jsonl
+from tests.training.bucket import Bucket
 
 S = ["The tide went out.", "Crabs appeared."]
 
@@ -131,6 +134,44 @@ def test_without_a_training_file_validation_is_split_and_test_stays_whole(tmp_pa
     found = splits(tmp_path)
     assert [e.id for e in found["test"]] == [f"test{i}" for i in range(100)]
     assert 0 < len(found["validation"]) == 100 - len(found["train"]) < 20
+
+
+def test_the_story_cloze_files_are_not_splits_of_rocstories(tmp_path):
+    header = "storyid,storytitle,sentence1,sentence2\n"
+    cloze = "InputStoryid,InputSentence1,InputSentence2\ncloze,It rained.,We left.\n"
+    write(
+        tmp_path,
+        {
+            "ROCStories__spring2016 - ROCStories_spring2016.csv": header
+            + "".join(f"{i},Sea,{S[0]},{S[1]}\n" for i in range(100)),
+            "cloze_test_val__spring2016 - cloze_test_ALL_val.csv": cloze,
+            "cloze_test_test__spring2016 - cloze_test_ALL_test.csv": cloze,
+        },
+    )
+    found = splits(tmp_path, "roc")
+    assert set(found) == {"train", "validation", "test"}
+    assert [e.sentences for examples in found.values() for e in examples] == [S] * 100
+
+
+@pytest.mark.parametrize("ending", ["", "/"])
+def test_a_buckets_folder_placeholders_are_not_data(ending, tmp_path, monkeypatch):
+    """gcsfs lists a placeholder under its folder's own name, with or without the slash."""
+
+    class WithPlaceholders(Bucket):
+        def ls(self, path, **options):
+            return [path.removeprefix("gs://") + ending, *super().ls(path, **options)]
+
+    bucket = WithPlaceholders(tmp_path)
+    monkeypatch.setattr(epath.backend.fsspec_backend, "fs", lambda _: bucket)
+    names = ["train/a.txt", "validation/a.txt", "test/test"]
+    write(tmp_path / "store/data", dict.fromkeys(names, " ".join(S)))
+    assert [[e.sentences for e in each] for each in splits("gs://store/data").values()] == [[S]] * 3
+
+
+def test_without_array_record_the_message_says_where_it_runs(corpus, monkeypatch):
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    with pytest.raises(UserError, match="needs array-record.*WSL"):
+        build(find_source("custom", str(corpus), ReadOptions()))
 
 
 def test_an_edited_file_is_prepared_anew(tmp_path):

@@ -12,8 +12,8 @@ from boid_jax.main import main
 class Bucket(DirFileSystem):
     protocol = ("gcs", "gs")
 
-    def __init__(self, **_):
-        super().__init__(sys.argv[1], LocalFileSystem(auto_mkdir=True))
+    def __init__(self, folder=None, **_):
+        super().__init__(str(folder or sys.argv[1]), LocalFileSystem(auto_mkdir=True))
 
     def _join(self, path):
         return super()._join(path.removeprefix("gs://") if isinstance(path, str) else path)
