@@ -62,9 +62,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise UserError(
                 "--process_count needs --coordinator, and a --process_index below the count"
             )
-        use_compilation_cache()
         if flags.distributed or flags.coordinator:
             hosts.join(flags.coordinator, flags.process_count, flags.process_index)
+        if hosts.is_alone():
+            # Only the first of several writes the cache. If it then skips compiling a step, the
+            # others wait for its share of the GPU autotuning.
+            use_compilation_cache()
         if not hosts.is_primary():
             logging.getLogger("boid_jax").setLevel(logging.WARNING)
         if flags.mode == "prepare":

@@ -20,6 +20,8 @@ _HEARTBEAT_SECONDS = 30
 
 def join(coordinator: str, count: int, index: int) -> None:
     """Join a run's other processes. With no `coordinator`, JAX detects the pod or Slurm job."""
+    # That service would catch SIGTERM, and then wait for a question that we never ask it.
+    jax.config.update("jax_enable_preemption_service", False)
     if not coordinator:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
         return
@@ -36,28 +38,45 @@ def join(coordinator: str, count: int, index: int) -> None:
     )
 
 
+def is_alone() -> bool:
+    return jax.process_count() == 1
+
+
 def is_primary() -> bool:
     return jax.process_index() == 0
 
 
+def _padded(data: bytes, size: int) -> np.ndarray:
+    """To the power of two above `size`, since each new length costs a compilation."""
+    return np.frombuffer(data.ljust(1 << size.bit_length(), b"\0"), np.uint8)
+
+
 def gather(value: T) -> list[T]:
     """Every host's value, on every host."""
-    if jax.process_count() == 1:
+    if is_alone():
         return [value]
-    data = np.frombuffer(pickle.dumps(value), np.uint8)
+    data = pickle.dumps(value)
     sizes = multihost_utils.process_allgather(np.int32(len(data)))
-    padded = np.pad(data, (0, (1 << int(sizes.max()).bit_length()) - len(data)))
-    rows = multihost_utils.process_allgather(padded)
-    return [pickle.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+    rows = multihost_utils.process_allgather(_padded(data, int(sizes.max())))
+    return [pickle.loads(row.tobytes()) for row in rows]
 
 
-def on_each(work: Callable[[], T]) -> list[T]:
-    """Do some work on every host, and gather the results. One host's failure is raised on all.
+def _broadcast(value: T) -> T:
+    """The first host's value, on every host, in memory that does not grow with their number."""
+    if is_alone():
+        return value
+    data = pickle.dumps(value)
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data))))
+    return pickle.loads(multihost_utils.broadcast_one_to_all(_padded(data[:size], size)).tobytes())
+
+
+def _together(work: Callable[[], T]) -> T:
+    """This host's result, once every host has finished. One host's failure is raised on all.
 
     The hosts keep in touch meanwhile, so that no collective times out however long it takes.
     """
-    if jax.process_count() == 1:
-        return [work()]
+    if is_alone():
+        return work()
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:
@@ -70,18 +89,22 @@ def on_each(work: Callable[[], T]) -> list[T]:
     while not all(gather(bool(concurrent.futures.wait([future], 0.2).done))):
         pass
     error = future.exception()
-    reports = gather((str(error) or repr(error), None) if error else ("", future.result()))
-    if error:
-        raise error
-    for host, (problem, _) in enumerate(reports):
+    problems = gather((str(error) or repr(error)) if error else "")
+    result = future.result()
+    for host, problem in enumerate(problems):
         if problem:
             raise UserError(f"host {host} failed: {problem}")
-    return [result for _, result in reports]  # type: ignore[misc]
+    return result
+
+
+def on_each(work: Callable[[], T]) -> list[T]:
+    """Do some work on every host, and gather the results."""
+    return gather(_together(work))
 
 
 def on_primary(work: Callable[[], T]) -> T:
     """Do some work on the first host while the others wait, and give them all its result."""
-    return on_each(lambda: work() if is_primary() else None)[0]  # type: ignore[return-value]
+    return _broadcast(_together(lambda: work() if is_primary() else None))  # type: ignore[return-value]
 
 
 def local_rows(batch_size: int) -> range:

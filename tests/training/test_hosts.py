@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from boid_jax import files
 from boid_jax.main import main
 from tests.experiment.test_recovery import assert_same_end
 from tests.support import flags
@@ -26,13 +27,16 @@ def run_hosts(commands, arguments, tmp_path):
         probe.bind(("127.0.0.1", 0))
         joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
     processes, logs = [], [tmp_path / f"host{index}.log" for index in range(2)]
+    disks = [
+        {
+            "JAX_COMPILATION_CACHE_DIR": str(files.cache_dir() / "compiled"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        },
+        {"BOID_JAX_CACHE": str(tmp_path / "disk")},
+    ]
     with contextlib.ExitStack() as stack:
         for index, command in enumerate(commands):
-            env = (
-                os.environ
-                | {"JAX_NUM_CPU_DEVICES": "2"}
-                | ({"BOID_JAX_CACHE": str(tmp_path / "disk")} if index else {})
-            )
+            env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"} | disks[index]
             whole = [sys.executable, *command, *arguments, *joining, f"--process_index={index}"]
             processes.append(
                 subprocess.Popen(whole, env=env, stderr=stack.enter_context(logs[index].open("w")))
@@ -65,6 +69,12 @@ def test_two_hosts_on_a_bucket_match_one_process(corpus, trained, tmp_path):
     assert_same_end(tmp_path / "store/run", trained, atol=1e-3)
     assert list((tmp_path / "disk/tokens").glob("*/train.tokens"))
     assert not (tmp_path / "disk/tfds").exists()
+    assert not (tmp_path / "disk/compiled").exists()
+
+
+def test_the_first_hosts_weights_are_broadcast_and_an_early_sigterm_is_not_swallowed(tmp_path):
+    statuses, said = run_hosts([["-m", "tests.training.joining"]] * 2, [], tmp_path)
+    assert statuses == [-signal.SIGTERM] * 2, said
 
 
 @pytest.mark.slow
