@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from boid_jax import files
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import mappings, traces
+from boid_jax.inference import mappings, traces, upkeep
 from boid_jax.models import model, objective, parts
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens
@@ -75,6 +75,7 @@ def use_compilation_cache() -> None:
     except OSError:
         return
     if os.access(folder, os.W_OK):
+        upkeep.tidy(folder, traces.folder())
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update(_THRESHOLD, 0)
 
@@ -136,7 +137,8 @@ def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
 
 
 @functools.cache
-def _workers() -> concurrent.futures.Executor:
+def _workers(device: object) -> concurrent.futures.Executor:
+    """A pool for each device, so that one device's queue does not hold up another's."""
     return concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "boid_jax")
 
 
@@ -144,18 +146,19 @@ def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: 
     """Run a program over the leading axis of NumPy arrays, `batch_size` rows at a time."""
     leaves, structure = jax.tree.flatten(inputs)
     count = len(leaves[0])
+    device = jax.config.values["jax_default_device"]  # The workers' threads do not inherit it.
 
     def run(start: int) -> PyTree:
         rows: slice | np.ndarray = slice(start, start + batch_size)
         if start + batch_size > count:
             rows = np.minimum(np.arange(start, start + batch_size), count - 1)
-        return jax.tree.map(
-            np.asarray, program(jax.tree.unflatten(structure, [x[rows] for x in leaves]))
-        )
+        with jax.default_device(device):
+            found = program(jax.tree.unflatten(structure, [x[rows] for x in leaves]))
+        return jax.tree.map(np.asarray, found)
 
     starts = range(0, count, batch_size)
     outputs = [run(0)]  # Alone, so that the program is compiled once.
-    outputs += _workers().map(run, starts[1:])
+    outputs += _workers(device).map(run, starts[1:])
     if _traced.is_set():
         _traced.clear()
         if mappings.are_scarce():

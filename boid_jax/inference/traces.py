@@ -30,6 +30,10 @@ for _record in (Encoded, NBest, Forced):
     )
 
 
+def folder() -> Path:
+    return files.cache_dir() / "traced"
+
+
 @contextlib.contextmanager
 def kept() -> Iterator[None]:
     """Within this block, `call` reads and writes traces, on a CPU and if all parts are ours."""
@@ -55,7 +59,7 @@ def call(function: Callable[..., PyTree], settings: tuple[object, ...], *inputs:
     leaves, structure = jax.tree.flatten(inputs)
     shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
     name = files.fingerprint([_code(), repr((settings, structure, shapes, jax.config.values))])
-    path = files.resolve(files.cache_dir() / "traced" / f"{name}.gz")
+    path = files.resolve(folder() / f"{name}.gz")
     try:
         trace = gzip.decompress(path.read_bytes())
     except (OSError, EOFError, zlib.error):

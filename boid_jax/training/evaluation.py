@@ -1,6 +1,5 @@
 """Decodes a held-out split, each host its share, and scores what it found."""
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.inference import calibration
+from boid_jax.inference.devices import predict_on_all
 from boid_jax.inference.predictor import Predictor
 from boid_jax.models.model import Params
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
 from boid_jax.training import hosts
 
-_CHUNK = 4096  # paragraphs
+_CHUNK = 4096  # paragraphs for each device
 
 
 class Decoded(NamedTuple):
@@ -40,7 +40,6 @@ ABSENT = -2
 def decode_split(
     predictor: Predictor, split: Split, seed: int, noise: float, gates: bool = False
 ) -> list[Decoded]:
-    predictor = dataclasses.replace(predictor, params=jax.device_put(predictor.params))
     gates = gates and predictor.spec.partner != "none"
 
     def positions(orders: list[tuple[int, ...]], truth: np.ndarray) -> np.ndarray:
@@ -55,10 +54,11 @@ def decode_split(
         ].tolist()
         results = {}
         quiet = None if hosts.is_primary() else True
-        for start in tqdm(range(0, len(share), _CHUNK), "decoding", leave=False, disable=quiet):
-            indices = share[start : start + _CHUNK]
+        chunk = _CHUNK * jax.local_device_count()
+        for start in tqdm(range(0, len(share), chunk), "decoding", leave=False, disable=quiet):
+            indices = share[start : start + chunk]
             shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
-            found = predictor.predict([each.sentences for each in shuffled], gates=gates)
+            found = predict_on_all(predictor, [each.sentences for each in shuffled], gates)
             for index, (_, truth), prediction in zip(indices, shuffled, found, strict=True):
                 results[index] = Decoded(
                     int(split.lengths[index]),

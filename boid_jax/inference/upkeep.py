@@ -1,0 +1,45 @@
+"""Keeps the folders of compiled and traced programs bounded and sound.
+
+JAX's own limit rescans the folder at every write, and trips over entries written without it.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+LIMIT = 1 << 30  # bytes, for both folders together
+
+
+def tidy(compiled: Path, traced: Path) -> None:
+    """Other processes may use the folders meanwhile: at worst they compile a program again."""
+    with contextlib.suppress(OSError):
+        entries = {path: path.stat() for path in compiled.glob("*-cache")}
+        _trim(entries | {path: path.stat() for path in traced.glob("*.gz")})
+        with contextlib.suppress(ImportError):  # JAX may move its private decompressor.
+            _drop_damaged(entries, compiled / "checked")
+
+
+def _trim(entries: dict[Path, os.stat_result]) -> None:
+    """Delete what has gone unused for longest, down to the limit."""
+    excess = sum(status.st_size for status in entries.values()) - LIMIT
+    for path in sorted(entries, key=lambda p: max(entries[p].st_atime, entries[p].st_mtime)):
+        if excess <= 0:
+            return
+        path.unlink(missing_ok=True)
+        excess -= entries[path].st_size
+
+
+def _drop_damaged(entries: dict[Path, os.stat_result], stamp: Path) -> None:
+    """Check each entry once. A kill or a full disk cuts one short, and JAX never rewrites it."""
+    from jax._src.compilation_cache import decompress_executable
+
+    checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    new = {path: s.st_mtime_ns for path, s in entries.items() if s.st_mtime_ns > checked}
+    for path in new:
+        try:
+            decompress_executable(path.read_bytes())
+        except Exception:  # Its type depends on which compressor is installed.
+            path.unlink(missing_ok=True)
+    if new:
+        stamp.touch()
+        os.utime(stamp, ns=(max(new.values()),) * 2)

@@ -1,0 +1,37 @@
+import os
+
+import jax
+import numpy as np
+
+from boid_jax.config.spec import DecodeSpec
+from boid_jax.inference import programs
+from boid_jax.inference.devices import predict_on_all
+from boid_jax.inference.predictor import Predictor
+from tests.support import python, random_params, random_tokens, tiny_spec
+
+
+def compare_with_one_device():
+    spec, used = tiny_spec(), []
+    predictor = Predictor(spec, random_params(spec), DecodeSpec(beam_size=2), batched=False)
+    paragraphs = [random_tokens(2 + seed % 2, seed) for seed in range(7)]
+    expected = predictor.predict(paragraphs)
+
+    def watched(program):
+        def run(*arguments):
+            found = program(*arguments)
+            used.extend(jax.tree.leaves(found)[0].devices())
+            return found
+
+        return run
+
+    programs.encode, programs.search = watched(programs.encode), watched(programs.search)
+    for found, alone in zip(predict_on_all(predictor, paragraphs), expected, strict=True):
+        assert [c.order for c in found.candidates] == [c.order for c in alone.candidates]
+        np.testing.assert_allclose(found.candidates[0].score, alone.candidates[0].score, atol=1e-6)
+    assert [used.count(device) for device in jax.local_devices()] == [8, 6]
+
+
+def test_every_local_device_decodes_its_share():
+    code = f"import {__name__} as test; test.compare_with_one_device()"
+    run = python("-c", code, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"})
+    assert run.returncode == 0, run.stderr
