@@ -53,6 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if flags.mode == "train":
             keep_freed_memory()
         from boid_jax.experiment import modes
+        from boid_jax.experiment.workdir import splitter_of
         from boid_jax.inference.programs import use_compilation_cache
         from boid_jax.training import hosts
 
@@ -70,6 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             use_compilation_cache()
         if not hosts.is_primary():
             logging.getLogger("boid_jax").setLevel(logging.WARNING)
+        config.data.splitter = hosts.on_primary(lambda: splitter_of(workdir, config))
         if flags.mode == "prepare":
             modes.prepare(config, workdir)
             return

@@ -29,6 +29,7 @@ def test_a_format_1_checkpoint_resumes(corpus, tmp_path, capsys):
     said = capsys.readouterr()
     assert "resumed from step 6" in said.err
     assert "test: tau 1.000" in said.out
+    assert json.loads((workdir / "config.json").read_text())["data"]["splitter"] == 1
 
 
 def test_a_newer_checkpoint_is_refused(corpus, tmp_path, capsys):

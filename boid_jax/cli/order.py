@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 import logging
 import sys
 import warnings
@@ -13,6 +12,7 @@ from tqdm import tqdm
 
 from boid_jax.cli import reading
 from boid_jax.text.paragraph import Paragraph
+from boid_jax.text.terminal import json_line, printable
 
 if TYPE_CHECKING:
     from boid_jax.orderer import Result
@@ -70,7 +70,7 @@ def run(flags: Namespace) -> None:
                 if flags.json:
                     print(_json_line(paragraph, result, flags.alternatives > 0))
                 else:
-                    print(separator + "\n".join(result.sentences))
+                    print(separator + "\n".join(map(printable, result.sentences)))
                     separator = "\n"
                 truncated, unreadable = truncated + result.truncated, unreadable + result.unreadable
                 left_out += len(result.left_out)
@@ -85,17 +85,16 @@ def run(flags: Namespace) -> None:
 
 
 def _json_line(paragraph: Paragraph, result: "Result", alternatives: bool) -> str:
-    row = {
+    row: dict[str, object] = {
         "id": paragraph.id,
         "indices": result.indices,
         "sentences": result.sentences,
         "confidence": result.confidence,
     }
+    if paragraph.labels:
+        row["labels"] = [paragraph.labels[index] for index in result.indices]
     if alternatives:
-        row["alternatives"] = [dataclasses.asdict(other) for other in result.alternatives]  # type: ignore[assignment]
+        row["alternatives"] = [dataclasses.asdict(other) for other in result.alternatives]
     if result.left_out:
         row["left_out"] = result.left_out
-    # Some readers of JSON Lines also break lines at these three.
-    return json.dumps(row, ensure_ascii=False).translate(
-        {c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}
-    )
+    return json_line(row)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
@@ -23,13 +24,23 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", default="-", help="the text; standard input by default")
     parser.add_argument("--model", metavar="DIR", help="a saved model; the bundled one by default")
     parser.add_argument("--beam-size", type=int, metavar="K")
-    group = parser.add_argument_group("reading (each is guessed by default)")
+    add_reading_flags(parser)
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    """A flag for each field of `ReadOptions`, for any command that calls `read`."""
+    group = parser.add_argument_group("reading")
     group.add_argument(
         "--format",
         choices=FORMATS,
         default="auto",
-        help="lines: a sentence a line; paragraphs: a paragraph a line; prose: wrapped text; "
-        "table: CSV or TSV",
+        metavar="NAME",
+        help="by default the suffix decides, and plain text is guessed. Plain text: lines (a "
+        "sentence a line), paragraphs (a paragraph a line), prose (wrapped), list, eos, chen. "
+        "Others: table (CSV or TSV), json, jsonl, markdown, html, docx, xlsx, parquet",
+    )
+    group.add_argument(
+        "--language", default="en", metavar="CODE", help="for splitting sentences (default: en)"
     )
     group.add_argument("--encoding", default="", help="such as shift_jis")
     group.add_argument(
@@ -39,32 +50,44 @@ def add_flags(parser: ArgumentParser) -> None:
     group.add_argument("--header", choices=HEADERS, default="auto", help="whether a table has one")
 
 
+def name_of(file: str) -> str:
+    return "standard input" if file == "-" else file
+
+
 @contextlib.contextmanager
 def opened(file: str) -> Iterator[tuple[IO[bytes], str]]:
     if file == "-":
-        if sys.stdin.isatty():
+        stream = sys.stdin.buffer
+        if sys.stdin.isatty():  # Each further read would wait for a Ctrl-D of its own.
             log.info("reading standard input; end it with Ctrl-D")
-        yield sys.stdin.buffer, "standard input"
+            stream = io.BytesIO(stream.read())
+        yield stream, name_of(file)
     else:
         with files.resolve(file).open("rb") as stream:
             yield stream, file
 
 
-def paragraphs(flags: Namespace, *constraints: object) -> Iterator[Paragraph]:
-    """Each with an id: its own, or else its number from 1."""
+def read(file: str, flags: Namespace) -> Iterator[Paragraph]:
+    """A file's paragraphs, of any length. Each has an id: its own, or else its number from 1."""
     options = ReadOptions(
         **{field.name: getattr(flags, field.name) for field in dataclasses.fields(ReadOptions)}
     )
-    with opened(flags.file) as (stream, name):
+    with opened(file) as (stream, name):
         for number, paragraph in enumerate(read_paragraphs(stream, name, options), 1):
-            where = f"{name}, line {paragraph.line}"
-            limits.check_length(len(paragraph.sentences), where)
-            try:
-                if constraints:
-                    precedence(len(paragraph.sentences), *constraints)  # type: ignore[arg-type]
-            except UserError as error:
-                raise UserError(f"{where}: {error}") from None
             yield paragraph._replace(id=paragraph.id or str(number))
+
+
+def paragraphs(flags: Namespace, *constraints: object) -> Iterator[Paragraph]:
+    """Those of `flags.file`, each short enough to order, and able to meet the constraints."""
+    for paragraph in read(flags.file, flags):
+        where = f"{name_of(flags.file)}, line {paragraph.line}"
+        limits.check_length(len(paragraph.sentences), where)
+        try:
+            if constraints:
+                precedence(len(paragraph.sentences), *constraints)  # type: ignore[arg-type]
+        except UserError as error:
+            raise UserError(f"{where}: {error}") from None
+        yield paragraph
 
 
 def chunks(paragraphs: Iterator[Paragraph]) -> Iterator[list[Paragraph]]:

@@ -22,6 +22,7 @@ def _defaults() -> dict[str, Any]:
         "preset": "",
         "data": {
             "name": "custom",
+            "splitter": 2,
             "path": "",
             **dataclasses.asdict(ReadOptions()),
             "extra_paths": "",
@@ -69,6 +70,8 @@ def make_config(
     if variant and (variant != "paper" or base not in presets.PAPER):
         raise UserError(f"only ',paper' may follow a preset, and only {', '.join(presets.PAPER)}")
     settings = {"data.name": data, "preset": name, **(overrides or {}), **presets.PRESETS[base]}
+    if data != "custom":  # The named corpora are split as they were for the published figures.
+        settings.setdefault("data.splitter", 1)
     if base != name:
         settings |= presets.BOID
     if variant:

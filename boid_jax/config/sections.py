@@ -9,9 +9,11 @@ from boid_jax.config.keys import flatten
 from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import FORMATS, HEADERS
+from boid_jax.text.sentences import language_code
 
-_CHOICES = {
+_CHOICES: dict[str, tuple[object, ...]] = {
     "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),
+    "data.splitter": (1, 2),
     "data.format": FORMATS,
     "data.header": HEADERS,
     "model.direction": ("forward", "backward", "both"),
@@ -37,12 +39,15 @@ def validate(config: ConfigDict) -> None:
     values = dict(flatten(config.to_dict()))
     for key, value in values.items():
         if key in _CHOICES and value not in _CHOICES[key]:
-            raise UserError(f"{key} is {value!r}, and must be one of {', '.join(_CHOICES[key])}")
+            choices = ", ".join(map(str, _CHOICES[key]))
+            raise UserError(f"{key} is {value!r}, and must be one of {choices}")
         least = _AT_LEAST.get(key, 0)
         if type(value) in (int, float) and not least <= value < math.inf:
             raise UserError(f"{key} is {value}, and must be at least {least}")
         if (key in _BELOW_ONE and value >= 1) or (key == "data.noise" and value > 1):
             raise UserError(f"{key} is {value}, and must be a probability below 1")
+    if language_code(config.data.language) != "en" and config.data.splitter == 1:
+        raise UserError("data.splitter=1 knows only English; for data.language, set it to 2")
     model_spec(config).check()
 
 

@@ -59,7 +59,7 @@ def main_source(data: ConfigDict) -> Source:
     options = ReadOptions(
         **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
     )
-    return find_source(data.name, data.path, options)
+    return find_source(data.name, data.path, options, data.splitter)
 
 
 def prepare(
@@ -71,8 +71,9 @@ def prepare(
     held-out splits are prepared.
     """
     main = main_source(data)
+    options = ReadOptions(language=data.language)
     extras, excluded = (
-        [find_source("custom", path, ReadOptions()) for path in split_list(paths) if train]
+        [find_source("custom", path, options, data.splitter) for path in split_list(paths) if train]
         for paths in (data.extra_paths, data.exclude_paths)
     )
     digests = [[source.digest for source in group] for group in ([main], extras, excluded)]

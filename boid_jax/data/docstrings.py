@@ -6,7 +6,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from boid_jax.text.sentences import split_sentences
+from boid_jax.data.first_splitter import split_sentences
 
 _PACKAGES = (
     "numpy",

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from etils import epath
 
 from boid_jax import files
-from boid_jax.data import docstrings
+from boid_jax.data import docstrings, first_splitter
 from boid_jax.data.download import download
 from boid_jax.errors import UserError
+from boid_jax.text import reader
 from boid_jax.text.lines import read_lines
-from boid_jax.text.paragraph import Paragraph, ReadOptions
-from boid_jax.text.plain import split_text
-from boid_jax.text.reader import read_paragraphs
+from boid_jax.text.paragraph import Line, Paragraph, Passage, ReadOptions
 
 SPLITS = ("train", "validation", "test")
-_READER_VERSION = 1  # Raise it when the same files would be read differently.
+# Add a version when the same text would be split differently. Runs resume with their own.
+SPLITTERS = {1: first_splitter.divide, 2: reader.divide}
 _SPLIT_NAMES = {
     "train": r"train(ing)?|2013le_papers",
     "validation": r"val|valid|validation|dev|2014_papers",
@@ -39,7 +39,7 @@ class _Part(NamedTuple):
 
     split: str | None
     name: str
-    read: Callable[[], Iterator[Paragraph]]
+    read: Callable[[], Iterator[Passage]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Source:
     label: str  # for messages
     digest: str  # changes with the content
     parts: list[_Part]
+    splitter: int
+    language: str
 
     def examples(self) -> Iterator[tuple[str, Example]]:
         """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
@@ -55,7 +57,8 @@ class Source:
         donor = next((split for split in (None, "train", "validation") if split in given), "")
         for part in self.parts:
             alone = sum(other.split == part.split for other in self.parts) == 1
-            for paragraph in part.read():
+            for passage in part.read():
+                paragraph = SPLITTERS[self.splitter](passage, self.language)
                 split = part.split or "train"
                 if part.split == donor:
                     split = _hashed_split(paragraph, given - {donor})
@@ -70,16 +73,16 @@ def _hashed_split(paragraph: Paragraph, given: set[str | None]) -> str:
     return "train" if split in given else split
 
 
-def find_source(name: str, path: str, options: ReadOptions) -> Source:
+def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -> Source:
     """With no `path`, a data set that has a pinned download is fetched."""
     if name == "demo" and not path:
         sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
 
-        def read() -> Iterator[Paragraph]:
-            return (Paragraph(found, i) for i, found in enumerate(docstrings.paragraphs(), 1))
+        def read() -> Iterator[Passage]:
+            return (_whole(found, i) for i, found in enumerate(docstrings.paragraphs(), 1))
 
-        digest = files.fingerprint([_READER_VERSION, sizes])
-        return Source(name, "the docstrings", digest, [_Part(None, name, read)])
+        digest = files.fingerprint([1, sizes])
+        return Source(name, "the docstrings", digest, [_Part(None, name, read)], 1, "en")
     root = files.resolve(path or download(name))
     if not root.exists():
         raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
@@ -93,8 +96,15 @@ def find_source(name: str, path: str, options: ReadOptions) -> Source:
         parts, used = _folder(root / "sis" if (root / "sis").exists() else root, options)
     content = [(file.name, files.sha256(file)) for file in used]
     layout = [(part.split, part.name) for part in parts]
-    digest = files.fingerprint([_READER_VERSION, dataclasses.asdict(options), content, layout])
-    return Source(name, str(root), digest, parts)
+    settings = dataclasses.asdict(options)
+    if splitter == 1:  # It has no language, and its runs' digests name none.
+        del settings["language"]
+    digest = files.fingerprint([splitter, settings, content, layout])
+    return Source(name, str(root), digest, parts, splitter, options.language)
+
+
+def _whole(sentences: list[str], line: int, key: str | None = None) -> Passage:
+    return Passage("sentences", [Line(line, text) for text in sentences or [""]], key)
 
 
 def _split_of(name: str) -> str | None:
@@ -113,9 +123,9 @@ def _data_files(folder: epath.Path) -> list[epath.Path]:
 
 
 def _file_part(path: epath.Path, split: str | None, options: ReadOptions) -> _Part:
-    def read() -> Iterator[Paragraph]:
+    def read() -> Iterator[Passage]:
         with path.open("rb") as stream:
-            yield from read_paragraphs(stream, str(path), options)
+            yield from reader.read_passages(stream, str(path), options)
 
     return _Part(split, path.name, read)
 
@@ -145,14 +155,14 @@ def _document_lists(root: epath.Path, options: ReadOptions) -> tuple[list[_Part]
             return [(line.number, line.text.strip()) for line in lines if line.text.strip()]
 
     def part(listing: epath.Path) -> _Part:
-        def read() -> Iterator[Paragraph]:
+        def read() -> Iterator[Passage]:
             for number, entry in texts(listing):
                 names = [n for n in (entry, f"{entry}.txt", f"a{entry}.txt") if n in documents]
                 if not names:
                     raise UserError(
                         f"{listing}, line {number}: txt_tokenized has no file for {entry!r}"
                     )
-                yield Paragraph([text for _, text in texts(documents[names[0]])], number, entry)
+                yield _whole([text for _, text in texts(documents[names[0]])], number, entry)
 
         return _Part(_split_of(listing.name), listing.name, read)
 
@@ -173,9 +183,9 @@ def _prepared_tfds(root: epath.Path, options: ReadOptions) -> list[_Part]:
         )
 
     def part(split: str) -> _Part:
-        def read() -> Iterator[Paragraph]:
+        def read() -> Iterator[Passage]:
             for number, record in enumerate(builder.as_data_source(split), 1):
-                yield Paragraph(split_text(record[field].decode()), number)
+                yield Passage("text", [Line(number, record[field].decode())])
 
         return _Part(_split_of(split), split, read)
 

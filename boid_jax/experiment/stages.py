@@ -40,9 +40,8 @@ def _pretraining(config: ConfigDict) -> ConfigDict:
     stage, data = copy.deepcopy(config), config.data
     first, *others = split_list(data.extra_paths)
     target = data.path or hosts.on_primary(lambda: str(download(data.name)))
-    stage.data.update(
-        dataclasses.asdict(ReadOptions()), name="custom", path=first, drop_overlap=True
-    )
+    options = dataclasses.asdict(ReadOptions(language=data.language))
+    stage.data.update(options, name="custom", path=first, drop_overlap=True)
     stage.data.extra_paths = ",".join(others)
     stage.data.exclude_paths = ",".join([target, *others, *split_list(data.exclude_paths)])
     stage.train.update(epochs=config.train.pretrain_epochs, pretrain_epochs=0, score_test=False)

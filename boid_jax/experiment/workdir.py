@@ -78,6 +78,14 @@ def environment() -> dict[str, Any]:
     }
 
 
+def splitter_of(workdir: epath.Path, config: ConfigDict) -> int:
+    """A run that began with the first splitter keeps it. Its record may be older than the key."""
+    for path in (workdir / "config.json", workdir / "pretrain/config.json"):
+        if path.exists() and "data_summary" in (record := files.read_json(path)):
+            return 1 if record["data"].get("splitter", 1) == 1 else config.data.splitter
+    return config.data.splitter
+
+
 def check_same_run(workdir: epath.Path, config: ConfigDict, data_hash: str | None = None) -> None:
     """Refuse a workdir that holds the work of another model, recipe or corpus."""
     path = workdir / "config.json"

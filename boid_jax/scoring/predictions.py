@@ -4,8 +4,8 @@ from typing import IO, Any
 
 from boid_jax.errors import UserError
 from boid_jax.scoring.metrics import Outcome
+from boid_jax.text.formats.records import json_lines
 from boid_jax.text.lines import read_lines
-from boid_jax.text.records import json_lines
 
 Predictions = dict[tuple[str, int], Outcome]
 """By id and by how often that id came before, since a test set may hold a paragraph twice."""

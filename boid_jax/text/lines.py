@@ -1,98 +1,127 @@
-"""Bytes to numbered lines of text, whatever the compression, encoding and line ends."""
+"""Bytes to text, whatever the compression, encoding and line ends."""
 
-import codecs
+import contextlib
 import gzip
 import io
+import itertools
+import logging
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+import chardet
 
 from boid_jax.errors import UserError
+from boid_jax.text.paragraph import MAX_LINE, MAX_PARAGRAPH, Line, check_size, flag
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+log = logging.getLogger(__name__)
+# Among all that it knows, chardet takes a short Windows-1252 text for a rare code page.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
+    *("cp1250", "iso8859-2", "cp1251", "koi8-r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
-_BINARY = (b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"GIF8")
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_UNDECODED_RUN = re.compile("[^\x00-\x7f]{5}")
+_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
+class Text:
+    """A text file, to be read once. `head` is its start, from which to guess its layout."""
+
+    def __init__(self, stream: IO[bytes], name: str, encoding: str = "") -> None:
+        self.name, self._encoding = name, encoding
+        size = 2**24 if stream.seekable() else 2**16  # A pipe may be slow to fill.
+        with self._errors():
+            stream = _replay(b"", stream)  # A raw stream may give less than it is asked for.
+            head = stream.read(size) + stream.readline(size)
+            if head.startswith(b"\x1f\x8b"):
+                stream = gzip.GzipFile(fileobj=_replay(head, stream))  # type: ignore[assignment]
+                head = stream.read(size) + stream.readline(size)
+            self._encoding, self._bytes = encoding or _detect(head, name), _replay(head, stream)
+            start = io.TextIOWrapper(io.BytesIO(head), self._encoding, "replace")
+            self.head = start.read(2**17).lstrip("\ufeff")
+
+    def lines(self) -> Iterator[Line]:
+        stream = io.TextIOWrapper(self._bytes, self._encoding, "surrogateescape")
+        with self._errors():
+            for number in itertools.count(1):
+                if not (text := stream.readline(MAX_LINE + 1)):
+                    return
+                text = text.removesuffix("\n")
+                check_size(len(text), MAX_LINE, "the line", self.name, number)
+                yield Line(number, self._checked(text, number))
+
+    def whole(self, megabytes: int, mark: bytes = b"") -> str:
+        """The format has a `mark` between its texts, by which to refuse a huge one undecoded."""
+        with self._errors():
+            data = read_whole(self._bytes, self.name, megabytes)
+            for end in range(MAX_LINE, len(data), MAX_LINE):
+                if data.find(mark, end - MAX_LINE, end) < 0:
+                    line = data.count(b"\n", 0, end - MAX_LINE) + 1
+                    check_size(MAX_LINE, MAX_PARAGRAPH, "a text", self.name, line)
+            stream = io.TextIOWrapper(io.BytesIO(data), self._encoding, "surrogateescape")
+            return self._checked(stream.read())
+
+    def _checked(self, text: str, number: int = 1) -> str:
+        if ("\x00" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
+            number += text.count("\n", 0, found.start())
+            cause = "a NUL byte, so this is not" if found[0] == "\x00" else "this is not"
+            raise UserError(f"{self.name}, line {number}: {cause} {self._expected()}")
+        return text.lstrip("\ufeff").removesuffix("\x1a")
+
+    def _expected(self) -> str:
+        return f"{self._encoding} text; if it is text, name its encoding with {flag('encoding')}"
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except LookupError as error:
+            raise UserError(f"unknown encoding {self._encoding!r}") from error
+        except UnicodeError as error:
+            raise UserError(f"{self.name}: this is not {self._expected()}") from error
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(f"{self.name}: damaged gzip data ({error})") from error
 
 
 def read_lines(stream: IO[bytes], name: str, encoding: str = "") -> Iterator[Line]:
-    """Stream the lines of a file. With no `encoding`: UTF-8, UTF-16 or Windows-1252."""
-    number = 0
-    try:
-        head, buffered = _peek(stream)
-        if head.startswith(b"\x1f\x8b"):
-            head, buffered = _peek(gzip.GzipFile(fileobj=buffered))
-        if head.startswith(_BINARY):
-            raise UserError(f"{name}: this is not a text file; save it as plain text, CSV or JSON")
-        encoding = encoding or _wide_encoding(head)
-        errors = "strict" if encoding else "surrogateescape"
-        seen_utf8 = False
-        for number, text in enumerate(io.TextIOWrapper(buffered, encoding or "utf-8", errors), 1):
-            if "\x00" in text:
-                raise UserError(f"{name}, line {number}: a NUL byte, so this is not a text file")
-            if not text.isascii():
-                if _UNDECODED.search(text):
-                    text = _as_windows_1252(text, f"{name}, line {number}", seen_utf8)
-                else:
-                    seen_utf8 = True
-            yield Line(number, text.removesuffix("\n").lstrip("\ufeff").removesuffix("\x1a"))
-    except LookupError as error:
-        raise UserError(f"unknown encoding {encoding!r}") from error
-    except UnicodeError as error:
-        raise UserError(f"{name}, after line {number}: this is not {encoding} text") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{name}, after line {number}: damaged gzip data ({error})") from error
+    return Text(stream, name, encoding).lines()
+
+
+def read_whole(stream: IO[bytes], name: str, megabytes: int) -> bytes:
+    data = stream.read(megabytes * 10**6 + 1)
+    if len(data) > megabytes * 10**6:
+        raise UserError(f"{name}: the file is past the limit of {megabytes} MB for its format")
+    return data
+
+
+def _detect(head: bytes, name: str) -> str:
+    found = chardet.detect(head, max_bytes=2**25, include_encodings=_ENCODINGS)
+    encoding, kind = found["encoding"], found["mime_type"]
+    if not encoding and kind != "application/octet-stream":
+        raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
+    if encoding and encoding.lower().startswith("utf"):
+        return encoding
+    if not encoding or head.isascii():  # It finds no encoding in a text of many control codes.
+        return "utf-8"
+    log.warning("warning: reading %s as %s; --encoding names another", name, encoding)
+    return encoding
 
 
 class _Replay(io.RawIOBase):
     """A stream with the bytes already taken from it put back; a pipe cannot seek."""
 
     def __init__(self, head: bytes, rest: Any) -> None:
-        self._head = io.BytesIO(head)
-        self._read = getattr(rest, "read1", rest.read)
+        self._head, self._read = io.BytesIO(head), getattr(rest, "read1", rest.read)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._read(len(buffer))
+        data = self._head.read(len(buffer)) or self._read(min(len(buffer), 2**20))
         buffer[: len(data)] = data
         return len(data)
 
 
-def _peek(stream: Any) -> tuple[bytes, IO[bytes]]:
-    head = stream.read(256)
-    return head, io.BufferedReader(_Replay(head, stream))
-
-
-def _wide_encoding(head: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return ""
-
-
-def _as_windows_1252(text: str, where: str, seen_utf8: bool) -> str:
-    advice = "name the encoding with --encoding (data.encoding in a config)"
-    if seen_utf8:
-        raise UserError(f"{where}: not UTF-8, though earlier lines are; {advice}")
-    raw = text.encode("utf-8", "surrogateescape")
-    decoded = raw.decode("cp1252", "replace")
-    # Western text has no long runs of accented letters; Cyrillic and East Asian text does.
-    if "\ufffd" in decoded or _UNDECODED_RUN.search(decoded):
-        raise UserError(f"{where}: neither UTF-8 nor Windows-1252; {advice}")
-    return decoded
+def _replay(head: bytes, rest: IO[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Replay(head, rest))

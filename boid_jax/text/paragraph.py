@@ -1,13 +1,37 @@
-"""What every reader returns, and the options that override its guesses."""
+"""What the readers return, their options and their limits."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-FORMATS = ("auto", "lines", "paragraphs", "prose", "list", "eos", "chen", "table", "json", "jsonl")
+from boid_jax.errors import UserError
+
+FORMATS = (
+    *("auto", "lines", "paragraphs", "prose", "list", "eos", "chen"),
+    *("table", "json", "jsonl", "markdown", "html", "docx", "xlsx", "parquet"),
+)
 HEADERS = ("auto", "yes", "no")
-ID_FIELDS = ("id", "storyid", "story_id")
-TEXT_FIELDS = ("sentences", "text", "abstract", "paragraph", "story", "content", "body")
+
+MAX_LINE = 10_000_000  # characters; also a table's row
+MAX_PARAGRAPH = 1_000_000  # characters; also a table's cell
+MAX_DEPTH = 100
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+class Passage(NamedTuple):
+    """A paragraph as its file gives it, with its labels still on.
+
+    Its lines are `sentences`, or the wrapped lines of `prose`, or a `list`'s labelled items, or
+    `text` that may be any of these.
+    """
+
+    kind: Literal["sentences", "prose", "list", "text"]
+    lines: list[Line]
+    id: str | None = None
 
 
 class Paragraph(NamedTuple):
@@ -27,8 +51,14 @@ class ReadOptions:
     field: str = ""
     delimiter: str = ""
     header: str = "auto"
+    language: str = "en"
 
 
 def flag(option: str) -> str:
     """How to set an option, for messages that both the command and a training run may show."""
     return f"--{option} (data.{option} in a config)"
+
+
+def check_size(size: int, limit: int, what: str, name: str, line: int) -> None:
+    if size > limit:
+        raise UserError(f"{name}, line {line}: {what} is past the limit of {limit:,} characters")

@@ -1,82 +1,160 @@
-"""Sentence splitting: sentencex finds the boundaries, corrected for scientific prose."""
+"""Sentence splitting: sentencex's boundaries, with the corrections that docs/files.md measures."""
 
+import functools
+import itertools
 import re
 
 import sentencex
 
-_CJK = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
-_CLOSERS = "\"'”’»)\\]}」』）*_"
-_SENTENCE_END = re.compile(rf"[.!?…。！？؟।][{_CLOSERS}\s]*$")
-_CJK_LINE_BREAK = re.compile(rf"(?<=[{_CJK}])\s*\n\s*(?=[{_CJK}])")
-# Bounded, so that one stray dollar sign cannot swallow a paragraph. A closing sign before a
-# digit is a second price.
-_MATH = re.compile(
-    r"\$\$.{1,300}?\$\$|\$(?!\d)[^$]{1,150}\$|\$(?![\d,.]+\s[a-z]{2})[^$]{1,150}\$(?!\d)"
-    r"|\\\(.{1,150}?\\\)|\\\[.{1,300}?\\\]"
+from boid_jax.errors import UserError
+from boid_jax.text.paragraph import flag
+
+_END = re.compile(
+    r"[.!?…。．！？｡؟۔।॥։።፧။។](?:[\"'“”‘’«»)\]}」』）*_\s¹²³⁰-⁹]|\[\w{1,4}\]"
+    r"|[\u2600-\u27bf\U0001f000-\U0001faff\ufe0f\u200d]|[:;]-?[()DP])*+$"
 )
+# The splitter takes quadratic time on text with no spaces, so a long one goes to it in parts.
+_WINDOW = re.compile(r".{1,5000}[^。]*。?", re.DOTALL)
+
+# What is hidden from the splitter. A formula is bounded, so that one stray dollar sign cannot
+# swallow a paragraph; a sign beside a number and a space is a price.
+_MATH = re.compile(
+    r"\$\$.{1,300}?\$\$|\\\(.{1,150}?\\\)|\\\[.{1,300}?\\\]|\$(?!(?<=\d\$)[\s.,])"
+    r"(?:(?!\d)[^$]{1,150}\$|(?![\d,.]+[kKmMB]?\s[A-Za-z]{2})[^$]{1,150}\$(?!\d))"
+)
+# Other spaces, a terminal's colour codes, and the lone surrogates that it cannot take.
+_SPACE = re.compile(r"[\t\xa0\u202f\ud800-\udfff]|\x1b\[[\d;]*m")
 # Apostrophes, LaTeX accents and LaTeX quotes, which would pair up as one long quotation.
-_FALSE_QUOTE = re.compile(r"""(?<=\\)["`]|`|(?<![.!?])(?<![.!?]')'""")
-# sentencex takes a closing symbol or unit ("of order p.") for an initial.
-_AFTER_A_SYMBOL = re.compile(r"(?<=[\s/-])\w{1,2}\. (?=(We|The|This|These|In|It|Our|Here) )")
-_BEFORE_A_LABEL = re.compile(
+_FALSE_QUOTE = re.compile(r"""`|"(?<=\\")|'(?<![.!?]')(?<![.!?]'')""")
+# Words and symbols that it takes for abbreviations: "past me. I".
+_OPENER = (
+    r"(?:I|We|You|He|She|It|They|The|This|That|These|Those|There|Then|Our|My|His|Her|Their|Its"
+    r"|A|An|In|As|For|But|When|What|Why|How|If|After|Here|However)[ ,'’]"
+)
+_LAST_WORD = re.compile(rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {_OPENER}))")
+
+# Boundaries that it misses: after a sentence in brackets, before a number, and after a symbol
+# ("of order p. We").
+_MISSED = re.compile(
+    r"[.!?](?<=[a-z]{4}.)[)\]] (?=[A-Z])|\.(?<=[a-zß-ÿ]{5}\.) (?=\d)|[。！？](?=\d)"
+    rf"|\.(?<=[ /-]\w\.) (?={_OPENER})"
+)
+# What follows a stop and still belongs to its sentence: footnote marks and emoji.
+_TRAILER = re.compile(
+    r"(?:\s*(?:[\u2600-\u27bf\U0001f000-\U0001faff\ufe0f\u200d]|[:;]-?[()DP](?!\S))"
+    r"|(?<=\S)[¹²³⁰-⁹])*"
+)
+
+# Boundaries that it should not draw.
+BEFORE_A_NUMBER = re.compile(
     r"\b(eqn?s?|refs?|thms?|figs?|secs?|sect|tab|lem|prop|cor|def|alg|app|chap|ch|vol|nos?|pp?"
-    r"|approx|ca)\.$",
+    r"|approx|ca)\.\s*$",
     re.IGNORECASE,
 )
-_LABEL = re.compile(r"[\d(\[$~\\]|[IVX]+\b|[A-Z]\.?\d")
-_NEVER_LAST = re.compile(
-    r"(\b(e\.g|i\.e|cf|vs|viz|resp|w\.r\.t|a\.k\.a|Phys|Rev|Lett|Math|Nucl|Proc|Ann|Adv|Comput"
-    r"|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad|Commun|Int|Amer|Mech|Stat)"
-    r"|(^|[ .,(-])[A-Z]\.[ -]?[A-Z])"
-    r"\.$"
+_NUMBER = re.compile(r"[\d(\[$~\\]|[IVX]+\b(?! [a-z])|[A-Z]\.?\d")
+_NEVER_LAST = re.compile(r"\b(e\.g|i\.e|cf|vs?|viz|resp|w\.r\.t|a\.k\.a|incl|esp|feat|Mrs?|Dr)\.$")
+_SELDOM_LAST = re.compile(
+    r"(\b(et al|Phys|Rev|Lett|Math|Nucl|Proc|Ann|Adv|Comput|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad"
+    r"|Commun|Int|Amer|Mech|Stat)|\b[A-Z]\.[ -]?[A-Z])\.$"
 )
-_OPENER = re.compile(r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|An|As|For)\b[ ,]")
+_FULL_WORD = re.compile(r"(?:(?<![.\w])(?!etc)[^\W\dA-Z]{3}|[^\W\dA-Z]{4}|\)|\d{4})\.$")
+_GOES_ON = re.compile(r"(of|and|or|in|to|for|at|per|with|which|is|are) ")
+_GLUED = re.compile(r"[A-ZÀ-ÞА-Я][a-zß-ÿа-я]*,? |[\u0590-\u06ff]{2}")
+_ABBREVIATION = {
+    "de": r"(?i)\b(am|im|vom|zum|zur|beim|ins|d(er|ie|as|e[mns])|([ms]?ein|ihr|jed)\w*) \d{1,3}\.$",
+    "fr": r"\bMM?\.$",
+}
+
+_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
+_WORD_START = re.compile(r"[\w-]*\w[-‐\xad]$")
+_WORD_END = re.compile(r"(?!(and|or|to|und|oder) )\w[\w-]{0,40}")  # not in "two- and three-way"
+_COMPOUND = re.compile(
+    r"(self|well|non|so|half|cross|two|three|four|five)-(?!(cial|lu|lv|ing|ed|es)).*"
+    r"|.*-(based|known|like|specific|dimensional|scale|term|level|quality|free|driven|aware|related"
+    r"|order|dependent|type|energy|range|world|resolution|trained|defined|called|year|old)"
+)
+
+
+@functools.cache
+def language_code(language: str) -> str:
+    """`de` for `de`, `DE` or `de-AT`."""
+    if not (found := re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", language.lower())):
+        raise UserError(f"{flag('language')} is {language!r}, and must be a code such as en or de")
+    return found[1]
 
 
 def ends_sentence(text: str) -> bool:
-    return bool(_SENTENCE_END.search(text[-12:]))
+    return bool(_END.search(text.rstrip()[-30:]))
 
 
 def unwrap(text: str) -> str:
-    """Join hard-wrapped lines with a space, or with nothing in scripts that use none."""
-    return re.sub(r"[^\S\n]*\n\s*", " ", _CJK_LINE_BREAK.sub("", text)).strip()
+    """Join hard-wrapped lines, and the words that a hyphen broke across them."""
+    lines = [line for line in map(str.strip, text.split("\n")) if line]
+    for index, (line, following) in enumerate(itertools.pairwise(lines)):
+        start = line[-1] in "-‐\xad" and _WORD_START.search(line[-40:])
+        if start and (end := _WORD_END.match(following)):
+            if line[-1] == "\xad" or not _is_compound(start[0] + end[0], text[:20_000]):
+                lines[index] = line[:-1]
+        elif not _CJK.match(line[-1] + following[0]):
+            lines[index] += " "
+    return "".join(lines)
 
 
-def split_sentences(text: str) -> list[str]:
-    """Split one paragraph. Only line breaks and the space between sentences are lost."""
-    text = unwrap(text)
-    masked = _FALSE_QUOTE.sub("x", _MATH.sub(_hide_math, text))
-    cased = text != text.lower()
-    cuts = [0]
-    proposed = {found["end_index"] for found in sentencex.get_sentence_boundaries("en", masked)}
-    for cut in sorted(proposed | {found.end() for found in _AFTER_A_SYMBOL.finditer(masked)}):
-        if _is_boundary(masked[cuts[-1] : cut], masked[cut : cut + 20], cased):
+def _is_compound(word: str, context: str) -> bool:
+    """Whether a hyphen at the end of a line belongs to its word."""
+    if word in context or word.replace("-", "", 1) in context:
+        return word in context
+    return not re.fullmatch(r"[^\W\d]+[-‐][^\W\d]+", word) or bool(
+        not word[1:].islower() or _COMPOUND.fullmatch(word.lower())
+    )
+
+
+def split_sentences(text: str, language: str = "en") -> list[str]:
+    """Split one paragraph. Only space, and hyphens that broke a word, are lost."""
+    text, language = unwrap(text), language_code(language)
+    plain = _SPACE.sub(lambda found: " " * len(found[0]), text)
+    plain = _FALSE_QUOTE.sub("x", _MATH.sub(_hide_math, plain))
+    masked = _LAST_WORD.sub(_hide_word, plain) if language == "en" else plain
+    proposed = {
+        window.start() + found["end_index"]
+        for window in _WINDOW.finditer(masked)
+        for found in sentencex.get_sentence_boundaries(language, window[0])
+    }
+    cased, cuts = text != text.lower(), [0]
+    for cut in sorted(proposed | {found.end() for found in _MISSED.finditer(plain)}):
+        before = plain[max(cuts[-1], cut - 80) : cut]
+        cut = _TRAILER.match(text, cut).end()  # type: ignore[union-attr]
+        if _is_boundary(before, plain[cut : cut + 20], language, cased):
             cuts.append(cut)
-    pieces = (text[a:b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True))
+    pieces = (text[start:end].strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [piece for piece in pieces if piece]
 
 
-def _hide_math(match: re.Match[str]) -> str:
+def _hide_math(found: re.Match[str]) -> str:
     """A word of the same length, which keeps a full stop that closes the formula."""
-    stop = "." if match[0].rstrip("$\\)] ").endswith(".") else "x"
-    return "$" + "x" * (len(match[0]) - 2) + stop
+    stop = "." if found[0].rstrip("$\\)] ").endswith(".") else "x"
+    return "$" + "x" * (len(found[0]) - 2) + stop
 
 
-def _is_boundary(before: str, after: str, cased: bool) -> bool:
+def _hide_word(found: re.Match[str]) -> str:
+    return " " + "z" * (len(found[0]) - 1)
+
+
+def _is_boundary(before: str, after: str, language: str, cased: bool) -> bool:
     glued = before[-1:] == "." and not after[:1].isspace()
     before, after = before.strip(), after.lstrip()
-    if not re.search(r"[^\W\d_]", before) or not re.search(r"\w", after):
+    if not (re.search(r"[^\W\d_]", before) and re.search(r"\w", after) and ends_sentence(before)):
         return False
-    if (
-        not ends_sentence(before)
-        or after[0] in ".,;:)]"
-        or (glued and not re.match(r"[A-Z][a-z]* ", after))
-    ):
+    last = before[-16:]
+    if after[0] in ".,;:)]" or _NEVER_LAST.search(last):
         return False
-    if cased and re.match(r"[a-z]+\b", after):
+    if glued and not _GLUED.match(after):
         return False
-    if _BEFORE_A_LABEL.search(before[-12:]) and _LABEL.match(after):
+    lower = cased and re.match(r"[a-zß-ÿа-я]+\b", after)
+    if lower and (_GOES_ON.match(after) or not _FULL_WORD.search(last)):
         return False
-    if before.endswith("et al.") or _NEVER_LAST.search(before[-12:]):
-        return bool(_OPENER.match(after))
-    return True
+    if BEFORE_A_NUMBER.search(last) and _NUMBER.match(after):
+        return False
+    if language in _ABBREVIATION and re.search(_ABBREVIATION[language], last):
+        return False
+    return not _SELDOM_LAST.search(last) or bool(re.match(_OPENER, after))

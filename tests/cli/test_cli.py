@@ -38,6 +38,21 @@ def test_order_prints_text_or_json(boid, trained, tmp_path):
     assert set(rows[0]) == {"id", "indices", "sentences", "confidence"}
 
 
+def test_labels_come_back_in_their_new_order(boid, trained, tmp_path):
+    (tmp_path / "in.txt").write_text("(A) Finally owl. (B) First cat.")
+    row = json.loads(boid("order", tmp_path / "in.txt", "--model", trained, "--json")[1])
+    assert (row["labels"], row["sentences"]) == (["(B)", "(A)"], ["First cat.", "Finally owl."])
+
+
+def test_control_characters_are_shown_and_json_keeps_them(boid, trained, tmp_path):
+    sentence = "A \x1b[2J\nB\x9b\u2028."
+    path = write_jsonl(tmp_path / "in.jsonl", [{"sentences": [sentence]}])
+    assert boid("order", path, "--model", trained)[1] == "A \\x1b[2J\\nB\\x9b\\u2028.\n"
+    out = boid("order", path, "--model", trained, "--json")[1]
+    assert out[:-1].isprintable()
+    assert json.loads(out)["sentences"] == [sentence]
+
+
 def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "_CHUNK", 8)
     path = write_jsonl(

@@ -174,6 +174,19 @@ def test_without_array_record_the_message_says_where_it_runs(corpus, monkeypatch
         build(find_source("custom", str(corpus), ReadOptions()))
 
 
+def test_the_first_splitter_reads_and_digests_as_it_did(tmp_path):
+    texts = ["A fox ran past me. I froze.", "Am 2. Tag ging er. Gut."]
+    path = write_jsonl(tmp_path / "all.jsonl", [{"text": text} for text in texts])
+    first = find_source("custom", str(path), ReadOptions(), 1)
+    second = find_source("custom", str(path), ReadOptions(), 2)
+    german = find_source("custom", str(path), ReadOptions(language="de"), 2)
+    counts = [[len(e.sentences) for _, e in each.examples()] for each in (first, second, german)]
+    assert counts[:2] == [[1, 3], [2, 3]]
+    assert counts[2][1] == 2
+    assert first.digest == "8472a5f46bdf40bf"  # as version 0.1.0 gave it
+    assert len({first.digest, second.digest, german.digest}) == 3
+
+
 def test_an_edited_file_is_prepared_anew(tmp_path):
     for sentences in (S, S[::-1]):
         path = write_jsonl(tmp_path / "all.jsonl", [{"id": "a", "sentences": sentences}])

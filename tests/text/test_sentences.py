@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from boid_jax.errors import UserError
 from boid_jax.text.reader import read_string
 from boid_jax.text.sentences import split_sentences
 from boid_jax.text.tokenizer import WordTokenizer
@@ -24,12 +25,70 @@ CASES = [
     ["The rate fell.", "We don't know why.", "The authors' guess is noise."],
     ["all of this is lower case .", "it is tokenised , too ."],
     ["Is it so?", "Yes!", 'She said "Stop. Now."', "He did."],
+    ["The mill shut in 1902.[7]", "It burned down.[8][9]", "Its wheel survives.²", "Go and see."],
+    ["The dog followed me.", "I fed it.", "It left in Oct.", "We miss it."],
+    ["They flew to the U.K.", "Her aunt met them.", "J. R. Smith did not."],
+    ["We ran late.", "(The tram had stalled.)", "Nobody minded."],
+    [
+        "The points are grouped.",
+        "k-medoids does that.",
+        "de Bruijn graphs are new.",
+        "mRNA is not.",
+    ],
+    ["Use a final conc. of 2 mM.", "What for? she asked."],
+    ["See\xa0Eq.\xa0(2) with\xa0me.", "I\xa0agree.", "It is \x1b[1mred.\x1b[0m", "Look."],
+    ["Lunch was 12$ each.", "Tea was free.", "Cake was 3$ more."],
+    ["It weighs 10$^9$ kg.", "Take $n>2.$", "Then stop."],
+    ["I passed! 🎓🎉", "Then it rained. :(", "Oh well."],
+    ["آج چھٹی ہے۔", "ہم سو گئے۔"],
+    ["बारिश हुई।", "हम घर पर रहे।"],
 ]
 
 
 @pytest.mark.parametrize("sentences", CASES)
 def test_hard_cases(sentences):
     assert split_sentences(" ".join(sentences)) == sentences
+
+
+@pytest.mark.parametrize(
+    ("language", "sentences"),
+    [
+        ("de", ["Im 19. Jahrhundert wurde sie gebaut.", "1950 brannte sie am 4. Juni ab."]),
+        ("fr", ["Il a vu M. Martin.", "Puis il est parti."]),
+    ],
+)
+def test_other_languages(language, sentences):
+    assert read_string(" ".join(sentences), language) == sentences
+
+
+def test_a_language_is_a_code():
+    with pytest.raises(UserError, match="--language.*'German'"):
+        read_string("Ja.", "German")
+
+
+def test_a_missing_space_after_a_stop():
+    assert split_sentences("It broke.Luckily, ASP.NET ran.") == [
+        "It broke.",
+        "Luckily, ASP.NET ran.",
+    ]
+    assert split_sentences("雨だ。" * 5000) == ["雨だ。"] * 5000
+    assert split_sentences("完成了。1992年开放。", "zh") == ["完成了。", "1992年开放。"]
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "joined"),
+    [
+        ("a measure-\nment", "a measurement"),
+        ("a co\xad\noperative", "a cooperative"),
+        ("a well-\nmade, graph-\nbased tool", "a well-made, graph-based tool"),
+        ("state-of-the-\nart", "state-of-the-art"),
+        ("a sea-bed and a sea-\nbed", "a sea-bed and a sea-bed"),
+        ("anti-\nHermitian, 3-\nfold", "anti-Hermitian, 3-fold"),
+        ("two-\nand three-way -\nor so", "two- and three-way - or so"),
+    ],
+)
+def test_a_hyphen_at_the_end_of_a_line(wrapped, joined):
+    assert split_sentences(wrapped) == [joined]
 
 
 def test_chinese_and_japanese_even_when_wrapped():

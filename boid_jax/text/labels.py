@@ -1,0 +1,147 @@
+"""Labels, such as "A.", "(ii)", "S1:" or a bullet, which tell sentences apart and are not text."""
+
+import re
+
+from boid_jax.text.sentences import BEFORE_A_NUMBER, ends_sentence
+
+_BULLET = (
+    r"(?:[-*+–—](?:[ \t]\[[ xX]\])?\s+(?![-*–—] )|o\t\s*"
+    r"|[•‣⁃∙·・→⇒■-◿★☆☐-☒✓✔❖➔-➾\uf000-\uf0ff]\s*)"  # The last range is Word's symbol fonts.
+)
+_VALUE = r"(?:\d{1,2}\.){0,2}\d{1,3}|(?!o\t)[A-Za-z]|[ivx]{2,5}|[IVX]{2,5}"
+_CLOSE = r"\.?[.):\]](?=\s|$|[A-Z][a-z ]|[\u3040-\u9fff])|[）．、：]| [-–—](?=\s)|(?=\t| +[A-Z])"
+_LABEL = re.compile(
+    rf"(?<![^\s。！？])(?:(?:{_BULLET})?(?P<label>(?P<open>[(\[（]?)"
+    rf"(?P<word>(?i:sentence |step |[sq#](?=\d)))?(?P<value>{_VALUE})(?P<close>{_CLOSE}))\s*"
+    rf"|(?P<bullet>{_BULLET}|[①-⑳Ⓐ-ⓩ❶-❿]\s*))"
+)
+_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+_ROMAN = [tens + units for tens in ("", "x", "xx") for units in _UNITS]
+_Mark = re.Match[str]
+
+
+def leading(text: str) -> str:
+    """What may be a label at the start of a text. Only the rest of its list can tell."""
+    return _name(mark) if (mark := _LABEL.match(text.lstrip())) and not _is_bare(mark) else ""
+
+
+def follows(first: str, second: str) -> bool:
+    """Whether one label comes right after another in a series."""
+    a, b = _LABEL.match(f"{first} "), _LABEL.match(f"{second} ")
+    return bool(a and b and _places(a, 1) & _places(b))
+
+
+def from_sentences(sentences: list[str]) -> list[tuple[str, str]]:
+    """Each sentence's label and text. Labels count only where most sentences have one."""
+    found = [_LABEL.match(text.lstrip()) for text in sentences]
+    marks = [mark for mark in found if mark and mark.end() < len(mark.string)]
+    kept = set(_confirmed(marks, {mark for mark in marks if not _is_weak(mark)}))
+    return [
+        (_name(mark), mark.string[mark.end() :])
+        if mark and mark in kept and 2 * len(kept) > len(sentences)
+        else ("", text)
+        for mark, text in zip(found, sentences, strict=True)
+    ]
+
+
+def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
+    """Cut a text at its labels, on their own lines or inline. What precedes them has no label."""
+    text = text.strip()
+    marks = _confirmed(*_candidates(text))
+    if len(marks) == 1 and not _stands_alone(marks[0], language):
+        marks = []
+    starts = [*(mark.start() for mark in marks), len(text)]
+    items = [(_name(m), text[m.end() : end]) for m, end in zip(marks, starts[1:], strict=True)]
+    return [item for item in [("", text[: starts[0]]), *items] if item[1].strip()] or [("", text)]
+
+
+def _candidates(text: str) -> tuple[list[_Mark], set[_Mark]]:
+    """The marks that stand where a label may, and those of them that can be nothing else."""
+    opening = _LABEL.match(text)
+    marks: list[_Mark] = []
+    sure: set[_Mark] = set()
+    loose: set[_Mark] = set()
+    for mark in _LABEL.finditer(text):
+        before = text[max(mark.start() - 40, 0) : mark.start()]
+        own_line = not mark.start() or before.rstrip(" \t\xa0").endswith("\n")
+        if not own_line and (_is_bare(mark) or _name(mark) in "-*+–—"):
+            continue
+        stop = ends_sentence(before) or before.rstrip().endswith((":", "："))
+        alike = bool(marks) and _style(mark) == _style(marks[0])
+        if own_line:
+            expected = marks[0] in sure and (alike or mark["bullet"]) if marks else stop or opening
+            if (expected or mark["word"]) and not _is_weak(mark):
+                sure.add(mark)
+        elif BEFORE_A_NUMBER.search(before):
+            continue  # "Fig. 2."
+        elif marks and marks[-1].end() == mark.start() and marks[-1] not in loose:
+            continue  # initials
+        elif not stop:  # Between items that have no full stop.
+            if not (
+                opening and alike and (mark["bullet"] or _places(marks[-1], 1) & _places(mark))
+            ):
+                continue
+            loose.add(mark)
+        elif not opening and (mark["open"] == "[" or text[mark.end() : mark.end() + 1].islower()):
+            continue  # a citation, or a list inside a sentence
+        elif mark["word"]:
+            sure.add(mark)
+        marks.append(mark)
+    taken = {_name(mark) for mark in marks if mark not in loose and not mark["bullet"]}
+    enough = len(marks) > 2 or not (opening and opening["close"] == ".")
+    return [m for m in marks if m not in loose or (enough and _name(m) not in taken)], sure
+
+
+def _stands_alone(mark: _Mark, language: str) -> bool:
+    """One label must open its text, and be no ordinal ("3. Mai"), citation or dialogue's dash."""
+    ordinal = language != "en" and mark["close"] == "."
+    cited = mark["open"] and mark.string[mark.end() : mark.end() + 1].islower()
+    return not (mark.start() or ordinal or cited or _name(mark) in "–—")
+
+
+def _confirmed(marks: list[_Mark], sure: set[_Mark]) -> list[_Mark]:
+    """The marks that are sure, or part of a series, in any order: initials and years are not."""
+    places = {place for mark in marks for place in _places(mark)}
+    serial = {mark for mark in marks if (_places(mark, 1) | _places(mark, -1)) & places}
+    if len(serial) < 3 and not any(
+        number == 1 and not _is_bare(mark) for mark in serial for _, number in _places(mark)
+    ):
+        serial = set()
+    bullets = sum(bool(mark["bullet"]) for mark in marks) > 1
+    return [m for m in marks if m in sure or m in serial or (bullets and m["bullet"])]
+
+
+def _name(mark: _Mark) -> str:
+    return (mark["label"] or mark["bullet"]).strip()
+
+
+def _style(mark: _Mark) -> tuple[str | None, ...]:
+    return mark["open"], mark["word"], mark["close"]
+
+
+def _is_bare(mark: _Mark) -> bool:
+    return mark["close"] == "" and "\t" not in mark[0]
+
+
+def _is_weak(mark: _Mark) -> bool:
+    """Whether sentences also start so: "J. Smith", "Q: Why", "3 Men", "1 - 2"."""
+    if _is_bare(mark):
+        return True
+    if mark["bullet"] or mark["word"] or ")" in mark["close"] or mark["open"] and mark["close"]:
+        return False
+    return not mark["value"].isdecimal() or not mark["close"] or mark["close"][0] == " "
+
+
+def _places(mark: _Mark, step: int = 0) -> set[tuple[tuple, int]]:
+    """Each series that a mark may belong to, with its number there plus `step`: "i" has two."""
+    section, _, value = (mark["value"] or "").lower().rpartition(".")
+    numbers = {
+        "digits": value.isdecimal() and int(value),
+        "letters": len(value) == 1 and value.isalpha() and ord(value) - ord("a") + 1,
+        "roman": value in _ROMAN and _ROMAN.index(value),
+    }
+    return {
+        ((kind, section, *_style(mark)), number + step)
+        for kind, number in numbers.items()
+        if number
+    }
