@@ -57,9 +57,22 @@ def load_run(path: str) -> Run:
     with (folder / "predictions.jsonl").open("rb") as stream:
         predictions = read_predictions(stream, str(folder / "predictions.jsonl"))
     arrays = folder / "analysis.npz"
-    analysis = dict(np.load(io.BytesIO(arrays.read_bytes()))) if arrays.exists() else {}
+    analysis = _read_analysis(arrays.read_bytes(), str(arrays)) if arrays.exists() else {}
     config = dict(flatten(files.read_json(folder / "config.json")))
     return Run(path, config, files.read_json(folder / "metrics.json"), predictions, analysis)
+
+
+def _read_analysis(data: bytes, name: str) -> dict[str, np.ndarray]:
+    try:
+        arrays = dict(np.load(io.BytesIO(data)))
+        lengths, orders = arrays["lengths"], arrays["by_direction"]
+        if orders.ndim != 3 or lengths.shape != orders.shape[:1] or lengths.max() > orders.shape[2]:
+            raise ValueError("its arrays do not match")
+    except Exception as error:  # zipfile, zlib and NumPy's parser each have errors of their own.
+        raise UserError(
+            f"{name}: the file is damaged; delete it to get a report without its figures"
+        ) from error
+    return arrays
 
 
 def outcomes(runs: Sequence[Run]) -> list[list[Outcome]]:

@@ -53,6 +53,17 @@ def test_control_characters_are_shown_and_json_keeps_them(boid, trained, tmp_pat
     assert json.loads(out)["sentences"] == [sentence]
 
 
+def test_a_damaged_analysis_gets_one_message(boid, trained, tmp_path):
+    for name in ("config.json", "metrics.json", "predictions.jsonl"):
+        (tmp_path / name).write_bytes((trained / name).read_bytes())
+    whole = (trained / "analysis.npz").read_bytes()
+    for data in (b"", b"text", whole[:-40], whole[:80] + bytes(30) + whole[110:]):
+        (tmp_path / "analysis.npz").write_bytes(data)
+        status, _, err = boid("report", tmp_path, "-o", tmp_path / "out.html")
+        assert (status, err.count("\n")) == (2, 1)
+        assert "analysis.npz: the file is damaged" in err
+
+
 def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "_CHUNK", 8)
     path = write_jsonl(
