@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import os
 import tempfile
 
@@ -10,8 +11,12 @@ os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 # The tests' programs are tiny, so compiling them costs more than running them.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    # This compiles in less than half the time. Later versions have dropped the flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeping them often is slow.
 if "BOID_JAX_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="boid_jax_tests")

@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from flax import traverse_util
@@ -11,38 +10,56 @@ from boid_jax.models.backbones.bert import Bert
 from boid_jax.training import pretrained
 
 
+def assert_matches(reference, name, ids, segments, length):
+    """Compare the states of the first `length` tokens. The rest are padding."""
+    import torch
+
+    mask = np.arange(len(ids)) < length
+    inputs = {"input_ids": ids, "token_type_ids": segments, "attention_mask": mask.astype(int)}
+    with torch.no_grad():
+        expected = reference.eval()(**{k: torch.tensor(x)[None] for k, x in inputs.items()})
+    shape, tokenizer = pretrained.describe_bert(name)
+    weights = pretrained.load_bert(name, shape.layers)
+    found = Bert(shape, len(tokenizer.vocabulary)).apply(
+        {"params": traverse_util.unflatten_dict(weights, sep="/")},
+        weights["words"][ids],
+        np.arange(len(ids)),
+        segments,
+        lambda _: np.where(mask, 0.0, -1e9),
+    )
+    np.testing.assert_allclose(
+        found[:length], expected.last_hidden_state[0, :length].numpy(), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.reference
+def test_a_tiny_bert_matches_transformers(tiny_bert):
+    import transformers
+
+    words = len(pretrained.load_tokenizer(str(tiny_bert)).vocabulary)
+    reference = transformers.BertModel.from_pretrained(tiny_bert, vocab_size=words)
+    ids = np.random.default_rng(0).integers(0, words, 12)
+    assert_matches(reference, str(tiny_bert), ids, np.arange(12) // 6, 9)
+
+
 @pytest.mark.hub
+@pytest.mark.reference
 @pytest.mark.parametrize(
     "name", ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
 )
 def test_bert_matches_transformers(name):
-    transformers = pytest.importorskip("transformers")
+    import transformers
+
     pair = "Ordering sentences isn't trivial.", "Zoë's decoder reads $x^2$ both ways."
     inputs = transformers.AutoTokenizer.from_pretrained(name)(
-        *pair, padding="max_length", max_length=40, return_tensors="pt"
+        *pair, padding="max_length", max_length=40
     )
-    expected = (
-        transformers.AutoModel.from_pretrained(name)
-        .eval()(**inputs)
-        .last_hidden_state[0]
-        .detach()
-        .numpy()
-    )
-
     shape, tokenizer = pretrained.describe_bert(name)
     first, second = tokenizer.encode(pair)
     ids = [shape.cls_id, *first, shape.sep_id, *second, shape.sep_id]
-    assert ids == inputs["input_ids"][0, : len(ids)].tolist()
-    weights = pretrained.load_bert(name, shape.layers)
-    with jax.default_matmul_precision("float32"):
-        found = Bert(shape, len(tokenizer.vocabulary)).apply(
-            {"params": traverse_util.unflatten_dict(weights, sep="/")},
-            weights["words"][inputs["input_ids"][0].numpy()],
-            np.arange(40),
-            inputs["token_type_ids"][0].numpy(),
-            lambda _: np.where(np.arange(40) < len(ids), 0.0, -1e9),
-        )
-    np.testing.assert_allclose(found[: len(ids)], expected[: len(ids)], atol=1e-4, rtol=0)
+    assert ids == inputs["input_ids"][: len(ids)]
+    padded, segments = np.array(inputs["input_ids"]), np.array(inputs["token_type_ids"])
+    assert_matches(transformers.AutoModel.from_pretrained(name), name, padded, segments, len(ids))
 
 
 def test_missing_or_foreign_models_get_a_clear_error(tiny_bert, tmp_path):

@@ -17,8 +17,8 @@ from boid_jax.models import objective
 from boid_jax.models.records import pack
 from tests.support import NOUNS, flags, write_jsonl
 
-# The usual run has each host alone, and ATTNet under BOID. The bundled model's tests cover `best`.
-SLOW = {"best", *(f"{name}_boid" for name in presets.POINTERS)} - {"attnet_boid"}
+# The usual run has every preset, which includes those of the bundled models, and ATTNet under BOID.
+SLOW = {f"{name}_boid" for name in presets.POINTERS} - {"attnet_boid"}
 NAMES = [
     pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
     for name in (*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS))

@@ -33,8 +33,12 @@ def update(micro_batch_size=0, seed=0):
     )
 
 
+def test_accumulated_gradients_give_the_update_of_the_whole_batch():
+    np.testing.assert_allclose(update(micro_batch_size=2), update(), atol=1e-5)
+
+
 @pytest.mark.slow
-def test_four_devices_and_micro_batches_give_the_update_of_one(tmp_path):
+def test_four_devices_give_the_update_of_one(tmp_path):
     code = "from tests.training.test_step import *; assert jax.device_count() == 4\n"
     code += f"np.save({str(tmp_path / 'four')!r}, update())"
     run = python("-c", code, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
@@ -42,7 +46,6 @@ def test_four_devices_and_micro_batches_give_the_update_of_one(tmp_path):
     expected = update()
     assert expected[1] == 5
     np.testing.assert_allclose(np.load(tmp_path / "four.npy"), expected, atol=1e-5)
-    np.testing.assert_allclose(update(micro_batch_size=2), expected, atol=1e-5)
     assert abs(update(seed=1) - expected).max() > 1e-3  # so dropout was on
 
 
