@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from boid_jax.config.spec import ModelSpec
+from boid_jax.config.spec import BertShape, ModelSpec
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
 
@@ -181,3 +181,10 @@ def random_paragraph(length, size, seed=0, width=8):
 def random_tokens(length, seed=0):
     rng = np.random.default_rng(seed)
     return [rng.integers(4, 29, rng.integers(1, 7)).astype(np.int32) for _ in range(length)]
+
+
+def reading_spec(**changes):
+    """The default model's architecture, around a tiny ALBERT."""
+    albert = BertShape(8, 2, 2, 12, 80, 1e-12, 2, 3, 4, shared_layer=True, tanh_gelu=True)
+    parts = {"sentence_encoder": "frozen_pairs", "paragraph_encoder": "none", "decoder": "summed"}
+    return tiny_spec(**parts | {"pretrained": "tiny", "bert": albert} | changes)

@@ -5,6 +5,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+ALBERT = "albert/albert-base-v2"
 _BERT_BASE = "google-bert/bert-base-uncased"
 _EMBEDDINGS = "bert/words,bert/positions,bert/segments,bert/norm"
 
@@ -71,6 +72,26 @@ PRESETS: dict[str, Settings] = {
         "train.pretrained_learning_rate": 2e-4,
         "train.shapes": 7,
         "train.pretrain_epochs": 4,
+        "decode.rerank": "expected_tau",
+    },
+    "general": {
+        "model.pretrained": ALBERT,
+        "model.dtype": "int8",
+        "model.sentence_encoder": "frozen_pairs",
+        "model.paragraph_encoder": "none",
+        "model.decoder": "summed",
+        "model.direction": "both",
+        "model.max_tokens": 128,
+        "model.hidden_size": 192,
+        "model.encoder_size": 96,
+        "model.heads": 4,
+        "model.dropout": 0.1,
+        "model.word_dropout": 0.0,
+        "model.reading_dropout": 0.3,
+        "model.pair_loss": 1.0,
+        "train.learning_rate": 1e-3,
+        "train.weight_decay": 0.1,
+        "train.sentence_cost": 30,
         "decode.rerank": "expected_tau",
     },
 }

@@ -7,6 +7,14 @@ from boid_jax.errors import UserError
 
 @dataclasses.dataclass(frozen=True)
 class BertShape:
+    """A pretrained encoder's sizes, and how it differs from BERT.
+
+    Attributes:
+        embedding_size: The width of word vectors that are then widened, as ALBERT's; else 0.
+        shared_layer: Whether one layer runs `layers` times, as in ALBERT.
+        distance_buckets: The size of MPNet's table of attention biases by distance; else 0.
+    """
+
     hidden_size: int
     layers: int
     heads: int
@@ -15,6 +23,10 @@ class BertShape:
     layer_norm_eps: float
     cls_id: int
     sep_id: int
+    embedding_size: int = 0
+    shared_layer: bool = False
+    tanh_gelu: bool = False
+    distance_buckets: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +49,7 @@ class ModelSpec:
     topics: int = 0
     dropout: float = 0.1
     word_dropout: float = 0.0
+    reading_dropout: float = 0.0
     pair_loss: float = 0.0
     loss_per_step: bool = True
 
@@ -51,6 +64,13 @@ class ModelSpec:
     # These two follow from the tokenizer and the pretrained model, and are no config keys.
     vocab_size: int = 0
     bert: BertShape | None = None
+
+    @property
+    def word_size(self) -> int:
+        """The width of a token's vector, where it enters the sentence encoder."""
+        if self.bert is None:
+            return self.embedding_size
+        return self.bert.embedding_size or self.bert.hidden_size
 
     @property
     def directions(self) -> tuple[str, ...]:

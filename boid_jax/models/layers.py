@@ -21,6 +21,7 @@ class Part(nn.Module):
         needs: The fields that it reads, and what it asks of the spec; see `models.needs`.
         fixed: Whether training leaves its weights alone.
         costs_by_token: Whether a sentence encoder's time goes by its tokens, not its sentences.
+        reads_ahead: Whether a sentence encoder takes `ReadTokens`.
     """
 
     spec: ModelSpec
@@ -29,6 +30,7 @@ class Part(nn.Module):
     needs: ClassVar[tuple[str, ...]] = ()
     fixed: ClassVar[bool] = False
     costs_by_token: ClassVar[bool] = False
+    reads_ahead: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         if "__call__" in vars(cls) and "gives" not in vars(cls):

@@ -8,14 +8,17 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
+from boid_jax.models.backbones.reader import Row
+from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.layers import Part
 from boid_jax.models.pointer import Interaction, PointerWeights, alone
-from boid_jax.models.records import Encoded, Tokens
+from boid_jax.models.records import Encoded, ReadTokens, Tokens
 from boid_jax.search.protocol import Direction
 
 Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
+BACKBONE = "sentence_encoder/backbone/"
 
 
 class Model(Part):
@@ -34,11 +37,11 @@ class Model(Part):
         if spec.stop:
             self.stop = self.param("stop", nn.initializers.normal(0.1), (spec.hidden_size,))
 
-    def encode(self, tokens: Tokens, nudge: Array | float = 0.0) -> Encoded:
+    def encode(self, tokens: Tokens | ReadTokens, nudge: Array | float = 0.0) -> Encoded:
         paragraph = self.sentence_encoder(tokens, nudge)
         paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
         if self.spec.topics:
-            paragraph = paragraph._replace(topics=self.topics(tokens))
+            paragraph = paragraph._replace(topics=self.topics(Tokens(*tokens[:2])))
         if self.spec.stop:
             paragraph = _with_stop(paragraph, self.stop)
         needs.require(self.spec, "paragraph_encoder", paragraph.filled)
@@ -81,17 +84,30 @@ def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
 def encode(
     spec: ModelSpec,
     params: Params,
-    tokens: Tokens,
+    tokens: Tokens | ReadTokens,
     dropout_key: PRNGKeyArray | None = None,
     nudge: Array | float = 0.0,
 ) -> Encoded:
-    """Run both encoders. `spec.dtype` applies to the sentence encoder, where the cost is."""
-    params = {
-        path: value.astype(spec.dtype) if path.startswith("sentence_encoder/") else value
-        for path, value in params.items()
-    }
+    """Run both encoders. A backbone applies `spec.dtype` to its own matrix products."""
+    if spec.bert is None:
+        params = {
+            path: value.astype(spec.dtype) if path.startswith("sentence_encoder/") else value
+            for path, value in params.items()
+        }
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
     return Model(spec).apply(_variables(params), tokens, nudge, method="encode", rngs=rngs)  # type: ignore[return-value]
+
+
+def backbone_weights(params: Params) -> Params:
+    """All that `read` takes, for an encoder that `reads_ahead`."""
+    return {path: x for path, x in params.items() if path.startswith(BACKBONE)}
+
+
+def read(
+    spec: ModelSpec, params: Params, row: Row, nudge: Array | float = 0.0
+) -> Float[Array, "slots features"]:
+    own = {path.removeprefix(BACKBONE): x for path, x in backbone_weights(params).items()}
+    return Backbone(spec).apply(_variables(own), row, nudge, method="read")  # type: ignore[return-value]
 
 
 def bind_decoders(spec: ModelSpec, params: Params, paragraph: Encoded) -> list[Direction]:

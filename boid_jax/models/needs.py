@@ -17,6 +17,10 @@ def check(spec: ModelSpec) -> None:
         gives = getattr(parts.chosen(spec, role), "gives", None)
         given.update((*Encoded._fields, "pointer") if gives is None else gives)
     require_pointer(spec, "pointer" in given)
+    if spec.dtype == "int8" and not parts.reads_ahead(spec):
+        raise UserError(
+            "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"
+        )
 
 
 def require(spec: ModelSpec, role: str, given: Collection[str]) -> None:

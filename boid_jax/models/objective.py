@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models.model import Params, bind_decoders
@@ -13,7 +13,9 @@ from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest, beam_search
 from boid_jax.search.forcing import Forced, force, history_of, unroll
 from boid_jax.search.hard import hard_search
-from boid_jax.search.protocol import Task, reverse_order
+from boid_jax.search.protocol import DEAD, Task, reverse_order
+
+_INTRUDER_LOSS = 0.4
 
 
 def _task(spec: ModelSpec, paragraph: Encoded, precedes: Bool[Array, "n n"] | None = None) -> Task:
@@ -73,10 +75,28 @@ def follow(
     return _stack(list(map(force, directions, [task, task], orders, states, partners)))
 
 
+def intruder_log_probs(paragraph: Encoded) -> Float[Array, " n+1"]:
+    """That each sentence is the one that does not belong, and last, that they all do."""
+    assert paragraph.intruders is not None
+    return jax.nn.log_softmax(jnp.append(jnp.where(paragraph.mask, paragraph.intruders, DEAD), 0))
+
+
 def loss(
-    spec: ModelSpec, params: Params, paragraph: Encoded, order: Int[Array, " n"]
+    spec: ModelSpec,
+    params: Params,
+    paragraph: Encoded,
+    order: Int[Array, " n"],
+    intruded: Bool[ArrayLike, ""] | None = None,
 ) -> Float[Array, ""]:
-    """Eq. 19 of Bai et al. or eq. 18 of Gong et al., plus BERSON's loss on pairs."""
+    """Eq. 19 of Bai et al. or eq. 18 of Gong et al., plus BERSON's loss on pairs.
+
+    If `intruded`, the last sentence is to be found out, and the rest are to be ordered.
+    """
+    if intruded is not None:
+        length = paragraph.mask.sum() - intruded
+        missed = -intruder_log_probs(paragraph)[jnp.where(intruded, length, -1)]
+        rest = paragraph._replace(mask=jnp.arange(len(order)) < length)
+        return loss(spec, params, rest, order) + _INTRUDER_LOSS * missed
     total = -follow(spec, params, paragraph, order, gold=spec.partner == "gold").log_probs.sum()
     if spec.loss_per_step:
         total /= jnp.maximum(paragraph.mask.sum(), 1)

@@ -6,9 +6,11 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
 from boid_jax.models.decoders.stateless import PairwiseDecoder, RankingDecoder
+from boid_jax.models.decoders.summed import SummedDecoder
 from boid_jax.models.decoders.topic import TopicDecoder
 from boid_jax.models.encoders import bert, words
 from boid_jax.models.encoders import paragraph as context
+from boid_jax.models.encoders.frozen import FrozenPairEncoder
 from boid_jax.models.encoders.topic import TopicContext
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
@@ -19,6 +21,7 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "bert_pairs": bert.PairEncoder,
     "bert_sequence": bert.SequenceEncoder,
     "bert_one_pass": bert.OnePassEncoder,
+    "frozen_pairs": FrozenPairEncoder,
 }
 PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "none": context.NoContext,
@@ -34,6 +37,7 @@ DECODERS: dict[str, type[nn.Module]] = {
     "topic": TopicDecoder,
     "pairwise": PairwiseDecoder,
     "ranking": RankingDecoder,
+    "summed": SummedDecoder,
 }
 TABLES = {
     "sentence_encoder": SENTENCE_ENCODERS,
@@ -51,3 +55,11 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
             "the file that adds it (`boid` takes --import FILE)"
         )
     return table[name]
+
+
+def reads_ahead(spec: ModelSpec) -> bool:
+    return getattr(chosen(spec, "sentence_encoder"), "reads_ahead", False)
+
+
+def finds_intruders(spec: ModelSpec) -> bool:
+    return "intruders" in (getattr(chosen(spec, "sentence_encoder"), "gives", None) or ())

@@ -35,6 +35,15 @@ class Tokens(NamedTuple):
         return (jnp.arange(len(self.ids)) >= jnp.cumsum(self.sizes)[:, None]).sum(0)
 
 
+class ReadTokens(NamedTuple):
+    """`Tokens`, and what a frozen backbone read of some pairs. The pair (0, 0) is padding."""
+
+    ids: Int[Array, " w"]
+    sizes: Int[Array, " n"]
+    pairs: Int[Array, "p 2"]
+    readings: Float[Array, "p features"]
+
+
 def pack(
     paragraphs: Sequence[Sequence[Int[np.ndarray, " tokens"]]], sentences: int, tokens: int
 ) -> Tokens:
@@ -59,6 +68,7 @@ class Encoded(NamedTuple):
         relations: A vector for each ordered pair, zero on the diagonal.
         pairs: The pairs for which those two were computed.
         topics: Each sentence's expected number of words from each topic.
+        intruders: The log odds that a sentence does not belong, against all of them belonging.
     """
 
     sentences: Float[Array, "n d"]
@@ -69,6 +79,7 @@ class Encoded(NamedTuple):
     relations: Float[Array, "n n r"] | None = None
     pairs: Bool[Array, "n n"] | None = None
     topics: Float[Array, "n topics"] | None = None
+    intruders: Float[Array, " n"] | None = None
 
     @property
     def filled(self) -> list[str]:
@@ -76,7 +87,7 @@ class Encoded(NamedTuple):
 
     def along_sentences(self, change: Callable[[Array, int], Array]) -> "Encoded":
         """Change each array that runs over sentences, given how many of its axes do."""
-        axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1}
+        axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1, "intruders": 1}
         axes |= {"before": 2, "relations": 2, "pairs": 2}
         present = {name: x for name in axes if (x := getattr(self, name)) is not None}
         return self._replace(**{name: change(x, axes[name]) for name, x in present.items()})

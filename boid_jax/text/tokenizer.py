@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import tokenizers
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
+_NEVER = -1e4  # the log probability of a piece that no text should be cut into
 
 
 def _words(text: str) -> list[str]:
@@ -64,9 +65,16 @@ class PieceTokenizer:
             "truncation": None,
             "added_tokens": [],
         }
-        ids = definition["model"]["vocab"]
-        self.vocabulary = sorted(ids, key=ids.get)
-        self.unknown = ids.get(definition["model"].get("unk_token"), 0)
+        self.vocabulary: list[str]
+        model = definition["model"]
+        if isinstance(model["vocab"], list):  # Unigram: [piece, log probability] by id
+            markers = {t["content"] for t in definition.get("added_tokens", []) if t["special"]}
+            pieces: list = [[p, _NEVER if p in markers else score] for p, score in model["vocab"]]
+            self._definition["model"] = {**model, "vocab": pieces}
+            self.vocabulary, self.unknown = [p for p, _ in pieces], model["unk_id"]
+        else:
+            self.vocabulary = sorted(model["vocab"], key=model["vocab"].get)
+            self.unknown = model["vocab"].get(model.get("unk_token") or "<unk>", 0)
         loaded = tokenizers.Tokenizer.from_str(self.to_json())
         self._encoder: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
 

@@ -1,6 +1,6 @@
 """Sentence encoders over a pretrained BERT: by pairs (BERSON), or all sentences in one pass."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -15,12 +15,14 @@ _ACROSS_SENTENCES = -2.0  # the attention bias between words of different senten
 
 
 class BertEncoder(Part):
-    needs = ("pretrained",)
+    needs: ClassVar[tuple[str, ...]] = ("pretrained",)
 
     def make_bert(self, name: str | None = "bert") -> Bert:
         spec = self.spec
         assert spec.bert is not None
-        return Bert(spec.bert, spec.vocab_size, spec.pretrained_dropout, spec.remat, name=name)
+        return Bert(
+            spec.bert, spec.vocab_size, spec.pretrained_dropout, spec.remat, spec.dtype, name=name
+        )
 
     def markers(self, bert: Bert) -> Float[Array, "2 h"]:
         return bert.embed(jnp.array([bert.shape.cls_id, bert.shape.sep_id]))
@@ -185,7 +187,7 @@ class OnePassEncoder(BertEncoder):
             words,
             positions,
             jnp.zeros_like(owners),
-            lambda depth: local if depth < spec.local_layers else wide,
+            lambda depth: jnp.where(depth < spec.local_layers, local, wide),
         )
         pooled = self.drop(_pool(x, marked))
         vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)

@@ -1,0 +1,53 @@
+"""What each setting may hold, in a config or in a saved model."""
+
+import dataclasses
+import math
+from typing import Any
+
+from boid_jax.errors import UserError
+from boid_jax.text.paragraph import FORMATS, HEADERS
+
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),
+    "data.splitter": (1, 2),
+    "data.format": FORMATS,
+    "data.header": HEADERS,
+    "model.direction": ("forward", "backward", "both"),
+    "model.partner": ("none", "gold", "predicted"),
+    "model.dtype": ("float32", "bfloat16", "int8"),
+    "train.optimizer": ("adamw", "adagrad", "adadelta"),
+    "train.schedule": ("linear", "constant"),
+    "decode.search": ("joint", "forward", "backward", "hard"),
+    "decode.reduction": ("marginal", "max"),
+    "decode.rerank": ("none", "rescore", "expected_tau"),
+}
+_AT_LEAST = {
+    "data.max_sentences": 2,
+    "data.vocab_size": 3,
+    **dict.fromkeys(("train.batch_size", "train.epochs", "train.shapes", "decode.beam_size"), 1),
+    **dict.fromkeys(("model.hidden_size", "model.embedding_size", "model.encoder_size"), 1),
+    **dict.fromkeys(("model.heads", "model.max_tokens", "benchmark.repeats", "benchmark.size"), 1),
+    **dict.fromkeys(("model.bert.heads", "model.bert.layers"), 1),
+}
+_BELOW_ONE = ("dropout", "train.average")
+
+
+def check(key: str, value: Any) -> None:
+    if key in _CHOICES and value not in _CHOICES[key]:
+        choices = ", ".join(map(str, _CHOICES[key]))
+        raise UserError(f"{key} is {value!r}, and must be one of {choices}")
+    least = _AT_LEAST.get(key, 0)
+    if type(value) in (int, float) and not least <= value < math.inf:
+        raise UserError(f"{key} is {value}, and must be at least {least}")
+    if (key.endswith(_BELOW_ONE) and value >= 1) or (key == "data.noise" and value > 1):
+        raise UserError(f"{key} is {value}, and must be a probability below 1")
+
+
+def check_record(section: str, record: Any) -> None:
+    """Check a spec that was read from JSON, which vouches for no type."""
+    for field in dataclasses.fields(record):
+        key, value = f"{section}.{field.name}", getattr(record, field.name)
+        if not isinstance(value, int | float if field.type is float else field.type):  # type: ignore[arg-type]
+            kind = getattr(field.type, "__name__", "record")
+            raise UserError(f"{key} is {value!r}, and must be of type {kind}")
+        check(key, value)

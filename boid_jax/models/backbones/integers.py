@@ -1,0 +1,71 @@
+"""Products of 8-bit integers, which a CPU with VNNI instructions makes four times as fast.
+
+A few of a transformer's inputs are a hundred times the size of the rest, and would leave those no
+precision. So the matrix takes over part of each input's usual size (SmoothQuant, Xiao et al. 2023),
+and a rotation spreads what is left over the neighbours (QuaRot, Ashkboos et al. 2024).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import batching, mlir
+from jaxtyping import Array, Float
+
+_BLOCK = 32
+
+
+def _rotate(x: Any) -> Any:
+    """Each block of the last axis times a Hadamard matrix, which is its own inverse."""
+    size = math.gcd(x.shape[-1], _BLOCK)
+    signs = (-1.0) ** np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
+    return (x.reshape(-1, size) @ (signs / size**0.5).astype(np.float32)).reshape(x.shape)
+
+
+def prepare(
+    kernel: Float[np.ndarray, "k n"], input_sizes: Float[np.ndarray, " k"]
+) -> dict[str, np.ndarray]:
+    """What `product` takes in place of a matrix whose inputs have these root mean squares."""
+    taken = np.sqrt(input_sizes + 1e-3)
+    columns = _rotate(kernel.T * taken)
+    steps = np.abs(columns).max(1) / 127 + 1e-30
+    levels = np.round(columns / steps[:, None]).astype(np.int8)
+    offsets = 128 * levels.sum(1, np.int32)
+    return {"levels": levels.T, "steps": steps, "offsets": offsets, "smoothing": 1 / taken}
+
+
+def product(x: Float[Array, "w k"], matrix: Mapping[str, Array]) -> Float[Array, "w n"]:
+    """Each row of `x` is rounded on a scale of its own."""
+    x = _rotate(x * matrix["smoothing"])
+    steps = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
+    levels = (x * (1 / steps) + 128.5).astype(jnp.uint8)
+    return (dot.bind(levels, matrix["levels"]) - matrix["offsets"]) * steps * matrix["steps"]
+
+
+# The instructions multiply unsigned bytes by signed ones. `lax.dot_general` would widen such a
+# pair to 32 bits before XLA saw it, so this hands it over as it is.
+dot = Primitive("unsigned_by_signed_dot")
+dot.def_impl(jax.jit(dot.bind))
+dot.def_abstract_eval(lambda x, y: jax.core.ShapedArray((x.shape[0], y.shape[1]), np.int32))
+
+
+def _lower(context: Any, x: Any, y: Any) -> list[Any]:
+    result = ir.RankedTensorType.get(context.avals_out[0].shape, ir.IntegerType.get_signless(32))
+    return [
+        stablehlo.dot_general(result, x, y, stablehlo.DotDimensionNumbers.get([], [], [1], [0]))
+    ]
+
+
+def _batch(operands: tuple[Array, Array], axes: tuple[int, None]) -> tuple[Array, int]:
+    x = jnp.moveaxis(operands[0], axes[0], 0)
+    return dot.bind(x.reshape(-1, x.shape[-1]), operands[1]).reshape(*x.shape[:-1], -1), 0
+
+
+mlir.register_lowering(dot, _lower)
+batching.primitive_batchers[dot] = _batch
