@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import ArrayLike, Int
+from jaxtyping import ArrayLike, Bool, Int
 
 from boid_jax.text.tokenizer import Tokenizer
 
@@ -36,7 +36,7 @@ def write_split(
             )
             sizes.write(np.array([min(len(found), max_tokens) for found in encoded], np.int32).data)
             lengths.write(np.array([len(example.sentences) for example in chunk], np.int32).data)
-            ids += [example.id for example in chunk if split != "train"]
+            ids += [example.id for example in chunk]
             counts["kept"] += len(chunk)
             counts["sentences"] += len(encoded)
             counts["sentences_cut_to_max_tokens"] += sum(
@@ -47,7 +47,11 @@ def write_split(
 
 
 class Split:
-    """The paragraphs of a split, each a list of token arrays in true order."""
+    """The paragraphs of a split, each a list of token arrays in true order.
+
+    Attributes:
+        intruded: For lessons, whether each paragraph's last sentence is an intruder; else None.
+    """
 
     def __init__(
         self,
@@ -55,8 +59,10 @@ class Split:
         sizes: Int[np.ndarray, " sentences"],
         lengths: Int[np.ndarray, " paragraphs"],
         ids: Sequence[str],
+        intruded: Bool[np.ndarray, " paragraphs"] | None = None,
     ) -> None:
-        self._tokens, self.lengths, self.ids = tokens, lengths, list(ids)
+        self._tokens, self.lengths, self.intruded = tokens, lengths, intruded
+        self.ids = list(ids or map(str, range(len(lengths))))
         self._token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self._sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self.token_counts = np.diff(self._token_starts[self._sentence_starts])
@@ -64,7 +70,10 @@ class Split:
 
     @classmethod
     def of(
-        cls, paragraphs: Sequence[Sequence[Int[ArrayLike, " tokens"]]], ids: Sequence[str] = ()
+        cls,
+        paragraphs: Sequence[Sequence[Int[ArrayLike, " tokens"]]],
+        ids: Sequence[str] = (),
+        intruded: Sequence[bool] | None = None,
     ) -> "Split":
         """From paragraphs in memory. Ids fix how evaluation shuffles each; by default, numbers."""
         sentences = [np.asarray(each, np.int32) for paragraph in paragraphs for each in paragraph]
@@ -72,8 +81,18 @@ class Split:
             np.concatenate([np.zeros(0, np.int32), *sentences]),
             np.array(list(map(len, sentences)), np.int32),
             np.array(list(map(len, paragraphs)), np.int32),
-            ids or list(map(str, range(len(paragraphs)))),
+            ids,
+            None if intruded is None else np.array(intruded, bool),
         )
+
+    @classmethod
+    def joined(cls, splits: Sequence["Split"]) -> "Split":
+        flags = [flag for each in splits if each.intruded is not None for flag in each.intruded]
+        paragraphs = [split[index] for split in splits for index in range(len(split))]
+        return cls.of(paragraphs, [key for split in splits for key in split.ids], flags or None)
+
+    def select(self, indices: Sequence[int]) -> "Split":
+        return Split.of([self[index] for index in indices], [self.ids[index] for index in indices])
 
     @classmethod
     def open(cls, folder: Path, split: str) -> "Split":

@@ -2,15 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
-from boid_jax.models.records import Tokens, pack
+from boid_jax.models.records import ReadTokens, Tokens, pack
 
 
 class Shuffled(NamedTuple):
@@ -19,11 +19,16 @@ class Shuffled(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`orders` are the targets. `rows` number the rows of the global batch."""
+    """`orders` and `intruded` are the targets. `rows` number the rows of the global batch."""
 
-    tokens: Tokens
+    tokens: Tokens | ReadTokens
     orders: Int[np.ndarray, "batch slots"]
     rows: Int[np.ndarray, " batch"]
+    intruded: Bool[np.ndarray, " batch"] | None = None
+
+
+Attach = Callable[[Tokens, Sequence[Sequence[Int[np.ndarray, " tokens"]]]], ReadTokens]
+"""Adds their readings to packed paragraphs."""
 
 
 def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) -> Shuffled:
@@ -35,6 +40,8 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
         sentences.append(other[rng.integers(len(other))])
         positions = np.append(positions, -1)
     order = rng.permutation(len(sentences))
+    if split.intruded is not None and split.intruded[index]:  # It stays last, as the loss expects.
+        order = order[np.argsort(order == len(order) - 1, kind="stable")]
     return Shuffled([sentences[i] for i in order], positions[order])
 
 
@@ -79,7 +86,9 @@ class Batches:
         sentence_cost: float = 10,
         noise: float = 0.0,
         stop: bool = False,
+        attach: Attach | None = None,
     ) -> None:
+        self._attach = attach
         self._split, self._size, self._seed, self._noise, self._stop = (
             split,
             batch_size,
@@ -100,7 +109,12 @@ class Batches:
 
     @classmethod
     def for_training(
-        cls, split: Split, spec: ModelSpec, settings: TrainSpec, noise: float = 0.0
+        cls,
+        split: Split,
+        spec: ModelSpec,
+        settings: TrainSpec,
+        noise: float = 0.0,
+        attach: Attach | None = None,
     ) -> "Batches":
         return cls(
             split,
@@ -110,6 +124,7 @@ class Batches:
             sentence_cost=settings.sentence_cost,
             noise=noise,
             stop=spec.stop,
+            attach=attach,
         )
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
@@ -128,9 +143,8 @@ class Batches:
         sentences, tokens = self.shapes[shape]
         orders = np.tile(np.arange(sentences + self._stop, dtype=np.int32), (len(rows), 1))
         paragraphs = []
-        for order, index in zip(
-            orders, (members[row] for row in rows if row < len(members)), strict=False
-        ):
+        indices = [members[row] for row in rows if row < len(members)]
+        for order, index in zip(orders, indices, strict=False):
             rng = np.random.default_rng([self._seed, epoch, index])
             shuffled = shuffle(self._split, index, rng, self._noise)
             paragraphs.append(shuffled.sentences)
@@ -140,4 +154,10 @@ class Batches:
                 target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
             order[: len(target)] = target
         paragraphs += [[]] * (len(rows) - len(paragraphs))
-        return Batch(pack(paragraphs, sentences, tokens), orders, np.array(rows, np.int32))
+        packed, intruded = pack(paragraphs, sentences, tokens), self._split.intruded
+        return Batch(
+            self._attach(packed, paragraphs) if self._attach else packed,
+            orders,
+            np.array(rows, np.int32),
+            None if intruded is None else np.pad(intruded[indices], (0, len(rows) - len(indices))),
+        )

@@ -7,7 +7,7 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 from tqdm import tqdm
@@ -36,13 +36,26 @@ _SELECTION_KEYS = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
 class Corpus:
-    """A token cache, opened."""
+    """Tokenised splits. In a mixture, `origins` names the corpus of each held-out paragraph."""
 
-    def __init__(self, folder: Path) -> None:
-        self.tokenizer = tokenizer_from_json((folder / "tokenizer.json").read_text())
-        self.summary = json.loads((folder / "summary.json").read_text())
-        self.train, self.validation, self.test = (Split.open(folder, split) for split in SPLITS)
+    tokenizer: Tokenizer
+    summary: dict[str, Any]
+    train: Split
+    validation: Split
+    test: Split
+    origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def open(cls, folder: Path, max_held_out: int = 0) -> "Corpus":
+        """Open a token cache. With `max_held_out`, only so many of each held-out split are used."""
+        train, validation, test = (Split.open(folder, split) for split in SPLITS)
+        if max_held_out:
+            validation, test = (s.select(range(len(s))[:max_held_out]) for s in (validation, test))
+        tokenizer = tokenizer_from_json((folder / "tokenizer.json").read_text("utf-8"))
+        summary = json.loads((folder / "summary.json").read_text())
+        return cls(tokenizer, summary, train, validation, test)
 
     def report(self) -> None:
         for split in SPLITS:
@@ -78,6 +91,8 @@ def prepare(
     )
     digests = [[source.digest for source in group] for group in ([main], extras, excluded)]
     settings = [data[key] for key in _SELECTION_KEYS] if train else None
+    if settings and data.mixture:  # A mixture needs the training ids, which older caches lack.
+        settings.append("ids")
     key = files.fingerprint(
         [_CACHE_VERSION, digests, settings, max_tokens, tokenizer and tokenizer.to_json()]
     )
@@ -110,7 +125,7 @@ def prepare(
                     "give a folder with train, validation and test files"
                 )
         summary |= {"hash": key, "source_hashes": digests[0] + digests[1]}
-        (folder / "tokenizer.json").write_text(tokenizer.to_json())
+        (folder / "tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
         (folder / "summary.json").write_text(json.dumps(summary))
     return target
 

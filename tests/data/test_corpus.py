@@ -18,7 +18,7 @@ def prepared(path, max_tokens=8, **data):
     settings = {
         f"data.{key}": value for key, value in {"path": str(path), "min_count": 1, **data}.items()
     }
-    return Corpus(prepare(make_config("custom", "", settings).data, max_tokens, None))
+    return Corpus.open(prepare(make_config("custom", "", settings).data, max_tokens, None))
 
 
 def paragraph(seed, length=3):

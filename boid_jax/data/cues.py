@@ -1,0 +1,69 @@
+"""Labels that spell out an order: steps, ordinals, days, months, years and hours.
+
+Published prose rarely has them on every sentence, but notes, diaries and instructions do.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boid_jax.models.pairs import Sentence, both_ends
+from boid_jax.text.tokenizer import Tokenizer
+
+_NUMBERS = [str(number) for number in range(1, 21)]
+_WORDS = "one two three four five six seven eight nine ten".split()  # noqa: SIM905
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()  # noqa: SIM905
+_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
+_MONTHS = (  # noqa: SIM905
+    "January February March April May June July August September October November December"
+).split()
+_HOURS = (
+    [f"{hour} am" for hour in range(5, 12)] + ["noon"] + [f"{hour} pm" for hour in range(1, 12)]
+)
+_COUNTED = [
+    "Step {}:",
+    "Step {}.",
+    "Step {} is",
+    "In step {},",
+    "Day {}:",
+    "On day {},",
+    "Part {}:",
+]
+
+_SERIES: list[tuple[Sequence[str], list[str], bool]] = [
+    (_NUMBERS, _COUNTED, False),
+    (_NUMBERS, ["{}.", "{})", "({})", "Step {}:", "Week {}:", "Chapter {}"], False),
+    (_WORDS, _COUNTED, False),
+    (_ORDINALS, ["{},", "{},", "The {} step is", "On the {} day,"], False),
+    (_DAYS, ["On {}", "On {},", "{}:", "By {}", "{} was", "{}", "...on {}"], True),
+    (_MONTHS, ["In {}", "In {},", "By {},", "{}:", "...in {}"], True),
+    ([str(year) for year in range(1900, 2031)], ["In {}", "In {},", "{}:", "...in {}"], True),
+    (_HOURS, ["At {}", "At {},", "By {},", "...at {}"], True),
+]
+"""Each one's values, their wordings (`...` is the sentence), and whether it may have gaps."""
+
+
+def labelled(
+    sentences: list[Sentence], rng: np.random.Generator, tokenizer: Tokenizer, limit: int
+) -> list[Sentence]:
+    """Half of the time the sentences are shuffled first, and the labels alone give the order."""
+    values, wordings, gaps = _SERIES[rng.integers(len(_SERIES))]
+    sentences = sentences[: min(len(values), int(rng.integers(3, 21)))]
+    if rng.random() < 0.5:
+        sentences = [sentences[i] for i in rng.permutation(len(sentences))]
+    count, places = len(sentences), np.arange(len(sentences))
+    if gaps:
+        span = min(len(values), count * rng.choice([1, 1, 2, 8]))
+        places = np.sort(rng.choice(span, count, replace=False))
+        places += rng.integers(len(values) - span + 1)
+    chosen = rng.choice(wordings, count if gaps else 1)
+    texts = [
+        each.format(values[i])
+        for each, i in zip(np.resize(chosen, count), places.tolist(), strict=True)
+    ]
+    labels = map(np.array, tokenizer.encode([text.removeprefix("...") for text in texts]))
+    joined = (
+        [own[:-1], label, own[-1:]] if text.startswith("...") else [label, own]
+        for own, label, text in zip(sentences, labels, texts, strict=True)
+    )
+    return [both_ends(np.concatenate(each), limit) for each in joined]
