@@ -8,10 +8,18 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from boid_jax.orderer import Alternative, InputWarning, Orderer, Result
+    from boid_jax.orderer import (
+        Alternative,
+        InputWarning,
+        Insertion,
+        Move,
+        Orderer,
+        Report,
+        Result,
+    )
 
-__version__ = "0.1.0"
-__all__ = ["Alternative", "InputWarning", "Orderer", "Result"]
+__version__ = "0.2.0"
+__all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
 
 def __getattr__(name: str) -> Any:

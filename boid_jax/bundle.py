@@ -6,11 +6,12 @@ import dataclasses
 from boid_jax import files
 from boid_jax.errors import UserError, command_line
 from boid_jax.inference.saved import load_model, save_model
+from boid_jax.models import parts
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights and 6-bit words."
+        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights."
     )
     parser.add_argument("model", help="a saved model, or its workdir")
     parser.add_argument("folder", help="where to write the copy")
@@ -20,7 +21,9 @@ def main() -> None:
         if (target / "model.json").exists():
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)
-        spec = dataclasses.replace(model.spec, dtype="float32")  # Most CPUs are slow at bfloat16.
+        spec = model.spec
+        if not parts.reads_ahead(spec):  # A reader is narrow only where the machine gains by it.
+            spec = dataclasses.replace(spec, dtype="float32")
         save_model(target, dataclasses.replace(model, spec=spec), quantise=True)
 
 

@@ -11,12 +11,14 @@ from boid_jax.main import main
 from tests.experiment.test_modes import refusal
 from tests.support import flags
 
-FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMAT_1 = FIXTURES / "format-1"
 
 
-def test_a_format_1_model_gives_the_scores_that_it_gave():
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())
-    orderer = Orderer.load(FORMAT_1 / "model")
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_model_gives_the_scores_that_it_gave(name):
+    expected = json.loads((FIXTURES / name / "expected.json").read_text())
+    orderer = Orderer.load(FIXTURES / name / "model")
     result = orderer.order(expected["sentences"])
     assert result.indices == expected["indices"]
     assert result.confidence == pytest.approx(expected["confidence"], abs=1e-4)

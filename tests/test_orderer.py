@@ -3,13 +3,14 @@ import itertools
 import json
 import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
 
 from boid_jax import InputWarning, Orderer, files
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference import programs
+from boid_jax.inference import calibration, programs
 from boid_jax.inference.saved import SavedModel, load_model, save_model
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import python, random_params, tiny_spec
@@ -43,11 +44,78 @@ def test_none_one_twins_and_blanks(orderer):
     assert sorted(orderer.order(["", *STORY[:2]]).indices) == [0, 1, 2]
 
 
+def test_blank_sentences_come_last_and_change_nothing_else(orderer):
+    plain, found = orderer.order(MIXED), orderer.order([" ", *MIXED[:2], "", MIXED[2]])
+    assert (found.sentences, found.confidence) == ([*STORY, " ", ""], plain.confidence)
+    assert orderer.score(["", *STORY]) == orderer.score(STORY)
+    assert orderer.order(["", "Alone.", "\n"]).indices == [1, 0, 2]
+
+
+def test_constraints_bind_blank_sentences_too(orderer):
+    text = [*STORY, "", " "]
+    assert orderer.order(text, last=2).indices == [0, 1, 3, 4, 2]
+    assert orderer.order(text, first=4).indices == [4, 0, 1, 2, 3]
+    places = np.argsort(orderer.order(text, before=[(2, 4), (4, 3), (3, 0)]).indices)
+    assert places[2] < places[4] < places[3] < places[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (None, r"a missing value \(None\)"),
+        (float("nan"), r"a missing value \(nan\)"),
+        ({"text": "First cat."}, "of type dict; pass the one field"),
+        (type("DataFrame", (list,), {"columns": ["text"]})(["text"]), "of type DataFrame"),
+        (["First cat.", None], "number 1 is a missing value"),
+        (b"First cat.", "of type bytes"),
+    ],
+)
+def test_a_row_that_is_no_paragraph_is_named(orderer, row, cause):
+    for job in (orderer.order_batch, orderer.evaluate, orderer.fit):
+        with pytest.raises(TypeError, match=f"paragraph 1: .*{cause}"):
+            job([STORY, row])
+    with pytest.raises(TypeError, match="pass the one field"):
+        orderer.order_batch({"text": [STORY]})
+
+
+def test_a_ligature_is_read_as_its_letters(orderer):
+    found = orderer.order([STORY[2], "ﬁrst cat."])
+    assert found.sentences[0] == "ﬁrst cat."
+    assert found.confidence == orderer.order([STORY[2], "first cat."]).confidence
+
+
+def test_a_long_passage_is_read_by_both_ends(orderer):
+    (ids,) = orderer._tokenise(["First cat. " + "Next dog. " * 9 + "Finally owl."]).tokens
+    words = [orderer._model.tokenizer.vocabulary[i] for i in ids]
+    assert (len(words), words[:2], words[-2:]) == (8, ["first", "cat"], ["owl", "."])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_gets_an_error_and_does_not_hang(orderer):
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            orderer.order(MIXED)
+        except RuntimeError as error:
+            os._exit(0 if "spawn" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_confidence_is_never_zero():
+    chances = calibration.confidence((0, 0.5, 0.9, -0.1), [-45, -300, -5000], [21, 128, 128])
+    assert (chances > 0).all()
+    assert chances[0] == pytest.approx(np.exp(-45 * 1.4 - 0.1 * np.log(21 / 5)))
+
+
 def test_alternatives_are_the_other_orders(orderer):
     result = orderer.order(MIXED, alternatives=5)
     every = [result, *result.alternatives]
     assert sorted(tuple(each.indices) for each in every) == list(itertools.permutations(range(3)))
     assert sum(each.confidence for each in every) <= 1 + 1e-6
+    chances = [each.confidence for each in result.alternatives]
+    assert chances == sorted(set(chances), reverse=True)
 
 
 def test_scores_of_all_orders_sum_to_one(orderer):
@@ -99,9 +167,11 @@ def test_batches_and_threads_agree_with_single_calls(orderer):
 def test_after_a_warm_up_nothing_compiles(trained):
     orderer = Orderer.load(trained, beam_size=1)
     orderer.warm_up(4)
-    before = programs.search._cache_size(), programs.encode._cache_size()
+    used = programs.search, programs.encode, programs.follow
+    before = [program._cache_size() for program in used]
     assert len(orderer.order([*STORY, "Later hen."]).indices) == 4
-    assert (programs.search._cache_size(), programs.encode._cache_size()) == before
+    assert orderer.score([*STORY, "Later hen."]) < orderer.insert(STORY, "Later hen.").confidence
+    assert [program._cache_size() for program in used] == before
 
 
 def test_limits_and_warnings(orderer):
@@ -131,6 +201,29 @@ def test_a_missing_damaged_or_newer_model_is_refused(trained, tmp_path):
     (folder / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(ValueError, match="format 99.*upgrade"):
         Orderer.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value", "cause"),
+    [
+        ("model", "hidden_size", "16", "model.hidden_size is '16', and must be of type int"),
+        ("model", "hidden_size", 32, "its settings need .* of shape"),
+        ("model", "layers", 2, "which is missing"),
+        ("model", "heads", 0, "model.heads is 0"),
+        ("model", "direction", "up", "model.direction is 'up'"),
+        ("model", "bert", [1], "not a boid_jax model"),
+        ("decode", "beam_size", None, "decode.beam_size is None"),
+        ("calibration", 0, "a", "not a boid_jax model"),
+        ("calibration", 0, float("nan"), "must be four numbers"),
+    ],
+)
+def test_a_wrong_value_in_model_json_is_named(trained, tmp_path, section, key, value, cause):
+    path = shutil.copytree(trained / "model", tmp_path / "copy") / "model.json"
+    description = json.loads(path.read_text())
+    description[section][key] = value
+    path.write_text(json.dumps(description))
+    with pytest.raises(ValueError, match=f"model.json: .*{cause}"):
+        Orderer.load(path.parent)
 
 
 def test_eight_bit_weights_are_small_and_close(tmp_path):

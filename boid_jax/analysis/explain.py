@@ -1,27 +1,23 @@
 """`boid explain`: a page with each paragraph's order, word saliency, gates and alternatives."""
 
-import warnings
-
 import numpy as np
 
 from boid_jax.analysis.pages import render
 from boid_jax.analysis.saliency import word_saliency
+from boid_jax.inference.inputs import input_warnings
 from boid_jax.inference.saved import SavedModel
-from boid_jax.orderer import InputWarning, Orderer, Result, input_warnings
+from boid_jax.orderer import Orderer, Result
+from boid_jax.progress import progress
 from boid_jax.text.paragraph import Paragraph
 
 _ALTERNATIVES = 4
 
 
-def explanation_page(paragraphs: list[Paragraph], path: str | None, beam_size: int | None) -> str:
-    orderer = Orderer.load(path, beam_size=beam_size)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", InputWarning)  # The page shows them.
-        results = [orderer.order(each.sentences, alternatives=_ALTERNATIVES) for each in paragraphs]
-    sections = [
-        (paragraph, result, _why(orderer._model, paragraph.sentences, result))
-        for paragraph, result in zip(paragraphs, results, strict=True)
-    ]
+def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
+    sections = []
+    for paragraph in progress(paragraphs, "explaining"):
+        result = orderer.order(paragraph.sentences, alternatives=_ALTERNATIVES)
+        sections.append((paragraph, result, _why(orderer._model, paragraph.sentences, result)))
     return render("explain.html", sections=sections)
 
 

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from boid_jax.analysis.read_saliency import through_readings
 from boid_jax.config.spec import ModelSpec
 from boid_jax.inference.choice import Order, to_slots
 from boid_jax.inference.programs import bucket
 from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model as models
-from boid_jax.models import objective
+from boid_jax.models import objective, parts
 from boid_jax.models.records import Tokens, pack
 from boid_jax.search.forcing import Forced
 
@@ -47,8 +48,8 @@ def token_saliency(
         )
         return jnp.exp(steps.log_probs[0]), steps
 
-    width = spec.bert.hidden_size if spec.bert else spec.embedding_size
-    _, pull_back, steps = jax.vjp(chances, jnp.zeros((len(tokens.ids), width)), has_aux=True)
+    nudge = jnp.zeros((len(tokens.ids), spec.word_size))
+    _, pull_back, steps = jax.vjp(chances, nudge, has_aux=True)
     return jax.lax.map(
         lambda step: jnp.linalg.norm(pull_back(step)[0], axis=-1), jnp.eye(len(order))
     ), steps
@@ -59,10 +60,12 @@ def word_saliency(model: SavedModel, sentences: list[str], order: Order) -> Sali
     words = [_WORD.findall(sentence) or [sentence] for sentence in sentences]
     pieces = [model.tokenizer.encode(each) for each in words]
     ids = [np.concatenate(each)[: spec.max_tokens] for each in pieces]
-    tokens = jax.tree.map(lambda x: x[0], pack([ids], size, size * spec.max_tokens))
-    norms, steps = jax.device_get(
-        token_saliency(spec, model.params, tokens, np.array(to_slots(order, size, spec.stop)))
-    )
+    slots = np.array(to_slots(order, size, spec.stop))
+    if parts.reads_ahead(spec):
+        norms, steps = through_readings(spec, model.params, ids, slots)
+    else:
+        tokens = jax.tree.map(lambda x: x[0], pack([ids], size, size * spec.max_tokens))
+        norms, steps = jax.device_get(token_saliency(spec, model.params, tokens, slots))
     weights = []
     for each, part in zip(
         pieces, np.split(norms[: len(order)], np.cumsum(list(map(len, ids))), axis=1), strict=False

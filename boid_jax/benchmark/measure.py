@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from boid_jax.experiment.allocator import release_freed_memory
+from boid_jax.models.backbones import integers
 
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
@@ -51,11 +52,14 @@ def peak_memory(row: dict[str, Any]) -> Iterator[None]:
         row["peak_memory_mb"] = None if before is None else max(0.0, read("VmHWM") - before)
 
 
-def matmul_gflops() -> float:
-    """The best rate of a large float32 matrix product."""
+def matmul_gflops(dtype: str = "float32") -> float:
+    """The best rate of a large matrix product, whose inputs have this type."""
     size = 1024 if jax.default_backend() == "cpu" else 8192
-    x, product = jax.random.normal(jax.random.key(0), (size, size)), jax.jit(jax.numpy.matmul)
-    return 2 * size**3 / min(seconds(product, x, x) for _ in range(30)) / 1e9
+    x = y = jax.random.normal(jax.random.key(0), (size, size)).astype(dtype)
+    product = jax.jit(lambda a, b: jax.numpy.matmul(a, b, preferred_element_type="float32"))
+    if dtype == "int8":
+        x, product = x.astype("uint8"), jax.jit(integers.dot.bind)
+    return 2 * size**3 / min(seconds(product, x, y) for _ in range(30)) / 1e9
 
 
 def processor() -> str:

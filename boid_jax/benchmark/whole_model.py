@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.benchmark import measure, workload
+from boid_jax.benchmark import measure, reading, workload
 from boid_jax.config.sections import train_spec
 from boid_jax.data.batches import Batch
+from boid_jax.inference.readings import reader_for
 from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model as models
 from boid_jax.models.records import Tokens, pack
@@ -25,6 +26,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     """The text is random words of the model's vocabulary; time does not depend on their sense."""
     rng, repeats = np.random.default_rng(config.seed), range(config.benchmark.repeats)
     words, orderer = [word for word in model.tokenizer.vocabulary if word.isalpha()], Orderer(model)
+    if starts := [word[1:] for word in model.tokenizer.vocabulary if word.startswith("▁")]:
+        words = list(filter(str.isalpha, starts))  # In this vocabulary, the rest are endings.
 
     def text(length: int) -> list[str]:
         return [
@@ -32,7 +35,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
         ]
 
     def ordering() -> float:
-        paragraphs = [text(length) for length in workload.MIXED * (4 if model.spec.bert else 32)]
+        rounds = 1 if reader else 4 if model.spec.bert else 32
+        paragraphs = [text(length) for length in workload.MIXED * rounds]
         return len(paragraphs) / measure.seconds(orderer.order_batch, paragraphs)
 
     def alone() -> float:
@@ -42,9 +46,9 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     tokens = min(_WORDS, model.spec.max_tokens)
     ids = rng.integers(model.spec.vocab_size, size=(size, _SENTENCES, tokens))
     orders = np.tile(np.roll(np.arange(_SENTENCES + model.spec.stop), -1), (size, 1))
-    batch = Batch(
-        pack([list(row) for row in ids], _SENTENCES, _SENTENCES * tokens), orders, np.arange(size)
-    )
+    texts, reader = [list(row) for row in ids], reader_for(model.spec, model.params)
+    packed = pack(texts, _SENTENCES, _SENTENCES * tokens)
+    batch = Batch(reader.attach(packed, texts) if reader else packed, orders, np.arange(size))
     optimizer = make_optimizer(model.spec, train_spec(config), 1000)
     params, frozen = split_frozen(model.spec, model.params, config.train.freeze)
     state, frozen = hosts.replicate(
@@ -66,6 +70,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
         "ordering_latency_ms": alone,
         "training_paragraphs_per_second": lambda: size / measure.seconds(update),
     }
+    if reader:
+        measures |= reading.measures(model, functools.partial(text, _SENTENCES))
     if model.spec.sentence_encoder == "bilstm" and importlib.util.find_spec("torch"):
         from boid_jax.benchmark.pytorch import bilstm_gradient
 

@@ -7,11 +7,12 @@ from jaxtyping import Bool, Float
 
 UNCALIBRATED = (0.0, 1.0, 0.0, 0.0)
 """Weights that leave the model's own probability as it is."""
-_PRIOR = 2.0  # how strongly a small validation set is pulled towards those
+_PRIOR = 2.0  # how strongly a small validation set is pulled towards the first weights
+_LEAST_LOG_ODDS = -700  # about the least that a float can hold
 
 
 def _features(scores: Sequence[float], lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
-    log_p = np.clip(scores, -40, -1e-6)
+    log_p = np.minimum(scores, -1e-6)
     log_odds = log_p - np.log(-np.expm1(log_p))
     return np.stack([np.ones_like(log_p), log_odds, log_p, np.log(lengths) - np.log(5)], -1)
 
@@ -19,11 +20,16 @@ def _features(scores: Sequence[float], lengths: Sequence[int]) -> Float[np.ndarr
 def confidence(
     weights: Sequence[float], scores: Sequence[float], lengths: Sequence[int]
 ) -> Float[np.ndarray, " paragraphs"]:
-    return (1 + np.tanh(_features(scores, lengths) @ weights / 2)) / 2
+    """Never 0, however long the paragraph."""
+    log_odds = np.maximum(_features(scores, lengths) @ weights, _LEAST_LOG_ODDS)
+    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def fit(
-    scores: Sequence[float], lengths: Sequence[int], right: Sequence[bool]
+    scores: Sequence[float],
+    lengths: Sequence[int],
+    right: Sequence[bool],
+    start: Sequence[float] = UNCALIBRATED,
 ) -> tuple[float, ...]:
     """Logistic regression with a Gaussian prior, which also works if no order was right."""
     from scipy import optimize
@@ -31,10 +37,10 @@ def fit(
     features, signs = _features(scores, lengths), np.where(right, 1, -1)
 
     def objective(weights: np.ndarray) -> float:
-        prior = _PRIOR / 2 * np.square(weights - UNCALIBRATED).sum()
+        prior = _PRIOR / 2 * np.square(weights - start).sum()
         return np.logaddexp(0, -signs * (features @ weights)).sum() + prior
 
-    return tuple(optimize.minimize(objective, np.array(UNCALIBRATED)).x.tolist())
+    return tuple(optimize.minimize(objective, np.array(start)).x.tolist())
 
 
 def quality(

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,13 +15,15 @@ from jaxtyping import Bool, Float, Int
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import choice, programs
 from boid_jax.inference.choice import Candidate, Order
+from boid_jax.inference.readings import PairReader, Wanted, reader_for
 from boid_jax.models.model import Params
-from boid_jax.models.records import Encoded, Tokens, pack
+from boid_jax.models.records import Encoded, ReadTokens, Tokens, pack
 from boid_jax.models.weights import for_search
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
 TokenisedParagraph = Sequence[Int[np.ndarray, " tokens"]]
+_ORDERS_A_CALL = 8
 
 
 class Prediction(NamedTuple):
@@ -35,12 +38,14 @@ class Predictor:
 
     Attributes:
         batched: False to run paragraphs one at a time, which is quicker for a few.
+        reader: What `readings.reader_for` gives for this model; if None, one is made at each call.
     """
 
     spec: ModelSpec
     params: Params
     decode: DecodeSpec
     batched: bool = True
+    reader: PairReader | None = None
 
     def predict(
         self,
@@ -72,9 +77,43 @@ class Predictor:
 
     def log_probability(self, paragraph: TokenisedParagraph, order: Order) -> float:
         """The log of the mean probability that the directions give to an order."""
-        ((_, size, encoded),) = self._encoded([paragraph])
-        totals = self._follow(encoded, [[order]], size).log_probs[0, 0].sum(-1)
-        return float(np.logaddexp.reduce(totals) - np.log(len(totals)))
+        ((_, encoded),) = self.encoded([paragraph])
+        return float(self.log_probabilities(encoded, [order])[0])
+
+    def encoded(
+        self, paragraphs: Sequence[TokenisedParagraph], wanted: Sequence[Wanted] | None = None
+    ) -> Iterator[tuple[int, Encoded]]:
+        """Each paragraph's index and encoding, in no set order."""
+        for rows, _, encoded in self._encoded(paragraphs, wanted):
+            for place, row in enumerate(rows):
+                yield row, jax.tree.map(operator.itemgetter(place), encoded)
+
+    def log_probabilities(
+        self, paragraph: Encoded, orders: Sequence[Order]
+    ) -> Float[np.ndarray, " orders"]:
+        """As `log_probability`, for any number of orders and with one program."""
+        groups = [orders[i : i + _ORDERS_A_CALL] for i in range(0, len(orders), _ORDERS_A_CALL)]
+        copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(groups), *x.shape)), paragraph)
+        size, single = (
+            len(paragraph.mask) - self.spec.stop,
+            dataclasses.replace(self, batched=False),
+        )
+        steps = single._follow(copies, groups, size, _ORDERS_A_CALL).log_probs
+        totals = np.concatenate(steps.sum(-1, dtype=float))[: len(orders)]
+        return np.logaddexp.reduce(totals, 1) - np.log(totals.shape[1])
+
+    def warm_up(self, max_sentences: int, constraints: bool) -> None:
+        """Compile what paragraphs up to a length need. Their pairs repeat, so few are read."""
+        reader = reader_for(self.spec, self.params, store={})
+        predictor = dataclasses.replace(self, reader=reader)
+        for size in sorted({programs.bucket(count) for count in range(2, max_sentences + 1)}):
+            for width in programs.encoder_shapes(self.spec, size).widths:
+                predictor.predict([np.array_split(np.zeros(max(width, size), np.int32), size)])
+            short = [np.zeros(1, np.int32)] * size
+            if not self.batched:
+                predictor.log_probability(short, tuple(range(size)))
+            if constraints:
+                predictor.predict([short], [np.eye(size, k=1, dtype=bool)])
 
     def search(
         self, paragraphs: Encoded, precedes: Bool[np.ndarray, "batch n n"] | None = None
@@ -97,10 +136,11 @@ class Predictor:
         return programs.search_batch_size(self.spec, self.decode, size) if self.batched else 1
 
     def _encoded(
-        self, paragraphs: Sequence[TokenisedParagraph]
+        self, paragraphs: Sequence[TokenisedParagraph], wanted: Sequence[Wanted] | None = None
     ) -> Iterator[tuple[list[int], int, Encoded]]:
         """Groups of one bucket, a bounded number at a time: their indices, size and encoding."""
-        groups = collections.defaultdict(list)
+        groups, reader = collections.defaultdict(list), self.reader
+        reader = reader or reader_for(self.spec, self.params)
         for row, paragraph in enumerate(paragraphs):
             groups[programs.bucket(len(paragraph))].append(row)
         for size, members in sorted(groups.items()):
@@ -108,15 +148,17 @@ class Predictor:
             shapes = programs.encoder_shapes(self.spec, size)
             encode = functools.partial(self._encode, size, shapes.widths)
             batch = shapes.batch_size if self.batched else 1
-            chunk = self._search_batch(size) * max(1, 16_384 // size**2 // self._search_batch(size))
+            room = 16_384 // (shapes.sentences if reader else size) ** 2
+            chunk = self._search_batch(size) * max(1, room // self._search_batch(size))
             for start in range(0, len(members), chunk):
                 rows = members[start : start + chunk]
-                tokens = pack(
-                    [paragraphs[row] for row in rows], shapes.sentences, shapes.widths[-1]
-                )
-                yield rows, size, programs.in_batches(encode, tokens, batch)
+                texts = [paragraphs[row] for row in rows]
+                tokens = pack(texts, shapes.sentences, shapes.widths[-1])
+                asked = wanted and [wanted[row] for row in rows]
+                inputs = reader.attach(tokens, texts, asked) if reader else tokens
+                yield rows, size, programs.in_batches(encode, inputs, batch)
 
-    def _encode(self, size: int, widths: list[int], tokens: Tokens) -> Encoded:
+    def _encode(self, size: int, widths: list[int], tokens: Tokens | ReadTokens) -> Encoded:
         width = next(width for width in widths if width >= tokens.sizes.sum(1).max())
         found = programs.encode(self.spec, self.params, tokens._replace(ids=tokens.ids[:, :width]))
         slots = size + self.spec.stop

@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax import files
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import mappings, traces, upkeep
 from boid_jax.models import model, objective, parts
+from boid_jax.models.backbones.reader import Row
 from boid_jax.models.model import Params
-from boid_jax.models.records import Encoded, Tokens
+from boid_jax.models.records import Encoded, ReadTokens, Tokens
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
@@ -53,6 +54,10 @@ def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
     """How the paragraphs of one bucket are encoded."""
     most = size * spec.max_tokens
     batch_size = max(1, (16 if spec.bert else 128) * batch_scale() // size)
+    if parts.reads_ahead(spec):  # The encoder is cheap beside the reading, so buckets share it.
+        size = max(8, 1 << (size - 1).bit_length())
+        most = size * spec.max_tokens
+        return EncoderShapes(size, sorted({min(48 * size, most), most}), -(-64 // size))
     if not _on_cpu():
         return EncoderShapes(size, [most], batch_size)
     if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
@@ -81,10 +86,16 @@ def use_compilation_cache() -> None:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def encode(spec: ModelSpec, params: Params, tokens: Tokens) -> Encoded:
+def encode(spec: ModelSpec, params: Params, tokens: Tokens | ReadTokens) -> Encoded:
     _traced.set()
     each = jax.vmap(functools.partial(model.encode, spec), (None, 0))
     return traces.call(each, ("encode", spec), params, tokens)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def read(spec: ModelSpec, params: Params, rows: Row) -> Float[Array, "batch slots features"]:
+    each = jax.vmap(lambda params, row: model.read(spec, params, row).astype("float16"), (None, 0))
+    return traces.call(each, ("read", spec), params, rows)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -116,7 +127,7 @@ def follow(
 
 
 def drop() -> None:
-    """Free these three functions' programs, and nobody else's. The disk's cache still has them."""
+    """Free the programs that come in many shapes, and nobody else's. The disk still has them."""
     for program in (encode, search, follow):
         program.clear_cache()  # type: ignore[attr-defined]
     gc.collect()

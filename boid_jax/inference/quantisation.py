@@ -1,34 +1,50 @@
-"""Matrices as small integers with a scale for each row: 8 bits, or 6 for a table of words."""
+"""Matrices as 8-bit integers, with a scale for each run of 16 down a column.
+
+A scale for each row, which format 1 has, is too coarse for ALBERT: its few large weights then
+change what it reads by a third.
+"""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int8
 
-_SCALE = ":scale"
+_RUN = 16
+_SCALES, _ROW_SCALE = ":scales", ":scale"
 _SHIFTS = np.array([0, 2, 4], np.uint8)[:, None]
 
 
-def shrink(path: str, matrix: Float[np.ndarray, "rows columns"]) -> dict[str, np.ndarray]:
-    """The arrays that stand for a matrix. A 6-bit row is unsigned, with four values in three bytes.
-
-    Its first three quarters fill the low bits, and its last quarter is spread over the high ones.
-    """
-    narrow = path.endswith("/words") and matrix.shape[1] % 4 == 0
-    scale = np.maximum(np.abs(matrix).max(1, keepdims=True), 1e-12) / (31 if narrow else 127)
-    levels = np.round(matrix / scale).astype(np.int8)
-    if narrow:
-        quarters = (levels + 32).astype(np.uint8).reshape(len(matrix), 4, -1)
-        levels = quarters[:, :3] | (quarters[:, 3:] >> _SHIFTS) << 6
-    return {path: levels, path + _SCALE: scale}
+def shrink(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays that stand for the weights. Those of `restore` shrink again without loss."""
+    arrays = dict(weights)
+    for path, matrix in weights.items():
+        if matrix.ndim == 2 and matrix.size > 4096:
+            peaks = np.maximum.reduceat(np.abs(matrix), np.arange(0, len(matrix), _RUN))
+            scales = np.maximum(peaks / 127, np.finfo(np.float16).tiny).astype(np.float16)
+            arrays[path] = np.round(matrix / _spread(scales, len(matrix))).astype(np.int8)
+            arrays[path + _SCALES] = scales
+    return arrays
 
 
 def restore(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Weights from a mix of plain arrays and those of `shrink`."""
-    weights = {path: array for path, array in arrays.items() if not path.endswith(_SCALE)}
+    """Weights from a mix of plain arrays and those of `shrink`, in either format."""
+    weights = {path: array for path, array in arrays.items() if ":" not in path}
     for path, levels in weights.items():
-        if levels.dtype == np.uint8:
-            last = np.bitwise_or.reduce((levels >> 6) << _SHIFTS, axis=1, keepdims=True)
-            levels = np.concatenate([levels & 63, last], 1).reshape(len(levels), -1)
-            levels = levels.astype(np.int8) - 32
-        if path + _SCALE in arrays:
-            weights[path] = levels * arrays[path + _SCALE]
+        if path + _SCALES in arrays:
+            weights[path] = levels * _spread(arrays[path + _SCALES], len(levels))
+        elif path + _ROW_SCALE in arrays:
+            weights[path] = _unpack(levels) * arrays[path + _ROW_SCALE]
     return weights
+
+
+def _spread(scales: Float[np.ndarray, "runs columns"], rows: int) -> np.ndarray:
+    return np.repeat(scales.astype(np.float32), _RUN, axis=0)[:rows]
+
+
+def _unpack(levels: np.ndarray) -> Int8[np.ndarray, "rows columns"]:
+    """Format 1 keeps a table of words in 6 bits: unsigned, with four values in three bytes.
+
+    A row's first three quarters fill the low bits, and its last is spread over the high ones.
+    """
+    if levels.dtype != np.uint8:
+        return levels
+    last = np.bitwise_or.reduce((levels >> 6) << _SHIFTS, axis=1, keepdims=True)
+    return np.concatenate([levels & 63, last], 1).reshape(len(levels), -1).astype(np.int8) - 32

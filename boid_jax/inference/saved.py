@@ -2,19 +2,26 @@
 
 import dataclasses
 import hashlib
+import json
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from etils import epath
 
 from boid_jax import files
+from boid_jax.config import values
 from boid_jax.config.spec import BertShape, DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.inference import quantisation
+from boid_jax.models import needs
 from boid_jax.models.model import Params
+from boid_jax.models.weights import inventory
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
-FORMAT = 1
+FORMAT = 2
+BUNDLED = Path(files.__file__).parent / "bundled"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +34,10 @@ class SavedModel:
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
-    """With `quantise`, large matrices are stored as small integers with a scale for each row."""
-    arrays: dict[str, np.ndarray] = {}
-    for path, value in model.params.items():
-        array = np.array(value, np.float32, order="C")
-        if quantise and array.ndim == 2 and array.size > 4096:
-            arrays |= quantisation.shrink(path, array)
-        else:
-            arrays[path] = array
+    """With `quantise`, large matrices are stored as 8-bit integers."""
+    arrays = {path: np.array(x, np.float32, order="C") for path, x in model.params.items()}
+    if quantise:
+        arrays = quantisation.shrink(arrays)
     contents = {
         "weights.safetensors": safetensors.numpy.save(arrays),
         "tokenizer.json": model.tokenizer.to_json().encode(),
@@ -42,16 +45,24 @@ def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) ->
     spec = model.spec
     if spec.pretrained.startswith(("/", ".", "~")):
         spec = dataclasses.replace(spec, pretrained=epath.Path(spec.pretrained).name)
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     description = {
         "format": FORMAT,
         "model": dataclasses.asdict(spec),
         "decode": dataclasses.asdict(model.decode),
         "calibration": model.calibration,
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
+        "sha256": digests | {"model": _digest(dataclasses.asdict(spec))},
     }
     for name, content in contents.items():
         files.write(folder / name, content)
     files.write_json(folder / "model.json", description)
+
+
+def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
+    """The folder of the model that a user means."""
+    if path is not None and fast:
+        raise UserError("name a saved model or ask for the fast one, but not both")
+    return (BUNDLED / "fast" if fast else BUNDLED) if path is None else path
 
 
 def load_model(path: files.AnyPath) -> SavedModel:
@@ -72,14 +83,43 @@ def load_model(path: files.AnyPath) -> SavedModel:
                 raise UserError(
                     f"{folder / name}: the file is damaged, or belongs to another model"
                 )
-        bert = description["model"]["bert"]
-        spec = ModelSpec(**{**description["model"], "bert": bert and BertShape(**bert)})
-        decode, calibration = DecodeSpec(**description["decode"]), tuple(description["calibration"])
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'}: not a boid_jax model ({error!r})") from error
     params = quantisation.restore(safetensors.numpy.load(contents["weights.safetensors"]))
+    try:
+        spec, decode, calibration = _settings(description)
+        if description["sha256"].get("model") != _digest(description["model"]):
+            _check_fit(spec, params)
+    except (KeyError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, UserError) else f"not a boid_jax model ({error!r})"
+        raise UserError(f"{folder / 'model.json'}: {cause}") from error
     tokenizer = tokenizer_from_json(contents["tokenizer.json"].decode())
     return SavedModel(spec, params, tokenizer, decode, calibration)  # type: ignore[arg-type]
+
+
+def _digest(section: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(section, sort_keys=True).encode()).hexdigest()
+
+
+def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple[float, ...]]:
+    bert, weights = description["model"]["bert"], description["calibration"]
+    spec = ModelSpec(**{**description["model"], "bert": bert and BertShape(**bert)})
+    decode = DecodeSpec(**description["decode"])
+    for section, record in (("model", spec), ("model.bert", spec.bert), ("decode", decode)):
+        if record:
+            values.check_record(section, record)
+    if np.shape(weights) != (4,) or not np.isfinite(weights).all():
+        raise UserError(f"calibration is {weights!r}, and must be four numbers")
+    needs.check(spec)
+    decode.check(spec)
+    return spec, decode, tuple(weights)
+
+
+def _check_fit(spec: ModelSpec, params: dict[str, np.ndarray]) -> None:
+    """This traces the model, so it is skipped where a checksum shows that the spec is as saved."""
+    for path, wanted in inventory(spec).shapes.items():
+        if (found := params[path].shape if path in params else "missing") != wanted.shape:
+            raise UserError(f"its settings need {path} of shape {wanted.shape}, which is {found}")
 
 
 def check_format(found: int, known: int, folder: epath.Path) -> None:

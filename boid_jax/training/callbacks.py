@@ -67,11 +67,14 @@ class Callback:
 
 
 class Progress(Callback):
-    """A bar on a terminal, and lines in the log elsewhere."""
+    """A bar on a terminal, and lines in the log elsewhere, or if `always`, a bar there too."""
+
+    def __init__(self, always: bool = False) -> None:
+        self._always = always
 
     def started(self, step: int, last_step: int) -> None:
-        quiet = None if hosts.is_primary() else True
-        self._bar = tqdm(desc="training", total=last_step, initial=step, disable=quiet)
+        quiet = (False if self._always else None) if hosts.is_primary() else True
+        self._bar = tqdm(None, "training", last_step, initial=step, disable=quiet, mininterval=1)
         self._recent: list[StepResult] = []
         self._since = time.monotonic()
 

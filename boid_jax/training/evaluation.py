@@ -1,24 +1,28 @@
 """Decodes a held-out split, each host its share, and scores what it found."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
+from boid_jax.errors import UserError
 from boid_jax.inference import calibration
 from boid_jax.inference.devices import predict_on_all
 from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.readings import PairReader
 from boid_jax.models.model import Params
+from boid_jax.models.pairs import Sentence
+from boid_jax.progress import progress
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
 from boid_jax.training import hosts
 
-_CHUNK = 4096  # paragraphs for each device
+_CHUNK, _READ_CHUNK = 4096, 64  # paragraphs for each device
 
 
 class Decoded(NamedTuple):
@@ -53,9 +57,9 @@ def decode_split(
             jax.process_index() :: jax.process_count()
         ].tolist()
         results = {}
-        quiet = None if hosts.is_primary() else True
-        chunk = _CHUNK * jax.local_device_count()
-        for start in tqdm(range(0, len(share), chunk), "decoding", leave=False, disable=quiet):
+        chunk = (_READ_CHUNK if predictor.reader else _CHUNK) * jax.local_device_count()
+        starts = range(0, len(share), chunk)
+        for start in progress(starts, "decoding") if hosts.is_primary() else starts:
             indices = share[start : start + chunk]
             shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
             found = predict_on_all(predictor, [each.sentences for each in shuffled], gates)
@@ -90,13 +94,35 @@ def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool
     )
 
 
-def calibrate(decoded: list[Decoded]) -> tuple[float, ...]:
-    return calibration.fit(*_evidence(decoded))
+def calibrate(
+    decoded: list[Decoded], start: Sequence[float] = calibration.UNCALIBRATED
+) -> tuple[float, ...]:
+    return calibration.fit(*_evidence(decoded), start)
 
 
 def scores(decoded: list[Decoded]) -> dict[str, Any]:
     """A split's entry in metrics.json."""
     return metrics.score([each.outcome() for each in decoded])
+
+
+def score_paragraphs(predictor: Predictor, paragraphs: list[list[Sentence]]) -> dict[str, Any]:
+    """`scores` of paragraphs in memory. As in any split, those of one sentence do not count."""
+    split = Split.of([each for each in paragraphs if len(each) > 1])
+    if not len(split):
+        raise UserError("there is no paragraph of two or more sentences to evaluate on")
+    return scores(decode_split(predictor, split, seed=0, noise=0.0))
+
+
+def by_corpus(
+    decoded: list[Decoded], origins: list[str], weights: tuple[float, ...]
+) -> dict[str, dict[str, Any]]:
+    """The scores of each corpus of a mixture, with its mean confidence."""
+    report = {}
+    for name in dict.fromkeys(origins):
+        own = [each for each, origin in zip(decoded, origins, strict=True) if origin == name]
+        confidences = calibration.confidence(weights, *_evidence(own)[:2])
+        report[name] = scores(own) | {"mean_confidence": float(confidences.mean())}
+    return report
 
 
 def summarise(
@@ -121,10 +147,16 @@ class Validation:
     """Scores weights by their mean tau on a held-out split: a `validate` for `loop.train`."""
 
     def __init__(
-        self, spec: ModelSpec, decode: DecodeSpec, split: Split, seed: int = 0, noise: float = 0.0
+        self,
+        spec: ModelSpec,
+        decode: DecodeSpec,
+        split: Split,
+        seed: int = 0,
+        noise: float = 0.0,
+        reader: PairReader | None = None,
     ) -> None:
         self._decode = lambda weights: decode_split(
-            Predictor(spec, weights, decode), split, seed, noise
+            Predictor(spec, weights, decode, reader=reader), split, seed, noise
         )
         self._best: tuple[float, Params, list[Decoded]] = -math.inf, {}, []
 

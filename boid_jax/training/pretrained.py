@@ -1,36 +1,87 @@
-"""Pretrained BERTs and word vectors, from the Hugging Face hub or from local files. No torch."""
+"""Pretrained encoders, from the Hugging Face hub or from a local folder. No torch."""
 
 import json
-import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.flax
-from jaxtyping import Float
 
 from boid_jax import files
 from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
-from boid_jax.text.lines import read_lines
 from boid_jax.text.tokenizer import PieceTokenizer
 
-_EMBEDDINGS = {
-    "words": "word_embeddings.weight",
-    "positions": "position_embeddings.weight",
-    "segments": "token_type_embeddings.weight",
-    "norm/scale": "LayerNorm.weight",
-    "norm/bias": "LayerNorm.bias",
+_LAYER_PARTS = "query key value attended attended_norm inner outer outer_norm".split()  # noqa: SIM905
+
+
+class _Family(NamedTuple):
+    """How one architecture's files differ from BERT's.
+
+    Attributes:
+        parts: Its names for `_LAYER_PARTS`, within `layer`.
+        keys: Its names for those keys of config.json that are not BERT's.
+        extras: The weights that it alone has, by our names.
+        first_position: The row of its table of positions at which a text starts.
+    """
+
+    layer: str = "encoder.layer.{}"
+    parts: str = (
+        "attention.self.query attention.self.key attention.self.value attention.output.dense "
+        "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm"
+    )
+    keys: dict[str, str] = {}
+    extras: dict[str, str] = {}
+    markers: tuple[str, str] = ("[CLS]", "[SEP]")
+    first_position: int = 0
+    shared_layer: bool = False
+
+
+_ROBERTA = _Family(markers=("<s>", "</s>"), first_position=2)
+_FAMILIES = {
+    "bert": _Family(),
+    "albert": _Family(
+        layer="encoder.albert_layer_groups.0.albert_layers.0",
+        parts="attention.query attention.key attention.value attention.dense "
+        "attention.LayerNorm ffn ffn_output full_layer_layer_norm",
+        extras={
+            "widen/kernel": "encoder.embedding_hidden_mapping_in.weight",
+            "widen/bias": "encoder.embedding_hidden_mapping_in.bias",
+        },
+        shared_layer=True,
+    ),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "distilbert": _Family(
+        layer="transformer.layer.{}",
+        parts="attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
+        "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
+        keys={
+            "hidden_size": "dim",
+            "intermediate_size": "hidden_dim",
+            "num_hidden_layers": "n_layers",
+            "num_attention_heads": "n_heads",
+            "hidden_act": "activation",
+        },
+    ),
+    "mpnet": _ROBERTA._replace(
+        parts="attention.attn.q attention.attn.k attention.attn.v attention.attn.o "
+        "attention.LayerNorm intermediate.dense output.dense output.LayerNorm",
+        extras={"distances": "encoder.relative_attention_bias.weight"},
+    ),
 }
-_LAYER = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "attended": "attention.output.dense",
-    "attended_norm": "attention.output.LayerNorm",
-    "inner": "intermediate.dense",
-    "outer": "output.dense",
-    "outer_norm": "output.LayerNorm",
+_EMBEDDINGS = {
+    "words": "embeddings.word_embeddings.weight",
+    "positions": "embeddings.position_embeddings.weight",
+    "norm/scale": "embeddings.LayerNorm.weight",
+    "norm/bias": "embeddings.LayerNorm.bias",
+}
+_SUPPORTED = {
+    "hidden_act": ("gelu", "gelu_new"),
+    "position_embedding_type": ("absolute",),
+    "num_hidden_groups": (1,),
+    "inner_group_num": (1,),
 }
 
 
@@ -56,16 +107,18 @@ def _file(model: str, name: str) -> Path:
         ) from error
 
 
-def _tensors(model: str) -> dict[str, np.ndarray]:
+def load_tensors(model: str) -> dict[str, np.ndarray]:
+    """The stored weights, under the names that they have in an encoder with no head."""
     path = _file(model, "model.safetensors")
     try:
         stored = safetensors.flax.load_file(path)
     except safetensors.SafetensorError as error:
         raise UserError(f"{path}: not a safetensors file ({error})") from error
     return {
-        name.removeprefix("bert.")
+        re.sub(rf"^({'|'.join(_FAMILIES)})\.", "", name)
         .replace(".gamma", ".weight")
-        .replace(".beta", ".bias"): np.asarray(tensor, np.float32)
+        .replace(".beta", ".bias")
+        .replace("pooler.dense", "pooler"): np.asarray(tensor, np.float32)
         for name, tensor in stored.items()
     }
 
@@ -74,115 +127,69 @@ def load_tokenizer(model: str) -> PieceTokenizer:
     return PieceTokenizer(json.loads(_file(model, "tokenizer.json").read_text("utf-8")))
 
 
+def _config(model: str) -> tuple[_Family, dict]:
+    """A model's family, and its config.json under BERT's keys."""
+    config = files.read_json(files.resolve(_file(model, "config.json")))
+    kind = config.get("model_type")
+    if kind not in _FAMILIES:
+        raise UserError(f"{model}: its architecture is {kind!r}; we read {', '.join(_FAMILIES)}")
+    family = _FAMILIES[kind]
+    config |= {key: config[own] for key, own in family.keys.items()}
+    for key, values in _SUPPORTED.items():
+        if config.get(key, values[0]) not in values:
+            raise UserError(
+                f"{model}: its {key} is {config[key]!r}; we read {' or '.join(map(repr, values))}"
+            )
+    return family, config
+
+
 def describe_bert(model: str, layers: int = 0) -> tuple[BertShape, PieceTokenizer]:
     """With `layers`, only that many of the lowest are kept."""
-    config = files.read_json(files.resolve(_file(model, "config.json")))
-    kind = (
-        config.get("model_type"),
-        config.get("hidden_act"),
-        config.get("position_embedding_type", "absolute"),
-    )
-    if kind != ("bert", "gelu", "absolute"):
-        raise UserError(
-            f"{model}: its architecture is {kind[0]!r}; only BERT with GELU and absolute "
-            "positions is supported"
-        )
-    tokenizer = load_tokenizer(model)
-    if not {"[CLS]", "[SEP]"} <= set(tokenizer.vocabulary):
-        raise UserError(f"{model}: its tokenizer is not BERT's, for it has no [CLS] and [SEP]")
+    (family, config), tokenizer = _config(model), load_tokenizer(model)
+    # A distilled model may have one family's layers and another's tokenizer.
+    spellings = (family.markers, *(other.markers for other in _FAMILIES.values()))
+    markers = next((pair for pair in spellings if set(pair) <= set(tokenizer.vocabulary)), None)
+    if markers is None:
+        raise UserError(f"{model}: its tokenizer has no {' and '.join(family.markers)}")
     shape = BertShape(
         hidden_size=config["hidden_size"],
         layers=min(layers or config["num_hidden_layers"], config["num_hidden_layers"]),
         heads=config["num_attention_heads"],
         intermediate_size=config["intermediate_size"],
-        positions=config["max_position_embeddings"],
+        positions=config["max_position_embeddings"] - family.first_position,
         layer_norm_eps=config.get("layer_norm_eps", 1e-12),
-        cls_id=tokenizer.vocabulary.index("[CLS]"),
-        sep_id=tokenizer.vocabulary.index("[SEP]"),
+        cls_id=tokenizer.vocabulary.index(markers[0]),
+        sep_id=tokenizer.vocabulary.index(markers[1]),
+        embedding_size=config["embedding_size"] if "widen/kernel" in family.extras else 0,
+        shared_layer=family.shared_layer,
+        tanh_gelu=config.get("hidden_act") == "gelu_new",
+        distance_buckets=config.get("relative_attention_num_buckets", 0),
     )
     return shape, tokenizer
 
 
 def load_bert(model: str, layers: int) -> dict[str, np.ndarray]:
-    """The weights by their paths in `models.bert.Bert`."""
-    names = {ours: f"embeddings.{theirs}" for ours, theirs in _EMBEDDINGS.items()}
-    for depth in range(layers):
-        for ours, theirs in _LAYER.items():
-            weight = "scale" if ours.endswith("norm") else "kernel"
-            names[f"layer_{depth}/{ours}/{weight}"] = f"encoder.layer.{depth}.{theirs}.weight"
-            names[f"layer_{depth}/{ours}/bias"] = f"encoder.layer.{depth}.{theirs}.bias"
-    tensors = _tensors(model)
+    """The weights by their paths in `Bert`. The pooler is among them if the model has one."""
+    (family, _), tensors = _config(model), load_tensors(model)
+    names = _EMBEDDINGS | family.extras
+    modules = {
+        f"layer_{depth}/{ours}": f"{family.layer.format(depth)}.{theirs}"
+        for depth in range(1 if family.shared_layer else layers)
+        for ours, theirs in zip(_LAYER_PARTS, family.parts.split(), strict=True)
+    }
+    if "pooler.weight" in tensors:
+        modules["pooler"] = "pooler"
+    for ours, theirs in modules.items():
+        names[f"{ours}/{'scale' if ours.endswith('norm') else 'kernel'}"] = f"{theirs}.weight"
+        names[f"{ours}/bias"] = f"{theirs}.bias"
     if missing := set(names.values()) - set(tensors):
         raise UserError(f"{model}: its weights are not a whole BERT; {min(missing)} is missing")
-    return {
+    weights = {
         ours: tensors[name].T if ours.endswith("kernel") else tensors[name]
         for ours, name in names.items()
     }
-
-
-def load_word_vectors(
-    source: str, vocabulary: list[str], size: int
-) -> dict[int, Float[np.ndarray, " size"]]:
-    """Vectors by word id, from a GloVe or word2vec text file or from a model's embedding table.
-
-    Wider vectors are reduced to `size` by PCA.
-    """
-    path = files.resolve(source)
-    found = (
-        _from_text(path, vocabulary)
-        if path.exists() and not path.is_dir()
-        else _from_table(source, vocabulary)
-    )
-    if not found:
-        raise UserError(f"{source}: it has a vector for none of the corpus's words")
-    vectors = np.stack(list(found.values()))
-    if vectors.shape[1] < size:
-        raise UserError(
-            f"{source}: its vectors have {vectors.shape[1]} entries; set "
-            "model.embedding_size to that"
-        )
-    if vectors.shape[1] > size:
-        vectors -= vectors.mean(0)
-        vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -size:]
-        vectors *= 0.3 / max(vectors.std(), 1e-12)
-    return dict(zip(found, vectors, strict=True))
-
-
-def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.ndarray]:
-    ids, found, width = {word: index for index, word in enumerate(vocabulary)}, {}, 0
-    with files.resolve(path).open("rb") as stream:
-        for number, text in read_lines(stream, str(path)):
-            fields = text.rstrip().split(" ")
-            if not text.strip() or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
-                continue  # word2vec's header
-            width = width or len(fields) - 1
-            word = " ".join(fields[:-width])
-            try:
-                if not word:
-                    raise ValueError
-                index = ids.get(word.lower())
-                if index is not None and (word.islower() or index not in found):
-                    found[index] = np.array(fields[-width:], np.float32)
-            except ValueError as error:
-                raise UserError(
-                    f"{path}, line {number}: expected a word and {width or 'some'} numbers"
-                ) from error
-    return found
-
-
-def _from_table(model: str, vocabulary: list[str]) -> dict[int, np.ndarray]:
-    """A word's vector is the mean of its pieces'."""
-    tables = [
-        t
-        for name, t in _tensors(model).items()
-        if re.search(r"(word_embeddings|wte|embed_tokens)\.weight$", name)
-    ]
-    if not tables:
-        raise UserError(f"{model}: found no table of word embeddings in it")
-    tokenizer = load_tokenizer(model)
-    pieces = enumerate(tokenizer.encode(vocabulary))
-    return {
-        index: tables[0][ids].mean(0)
-        for index, ids in pieces
-        if index > 1 and tokenizer.unknown not in ids
-    }
+    weights["positions"] = weights["positions"][family.first_position :]
+    # A model with one segment, or none, starts with two that are alike.
+    none = np.zeros_like(weights["words"][:1])
+    segments = tensors.get("embeddings.token_type_embeddings.weight", none)
+    return weights | {"segments": np.resize(segments, (2, none.size))}

@@ -112,7 +112,7 @@ def make_step(
             paragraph = model.encode(
                 spec, weights, row.tokens, jax.random.fold_in(step_key, row.rows)
             )
-            return objective.loss(spec, weights, paragraph, jnp.asarray(row.orders))
+            return objective.loss(spec, weights, paragraph, jnp.asarray(row.orders), row.intruded)
 
         return jax.vmap(one)(batch).sum()
 

@@ -2,10 +2,13 @@ import jax
 import numpy as np
 import pytest
 
+from boid_jax.analysis.read_saliency import through_readings
 from boid_jax.analysis.saliency import token_saliency
-from boid_jax.models import model, objective
-from boid_jax.models.records import Tokens
-from tests.support import random_params, tiny_spec
+from boid_jax.inference.readings import texts_of
+from boid_jax.models import model, objective, pairs
+from boid_jax.models.backbones import reader
+from boid_jax.models.records import ReadTokens, Tokens
+from tests.support import random_params, reading_spec, tiny_spec
 
 
 def test_saliency_is_the_norm_of_the_finite_difference_gradient():
@@ -29,3 +32,26 @@ def test_saliency_is_the_norm_of_the_finite_difference_gradient():
     norms, _ = token_saliency(spec, params, tokens, order)
     assert float(norms[1, 3]) == pytest.approx(float(np.linalg.norm(gradient)), rel=0.02)
     assert not norms[2].any()  # The last step is forced.
+
+
+def test_saliency_passes_through_the_readings():
+    spec, order = reading_spec(), np.array([2, 0, 1])
+    params, sentences = random_params(spec, scale=0.4), np.split(np.arange(4, 11), [2, 5])
+    params, chosen = jax.device_put(params), pairs.choose(sentences)
+    rows, places = reader.pack(texts_of(sentences, chosen), spec.bert)
+    path = model.BACKBONE + "bert/words"
+
+    @jax.jit
+    @jax.grad
+    def second_step(words):
+        weights = params | {path: words}
+        readings = model.read(spec, weights, reader.Row(*(x[0] for x in rows)))[np.array(places)]
+        tokens = jax.device_put(ReadTokens(np.arange(4, 11), np.array([2, 3, 2]), chosen, readings))
+        steps = objective.follow(
+            spec, weights, model.encode(spec, weights, tokens), jax.device_put(order)
+        )
+        return jax.numpy.exp(steps.log_probs[0, 1])
+
+    expected = np.linalg.norm(second_step(params[path])[4:11], axis=1)
+    norms, _ = through_readings(spec, params, sentences, order)
+    np.testing.assert_allclose(norms[1, :7], expected, rtol=0.02)

@@ -1,23 +1,31 @@
 import numpy as np
-import pytest
 import safetensors.numpy
 
 from boid_jax.inference import quantisation
 
 
-@pytest.mark.parametrize(
-    ("path", "columns", "bits"), [("a/kernel", 16, 8), ("a/words", 16, 6), ("a/words", 15, 8)]
-)
-def test_a_weight_comes_back_within_half_a_step(path, columns, bits):
-    rng = np.random.default_rng(0)
-    matrix = (rng.normal(size=(300, columns)) * rng.lognormal(size=(300, 1))).astype(np.float32)
-    matrix[0] = 0
-    stored = quantisation.shrink(path, matrix) | {"bias": matrix[1]}
-    assert stored[path].nbytes == matrix.size * bits // 8
+def test_a_weight_comes_back_within_half_a_step_of_its_own_run():
+    matrix = np.random.default_rng(0).normal(size=(300, 15)).astype(np.float32)
+    matrix[:16], matrix[40, 3] = 0, 500
+    stored = quantisation.shrink({"kernel": matrix, "bias": matrix[20]})
+    assert stored["kernel"].nbytes == matrix.size
 
     restored = quantisation.restore(safetensors.numpy.load(safetensors.numpy.save(stored)))
-    step = np.abs(matrix).max(1, keepdims=True) / (2 ** (bits - 1) - 1)
-    assert restored.keys() == {path, "bias"}
-    assert restored[path].dtype == np.float32
-    assert (np.abs(restored[path] - matrix) <= 0.5001 * step).all()
-    assert (restored["bias"] == matrix[1]).all()
+    assert restored.keys() == {"kernel", "bias"}
+    assert restored["kernel"].dtype == np.float32
+    assert (restored["bias"] == matrix[20]).all()
+    for start in range(0, 300, 16):
+        run, back = matrix[start : start + 16], restored["kernel"][start : start + 16]
+        assert (np.abs(back - run) <= 0.501 * np.abs(run).max(0) / 127).all()
+    again = quantisation.restore(quantisation.shrink(restored))
+    np.testing.assert_array_equal(again["kernel"], restored["kernel"])
+
+
+def test_format_1s_six_bit_words_are_unpacked():
+    levels = [-31, 5, 31, 0b100111 - 32]
+    packed = [(levels[0] + 32) | 0b11 << 6, (levels[1] + 32) | 0b01 << 6, 63 | 0b10 << 6]
+    stored = {
+        "words": np.array([packed], np.uint8).reshape(1, 3, 1),
+        "words:scale": np.full((1, 1), 0.5),
+    }
+    assert quantisation.restore(stored)["words"].tolist() == [[level / 2 for level in levels]]
