@@ -62,3 +62,17 @@ def trained(tmp_path_factory, corpus):
     workdir = tmp_path_factory.mktemp("trained")
     main(support.flags(corpus, workdir))
     return workdir
+
+
+@pytest.fixture(scope="session")
+def trained_general(tmp_path_factory, tiny_bert):
+    """The workdir of the default model's recipe, with both stages, on two made-up corpora."""
+    from boid_jax.main import main
+
+    data, workdir = tmp_path_factory.mktemp("mixture"), tmp_path_factory.mktemp("general")
+    for seed, name in enumerate("ab"):
+        support.write_corpus(data / name, seed)
+    settings = {"data__mixture": "a:60,b:30", "data__max_held_out": 10, "train__epochs": 8}
+    settings |= {"model__pretrained": tiny_bert, "data__drop_overlap": False}
+    main(["--config=configs/general.py", *support.flags(data, workdir, **settings)[1:]])
+    return workdir

@@ -18,6 +18,10 @@ from boid_jax.errors import UserError, command_line
 
 COMMANDS = {
     "order": "order the sentences of each paragraph",
+    "insert": "find the place for a new sentence",
+    "check": "find sentences that are out of place",
+    "train": "adapt a model to your own paragraphs",
+    "evaluate": "score a model on paragraphs in their true order",
     "score": "score any system's predictions, or compare two",
     "explain": "write an HTML page on why the model chose its orders",
     "report": "write an HTML page and print a table that compare runs",

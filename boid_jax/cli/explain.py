@@ -5,7 +5,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from boid_jax import files
-from boid_jax.cli import reading
+from boid_jax.cli import reading, running
 from boid_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
+    running.add_flags(parser)
+    parser.add_argument("--beam-size", type=int, metavar="K")
     parser.add_argument(
         "--limit", type=int, default=10, metavar="N", help="paragraphs (default: 10)"
     )
@@ -42,8 +44,7 @@ def run(flags: Namespace) -> None:
         )
     from boid_jax.analysis.explain import explanation_page
 
-    files.write(
-        files.resolve(flags.output),
-        explanation_page(paragraphs[: flags.limit], flags.model, flags.beam_size),
-    )
+    with running.orderer(flags) as orderer:
+        page = explanation_page(orderer, paragraphs[: flags.limit])
+    files.write(files.resolve(flags.output), page)
     log.info("wrote %s", flags.output)

@@ -22,8 +22,6 @@ _CHUNK = 1024  # paragraphs
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", default="-", help="the text; standard input by default")
-    parser.add_argument("--model", metavar="DIR", help="a saved model; the bundled one by default")
-    parser.add_argument("--beam-size", type=int, metavar="K")
     add_reading_flags(parser)
 
 
@@ -90,18 +88,27 @@ def paragraphs(flags: Namespace, *constraints: object) -> Iterator[Paragraph]:
         yield paragraph
 
 
-def chunks(paragraphs: Iterator[Paragraph]) -> Iterator[list[Paragraph]]:
+def examples(file: str, flags: Namespace) -> list[list[str]]:
+    """Paragraphs in their true order, to learn from or to score. One too long is cut in pieces."""
+    whole, most = [each.sentences for each in read(file, flags)], limits.MAX_SENTENCES
+    if not any(len(each) > 1 for each in whole):
+        raise UserError(f"{name_of(file)}: it has no paragraph of two or more sentences")
+    return [each[start : start + most] for each in whole for start in range(0, len(each), most)]
+
+
+def chunks(paragraphs: Iterator[Paragraph], size: int = 0) -> Iterator[list[Paragraph]]:
     """A long file never ends on a small chunk, which would need programs of its own.
 
     What was read before a bad line still comes out, ahead of the error.
     """
     held: list[Paragraph] = []
+    size = size or _CHUNK
     try:
         for paragraph in paragraphs:
             held.append(paragraph)
-            if len(held) == _CHUNK + _CHUNK // 8:
-                yield held[:_CHUNK]
-                held = held[_CHUNK:]
+            if len(held) == size + size // 8:
+                yield held[:size]
+                held = held[size:]
     except UserError:
         if held:
             yield held

@@ -18,6 +18,7 @@ from boid_jax.experiment.results import write_results
 from boid_jax.experiment.tokens import open_corpus
 from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.saved import SavedModel, load_model, save_model
+from boid_jax.inference.store import stored_reader
 from boid_jax.models import needs
 from boid_jax.training import evaluation, hosts, loop
 
@@ -26,14 +27,16 @@ log = logging.getLogger(__name__)
 
 def prepare(config: ConfigDict, workdir: epath.Path) -> Corpus:
     """The first stage's data. A later stage's tokenizer comes from the model before it."""
+    config = start.with_bundled_model(config)
     needs.check(model_spec(config))
     first = stages.plan(config, workdir)[0].config
     origin = hosts.on_primary(lambda: start.find_origin(first))
-    return open_corpus(first, workdir, origin.spec.max_tokens, origin.tokenizer)
+    return open_corpus(first, workdir, origin.spec, origin.tokenizer)
 
 
 def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     """Train or resume each stage in turn. Returns what the last one's metrics.json holds."""
+    config = start.with_bundled_model(config)
     loop.check(model_spec(config), train_spec(config))
     decode_spec(config).check(model_spec(config))
     plan = stages.plan(config, workdir)
@@ -56,7 +59,7 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
     """Train or resume, export the best model, and score it."""
     folder, config, recorded = stage
     origin = hosts.on_primary(lambda: start.find_origin(config))
-    corpus = open_corpus(config, folder, origin.spec.max_tokens, origin.tokenizer)
+    corpus = open_corpus(config, folder, origin.spec, origin.tokenizer)
     hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary["hash"]))
     spec = dataclasses.replace(origin.spec, vocab_size=len(corpus.tokenizer.vocabulary))
     weights, validation = resumable.train(stage, spec, corpus, origin.saved)
@@ -70,10 +73,10 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
 def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     """Score the workdir's model, or `train.init_from`, into a new subfolder `eval-N`."""
     own = (workdir / "model").exists() or not config.train.init_from
-    model = load_model(workdir if own else config.train.init_from)
+    model = load_model(workdir) if own else start.first_model(config)
     model = dataclasses.replace(model, decode=decode_spec(config))
     model.decode.check(model.spec)
-    corpus = open_corpus(config, workdir, model.spec.max_tokens, model.tokenizer, train=False)
+    corpus = open_corpus(config, workdir, model.spec, model.tokenizer, train=False)
 
     def new_folder() -> str:
         folder = next(
@@ -94,7 +97,8 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _decode(
     config: ConfigDict, model: SavedModel, corpus: Corpus, split: str
 ) -> list[evaluation.Decoded]:
-    predictor = Predictor(model.spec, model.params, model.decode)
+    reader = stored_reader(model.spec, model.params)
+    predictor = Predictor(model.spec, model.params, model.decode, reader=reader)
     return evaluation.decode_split(
         predictor, getattr(corpus, split), config.seed, config.data.noise, gates=split == "test"
     )
@@ -112,6 +116,11 @@ def _report(
 
     def write() -> dict[str, Any]:
         report = evaluation.summarise(results, model.calibration, model.decode.beam_size)
+        if corpus.origins:
+            report["by_corpus"] = {
+                split: evaluation.by_corpus(found, corpus.origins[split], model.calibration)
+                for split, found in results.items()
+            }
         write_results(folder, report, results.get("test"), corpus.test.ids)
         return report
 

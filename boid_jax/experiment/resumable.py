@@ -18,10 +18,11 @@ from boid_jax.experiment.start import first_weights
 from boid_jax.experiment.tensorboard import TensorBoard
 from boid_jax.experiment.workdir import record_config
 from boid_jax.inference.saved import SavedModel
+from boid_jax.inference.store import stored_reader
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
 from boid_jax.training import hosts, loop
-from boid_jax.training.callbacks import Progress, Snapshot
+from boid_jax.training.callbacks import Progress
 from boid_jax.training.evaluation import Decoded, Validation
 
 log = logging.getLogger(__name__)
@@ -33,23 +34,29 @@ def train(
     """The best weights, and their results on the validation split."""
     folder, config, recorded = stage
     settings, noise = train_spec(config), config.data.noise
+    checkpoints, signals = Checkpoints(folder / "checkpoints"), Signals()
+    begin = functools.partial(loop.first_snapshot, spec, settings)
+    start = checkpoints.resume(jax.eval_shape(begin, inventory(spec).shapes)) or begin(
+        hosts.on_primary(lambda: first_weights(config, spec, corpus, saved))
+    )
+    hosts.on_primary(lambda: record_config(folder, recorded, corpus.summary))
+    reader = stored_reader(spec, start.frozen)
+    attach = reader.attach if reader and not config.data.unread else None
+    if reader and jax.process_count() == 1:  # Several hosts read their own rows as they come.
+        reader.read_ahead([corpus.validation, corpus.train] if attach else [corpus.validation])
     release_freed_memory()
-    batches = Batches.for_training(corpus.train, spec, settings, noise)
+    batches = Batches.for_training(corpus.train, spec, settings, noise, attach)
     log.info(
         "%d steps an epoch; batch shapes: %d, with %.0f%% padding",
         batches.steps_per_epoch,
         len(batches.shapes),
         100 * batches.padding,
     )
-    validation = Validation(spec, decode_spec(config), corpus.validation, config.seed, noise)
-    checkpoints, signals = Checkpoints(folder / "checkpoints"), Signals()
-
-    def start() -> Params | Snapshot:
-        begin = functools.partial(loop.first_snapshot, spec, settings)
-        found = checkpoints.resume(jax.eval_shape(begin, inventory(spec).shapes))
-        weights = found or hosts.on_primary(lambda: first_weights(config, spec, corpus, saved))
-        hosts.on_primary(lambda: record_config(folder, recorded, corpus.summary))
-        return weights
+    validation = Validation(
+        spec, decode_spec(config), corpus.validation, config.seed, noise, reader
+    )
+    starts = [start]
+    del start  # Training gets the only reference, and frees what the devices have copied.
 
     def validate(weights: Params) -> float:
         release_freed_memory()
@@ -57,7 +64,7 @@ def train(
 
     callbacks = [Progress(), checkpoints, TensorBoard(folder / "tensorboard"), signals]
     try:
-        best = loop.train(spec, settings, start(), batches, validate, callbacks)
+        best = loop.train(spec, settings, starts.pop(), batches, validate, callbacks)
     except loop.Diverged as error:
         kept = f"The checkpoint of step {checkpoints.step} is intact"
         raise UserError(f"{error}. {kept if checkpoints.step else 'Nothing was saved'}") from None

@@ -32,7 +32,19 @@ def plan(config: ConfigDict, workdir: epath.Path) -> list[Stage]:
     if config.train.pretrain_epochs and split_list(config.data.extra_paths):
         add("pretrain", _pretraining(rest))
         rest.data.extra_paths = ""
+    elif config.train.pretrain_epochs and config.data.mixture:
+        add("pretrain", _unread(rest))
     return [*stages, Stage(workdir, rest, config)]
+
+
+def _unread(config: ConfigDict) -> ConfigDict:
+    """Training on all that a mixture leaves over. With no pair read, that much text is cheap."""
+    stage = copy.deepcopy(config)
+    stage.data.unread = True
+    stage.model.update(dropout=0.0, direction="forward", partner="none")
+    stage.train.update(epochs=config.train.pretrain_epochs, pretrain_epochs=0, score_test=False)
+    stage.train.update(freeze="", weight_decay=0.01, eval_every=0, shapes=2 * config.train.shapes)
+    return stage
 
 
 def _pretraining(config: ConfigDict) -> ConfigDict:

@@ -1,5 +1,6 @@
 """Where a run starts from: its tokenizer, its model's full spec and its first weights."""
 
+import copy
 import dataclasses
 import logging
 from typing import NamedTuple
@@ -8,15 +9,20 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from boid_jax import files
 from boid_jax.config.sections import model_spec
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
-from boid_jax.inference.saved import SavedModel, load_model
-from boid_jax.models.model import Params, initialise
+from boid_jax.inference import precision, quantisation
+from boid_jax.inference.readings import PairReader, texts_of
+from boid_jax.inference.saved import SavedModel, load_model, locate
+from boid_jax.models import pairs, parts
+from boid_jax.models.model import BACKBONE, Params, backbone_weights, initialise
 from boid_jax.models.weights import inventory
 from boid_jax.text.tokenizer import Tokenizer
 from boid_jax.training import pretrained
+from boid_jax.training.word_vectors import load_word_vectors
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +35,32 @@ class Origin(NamedTuple):
     saved: SavedModel | None = None
 
 
+def _means_bundled(config: ConfigDict) -> bool:
+    return config.train.init_from == "bundled" and not files.resolve("bundled").exists()
+
+
+def first_model(config: ConfigDict) -> SavedModel:
+    """`train.init_from`. `bundled` is the default model, or the fast one under its encoder."""
+    if not _means_bundled(config):
+        return load_model(config.train.init_from)
+    return load_model(locate(None, fast=config.model.sentence_encoder == "bert_one_pass"))
+
+
+def with_bundled_model(config: ConfigDict) -> ConfigDict:
+    """Under a preset that fits neither bundled model, `bundled` brings its own `model` section."""
+    if not _means_bundled(config):
+        return config
+    spec, config = first_model(config).spec, copy.deepcopy(config)
+    if spec.sentence_encoder != config.model.sentence_encoder:
+        log.info("train.init_from=bundled replaces the model section with the preset general's")
+        config.model.update({key: getattr(spec, key) for key in config.model})
+    return config
+
+
 def find_origin(config: ConfigDict) -> Origin:
     spec = model_spec(config)
     if config.train.init_from:
-        saved = load_model(config.train.init_from)
+        saved = first_model(config)
         if saved.spec.sentence_encoder != spec.sentence_encoder and not (
             saved.spec.bert and spec.pretrained
         ):
@@ -52,16 +80,14 @@ def first_weights(
     config: ConfigDict, spec: ModelSpec, corpus: Corpus, saved: SavedModel | None
 ) -> Params:
     fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
-    params = {path: np.array(value) for path, value in fresh.items()}
+    params: dict = {path: np.array(value) for path, value in fresh.items()}
     given, vocabulary = _inherited(spec, saved), corpus.tokenizer.vocabulary
     if config.data.word_vectors and not saved:
         if "sentence_encoder/words" not in params:
             raise UserError(
                 f"data.word_vectors: the {spec.sentence_encoder} encoder has its own embeddings"
             )
-        vectors = pretrained.load_word_vectors(
-            config.data.word_vectors, vocabulary, spec.embedding_size
-        )
+        vectors = load_word_vectors(config.data.word_vectors, vocabulary, spec.embedding_size)
         params["sentence_encoder/words"][list(vectors)] = list(vectors.values())
         log.info("word vectors for %d of %d words", len(vectors), len(vocabulary))
     if spec.topics and "topics/topic_words" not in given:
@@ -76,10 +102,23 @@ def first_weights(
                 f"{params[path].shape}, "
                 f"and this config needs {value.shape}"
             )
+    if parts.reads_ahead(spec) and backbone_weights(params).keys() - given.keys():
+        params |= _standards(spec, params, corpus)
     if saved:
         count = len(params.keys() & given.keys())
         log.info("%d of %d weights come from %s", count, len(params), config.train.init_from)
-    return params  # type: ignore[return-value]
+    return params
+
+
+def _standards(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.ndarray]:
+    """The usual size of the layers' inputs and of the readings, on a sample of training pairs."""
+    sample = [corpus.train[i] for i in np.linspace(0, len(corpus.train) - 1, 400).astype(int)]
+    texts = [texts_of(each, pairs.choose(each)[:1])[0] for each in sample]
+    found: dict = precision.input_sizes(spec, params, texts[::10]) if spec.dtype == "int8" else {}
+    readings = PairReader(spec, params | found).read([texts])[0].astype(np.float32)
+    found[BACKBONE + "centre"] = readings.mean(0)
+    found[BACKBONE + "spread"] = readings.std(0) + 0.01
+    return found
 
 
 def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
@@ -97,5 +136,7 @@ def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
     elif spec.bert:
         backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
         backbone["words"] = backbone["words"][: spec.vocab_size]
+        if parts.reads_ahead(spec):  # It never trains, so it is rounded now as a bundle will be.
+            backbone = quantisation.restore(quantisation.shrink(backbone))
     places = inventory(spec).pretrained
     return given | {path: backbone[name] for path, name in places.items() if name in backbone}

@@ -7,22 +7,8 @@ import sys
 
 import pytest
 
-from boid_jax import cli
 from boid_jax.cli import reading
 from tests.support import python, write_jsonl
-
-
-@pytest.fixture
-def boid(capsys):
-    def run(*arguments):
-        status = 0
-        try:
-            cli.main(list(map(str, arguments)))
-        except SystemExit as exit_:
-            status = exit_.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_order_prints_text_or_json(boid, trained, tmp_path):

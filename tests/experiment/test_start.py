@@ -17,7 +17,7 @@ def begin(preset, **settings):
     spec, tokenizer, saved = start.find_origin(config)
     spec = dataclasses.replace(spec, vocab_size=len(tokenizer.vocabulary))
     weights = start.first_weights(config, spec, types.SimpleNamespace(tokenizer=tokenizer), saved)
-    return SavedModel(spec, weights, tokenizer, DecodeSpec(), (0.0, 0.0, 0.0))
+    return SavedModel(spec, weights, tokenizer, DecodeSpec(), (0.0, 1.0, 0.0, 0.0))
 
 
 def backbone(model):

@@ -1,0 +1,37 @@
+"""`boid train`."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+from boid_jax import files
+from boid_jax.cli import reading, running
+from boid_jax.scoring import metrics
+
+log = logging.getLogger(__name__)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    reading.add_flags(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the new model")
+    running.add_flags(parser, "--from")
+    parser.add_argument("--validation", metavar="FILE", help="by default, some of FILE is held out")
+    parser.add_argument("--epochs", type=int, metavar="N")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def run(flags: Namespace) -> None:
+    paragraphs = reading.examples(flags.file, flags)
+    validation = reading.examples(flags.validation, flags) if flags.validation else None
+    from boid_jax.experiment.adaptation import adapt_in
+    from boid_jax.inference import programs, saved
+
+    programs.use_compilation_cache()
+    model, folder = (
+        saved.load_model(saved.locate(flags.model, flags.fast)),
+        files.resolve(flags.output),
+    )
+    with running.logged_warnings():
+        outcome = adapt_in(folder, model, paragraphs, validation, flags.epochs, flags.seed)
+    log.info("saved the model in %s", folder)
+    print(f"before: {metrics.describe(outcome.before)}")
+    print(f"after:  {metrics.describe(outcome.after)}")

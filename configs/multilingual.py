@@ -1,0 +1,23 @@
+"""The default model's recipe for seven other languages. Set data.path to their folder."""
+
+from ml_collections import ConfigDict
+
+from boid_jax.config import make_config
+
+LANGUAGES = ("ar", "de", "es", "fr", "ja", "ru", "zh")
+READ = 250
+"""How many paragraphs of each have their pairs read. The first stage learns from the rest."""
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    settings = {
+        "data.mixture": ",".join(f"{language}:{READ}" for language in LANGUAGES),
+        "data.max_held_out": 150,
+        "train.pretrain_epochs": 1,
+        "train.shapes": 1,
+        "train.epochs": 2,
+        "train.checkpoint_every": 0,
+    }
+    config = make_config("custom", preset or "general", settings)
+    config.model.pretrained = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    return config
