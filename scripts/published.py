@@ -1,6 +1,7 @@
 """The published runs, under results/: to keep one, to find one, and the command behind it."""
 
 import functools
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -11,11 +12,17 @@ from boid_jax.config.loading import load_config
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "results"
+MIXTURES = FOLDER / "mixtures"
+"""Of a run on several corpora, only the scores are kept."""
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
 
 
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
+    if json.loads((workdir / "config.json").read_text())["data"].get("mixture"):
+        MIXTURES.mkdir(exist_ok=True)
+        shutil.copyfile(workdir / "metrics.json", MIXTURES / f"{workdir.name}.json")
+        return
     for source in [workdir, *sorted(workdir.glob("eval-*"))]:
         if all((source / name).exists() for name in _KEPT):
             target = FOLDER / source.relative_to(workdir.parent)

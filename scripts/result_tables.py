@@ -159,7 +159,7 @@ def noise() -> Table:
         yield [label, *cells, paper]
 
 
-def bundled() -> Table:
+def fast() -> Table:
     yield [
         *("Text", "Test paragraphs", "Val. tau", "Test tau", "PMR", "Acc"),
         *("Calibration error", "Brier", "Brier by length"),
@@ -179,8 +179,7 @@ def bundled() -> Table:
 def headline() -> Table:
     yield ["Model", "Test set", "Kendall's tau", "Exactly right, %", "Bai et al.'s tau"]
     for label, data, recipe, paper in (
-        ("Bundled", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
-        ("Bundled", "ROCStories", "bundled-roc", ""),
+        ("The fast model", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
         ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),

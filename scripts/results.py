@@ -2,7 +2,8 @@
 
 usage: python -m scripts.results [WORKDIR...]
 
-A page asks for a table of result_tables.py with `<!-- table: NAME -->` and `<!-- end -->`.
+A page asks for a table of result_tables.py or job_tables.py with `<!-- table: NAME -->`
+and `<!-- end -->`.
 """
 
 import re
@@ -12,15 +13,18 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from boid_jax.analysis.runs import gain
-from scripts import published, result_tables
+from scripts import job_tables, published, result_tables
 
-PAGES = ("README.md", "docs/results.md", "docs/performance.md", "boid_jax/bundled/README.md")
+PAGES = (
+    *("README.md", "docs/results.md", "docs/performance.md", "docs/adapting.md"),
+    *("boid_jax/bundled/README.md", "boid_jax/bundled/fast/README.md"),
+)
 _CLAIMED = 0.01, 0.02  # BOID's gains in tau over ATTNet, in Table 2 of Bai et al.
 
 
 def with_tables(page: str) -> str:
     def table(match: re.Match[str]) -> str:
-        header, *rows = getattr(result_tables, match[1])()
+        header, *rows = (vars(result_tables) | vars(job_tables))[match[1]]()
         lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
         return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])
 

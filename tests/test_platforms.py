@@ -6,7 +6,7 @@ ORDER = """
 import sys
 sys.modules["array_record"] = None
 from boid_jax.cli import main
-main(["order", sys.argv[1]])
+main(["order", "--fast", sys.argv[1]])
 """
 
 

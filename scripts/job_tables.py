@@ -1,0 +1,104 @@
+"""The tables of the default model, from results/jobs.json and results/mixtures."""
+
+import json
+from typing import Any
+
+from scripts import published
+from scripts.result_tables import Table
+
+KINDS = {
+    "wiki": "Encyclopaedia",
+    "stories": "Stories",
+    "news": "News",
+    "howto": "Instructions",
+    "science": "Science prose",
+    "arxiv": "arXiv",
+    "roc": "ROCStories",
+    "sind": "SIND",
+}
+
+
+def _job(name: str) -> dict[str, Any]:
+    return json.loads((published.FOLDER / "jobs.json").read_text())[name]
+
+
+def _mixture(name: str) -> dict[str, Any]:
+    return json.loads((published.MIXTURES / f"{name}.json").read_text())
+
+
+def _tau(value: float, interval: list[float]) -> str:
+    return f"{value:.3f} [{interval[0]:.2f}, {interval[1]:.2f}]"
+
+
+def _share(value: float) -> str:
+    return f"{100 * value:.1f}"
+
+
+def overview() -> Table:
+    yield ["Kendall's tau, on validation", *(KINDS[name] for name in KINDS if name != "sind")]
+    for label, job in ("Default model", "order"), ("Fast model", "order_fast"):
+        yield [label, *(f"{_job(job)[name]['tau']:.2f}" for name in KINDS if name != "sind")]
+
+
+def ordering() -> Table:
+    yield ["Text", "Val. tau", "Exactly right, %", "Mean confidence, %", "Test tau", "Fast model"]
+    for name, label in KINDS.items():
+        own, test, fast = (_job(job)[name] for job in ("order", "test", "order_fast"))
+        yield [
+            label,
+            _tau(own["tau"], own["interval"]),
+            *(_share(own[key]) for key in ("right", "confidence")),
+            _tau(test["tau"], test["interval"]),
+            f"{fast['tau']:.3f}",
+        ]
+
+
+def jobs() -> Table:
+    names, coherence = list(_job("insert")), _job("coherence")
+    yield ["%", *map(KINDS.__getitem__, names), "All"]
+    for label, job, key in (
+        ("`insert` finds the place", "insert", "right"),
+        ("`coherence` prefers the text to its shuffle", "coherence", "ranked"),
+        ("`intruders` finds a sentence of another document", "strangers", "right"),
+        ("The least TF-IDF overlap finds it", "strangers", "tf_idf"),
+        ("`intruders` finds one of the same document", "relatives", "right"),
+        ("The least TF-IDF overlap finds it", "relatives", "tf_idf"),
+        ("`boid check` flags a true paragraph", "lint", "true_flagged"),
+        ("It flags one with a moved sentence", "lint", "moved_flagged"),
+        ("It names that sentence", "lint", "moved_named"),
+        ("It flags one with a sentence of another document", "strangers", "flagged"),
+    ):
+        values = [_job(job)[name][key] for name in names]
+        yield [label, *map(_share, [*values, sum(values) / len(values)])]
+    for label, key in ("AUC", "auc"), ("calibration error", "calibration_error"):
+        yield [
+            f"`coherence`'s {label}, true or shuffled",
+            *(_share(x[key]) for x in coherence.values()),
+        ]
+
+
+def lengths() -> Table:
+    yield ["Items", "Texts", "Tau", "Fast model"]
+    for name, own in _job("lengths").items():
+        yield [
+            f"{name} sentences" if name.isdigit() else "5 whole paragraphs",
+            str(own["paragraphs"]),
+            _tau(own["tau"], own["interval"]),
+            f"{_job('lengths_fast')[name]['tau']:.3f}",
+        ]
+
+
+def fit() -> Table:
+    yield ["Model", "Tau before", "After", "Minutes", "Peak memory, GB"]
+    for label, own in ("Default", _job("fit")), ("Fast", _job("fit_fast")):
+        scores = (f"{own[key]:.3f}" for key in ("before", "after"))
+        yield [label, *scores, *(f"{own[key]:.1f}" for key in ("minutes", "gigabytes"))]
+
+
+def languages() -> Table:
+    report = _mixture("multilingual")
+    validation, test = (report["by_corpus"][split] for split in ("validation", "test"))
+    yield ["", *(f"`{name}`" for name in test), "Mean"]
+    for label, scores in ("Val. tau", validation), ("Test tau", test):
+        taus = [each["tau"] for each in scores.values()]
+        yield [label, *(f"{tau:.3f}" for tau in [*taus, sum(taus) / len(taus)])]

@@ -1,0 +1,144 @@
+"""Measure the bundled models at each job, and keep the figures in results/jobs.json.
+
+usage: python -m scripts.jobs DATA [JOB...] [--model DIR] [--output FILE]
+
+DATA is laid out as in docs/data.md. Run `fit` and `fit_fast` each alone, for their peak memory.
+"""
+
+import argparse
+import dataclasses
+import functools
+import itertools
+import json
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from boid_jax import InputWarning, Orderer
+from boid_jax.data.sources import Example, find_source
+from boid_jax.inference.store import stored_reader
+from boid_jax.text.paragraph import ReadOptions
+from scripts import measures, published
+from scripts.measures import Figures
+
+PROSE = ("wiki", "stories", "news", "howto", "science")
+UNSEEN = {"roc": "valid.tsv", "sind": "dev.tsv"}
+LENGTHS = (8, 16, 32, 64)
+_FIRST = 400
+
+
+class Jobs:
+    def __init__(self, data: Path, model: str | None) -> None:
+        self._data, self._path = data, model
+
+    @functools.cached_property
+    def _models(self) -> dict[str, Orderer]:
+        """The jobs share most of their pairs, so the readings are kept on disk."""
+        default = Orderer.load(self._path)
+        reader = stored_reader(default._model.spec, default._model.params)
+        default._shared = dataclasses.replace(default._shared, reader=reader)
+        return {"default": default, "fast": Orderer.load(fast=True)}
+
+    def _examples(self, name: str, split: str = "validation") -> list[Example]:
+        folder = self._data / "prose" / name if name in PROSE else self._data / name
+        file = f"{split}.jsonl.gz"
+        if name in UNSEEN:
+            file = "test.tsv" if split == "test" else UNSEEN[name]
+        source = find_source(name, str(folder / file), ReadOptions(), splitter=1)
+        return [example for _, example in source.examples() if len(example.sentences) > 1]
+
+    def _texts(self, name: str, count: int = _FIRST, split: str = "validation") -> list[list[str]]:
+        return [example.sentences for example in self._examples(name, split)[:count]]
+
+    def _order(self, model: str, split: str = "validation", count: int = _FIRST) -> Figures:
+        names = (*PROSE, "arxiv", *UNSEEN)
+        return {n: measures.order(self._models[model], self._texts(n, count, split)) for n in names}
+
+    def order(self) -> Figures:
+        return self._order("default")
+
+    def order_fast(self) -> Figures:
+        return self._order("fast")
+
+    def test(self) -> Figures:
+        return self._order("default", "test", 150)
+
+    def insert(self) -> Figures:
+        return {name: measures.insert(self._models["default"], self._texts(name)) for name in PROSE}
+
+    def coherence(self) -> Figures:
+        found = {n: measures.coherence(self._models["default"], self._texts(n)) for n in PROSE}
+        found["all"] = measures.Coherence(
+            *(sum(each, []) for each in zip(*found.values(), strict=True))
+        )
+        return {name: each.figures() for name, each in found.items()}
+
+    def lint(self) -> Figures:
+        return {name: measures.lint(self._models["default"], self._texts(name)) for name in PROSE}
+
+    def strangers(self) -> Figures:
+        model = self._models["default"]
+        return {n: measures.intruders(model, self._examples(n), _FIRST, False) for n in PROSE}
+
+    def relatives(self) -> Figures:
+        model = self._models["default"]
+        return {n: measures.intruders(model, self._examples(n), 150, True) for n in PROSE}
+
+    def _lengths(self, model: str) -> Figures:
+        """The starts of up to 21 stretches that are long enough, taken from three sets in turn."""
+        kinds = [measures.stretches(self._examples(n)) for n in ("stories", "news", "science")]
+
+        def first(size: int, items: Callable[[list[list[str]]], list[str]]) -> list[list[str]]:
+            long = [[run[:size] for run in map(items, kind) if len(run) >= size] for kind in kinds]
+            return [text for turn in itertools.zip_longest(*long) for text in turn if text][:21]
+
+        texts = {str(size): first(size, lambda run: sum(run, [])) for size in LENGTHS}
+        texts["passages"] = first(5, lambda run: list(map(" ".join, run)))
+        return {name: measures.order(self._models[model], each) for name, each in texts.items()}
+
+    def lengths(self) -> Figures:
+        return self._lengths("default")
+
+    def lengths_fast(self) -> Figures:
+        return self._lengths("fast")
+
+    def _fit(self, model: str) -> Figures:
+        stories, began = self._texts("roc", 1000), time.monotonic()
+        orderer = Orderer.load(fast=True) if model == "fast" else Orderer.load(self._path)
+        tuned = orderer.fit(stories[:500])
+        figures = {
+            "minutes": (time.monotonic() - began) / 60,
+            "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        }
+        reader = self._models[model]._shared.reader
+        tuned._shared = dataclasses.replace(tuned._shared, reader=reader)
+        scores = (each.evaluate(stories[500:])["tau"] for each in (self._models[model], tuned))
+        return figures | dict(zip(("before", "after"), scores, strict=True))
+
+    def fit(self) -> Figures:
+        return self._fit("default")
+
+    def fit_fast(self) -> Figures:
+        return self._fit("fast")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m scripts.jobs")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("jobs", nargs="+", choices=[name for name in vars(Jobs) if name[0] != "_"])
+    parser.add_argument("--model", help="in place of the default one")
+    parser.add_argument("--output", type=Path, default=published.FOLDER / "jobs.json")
+    flags = parser.parse_args()
+    warnings.simplefilter("ignore", InputWarning)
+    jobs = Jobs(flags.data, flags.model)
+    for name in flags.jobs:
+        found = {name: getattr(jobs, name)()}
+        print(json.dumps(json.loads(json.dumps(found), parse_float=lambda x: round(float(x), 3))))
+        kept = json.loads(flags.output.read_text()) if flags.output.exists() else {}
+        flags.output.write_text(json.dumps(kept | found, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

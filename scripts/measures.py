@@ -1,0 +1,142 @@
+"""How well an Orderer does each job, on paragraphs in their true order. Every draw is seeded."""
+
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import roc_auc_score
+
+from boid_jax import Orderer
+from boid_jax.cli import check
+from boid_jax.data.lessons import document_of
+from boid_jax.data.sources import Example
+from boid_jax.scoring import metrics
+from boid_jax.text.paragraph import Paragraph
+
+Figures = dict[str, Any]
+
+
+def _shuffled(sentences: list[str], rng: random.Random) -> list[str]:
+    """Never the true order, unless all the sentences are equal."""
+    while (found := rng.sample(sentences, len(sentences))) == sentences and len(set(found)) > 1:
+        pass
+    return found
+
+
+def order(orderer: Orderer, texts: list[list[str]]) -> Figures:
+    rng = random.Random(0)
+    places = [rng.sample(range(len(text)), len(text)) for text in texts]
+    results = orderer.order_batch([[t[i] for i in p] for t, p in zip(texts, places, strict=True)])
+    outcomes = [
+        metrics.Outcome([own[i] for i in result.indices], len(own))
+        for own, result in zip(places, results, strict=True)
+    ]
+    scores = metrics.score(outcomes)
+    return {
+        "paragraphs": len(texts),
+        "tau": scores["tau"],
+        "interval": scores["intervals"]["tau"],
+        "right": scores["pmr"],
+        "confidence": np.mean([result.confidence for result in results]),
+    }
+
+
+def insert(orderer: Orderer, texts: list[list[str]]) -> Figures:
+    rng, right, confidences = random.Random(0), [], []
+    for text in texts:
+        place = rng.randrange(len(text))
+        found = orderer.insert(text[:place] + text[place + 1 :], text[place])
+        right.append(found.place == place)
+        confidences.append(found.confidence)
+    return {"right": np.mean(right), "confidence": np.mean(confidences)}
+
+
+class Coherence(NamedTuple):
+    true: list[float]
+    shuffled: list[float]
+
+    def figures(self) -> Figures:
+        labels, values = np.repeat([1, 0], len(self.true)), np.array(self.true + self.shuffled)
+        bins = np.minimum(10 * values, 9).astype(int)
+        return {
+            "ranked": np.mean(np.greater(self.true, self.shuffled)),
+            "auc": roc_auc_score(labels, values),
+            "calibration_error": np.abs(np.bincount(bins, values - labels)).sum() / len(values),
+        }
+
+
+def coherence(orderer: Orderer, texts: list[list[str]]) -> Coherence:
+    rng = random.Random(0)
+    both = texts, [_shuffled(text, rng) for text in texts]
+    return Coherence(*([report.coherence for report in orderer.check_batch(t)] for t in both))
+
+
+def _flagged(orderer: Orderer, texts: list[list[str]]) -> list[set[int]]:
+    """The sentences that `boid check` names in each text."""
+    lines: list[set[int]] = [set() for _ in texts]
+    pieces = [
+        (row, piece)
+        for row, text in enumerate(texts)
+        for piece in check.windows(Paragraph(text, 0, lines=range(len(text))))
+    ]
+    reports = orderer.check_batch([piece.sentences for _, piece in pieces])
+    for (row, piece), report in zip(pieces, reports, strict=True):
+        if finding := check.judge(piece, report, check.THRESHOLD):
+            lines[row].add(finding.line)
+    return lines
+
+
+def lint(orderer: Orderer, texts: list[list[str]]) -> Figures:
+    rng, moved, places = random.Random(0), [], []
+    for text in texts:
+        source, place = rng.sample(range(len(text)), 2)
+        moved.append(text[:source] + text[source + 1 :])
+        moved[-1].insert(place, text[source])
+        # Of two neighbours that changed places, either may be named.
+        places.append({place, source} if abs(place - source) == 1 else {place})
+    found = _flagged(orderer, moved)
+    return {
+        "true_flagged": np.mean(list(map(bool, _flagged(orderer, texts)))),
+        "moved_flagged": np.mean(list(map(bool, found))),
+        "moved_named": np.mean([bool(a & b) for a, b in zip(found, places, strict=True)]),
+    }
+
+
+def intruders(orderer: Orderer, examples: list[Example], count: int, same: bool) -> Figures:
+    """A sentence of another paragraph goes in at random: of the `same` document, or of another."""
+    rng, texts, places = random.Random(0), [], []
+    for key, text in examples[:count]:
+        pool = [
+            sentence
+            for other in examples
+            if other.id != key and (document_of(other.id) == document_of(key)) == same
+            for sentence in other.sentences
+            if sentence not in text
+        ]
+        if pool:
+            places.append(rng.randint(0, len(text)))
+            texts.append([*text[: places[-1]], rng.choice(pool), *text[places[-1] :]])
+    found = [np.argmax(report.intruders) for report in orderer.check_batch(texts)]
+    weigh = TfidfVectorizer().fit([s for example in examples for s in example.sentences])
+    overlaps = [(v @ v.T).toarray() for v in map(weigh.transform, texts)]
+    baseline = [np.argmin(each.sum(1) - each.diagonal()) for each in overlaps]
+    return {
+        "paragraphs": len(texts),
+        "right": np.mean(np.equal(found, places)),
+        "tf_idf": np.mean(np.equal(baseline, places)),
+        "flagged": np.mean(list(map(bool, _flagged(orderer, texts)))),
+    }
+
+
+def stretches(examples: list[Example]) -> list[list[list[str]]]:
+    """Runs of paragraphs from one document, in order, with at most nine missing between two."""
+    parts = [(*example.id.rpartition("#")[::2], example.sentences) for example in examples]
+    runs: list[list[list[str]]] = []
+    last = "", 0
+    for document, number, sentences in sorted((d, int(n), s) for d, n, s in parts if n.isdigit()):
+        if document != last[0] or number > last[1] + 10:
+            runs.append([])
+        runs[-1].append(sentences)
+        last = document, number
+    return runs
