@@ -38,17 +38,42 @@ def test_order_a_summary(capsys):
 
 
 def test_the_readmes_example(capsys):
-    exec(blocks("README.md", "python")[0], {})
-    assert capsys.readouterr().out.startswith("['We propose")
+    (first, others), names = blocks("README.md", "python"), {}
+    exec(first, names)
+    assert capsys.readouterr().out == blocks("README.md", "text")[0]
+    place, intruders = (eval(line, names) for line in others.splitlines()[:2])
+    assert (place, intruders.index(max(intruders))) == (3, 3)
+
+
+def test_the_reference_examples(capsys):
+    names = {}
+    exec("\n".join(blocks("docs/ordering.md", "python")), names)
+    assert names["result"].sentences == names["sentences"]
+    assert sorted(names["found"].sentences) == sorted(names["sentences"])
+    assert names["report"].coherence > 0.5
+
+
+def test_the_search_examples():
+    names = {}
+    exec("\n".join(blocks("docs/search.md", "python")), names)
+    assert names["out"].orders[0].tolist() == [0, 2, 4, 1, 3, 5]
+
+
+def test_check_a_document(tmp_path):
+    finding, status = shell(blocks("docs/guide.md", "sh")[0], tmp_path).splitlines()
+    assert f"It prints `{finding}`" in (ROOT / "docs/guide.md").read_text()
+    assert status == "status 1"
 
 
 @pytest.mark.slow
-def test_train_on_your_own_corpus(tmp_path):
-    rng = random.Random(0)
+def test_adapt_a_model(tmp_path, monkeypatch):
+    rng, names = random.Random(0), {}
     (tmp_path / "corpus.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(200)))
-    assert shell(blocks("docs/guide.md", "sh")[0], tmp_path).endswith(
-        "First we cooked.\nFinally we ate.\n"
-    )
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/adapting.md", "python")[0], names)
+    assert names["tuned"].evaluate(names["paragraphs"][:20])["tau"] > 0.9
+    for script in blocks("docs/adapting.md", "sh"):
+        assert shell(script, tmp_path).endswith("First we cooked.\nFinally we ate.\n")
 
 
 def test_score_another_system(tmp_path):
@@ -64,8 +89,8 @@ def test_add_a_decoder_and_an_encoder(corpus, tmp_path, capsys, monkeypatch):
     with mock.patch.dict(DECODERS), mock.patch.dict(SENTENCE_ENCODERS):
         own = flags(corpus, "runs/mine", model__sentence_encoder="first_word")[1:]
         main(["--config=mine.py:attnet_boid", *own])
+        model = load_model("runs/mine")
     assert "test: tau 1.000" in capsys.readouterr().out
-    model = load_model("runs/mine")
     assert {"decoder/backward_state", "interaction/gate"} <= set(model.params)
 
     text = "Finally owl. First cat."
