@@ -68,21 +68,30 @@ def lstm_cell(
 
 
 def run_lstm(
-    inputs: Float[Array, "steps 4*d"],
+    inputs: Float[Array, "steps e"],
+    projection: nn.Dense,
     recurrent: Float[Array, "d 4*d"],
     restart: Bool[Array, " steps"],
     reverse: bool = False,
 ) -> Float[Array, "steps d"]:
-    """The hidden states over inputs that are already projected, from zero at each `restart`."""
+    """The hidden states, from zero at each `restart`.
+
+    Arrays over all steps do not fit a CPU's cache. So each step projects its own input, and the
+    gradient keeps only that product and works out the rest again.
+    """
+    projection(inputs[:0])  # This makes its weights.
+    weights = projection.variables["params"]
+    joined = jnp.concatenate([weights["kernel"], recurrent])
 
     def step(
         state: tuple[Array, Array], item: tuple[Array, Array]
     ) -> tuple[tuple[Array, Array], Array]:
-        projected, fresh = item
-        hidden, cell = (jnp.where(fresh, 0, x) for x in state)
-        hidden, cell = lstm_cell(projected + hidden @ recurrent, cell)
+        x, fresh = item
+        hidden, cell = (jnp.where(fresh, 0, part) for part in state)
+        hidden, cell = lstm_cell(jnp.concatenate([x, hidden]) @ joined + weights["bias"], cell)
         return (hidden, cell), hidden
 
+    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     zero = jnp.zeros(len(recurrent), inputs.dtype)
     return jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)[1]
 

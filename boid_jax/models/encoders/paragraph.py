@@ -34,9 +34,9 @@ class LstmContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         size = self.spec.hidden_size
-        inputs = nn.Dense(4 * size, name="input")(paragraph.sentences)
+        inputs, projection = paragraph.sentences, nn.Dense(4 * size, name="input")
         recurrent = self.matrix("recurrent", size, 4 * size)
-        states = run_lstm(inputs, recurrent, jnp.zeros(len(inputs), bool))
+        states = run_lstm(inputs, projection, recurrent, jnp.zeros(len(inputs), bool))
         return paragraph._replace(keys=states, start=states[paragraph.mask.sum() - 1])
 
 

@@ -76,10 +76,9 @@ class Lstm(WordEncoder):
         if reverse:
             begin, end = end, begin
         restart = ((jnp.arange(len(words))[:, None] == begin) & (tokens.sizes > 0)).any(1)
-        inputs = nn.Dense(4 * size, name=f"{direction}_input")(words)
-        states = run_lstm(
-            inputs, self.matrix(f"{direction}_recurrent", size, 4 * size), restart, reverse
-        )
+        projection = nn.Dense(4 * size, name=f"{direction}_input")
+        recurrent = self.matrix(f"{direction}_recurrent", size, 4 * size)
+        states = run_lstm(words, projection, recurrent, restart, reverse)
         return jnp.where(tokens.sizes[:, None] > 0, states[end], 0)
 
 
