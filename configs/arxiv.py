@@ -1,4 +1,7 @@
-"""arXiv abstracts. With no data.path, it downloads a sample of 65,500 (99 MB)."""
+"""arXiv abstracts. With no data.path, it downloads a sample of 65,500 (99 MB).
+
+`data.size=full` adds the rest of the mirror up to 2016 to the training split (980 MB in all).
+"""
 
 from ml_collections import ConfigDict
 

@@ -24,6 +24,7 @@ def _defaults() -> dict[str, Any]:
             "name": "custom",
             "splitter": 2,
             "path": "",
+            "size": "sample",
             **dataclasses.asdict(ReadOptions()),
             "mixture": "",
             "unread": False,

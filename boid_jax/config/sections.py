@@ -16,6 +16,8 @@ def validate(config: ConfigDict) -> None:
         values.check(key, value)
     if language_code(config.data.language) != "en" and config.data.splitter == 1:
         raise UserError("data.splitter=1 knows only English; for data.language, set it to 2")
+    if config.data.size == "full" and config.data.name != "arxiv":
+        raise UserError("data.size=full is for configs/arxiv.py; other corpora have one size")
     model_spec(config).check()
 
 

@@ -9,6 +9,7 @@ from boid_jax.text.paragraph import FORMATS, HEADERS
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),
+    "data.size": ("sample", "full"),
     "data.splitter": (1, 2),
     "data.format": FORMATS,
     "data.header": HEADERS,

@@ -16,7 +16,7 @@ from boid_jax import files
 from boid_jax.config.keys import split_list
 from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
-from boid_jax.data.sources import SPLITS, Example, Source, find_source
+from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
@@ -72,6 +72,8 @@ def main_source(data: ConfigDict) -> Source:
     options = ReadOptions(
         **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
     )
+    if data.size == "full":
+        return full_arxiv(data.path, options, data.splitter)
     return find_source(data.name, data.path, options, data.splitter)
 
 

@@ -27,6 +27,8 @@ _SPLIT_NAMES = {
 _NOT_DATA = re.compile(
     r"\.|readme|licen[cs]e|checksums\.tsv|thumbs\.db|desktop\.ini", re.IGNORECASE
 )
+_ARXIV_LISTS = ("arxiv", "arxiv_rest")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
 
 
 class Example(NamedTuple):
@@ -50,14 +52,20 @@ class Source:
     parts: list[_Part]
     splitter: int
     language: str
+    distinct: bool = False  # whether a paragraph is dropped if its id came before
 
     def examples(self) -> Iterator[tuple[str, Example]]:
         """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
         given = {part.split for part in self.parts}
         donor = next((split for split in (None, "train", "validation") if split in given), "")
+        seen: set[str | None] = set()
         for part in self.parts:
             alone = sum(other.split == part.split for other in self.parts) == 1
             for passage in part.read():
+                if self.distinct:
+                    if passage.id in seen:
+                        continue
+                    seen.add(passage.id)
                 paragraph = SPLITTERS[self.splitter](passage, self.language)
                 split = part.split or "train"
                 if part.split == donor:
@@ -94,6 +102,38 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
         parts, used = _prepared_tfds(root, options), _data_files(root)
     else:
         parts, used = _folder(root / "sis" if (root / "sis").exists() else root, options)
+    return _source(name, root, parts, used, options, splitter)
+
+
+def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
+    """The mirror's daily files to the end of 2016. Only the sample's days give held-out papers.
+
+    They come first, and then the newest, so a revised paper is read once and never changes split.
+    """
+    roots = [files.resolve(each) for each in ([path] if path else map(download, _ARXIV_LISTS))]
+    found = [file for root in roots if root.is_dir() for file in _data_files(root)]
+    days = sorted((f for f in found if _DAY.fullmatch(f.name)), key=lambda file: file.name)
+    sample = [file for file in days if "2016-01" <= file.name < "2016-07"]
+    rest = [file for file in days if file.name < "2016-01" or "2016-07" <= file.name < "2017"][::-1]
+    if not sample:
+        raise UserError(
+            f"{roots[0]}: data.size=full needs a folder of the mirror's daily files, with those of "
+            "the first half of 2016, such as 2016-01-04.json; with no data.path, they are downloaded"
+        )
+    parts = [_file_part(file, None, options) for file in sample]
+    parts += [_file_part(file, "train", options) for file in rest]
+    source = _source("arxiv", roots[0], parts, sample + rest, options, splitter)
+    return dataclasses.replace(source, distinct=True)
+
+
+def _source(
+    name: str,
+    root: epath.Path,
+    parts: list[_Part],
+    used: list[epath.Path],
+    options: ReadOptions,
+    splitter: int,
+) -> Source:
     content = [(file.name, files.sha256(file)) for file in used]
     layout = [(part.split, part.name) for part in parts]
     settings = dataclasses.asdict(options)

@@ -53,7 +53,7 @@ def _pretraining(config: ConfigDict) -> ConfigDict:
     first, *others = split_list(data.extra_paths)
     target = data.path or hosts.on_primary(lambda: str(download(data.name)))
     options = dataclasses.asdict(ReadOptions(language=data.language))
-    stage.data.update(options, name="custom", path=first, drop_overlap=True)
+    stage.data.update(options, name="custom", size="sample", path=first, drop_overlap=True)
     stage.data.extra_paths = ",".join(others)
     stage.data.exclude_paths = ",".join([target, *others, *split_list(data.exclude_paths)])
     stage.train.update(epochs=config.train.pretrain_epochs, pretrain_epochs=0, score_test=False)
