@@ -62,15 +62,15 @@ class Paper:
     def steps(self, way, order, partner=()):
         return [self.step(way, order[:i], partner)[0][order[i]] for i in range(self.length)]
 
-    def search(self, beam_size, reduction):
+    def search(self, beam_size, reduction, most=None):
         """Algorithm 1: each direction's (order, score) pairs, in reading order."""
         beams = {way: [((), 0.0)] for way in OTHER}
         for _ in range(self.length):
-            beams = {way: self.extend(way, beams, reduction)[:beam_size] for way in OTHER}
+            beams = {way: self.extend(way, beams, reduction, most)[:beam_size] for way in OTHER}
         return beams["forward"], [(order[::-1], score) for order, score in beams["backward"]]
 
-    def extend(self, way, beams, reduction):
-        partners, found = beams[OTHER[way]], []
+    def extend(self, way, beams, reduction, most):
+        partners, found = beams[OTHER[way]][:most], []
         weights = log_softmax([score for _, score in partners])
         for prefix, score in beams[way]:
             tables = [self.step(way, prefix, partner)[0] for partner, _ in partners]

@@ -122,6 +122,7 @@ class DecodeSpec:
     reduction: str = "marginal"
     search: str = "joint"
     rerank: str = "none"
+    partners: int = 0
 
     def check(self, model: ModelSpec) -> None:
         if self.beam_size < 1:

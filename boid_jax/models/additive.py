@@ -1,11 +1,16 @@
 """v · tanh(q + k) for all pairs of q and k: the inner loop of the pointer and of the K² search."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 _LIMIT = 40.0  # exp(2x) stays a normal float32
-_PARTS = 4
+_LARGE = 1e9  # 1 / this is as good as 0, and a product of four is still a float32
+_LANES = 16  # of a CPU's widest vectors
+_MANY = 256  # pairs, from which a longer program pays
 
 
 def additive(
@@ -18,15 +23,46 @@ def additive(
 
     Args:
         shared: Whether each query and key serves many pairs. Then tanh(q + k) is computed as
-            1 - 2 / (1 + exp(2q) exp(2k)), with one division for each pair. That is exact while
-            q and k are within ±40, far past where tanh saturates, and it is not differentiated.
+            1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
+            where tanh saturates, and it is not differentiated.
     """
     if not shared:
         return (jnp.tanh(queries[:, None] + keys)) @ vector
+    return _by_fractions(queries, keys, vector)
+
+
+@jax.jit
+def _by_fractions(
+    queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
+) -> Float[Array, "q k"]:
+    """XLA's CPU backend writes out a sum's whole operand, so d is first folded, elementwise.
+
+    Dividing is what takes the time, so four fractions are put over one denominator.
+    """
     factors = [jnp.exp(2 * jnp.clip(x, -_LIMIT, _LIMIT)) for x in (queries, keys)]
     queries, keys = jax.lax.optimization_barrier(factors)  # or each pair would compute them anew
-    # XLA's CPU backend writes out a sum's whole operand, so fold it first, elementwise.
-    count = _PARTS if len(vector) % _PARTS == 0 else 1
-    parts = zip(*(jnp.split(x, count, -1) for x in (queries, keys, vector)), strict=True)
-    folded = jnp.asarray(sum(v / (1 + q[:, None] * k) for q, k, v in parts))
-    return vector.sum() - folded @ jnp.full(folded.shape[-1], 2.0)
+    size, parts = len(vector), 20 if len(queries) * len(keys) >= _MANY and len(queries) > 1 else 4
+    width = min(size, _LANES * -(-size // (_LANES * parts)))
+    # The last part overlaps the one before, with weights of 0, since padding is not vectorised.
+    starts = [min(start, size - width) for start in range(0, size, width)]
+    cut = (len(starts) - 1) * width
+    weights = jnp.concatenate([vector[:cut], np.zeros(-size % width, vector.dtype), vector[cut:]])
+    weights = jax.lax.optimization_barrier(weights)
+    entries = functools.partial(jax.lax.slice_in_dim, axis=-1)
+    queries, keys = queries[:, None], keys[None]
+
+    def fraction(first: int, count: int) -> tuple[Array, Array]:
+        if count > 1:
+            (a, b), (c, d) = (
+                fraction(first, count // 2),
+                fraction(first + count // 2, -(-count // 2)),
+            )
+            return a * d + c * b, b * d
+        q, k = (entries(x, starts[first], starts[first] + width) for x in (queries, keys))
+        below = 1 + q * k
+        above = entries(weights, first * width, (first + 1) * width)
+        return above, jnp.where(below < _LARGE, below, _LARGE)
+
+    fours = (fraction(i, min(4, len(starts) - i)) for i in range(0, len(starts), 4))
+    folded = jnp.asarray(sum(above / below for above, below in fours))
+    return vector.sum() - folded @ jnp.full(width, 2.0)

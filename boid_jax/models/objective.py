@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec
@@ -39,18 +38,20 @@ def search(
     beam_size: int,
     reduction: str = "marginal",
     hard: bool = False,
+    partners: int = 0,
+    compact: bool = False,
 ) -> NBest:
     """Each direction's n-best list, [direction, k, n], in reading order."""
     directions, task = bind_decoders(spec, params, paragraph), _task(spec, paragraph, precedes)
     if hard:
-        return _stack([hard_search(directions[0], directions[1], task, beam_size)])
+        return _stack([hard_search(directions[0], directions[1], task, beam_size, compact)])
     tasks = [task] * len(directions)
     if precedes is not None:
         # The stop action ends both directions, so its column is not transposed.
         stops = precedes & (jnp.arange(task.size) == 0) & spec.stop
         backward = task._replace(precedes=(precedes & ~stops).T | stops)
         tasks = [task if way == "forward" else backward for way in spec.directions]
-    beams = beam_search(directions, tasks, beam_size, reduction)
+    beams = beam_search(directions, tasks, beam_size, reduction, partners, compact)
     ways = zip(beams, spec.directions, strict=True)
     return _stack([NBest(_turn(beam.orders, task, way), beam.scores) for beam, way in ways])
 
@@ -69,7 +70,7 @@ def follow(
     states = seen_states = list(map(unroll, directions, orders))
     if spec.partner != "none" and not gold:
         fixed = bind_decoders(spec, *jax.lax.stop_gradient((params, paragraph)))
-        seen = [found.orders[0] for found in beam_search(fixed, [task, task], beam_size=1)]
+        seen = [found.orders[0] for found in beam_search(fixed, [task, task], 1, compact=True)]
         seen_states = list(map(unroll, directions, seen))
     partners = list(map(history_of, directions, seen, seen_states))[::-1]
     return _stack(list(map(force, directions, [task, task], orders, states, partners)))
@@ -104,6 +105,6 @@ def loss(
         place = jnp.argsort(order)
         kept = place < place[0] if spec.stop else paragraph.mask
         pairs = paragraph.pairs & kept & kept[:, None]
-        errors = optax.sigmoid_binary_cross_entropy(paragraph.before, place[:, None] < place)
+        errors = -jax.nn.log_sigmoid(jnp.where(place[:, None] < place, 1, -1) * paragraph.before)
         total += spec.pair_loss * (errors * pairs).sum() / jnp.maximum(pairs.sum(), 1)
     return total

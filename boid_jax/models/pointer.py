@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
@@ -105,16 +106,16 @@ class Interaction(Part):
 
         def score(state: PyTree, position: Position, history: History | None) -> Scores:
             hidden = hidden_of(state)
-            memory = Trace(jnp.zeros((1, size)), jnp.zeros(1))
-            if history is not None:  # Eqs. 13 and 16
-                weights = attention(hidden, position.step, history.sentences)
-                memory = Trace(
-                    jnp.einsum("pj,pjd->pd", weights, history.traces.query),
-                    (weights * history.traces.gate).sum(-1),
-                )
-            gate = nn.sigmoid(hidden @ own_gate + memory.gate + gate_bias)  # Eqs. 8 and 11
-            query = trace(state).query
-            queries = query + gate[:, None] * (memory.query - query)  # Eqs. 7 and 10
+            if history is None:
+                weights, past = jnp.zeros((1, 0)), Trace(jnp.zeros((1, 0, size)), jnp.zeros((1, 0)))
+            else:
+                weights, past = attention(hidden, position.step, history.sentences), history.traces
+            # The memory m of eqs. 13 and 16 is `weights` times the past.
+            remembered = jnp.einsum("pj,pj->p", weights, past.gate)
+            gate = nn.sigmoid(hidden @ own_gate + remembered + gate_bias)  # Eqs. 8 and 11
+            gate = jax.lax.optimization_barrier(gate)
+            memory = jnp.einsum("pj,pjd->pd", gate[:, None] * weights, past.query)
+            queries = (1 - gate[:, None]) * trace(state).query + memory  # Eqs. 7 and 10
             return Scores(pointer.logits(decoder, state, position, queries), gate)
 
         return Direction(decoder.start, decoder.advance, trace, score, decoder.normalised)

@@ -4,13 +4,13 @@ Greedy search is a beam of 1. Work that cannot change the result is left out: th
 the rows that can be live, only unplaced sentences are scored, and the last step is forced.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax.search.protocol import DEAD, Direction, History, Position, Task
@@ -41,28 +41,60 @@ def beam_search(
     tasks: Sequence[Task],
     beam_size: int,
     reduction: str = "marginal",
+    partners: int = 0,
+    compact: bool = False,
 ) -> list[NBest]:
     """Search in one direction, or in two that read each other's history.
 
-    `reduction` turns a hypothesis's scores against K partners into one: `max` takes the best, and
-    `marginal` averages the probabilities with each partner's own probability as its weight.
+    Args:
+        reduction: Turns a hypothesis's scores against K partners into one: `max` takes the best,
+            and `marginal` averages the probabilities, each weighted by its partner's own.
+        partners: If not 0, only so many of the other beam's best are partners.
+        compact: Run all steps as one scan over a full beam. That finds the same orders, compiles
+            several times as fast, and wastes rows and candidates.
     """
     size = tasks[0].size
-    beams = [_root(direction, size) for direction in directions]
+    compact &= size > 2
+    beam_size = min(beam_size, math.factorial(size))
+    beams = [_root(direction, size, beam_size if compact else 1) for direction in directions]
 
-    def step(beams: list[_Beam], index: Int[Array, ""], first: bool) -> tuple[list[_Beam], None]:
-        partners = zip(directions, tasks, beams, beams[::-1], strict=True)
-        return [_step(*group, index, first, beam_size, reduction) for group in partners], None
+    def step(beams: list[_Beam], index: Int[Array, ""], first: bool = False) -> list[_Beam]:
+        others = [_best(beam, partners or beam_size) for beam in beams[::-1]]
+        groups = zip(directions, tasks, beams, others, strict=True)
+        return [_step(*group, index, first, compact, beam_size, reduction) for group in groups]
 
+    if compact:
+        steps = jnp.maximum(_largest(jnp.max(jnp.array([task.length for task in tasks]))) - 1, 0)
+
+        def unless_ended(beams: list[_Beam], index: Int[Array, ""]) -> tuple[list[_Beam], None]:
+            return jax.lax.cond(index < steps, step, lambda beams, _: beams, beams, index), None
+
+        beams = [_resize(beam, size, size - 1) for beam in beams]
+        beams, _ = jax.lax.scan(unless_ended, beams, jnp.arange(size - 1))
+        return [_finish(beam, steps) for beam in beams]
     for start, end in _phases(size, beam_size):
         beams = [_resize(beam, size - start, end) for beam in beams]
         if end - start == 1:
-            beams, _ = step(beams, jnp.int32(start), first=start == 0)
+            beams = step(beams, jnp.int32(start), first=start == 0)
         else:
-            beams, _ = jax.lax.scan(
-                functools.partial(step, first=False), beams, jnp.arange(start, end)
-            )
-    return [NBest(beam.orders.at[:, -1].set(beam.remaining[:, 0]), beam.scores) for beam in beams]
+            beams, _ = jax.lax.scan(lambda *x: (step(*x), None), beams, jnp.arange(start, end))
+    return [_finish(beam, size - 1) for beam in beams]
+
+
+@jax.custom_batching.custom_vmap
+def _largest(length: Int[Array, ""]) -> Int[Array, ""]:
+    """Under `vmap`, one value for the whole batch, so that a `cond` on it can still skip work."""
+    return length
+
+
+_largest.def_vmap(lambda _, __, lengths: (_largest(lengths.max()), False))
+
+
+def _finish(beam: _Beam, steps: Int[Array, ""] | int) -> NBest:
+    """After so many steps, what remains is placed in turn."""
+    ahead = jnp.arange(beam.orders.shape[1]) - steps
+    rest = beam.remaining[:, jnp.maximum(ahead, 0)]
+    return NBest(jnp.where(ahead < 0, beam.orders, rest), beam.scores)
 
 
 def _phases(size: int, beam_size: int) -> list[tuple[int, int]]:
@@ -80,16 +112,25 @@ def _phases(size: int, beam_size: int) -> list[tuple[int, int]]:
     return list(zip(edges, edges[1:], strict=False))
 
 
-def _root(direction: Direction, size: int) -> _Beam:
-    trace = direction.trace(direction.start) if direction.trace else None
+def _root(direction: Direction, size: int, rows: int) -> _Beam:
+    """Only the first row is live."""
+    trace = jax.eval_shape(direction.trace, direction.start) if direction.trace else None
     return _Beam(
-        scores=jnp.zeros(1),
-        orders=jnp.zeros((1, size), jnp.int32),
-        remaining=jnp.arange(size)[None],
-        parents=jnp.zeros(1, jnp.int32),
-        states=jax.tree.map(lambda x: x[None], direction.start),
-        traces=jax.tree.map(lambda x: jnp.zeros((1, 0, *x.shape), x.dtype), trace),
+        scores=jnp.asarray(np.where(np.arange(rows), DEAD, 0), float),
+        orders=jnp.zeros((rows, size), jnp.int32),
+        remaining=jnp.broadcast_to(jnp.arange(size), (rows, size)),
+        parents=jnp.zeros(rows, jnp.int32),
+        states=jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), direction.start),
+        traces=jax.tree.map(lambda x: jnp.zeros((rows, 0, *x.shape), x.dtype), trace),
     )
+
+
+def _best(beam: _Beam, count: int) -> _Beam:
+    """What a partner may read of the best hypotheses. A beam is sorted."""
+    scores, orders, traces = jax.tree.map(
+        lambda x: x[:count], (beam.scores, beam.orders, beam.traces)
+    )
+    return beam._replace(scores=scores, orders=orders, traces=traces)
 
 
 def _resize(beam: _Beam, candidates: int, steps: int) -> _Beam:
@@ -116,6 +157,7 @@ def _step(
     other: _Beam,
     step: Int[Array, ""],
     first: bool,
+    maybe_first: bool,
     beam_size: int,
     reduction: str,
 ) -> _Beam:
@@ -123,6 +165,8 @@ def _step(
     states, history = beam.states, None
     if not first:
         states = jax.vmap(direction.advance)(_rows(states, beam.parents), beam.orders[:, step - 1])
+    if maybe_first:
+        states = jax.tree.map(lambda old, new: jnp.where(step == 0, old, new), beam.states, states)
     if not first and direction.trace:
         known = jax.tree.leaves(other.traces)[0].shape[1] - 1
         traces = jax.tree.map(lambda x: x[:, :known], other.traces)
@@ -135,7 +179,8 @@ def _step(
         log_probs = _reduce(direction.log_probs(logits, open_), other.scores, reduction)
         return _restrict(log_probs, remaining, open_, unplaced, task, step)
 
-    totals = jnp.maximum(beam.scores[:, None] + jax.vmap(expand)(states, beam.remaining), DEAD)
+    gains = jax.vmap(expand)(states, beam.remaining)
+    totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
     width = totals.shape[1]
     scores, chosen = _top(totals.ravel(), min(beam_size, totals.size))
     parents, slots = jnp.divmod(chosen, width)

@@ -8,7 +8,9 @@ from boid_jax.search.beam import NBest, beam_search
 from boid_jax.search.protocol import Direction, History, Position, Scores, Task
 
 
-def hard_search(forward: Direction, backward: Direction, task: Task, beam_size: int) -> NBest:
+def hard_search(
+    forward: Direction, backward: Direction, task: Task, beam_size: int, compact: bool = False
+) -> NBest:
     """Place the first sentence, the last, the second and so on. Orders are in reading order.
 
     The decoders share only the mask of placed sentences.
@@ -29,7 +31,7 @@ def hard_search(forward: Direction, backward: Direction, task: Task, beam_size: 
 
     start = (jnp.array(True), forward.start, backward.start)
     turns = Direction(start, advance, None, score, forward.normalised)
-    (found,) = beam_search([turns], [task], beam_size)
+    (found,) = beam_search([turns], [task], beam_size, compact=compact)
     place = jnp.arange(task.size)
     step = jnp.minimum(2 * place, 2 * (task.length - 1 - place) + 1)
     return found._replace(orders=found.orders[:, jnp.where(place < task.length, step, place)])

@@ -10,12 +10,23 @@ from tests.equations import Paper
 from tests.support import random_paragraph, random_params, tiny_spec
 
 BOID = tiny_spec(direction="both", partner="gold")
-_search = jax.jit(objective.search, static_argnums=(0, 4, 5, 6))
+_search = jax.jit(objective.search, static_argnums=(0, 4, 5, 6, 7, 8))
 follow = jax.jit(objective.follow, static_argnums=(0, 4))
 
 
-def search(spec, params, paragraph, beam_size, reduction="marginal", precedes=None, hard=False):
-    found = jax.device_get(_search(spec, params, paragraph, precedes, beam_size, reduction, hard))
+def search(
+    spec,
+    params,
+    paragraph,
+    beam_size,
+    reduction="marginal",
+    precedes=None,
+    hard=False,
+    partners=0,
+    compact=True,
+):
+    options = beam_size, reduction, hard, partners, compact
+    found = jax.device_get(_search(spec, params, paragraph, precedes, *options))
     return [
         choice.live(*beam, paragraph.mask.sum(), spec.stop) for beam in zip(*found, strict=True)
     ]
@@ -30,14 +41,41 @@ def assert_same(found, expected):
     ("size", "beam_size", "reduction"),
     [(6, 1, "marginal"), (5, 8, "marginal"), (5, 8, "max"), (10, 3, "marginal")],
 )
-def test_k_squared_search_is_algorithm_1(size, beam_size, reduction):
+@pytest.mark.parametrize("compact", [True, False])
+def test_k_squared_search_is_algorithm_1(size, beam_size, reduction, compact):
     for length in (1, 2, 3, size - 1, size):
         params, paragraph = random_params(BOID, length), random_paragraph(length, size, length)
         expected = Paper(params, paragraph).search(beam_size, reduction)
         for found, wanted in zip(
-            search(BOID, params, paragraph, beam_size, reduction), expected, strict=True
+            search(BOID, params, paragraph, beam_size, reduction, compact=compact),
+            expected,
+            strict=True,
         ):
             assert_same(found, wanted)
+
+
+@pytest.mark.parametrize(("partners", "compact"), [(1, True), (2, False), (9, True)])
+def test_partners_are_the_best_of_the_other_beam(partners, compact):
+    params, paragraph = random_params(BOID), random_paragraph(5, 5)
+    paper = Paper(params, paragraph)
+    expected = paper.search(6, "marginal", partners)
+    assert (expected == paper.search(6, "marginal")) == (partners >= 6)
+    found = search(BOID, params, paragraph, 6, partners=partners, compact=compact)
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair)
+
+
+def test_a_compact_search_takes_a_batch_of_mixed_lengths():
+    params, paragraphs = random_params(BOID), [random_paragraph(n, 6, n) for n in (2, 5, 3)]
+    batch = jax.tree.map(lambda *parts: np.stack(parts), *paragraphs)
+    found = jax.jit(jax.vmap(lambda p: objective.search(BOID, params, p, None, 3, compact=True)))(
+        batch
+    )
+    for paragraph, orders, scores in zip(paragraphs, *found, strict=True):
+        for way, expected in enumerate(Paper(params, paragraph).search(3, "marginal")):
+            assert_same(
+                choice.live(orders[way], scores[way], paragraph.mask.sum(), False), expected
+            )
 
 
 @pytest.mark.parametrize("gold", [True, False])
@@ -117,7 +155,7 @@ def test_constraints_never_lead_a_narrow_beam_into_a_dead_end():
 def test_stop_action_ranges_over_all_partial_orders(way):
     spec = tiny_spec(stop=True, direction=way)
     params, paragraph = random_params(spec), random_paragraph(4, 5)  # The stop and 3 sentences.
-    (beam,) = search(spec, params, paragraph, 30)
+    (beam,) = search(spec, params, paragraph, 30, compact=way == "forward")
     partial = [order for count in (1, 2, 3) for order in itertools.permutations(range(3), count)]
     assert sorted(order for order, _ in beam) == sorted(partial)
     paper = Paper(params, paragraph)
