@@ -31,6 +31,11 @@ _RELATIONAL: Settings = {
     "model.decoder": "relational",
     "model.pair_loss": 1.0,
 }
+_ADJACENT: Settings = {
+    "model.paragraph_encoder": "none",
+    "model.decoder": "adjacent",
+    "decode.beam_size": 64,
+}
 
 POINTERS: dict[str, Settings] = {
     "cbow_ptr": {**_GONG, "model.sentence_encoder": "cbow"},
@@ -61,6 +66,37 @@ PRESETS: dict[str, Settings] = {
         "model.paragraph_encoder": "none",
         "model.decoder": "ranking",
         "decode.beam_size": 1,
+    },
+    "seq2seq": {
+        **_ADJACENT,
+        "model.sentence_encoder": "seq2seq",
+        "model.hidden_size": 128,
+        "model.max_tokens": 40,
+        "data.vocab_size": 4000,
+        "train.learning_rate": 5e-3,
+        "train.epochs": 6,
+    },
+    "sim": {
+        **_PRETRAINED,
+        "model.pretrained": ALBERT,
+        "model.sentence_encoder": "bert_pairs",
+        "model.paragraph_encoder": "none",
+        "model.decoder": "judged",
+        "model.max_tokens": 32,
+        "model.train_pairs": 1,
+        "train.epochs": 1,
+        "train.pretrained_learning_rate": 2e-5,
+        "train.sentence_cost": 1000,
+    },
+    "slm": {
+        **_PRETRAINED,
+        **_ADJACENT,
+        "model.sentence_encoder": "slm",
+        "model.layers": 3,
+        "train.freeze": "bert",
+        "train.epochs": 3,
+        "train.learning_rate": 1e-3,
+        "train.shapes": 4,
     },
     "best": {
         **_RELATIONAL,

@@ -1,5 +1,7 @@
 """Small pieces that several encoders and decoders share."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,9 +13,27 @@ from jaxtyping import Array, Bool, Float, Int
 from boid_jax.config.spec import ModelSpec
 from boid_jax.search.protocol import DEAD
 
+_BLOCK = 128
 
-class Part(nn.Module):
+
+class Module(nn.Module):
+    """Flax traces a weight's initialiser at every use, for its shape, and that slows the start."""
+
+    @nn.nowrap
+    def param(self, name: str, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        if self.has_variable("params", name):
+            return self.get_variable("params", name)
+        return super().param(name, *arguments, **options)
+
+
+class Dense(Module, nn.Dense):
+    pass
+
+
+class Part(Module):
     """A module configured by the model's spec. Dropout is on when a `dropout` key is given.
+
+    A sentence encoder with a method `own_loss(tokens, order)` trains by that alone.
 
     Attributes:
         gives: The optional fields of `Encoded` that an encoder fills in, or "pointer" for a decoder
@@ -49,6 +69,18 @@ class Part(nn.Module):
         initializer = nn.initializers.normal(shape[0] ** -0.5)
         return self.param(name, initializer, shape)
 
+    def lstm(self, prefix: str, width: int, size: int) -> Callable[..., Float[Array, "steps d"]]:
+        """An LSTM, as a pure function of `inputs`, `restart` and `reverse`."""
+        projection = Dense(4 * size, name=f"{prefix}input")
+        projection(jnp.zeros(width))  # This makes its weights.
+        own, recurrent = (
+            projection.variables["params"],
+            self.matrix(f"{prefix}recurrent", size, 4 * size),
+        )
+        return functools.partial(
+            _run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"]
+        )
+
 
 def dropout(module: nn.Module, x: Array, rate: float) -> Array:
     if not rate or not module.has_rng("dropout"):
@@ -67,10 +99,10 @@ def lstm_cell(
     return nn.sigmoid(output) * jnp.tanh(cell), cell
 
 
-def run_lstm(
+def _run_lstm(
+    weights: Float[Array, "e+d 4*d"],
+    bias: Float[Array, " 4*d"],
     inputs: Float[Array, "steps e"],
-    projection: nn.Dense,
-    recurrent: Float[Array, "d 4*d"],
     restart: Bool[Array, " steps"],
     reverse: bool = False,
 ) -> Float[Array, "steps d"]:
@@ -79,20 +111,17 @@ def run_lstm(
     Arrays over all steps do not fit a CPU's cache. So each step projects its own input, and the
     gradient keeps only that product and works out the rest again.
     """
-    projection(inputs[:0])  # This makes its weights.
-    weights = projection.variables["params"]
-    joined = jnp.concatenate([weights["kernel"], recurrent])
 
     def step(
         state: tuple[Array, Array], item: tuple[Array, Array]
     ) -> tuple[tuple[Array, Array], Array]:
         x, fresh = item
         hidden, cell = (jnp.where(fresh, 0, part) for part in state)
-        hidden, cell = lstm_cell(jnp.concatenate([x, hidden]) @ joined + weights["bias"], cell)
+        hidden, cell = lstm_cell(jnp.concatenate([x, hidden]) @ weights + bias, cell)
         return (hidden, cell), hidden
 
     step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    zero = jnp.zeros(len(recurrent), inputs.dtype)
+    zero = jnp.zeros(len(bias) // 4, inputs.dtype)
     return jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)[1]
 
 
@@ -108,6 +137,7 @@ def masked_mean(x: Float[Array, "m d"], mask: Bool[Array, "... m"]) -> Float[Arr
     return weights @ x / jnp.maximum(weights.sum(-1, keepdims=True), 1)
 
 
+@functools.partial(jax.jit, static_argnums=4)
 def attend(
     queries: Float[Array, "q d"],
     keys: Float[Array, "k d"],
@@ -115,10 +145,20 @@ def attend(
     bias: Float[Array, "#q k"],
     heads: int,
 ) -> Float[Array, "q d"]:
-    """Multi-head scaled dot-product attention."""
+    """Multi-head scaled dot-product attention. Many queries go in blocks, to bound the memory."""
+    if (count := len(queries)) > 4 * _BLOCK:
+
+        @jax.checkpoint
+        def block(rows: Int[Array, " block"]) -> Float[Array, "block d"]:
+            own = bias[..., rows, :] if bias.ndim > 1 and bias.shape[-2] > 1 else bias
+            return attend(queries[rows], keys, values, own, heads)
+
+        rows = np.minimum(np.arange(count + -count % _BLOCK), count - 1).reshape(-1, _BLOCK)
+        return jax.lax.map(block, rows).reshape(rows.size, -1)[:count]
     q, k, v = (x.reshape(len(x), heads, -1).swapaxes(0, 1) for x in (queries, keys, values))
     logits = (q * q.shape[-1] ** -0.5) @ k.swapaxes(1, 2) + bias.astype(q.dtype)
-    return (nn.softmax(logits) @ v).swapaxes(0, 1).reshape(queries.shape)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    return (weights @ v / weights.sum(-1, keepdims=True)).swapaxes(0, 1).reshape(queries.shape)
 
 
 def mask_bias(mask: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:

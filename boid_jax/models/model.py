@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
@@ -96,6 +96,21 @@ def encode(
         }
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
     return Model(spec).apply(_variables(params), tokens, nudge, method="encode", rngs=rngs)  # type: ignore[return-value]
+
+
+def own_loss(
+    spec: ModelSpec,
+    params: Params,
+    tokens: Tokens | ReadTokens,
+    order: Int[Array, " n"],
+    dropout_key: PRNGKeyArray,
+) -> Float[Array, ""]:
+    """The loss of a sentence encoder that has one."""
+    return Model(spec).apply(  # type: ignore[return-value]
+        _variables(params),
+        method=lambda model: model.sentence_encoder.own_loss(tokens, order),
+        rngs={"dropout": dropout_key},
+    )
 
 
 def backbone_weights(params: Params) -> Params:

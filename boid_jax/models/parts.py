@@ -4,13 +4,16 @@ import flax.linen as nn
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
+from boid_jax.models.decoders.adjacent import AdjacentDecoder
 from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
-from boid_jax.models.decoders.stateless import PairwiseDecoder, RankingDecoder
+from boid_jax.models.decoders.stateless import JudgedDecoder, PairwiseDecoder, RankingDecoder
 from boid_jax.models.decoders.summed import SummedDecoder
 from boid_jax.models.decoders.topic import TopicDecoder
 from boid_jax.models.encoders import bert, words
 from boid_jax.models.encoders import paragraph as context
 from boid_jax.models.encoders.frozen import FrozenPairEncoder
+from boid_jax.models.encoders.seq2seq import Seq2SeqEncoder
+from boid_jax.models.encoders.slm import SlmEncoder
 from boid_jax.models.encoders.topic import TopicContext
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
@@ -22,6 +25,8 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "bert_sequence": bert.SequenceEncoder,
     "bert_one_pass": bert.OnePassEncoder,
     "frozen_pairs": FrozenPairEncoder,
+    "seq2seq": Seq2SeqEncoder,
+    "slm": SlmEncoder,
 }
 PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "none": context.NoContext,
@@ -38,6 +43,8 @@ DECODERS: dict[str, type[nn.Module]] = {
     "pairwise": PairwiseDecoder,
     "ranking": RankingDecoder,
     "summed": SummedDecoder,
+    "judged": JudgedDecoder,
+    "adjacent": AdjacentDecoder,
 }
 TABLES = {
     "sentence_encoder": SENTENCE_ENCODERS,
@@ -59,6 +66,10 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
 
 def reads_ahead(spec: ModelSpec) -> bool:
     return getattr(chosen(spec, "sentence_encoder"), "reads_ahead", False)
+
+
+def has_own_loss(spec: ModelSpec) -> bool:
+    return hasattr(chosen(spec, "sentence_encoder"), "own_loss")
 
 
 def finds_intruders(spec: ModelSpec) -> bool:

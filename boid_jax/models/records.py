@@ -69,6 +69,7 @@ class Encoded(NamedTuple):
         pairs: The pairs for which those two were computed.
         topics: Each sentence's expected number of words from each topic.
         intruders: The log odds that a sentence does not belong, against all of them belonging.
+        follows: How well sentence j would come right after sentence i.
     """
 
     sentences: Float[Array, "n d"]
@@ -80,6 +81,7 @@ class Encoded(NamedTuple):
     pairs: Bool[Array, "n n"] | None = None
     topics: Float[Array, "n topics"] | None = None
     intruders: Float[Array, " n"] | None = None
+    follows: Float[Array, "n n"] | None = None
 
     @property
     def filled(self) -> list[str]:
@@ -88,7 +90,7 @@ class Encoded(NamedTuple):
     def along_sentences(self, change: Callable[[Array, int], Array]) -> "Encoded":
         """Change each array that runs over sentences, given how many of its axes do."""
         axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1, "intruders": 1}
-        axes |= {"before": 2, "relations": 2, "pairs": 2}
+        axes |= {"before": 2, "relations": 2, "pairs": 2, "follows": 2}
         present = {name: x for name in axes if (x := getattr(self, name)) is not None}
         return self._replace(**{name: change(x, axes[name]) for name, x in present.items()})
 

@@ -13,7 +13,7 @@ from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
-from boid_jax.models import model, objective
+from boid_jax.models import model, objective, parts
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
 
@@ -109,10 +109,11 @@ def make_step(
         step_key = jax.random.fold_in(jax.random.key(seed), step)
 
         def one(row: Batch) -> Float[Array, ""]:
-            paragraph = model.encode(
-                spec, weights, row.tokens, jax.random.fold_in(step_key, row.rows)
-            )
-            return objective.loss(spec, weights, paragraph, jnp.asarray(row.orders), row.intruded)
+            key, order = jax.random.fold_in(step_key, row.rows), jnp.asarray(row.orders)
+            if parts.has_own_loss(spec):
+                return model.own_loss(spec, weights, row.tokens, order, key)
+            paragraph = model.encode(spec, weights, row.tokens, key)
+            return objective.loss(spec, weights, paragraph, order, row.intruded)
 
         return jax.vmap(one)(batch).sum()
 
@@ -141,8 +142,8 @@ def make_step(
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
     if not 0 < size < len(batch.rows):
         return gradient(batch)
-    parts = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-    zeros = optax.tree.zeros_like(jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], parts)))
+    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    zeros = optax.tree.zeros_like(jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], pieces)))
     return jax.lax.scan(
-        lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, parts
+        lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, pieces
     )[0]

@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from boid_jax.config.spec import BertShape
 from boid_jax.models.backbones import integers
-from boid_jax.models.layers import attend, dropout
+from boid_jax.models.layers import Dense, Module, attend, dropout
 
 BiasAt = Callable[[int | Int[Array, ""]], Float[Array, "#w w"]]
 """The attention mask as a bias, given the layer's depth."""
 
 
-class Linear(nn.Module):
+class Linear(Module):
     """A dense layer with narrow inputs and a wide sum, for which alone XLA has fast CPU kernels.
 
     Under `int8` it is exact until its weights are replaced by those of `integers.prepare`.
@@ -62,7 +62,7 @@ class BertLayer(nn.Module):
         )
 
 
-class Bert(nn.Module):
+class Bert(Module):
     shape: BertShape
     vocab_size: int
     rate: float = 0.0
@@ -78,7 +78,7 @@ class Bert(nn.Module):
         if shape.distance_buckets:
             self.distances = self.param("distances", normal, (shape.distance_buckets, shape.heads))
         self.norm = nn.LayerNorm(shape.layer_norm_eps)
-        self.widen, self.pooler = nn.Dense(shape.hidden_size), nn.Dense(shape.hidden_size)
+        self.widen, self.pooler = Dense(shape.hidden_size), Dense(shape.hidden_size)
         layer = nn.remat(BertLayer) if self.remat else BertLayer
         count = 1 if shape.shared_layer else shape.layers
         self.layer = [layer(shape, self.rate, self.dtype) for _ in range(count)]

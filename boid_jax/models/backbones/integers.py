@@ -29,20 +29,24 @@ def _rotate(x: Any) -> Any:
 
 
 def prepare(
-    kernel: Float[np.ndarray, "k n"], input_sizes: Float[np.ndarray, " k"]
+    kernel: Float[np.ndarray, "k n"], input_sizes: Float[np.ndarray, " k"] | None
 ) -> dict[str, np.ndarray]:
-    """What `product` takes in place of a matrix whose inputs have these root mean squares."""
-    taken = np.sqrt(input_sizes + 1e-3)
-    columns = _rotate(kernel.T * taken)
+    """What `product` takes in place of a matrix, given its inputs' root mean squares, if known."""
+    columns, found = kernel.T, {}
+    if input_sizes is not None:
+        taken = np.sqrt(input_sizes + 1e-3)
+        columns, found = columns * taken, {"smoothing": 1 / taken}
+    columns = _rotate(columns)
     steps = np.abs(columns).max(1) / 127 + 1e-30
     levels = np.round(columns / steps[:, None]).astype(np.int8)
     offsets = 128 * levels.sum(1, np.int32)
-    return {"levels": levels.T, "steps": steps, "offsets": offsets, "smoothing": 1 / taken}
+    return found | {"levels": levels.T, "steps": steps, "offsets": offsets}
 
 
+@jax.jit
 def product(x: Float[Array, "w k"], matrix: Mapping[str, Array]) -> Float[Array, "w n"]:
     """Each row of `x` is rounded on a scale of its own."""
-    x = _rotate(x * matrix["smoothing"])
+    x = _rotate(x * matrix["smoothing"] if "smoothing" in matrix else x)
     steps = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
     levels = (x * (1 / steps) + 128.5).astype(jnp.uint8)
     return (dot.bind(levels, matrix["levels"]) - matrix["offsets"]) * steps * matrix["steps"]

@@ -15,7 +15,9 @@ from boid_jax.models.pairs import Sentence
 VIEWS = 6
 """A reading is the pooled and the plain `[CLS]`, then each sentence's mean and first token."""
 
-_WIDTH, SLOTS = 160, 8
+WIDTHS, SLOTS = (112, 160), 8
+"""A row that is empty past the first width may be cut to it."""
+_WIDTH = WIDTHS[-1]
 
 
 class Row(NamedTuple):

@@ -2,8 +2,9 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
-from boid_jax.models.layers import Part, take
+from boid_jax.models.layers import Dense, Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
 
@@ -17,15 +18,32 @@ class PairwiseDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         size = self.spec.hidden_size
-        first, second = jnp.split(nn.Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
+        first, second = jnp.split(Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
         logits = jnp.tanh(first[:, None] + second) @ self.matrix("classifier", size)
         before = logits - logits.T if direction == "forward" else logits.T - logits
-        log_probs = jnp.where(jnp.eye(len(before), dtype=bool), 0, nn.log_sigmoid(before))
+        return _by_pairs(before, ~jnp.eye(len(before), dtype=bool))
 
-        def read(_: tuple, position: Position) -> Reading:
-            return Reading(bias=take(log_probs @ position.unplaced, position.candidates))
 
-        return Decoder((), lambda state, _: state, read=read, normalised=False)
+class JudgedDecoder(Part):
+    """SIM's: as the pairwise one, on the encoder's logits. Both readings of a pair are averaged."""
+
+    gives = ()
+    needs = ("before", "pairs", "no_stop")
+
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        assert paragraph.before is not None and paragraph.pairs is not None
+        read = paragraph.pairs.astype(float)
+        logits, readings = paragraph.before * read, read + read.T
+        return _by_pairs((logits - logits.T) / jnp.maximum(readings, 1), readings > 0)
+
+
+def _by_pairs(before: Float[Array, "n n"], known: Bool[Array, "n n"]) -> Decoder:
+    log_probs = jnp.where(known, nn.log_sigmoid(before), 0)
+
+    def read(_: tuple, position: Position) -> Reading:
+        return Reading(bias=take(log_probs @ position.unplaced, position.candidates))
+
+    return Decoder((), lambda state, _: state, read=read, normalised=False)
 
 
 class RankingDecoder(Part):
@@ -35,7 +53,7 @@ class RankingDecoder(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
-        inner = jnp.tanh(nn.Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
+        inner = jnp.tanh(Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
         scores = inner @ self.matrix(f"{direction}_score", self.spec.hidden_size)
         return Decoder(
             start=(),

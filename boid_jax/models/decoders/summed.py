@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from boid_jax.models.layers import Part, take
+from boid_jax.models.layers import Dense, Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
 
@@ -21,9 +21,9 @@ class SummedDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.relations is not None and paragraph.before is not None
-        scores = nn.Dense(4, name=f"{direction}_pairs")(paragraph.relations)
+        scores = Dense(4, name=f"{direction}_pairs")(paragraph.relations)
         apart = 1 - jnp.eye(len(scores))
-        opens = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
+        opens = Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
         follows = jnp.concatenate([scores[..., 0], opens[None]])
         leads = nn.log_sigmoid(paragraph.before + scores[..., 1])
         rivals = jnp.exp(jnp.minimum(scores[..., 0] + scores[..., 2], 30))

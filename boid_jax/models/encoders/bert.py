@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
+from boid_jax.models.layers import Dense, Part, mask_bias, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, Tokens
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
@@ -49,7 +49,7 @@ class _Attention(Part):
         self, x: Float[Array, "... m h"], mask: Bool[Array, "... m"]
     ) -> Float[Array, "... h"]:
         size = self.spec.hidden_size // 2
-        logits = jnp.tanh(nn.Dense(size, name="inner")(x)) @ self.matrix("score", size)
+        logits = jnp.tanh(Dense(size, name="inner")(x)) @ self.matrix("score", size)
         return jnp.einsum("...m,...mh->...h", masked_softmax(logits, mask), x)
 
 
@@ -84,9 +84,9 @@ class PairEncoder(BertEncoder):
         as_second = jnp.einsum("kij,kih->kjh", spread, found.pooled[:, :, 1])
         views = jnp.concatenate([found.pooled[:, :, 0], as_second]).swapaxes(0, 1)
         vectors = _Attention(spec, name="across_pairs")(views, jnp.concatenate([real, real]).T)
-        vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
+        vectors = Dense(spec.hidden_size, name="resize")(self.drop(vectors))
         joint = jnp.einsum("kij,kih->ijh", spread, self.drop(found.joint))
-        before = nn.Dense(1, name="before")(joint)[..., 0]
+        before = Dense(1, name="before")(joint)[..., 0]
         # A small scale keeps the many entries of c from drowning p.
         return self.relate(vectors, mask, 0.3 * joint, before, meets.any(0))
 
@@ -160,7 +160,7 @@ class SequenceEncoder(BertEncoder):
         words, marked = _with_markers(self, bert, tokens, nudge)
         bias = mask_bias(marked.owners < len(tokens.sizes))
         x = bert(words, jnp.arange(len(words)), marked.owners % 2, lambda _: bias)
-        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
+        vectors = Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
         return Encoded(vectors, vectors, tokens.sizes > 0)
 
 
@@ -190,11 +190,11 @@ class OnePassEncoder(BertEncoder):
             lambda depth: jnp.where(depth < spec.local_layers, local, wide),
         )
         pooled = self.drop(_pool(x, marked))
-        vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
+        vectors = Dense(spec.hidden_size, name="resize")(pooled)
 
         size = spec.hidden_size // 4
-        parts = jnp.split(nn.Dense(4 * size, name="pair")(pooled), 4, axis=-1)
+        parts = jnp.split(Dense(4 * size, name="pair")(pooled), 4, axis=-1)
         joint = nn.gelu(parts[0][:, None] + parts[1] + parts[2][:, None] * parts[3])
-        logits = nn.Dense(1, name="before")(joint)[..., 0]
+        logits = Dense(1, name="before")(joint)[..., 0]
         pairs = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
         return self.relate(vectors, mask, joint, logits - logits.T, pairs)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.backbones import reader
 from boid_jax.models.encoders.bert import BertEncoder
-from boid_jax.models.layers import Part, dropout, masked_mean, masked_softmax
+from boid_jax.models.layers import Dense, Part, dropout, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, ReadTokens, Tokens
 
 _SHARED, _EDGES, _RELATIONS = 16, 6, 32
@@ -57,12 +57,12 @@ class Lexicon(Part):
         )
         edges = [nn.one_hot(jnp.minimum(x, _EDGES - 1), _EDGES) for x in (ahead, behind)]
         x = jnp.concatenate([left, words, right, *edges], -1)
-        x = nn.relu(nn.Dense(spec.hidden_size, name="windows")(x))
-        traits = nn.Dense(_SHARED + 2, name="traits")(x)
+        x = nn.relu(Dense(spec.hidden_size, name="windows")(x))
+        traits = Dense(_SHARED + 2, name="traits")(x)
         pools = [masked_softmax(traits[:, i], members) @ x for i in (0, 1)]
         size = jnp.log1p(tokens.sizes)[:, None] - 3
         pooled = jnp.concatenate([masked_mean(x, members), x[tokens.starts], *pools, size], -1)
-        sentences = nn.Dense(spec.hidden_size, name="sentences")(pooled)
+        sentences = Dense(spec.hidden_size, name="sentences")(pooled)
 
         holders = jnp.zeros((spec.vocab_size, count), bool).at[tokens.ids, owners].set(True)
         holds = holders[tokens.ids]  # [token, sentence]
@@ -83,16 +83,16 @@ class Round(Part):
     ) -> tuple[Float[Array, "n d"], Float[Array, "n n r"]]:
         count, size, heads, width = *x.shape, self.spec.heads, pairs.shape[-1]
         own = nn.LayerNorm()(x)
-        first, second = jnp.split(nn.Dense(4 * width, name="sentences")(own), 2, axis=-1)
+        first, second = jnp.split(Dense(4 * width, name="sentences")(own), 2, axis=-1)
         (left, left_gate), (right, right_gate) = jnp.split(first, 2, -1), jnp.split(second, 2, -1)
-        inner = nn.Dense(width, name="pair")(nn.LayerNorm()(pairs))
+        inner = Dense(width, name="pair")(nn.LayerNorm()(pairs))
         inner = nn.relu(inner + left[:, None] + right + left_gate[:, None] * right_gate / 4)
-        logits, update = jnp.split(nn.Dense(heads + width, name="update")(inner), [heads], -1)
+        logits, update = jnp.split(Dense(heads + width, name="update")(inner), [heads], -1)
         pairs += update
         weights = masked_softmax(logits.transpose(0, 2, 1), others[:, None])
-        x += self.drop(nn.Dense(size, name="gathered")((weights @ inner).reshape(count, -1)))
-        wide = nn.relu(nn.Dense(2 * size, name="inner")(nn.LayerNorm()(x)))
-        return x + self.drop(nn.Dense(size, name="outer")(wide)), pairs
+        x += self.drop(Dense(size, name="gathered")((weights @ inner).reshape(count, -1)))
+        wide = nn.relu(Dense(2 * size, name="inner")(nn.LayerNorm()(x)))
+        return x + self.drop(Dense(size, name="outer")(wide)), pairs
 
 
 class FrozenPairEncoder(BertEncoder):
@@ -100,6 +100,7 @@ class FrozenPairEncoder(BertEncoder):
 
     gives = ("relations", "pairs", "before", "intruders")
     needs = ("pretrained", "no_stop")
+    costs_by_token = True
     reads_ahead = True
 
     @nn.compact
@@ -112,7 +113,7 @@ class FrozenPairEncoder(BertEncoder):
         x, shared = Lexicon(spec, name="lexicon")(Tokens(tokens.ids, tokens.sizes), words)
         length = jnp.broadcast_to(jnp.log(jnp.clip(mask.sum(), 1, 20) / 6), (*others.shape, 1))
         shared = jnp.concatenate([shared, shared.swapaxes(0, 1), length], -1)
-        pairs = nn.Dense(spec.encoder_size, name="shared")(shared)
+        pairs = Dense(spec.encoder_size, name="shared")(shared)
         if self.is_initializing():
             tokens = ReadTokens(*tokens[:2], jnp.zeros((1, 2), int), backbone.centre[None])
         if isinstance(tokens, ReadTokens):
@@ -122,10 +123,10 @@ class FrozenPairEncoder(BertEncoder):
         for _ in range(spec.layers):
             x, pairs = Round(spec)(x, pairs, others)
         x, pairs = nn.LayerNorm()(x), nn.LayerNorm()(pairs)
-        joint = nn.Dense(_RELATIONS, name="relations")(pairs)
+        joint = Dense(_RELATIONS, name="relations")(pairs)
         before = joint[..., 0] - joint[..., 0].T
         found = self.relate(x, mask, joint[..., 1:], before, others)
-        return found._replace(intruders=nn.Dense(1, name="intruders")(x)[:, 0] - 2)
+        return found._replace(intruders=Dense(1, name="intruders")(x)[:, 0] - 2)
 
     def _spread_out(
         self, tokens: ReadTokens, readings: Float[Array, "p features"]
@@ -139,10 +140,10 @@ class FrozenPairEncoder(BertEncoder):
         # All of a paragraph's pairs lose the same entries, which takes far fewer random numbers.
         readings *= dropout(self, jnp.ones(readings.shape[1]), spec.reading_dropout)
         small = nn.initializers.normal(0.002)
-        hidden = nn.Dense(2 * spec.encoder_size, kernel_init=small, name="readings")(readings)
+        hidden = Dense(2 * spec.encoder_size, kernel_init=small, name="readings")(readings)
         hidden = jnp.concatenate([hidden, self.drop(nn.relu(hidden))], -1)
         # Starting from zero, the readings leave alone what was learned without them.
-        both = nn.Dense(2 * spec.encoder_size, kernel_init=nn.initializers.zeros, name="both_ways")(
+        both = Dense(2 * spec.encoder_size, kernel_init=nn.initializers.zeros, name="both_ways")(
             hidden
         )
         both *= read[:, None]

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from boid_jax.models.layers import (
+    Dense,
     Part,
     attend,
     lstm_cell,
     mask_bias,
     masked_mean,
     masked_softmax,
-    run_lstm,
 )
 from boid_jax.models.records import Encoded
 
@@ -33,10 +33,9 @@ class LstmContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        size = self.spec.hidden_size
-        inputs, projection = paragraph.sentences, nn.Dense(4 * size, name="input")
-        recurrent = self.matrix("recurrent", size, 4 * size)
-        states = run_lstm(inputs, projection, recurrent, jnp.zeros(len(inputs), bool))
+        count, width = paragraph.sentences.shape
+        lstm = self.lstm("", width, self.spec.hidden_size)
+        states = lstm(paragraph.sentences, jnp.zeros(count, bool))
         return paragraph._replace(keys=states, start=states[paragraph.mask.sum() - 1])
 
 
@@ -50,7 +49,7 @@ class SetContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         size, sentences = self.spec.hidden_size, paragraph.sentences
-        keys = nn.Dense(size, name="keys")(sentences) * size**-0.5
+        keys = Dense(size, name="keys")(sentences) * size**-0.5
         weights = self.matrix("cell", 2 * size, 4 * size)
 
         def read(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
@@ -69,11 +68,11 @@ class SelfAttention(Part):
     def __call__(self, x: Float[Array, "n d"], mask: Bool[Array, " n"]) -> Float[Array, "n d"]:
         size = self.spec.hidden_size
         for _ in range(self.spec.layers):
-            queries, keys, values = jnp.split(nn.Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
+            queries, keys, values = jnp.split(Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
             mixed = attend(queries, keys, values, mask_bias(mask), self.spec.heads)
-            x += self.drop(nn.Dense(size)(mixed))
-            inner = nn.relu(nn.Dense(2 * size)(nn.LayerNorm()(x)))
-            x += self.drop(nn.Dense(size)(inner))
+            x += self.drop(Dense(size)(mixed))
+            inner = nn.relu(Dense(2 * size)(nn.LayerNorm()(x)))
+            x += self.drop(Dense(size)(inner))
         return nn.LayerNorm()(x)
 
 
@@ -98,7 +97,7 @@ class KeyedAttentionContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         attended = SelfAttention(self.spec, name="blocks")(paragraph.keys, paragraph.mask)
-        keys = nn.Dense(self.spec.hidden_size, name="keys")(
+        keys = Dense(self.spec.hidden_size, name="keys")(
             jnp.concatenate([paragraph.sentences, attended], -1)
         )
         return paragraph._replace(keys=keys, start=masked_mean(attended, paragraph.mask))

@@ -1,11 +1,13 @@
 """Sentence encoders over word vectors: eq. 2 of Bai et al., section 2.3 of Gong et al."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from boid_jax.models.layers import Part, masked_mean, run_lstm
+from boid_jax.models.layers import Dense, Part, masked_mean
 from boid_jax.models.records import Encoded, Tokens
 
 _UNKNOWN = 1
@@ -14,7 +16,8 @@ _UNKNOWN = 1
 class WordEncoder(Part):
     """Looks up the words, and leaves it to a subclass to pool each sentence's."""
 
-    gives = ()
+    gives: ClassVar[tuple[str, ...] | None] = ()
+    costs_by_token = True
 
     @nn.compact
     def __call__(self, tokens: Tokens, nudge: Float[Array, "w e"] | float = 0.0) -> Encoded:
@@ -28,7 +31,7 @@ class WordEncoder(Part):
         )
         vectors = self.drop(self.pool(self.drop(table[ids] + nudge), tokens))
         if vectors.shape[-1] != spec.hidden_size:
-            vectors = nn.Dense(spec.hidden_size, name="resize")(vectors)
+            vectors = Dense(spec.hidden_size, name="resize")(vectors)
         return Encoded(sentences=vectors, keys=vectors, mask=tokens.sizes > 0)
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
@@ -53,7 +56,7 @@ class Cnn(WordEncoder):
         inside = (owners[places] == owners[:, None]) & (places < len(words))
         windows = jnp.where(inside[..., None], words[places], 0)
         maps = [
-            nn.Dense(self.spec.encoder_size, name=f"filter_{width}")(
+            Dense(self.spec.encoder_size, name=f"filter_{width}")(
                 windows[:, :width].reshape(len(words), -1)
             )
             for width in self.widths
@@ -76,9 +79,7 @@ class Lstm(WordEncoder):
         if reverse:
             begin, end = end, begin
         restart = ((jnp.arange(len(words))[:, None] == begin) & (tokens.sizes > 0)).any(1)
-        projection = nn.Dense(4 * size, name=f"{direction}_input")
-        recurrent = self.matrix(f"{direction}_recurrent", size, 4 * size)
-        states = run_lstm(words, projection, recurrent, restart, reverse)
+        states = self.lstm(f"{direction}_", words.shape[-1], size)(words, restart, reverse)
         return jnp.where(tokens.sizes[:, None] > 0, states[end], 0)
 
 

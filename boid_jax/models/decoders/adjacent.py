@@ -1,0 +1,31 @@
+"""The decoder of Seq2Seq and SLM, under which an order scores the sum over its adjacent pairs."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from boid_jax.models.layers import Part, take
+from boid_jax.models.records import Decoder, Encoded, Reading
+from boid_jax.search.protocol import Position
+
+
+class AdjacentDecoder(Part):
+    """Every first sentence scores alike, so a beam as wide as the paragraph tries each start."""
+
+    gives = ()
+    needs = ("follows", "no_stop")
+
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        assert paragraph.follows is not None
+        count, mask = len(paragraph.mask), paragraph.mask
+        pairs = mask[:, None] & mask & ~jnp.eye(count, dtype=bool)
+        # Less the best pair's, scores stay below 0, as log probabilities do.
+        best = jnp.where(pairs, paragraph.follows, -jnp.inf).max()
+        scores = jnp.where(pairs, paragraph.follows - best, 0)
+        after = jnp.concatenate([scores, jnp.zeros((1, count))])
+
+        def read(last: Int[Array, ""], position: Position) -> Reading:
+            # The search places the last sentence unscored, so the step before pays for its pair.
+            closing = (position.unplaced.sum() == 2) * (scores @ position.unplaced)
+            return Reading(bias=take(after[last] + closing, position.candidates))
+
+        return Decoder(jnp.int32(count), lambda _, placed: placed, read=read, normalised=False)
