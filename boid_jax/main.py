@@ -1,6 +1,7 @@
 """Train, evaluate or benchmark: python -m boid_jax.main --config=configs/arxiv.py"""
 
 import argparse
+import gc
 import logging
 from collections.abc import Sequence
 
@@ -47,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if flags.mode == "benchmark":
             from boid_jax.benchmark.run import run_benchmark
 
+            gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeps are slow.
             run_benchmark(config, workdir)
             return
 
@@ -54,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             keep_freed_memory()
         from boid_jax.experiment import modes
         from boid_jax.experiment.workdir import splitter_of
-        from boid_jax.inference.programs import use_compilation_cache
+        from boid_jax.inference.disk_cache import use_compilation_cache
         from boid_jax.training import hosts
 
         if not 0 <= flags.process_index < flags.process_count or (
@@ -81,9 +83,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                 if split in report:
                     print(f"{split}: {metrics.describe(report[split])}")
             if config.data.name == "demo" and flags.mode == "train":
-                from boid_jax.analysis.example import show_example
+                from boid_jax.analysis.example import show_examples
 
-                show_example(config, workdir)
+                show_examples(config, workdir)
 
 
 if __name__ == "__main__":

@@ -10,20 +10,25 @@ from typing import Any
 import jax
 
 from boid_jax import files
-from boid_jax.config import limits
+from boid_jax.config import limits, values
 from boid_jax.errors import UserError
-from boid_jax.inference import checking, constraints, inputs, inserting, programs, saved
+from boid_jax.inference import (
+    checking,
+    constraints,
+    disk_cache,
+    inputs,
+    inserting,
+    precision,
+    saved,
+)
 from boid_jax.inference.inputs import InputWarning, Paragraph, Text
 from boid_jax.inference.ordering import result_of
 from boid_jax.inference.predictor import Predictor
-from boid_jax.inference.readings import reader_for
+from boid_jax.inference.readings import PairReader
 from boid_jax.inference.results import Alternative, Insertion, Move, Report, Result
 from boid_jax.models import parts
 
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
-
-BATCH_FROM = 32
-"""Fewer paragraphs than this are quicker one at a time than in padded batches."""
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -35,30 +40,34 @@ class Orderer:
     `language` is the code, such as "de", of the rules for that.
     """
 
-    def __init__(self, model: saved.SavedModel) -> None:
+    def __init__(self, model: saved.SavedModel, dtype: str | None = None) -> None:
         _refuse_fork()
-        self._model, params = model, jax.device_put(model.params)
-        self._shared = Predictor(
-            model.spec, params, model.decode, batched=False, reader=reader_for(model.spec, params)
-        )
+        self._model, self._dtype, self._shared = model, dtype, _predictor(model, dtype)
         self._tokenise = inputs.Tokeniser(model.tokenizer, model.spec.max_tokens)
 
     @classmethod
     def load(
-        cls, path: files.AnyPath | None = None, *, beam_size: int | None = None, fast: bool = False
+        cls,
+        path: files.AnyPath | None = None,
+        *,
+        beam_size: int | None = None,
+        fast: bool = False,
+        dtype: str | None = None,
     ) -> "Orderer":
         """Open a saved model, or else the bundled one for any English text.
 
         Args:
             fast: Open the other bundled model, which is far quicker and knows only abstracts.
+            dtype: "float32", "bfloat16" or "int8", for the encoder's products. By default, the
+                fastest that both the machine and the model are fit for.
         """
-        programs.use_compilation_cache()
+        disk_cache.use_compilation_cache()
         model = saved.load_model(saved.locate(path, fast))
         if beam_size is not None:
             limits.check_beam_size(beam_size)
             decode = dataclasses.replace(model.decode, beam_size=beam_size)
             model = dataclasses.replace(model, decode=decode)
-        return cls(model)
+        return cls(model, dtype)
 
     def save(self, path: files.AnyPath) -> None:
         """Write a folder that `load` opens. A model that is there already is replaced."""
@@ -163,27 +172,23 @@ class Orderer:
         if validation is not None:
             others = inputs.paragraphs_of(validation, language, "validation paragraph")
         task = adapting.prepare(self._model, texts, others, epochs, seed)
-        reader = reader_for(self._model.spec, self._predictor.params, store={})
+        reader = self._predictor.reader and self._predictor.reader.with_store({})
         training = adapting.train(task, reader, [callbacks.Progress(always=True)])
-        return type(self)(adapting.conclude(task, *training).model)
+        return type(self)(adapting.conclude(task, *training).model, self._dtype)
 
     def evaluate(self, paragraphs: Iterable[Text], *, language: str = "en") -> dict[str, Any]:
         """Shuffle paragraphs that are in their true order, order them, and score the result."""
         from boid_jax.training import evaluation
 
         read = self._read(inputs.paragraphs_of(paragraphs, language), 3)
-        predictor = dataclasses.replace(self._predictor, batched=len(read) >= BATCH_FROM)
-        return evaluation.score_paragraphs(predictor, [each.tokens for each in read])
+        return evaluation.score_paragraphs(self._predictor, [each.tokens for each in read])
 
     def warm_up(
         self, max_sentences: int = 12, *, batches: bool = False, constraints: bool = False
     ) -> None:
         """Compile ahead what one paragraph needs, and if asked, large batches and constraints."""
         limits.check_length(max_sentences, "warm_up")
-        for batched in {False, batches}:
-            dataclasses.replace(self._predictor, batched=batched).warm_up(
-                max_sentences, constraints
-            )
+        self._predictor.warm_up(max_sentences, batches, constraints)
 
     @property
     def _predictor(self) -> Predictor:
@@ -221,9 +226,7 @@ class Orderer:
         decode = dataclasses.replace(decode, beam_size=width)
         if decode.search == "hard" and any(rule is not None for rule in rules):
             decode = dataclasses.replace(decode, search="joint")  # Turns could hit a dead end.
-        predictor = dataclasses.replace(
-            self._predictor, decode=decode, batched=len(paragraphs) >= BATCH_FROM
-        )
+        predictor = dataclasses.replace(self._predictor, decode=decode)
         read = self._read(paragraphs, 4)
         rows = [row for row, each in enumerate(read) if len(each.shown) > 1]
         predictions = predictor.predict(
@@ -235,6 +238,22 @@ class Orderer:
             result_of(each, found.get(row), rules[row], self._model.calibration, alternatives)
             for row, each in enumerate(read)
         ]
+
+
+def _predictor(model: saved.SavedModel, dtype: str | None) -> Predictor:
+    spec, params = model.spec, model.params
+    if dtype is not None:
+        values.check("dtype", dtype)
+    if parts.reads_ahead(spec):
+        reader = PairReader(spec, params, dtype=dtype)
+        return Predictor(spec, jax.device_put(params), model.decode, reader)
+    if dtype == "int8" and not spec.bert:
+        raise UserError("dtype is 'int8', which only a model with a pretrained encoder can use")
+    if spec.bert and model.narrowest:
+        dtype = dtype or precision.available(model.narrowest)
+    spec = dataclasses.replace(spec, dtype=dtype or spec.dtype)
+    params = jax.device_put(precision.rounded(spec, params))
+    return Predictor(spec, params, model.decode, by_content=dtype not in (None, "float32"))
 
 
 @functools.cache

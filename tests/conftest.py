@@ -2,6 +2,7 @@ import gc
 import importlib.metadata
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -28,18 +29,18 @@ from tests import support  # noqa: E402
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
-    from boid_jax.inference.programs import use_compilation_cache
+    from boid_jax.inference.disk_cache import use_compilation_cache
 
     use_compilation_cache()
 
 
 @pytest.fixture(autouse=True)
 def _room_for_programs():
+    """XLA crashes once the tests' own programs hold all the memory mappings that Linux allows."""
     import jax
 
-    from boid_jax.inference import mappings
-
-    if mappings.are_scarce(30_000):
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
         gc.collect()
 

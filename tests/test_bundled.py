@@ -61,6 +61,14 @@ def test_the_fast_model_orders_an_abstract_and_cannot_check():
         fast.check(ABSTRACT)
 
 
+def test_in_integers_neither_company_nor_the_inputs_order_matters():
+    fast = Orderer.load(fast=True, dtype="int8")
+    alone = fast.order(ABSTRACT)
+    among = fast.order_batch([ABSTRACT[:2], ABSTRACT[::-1], ABSTRACT[1:]])[1]
+    assert alone.sentences == among.sentences == ABSTRACT
+    assert alone.confidence == pytest.approx(among.confidence, abs=1e-5)
+
+
 @pytest.mark.parametrize(("preset", "fast"), [("attnet_boid", False), ("best", True)])
 def test_a_run_can_start_from_either(preset, fast):
     config = start.with_bundled_model(make_config("custom", preset, {"train.init_from": "bundled"}))

@@ -114,4 +114,5 @@ def test_every_config_key_is_documented():
 def test_the_demo_beats_chance(tmp_path):
     run = python("-m", "boid_jax.main", "--config=configs/demo.py", cwd=tmp_path)
     assert float(re.search(r"test: tau \S+ \[(\S+),", run.stdout)[1]) > 0.2
-    assert "Restored" in run.stdout
+    assert len(re.findall(r"^(Right|Wrong), with", run.stdout, re.MULTILINE)) == 3
+    assert run.stdout.endswith("% are exactly right.\n")

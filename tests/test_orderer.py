@@ -168,10 +168,10 @@ def test_after_a_warm_up_nothing_compiles(trained):
     orderer = Orderer.load(trained, beam_size=1)
     orderer.warm_up(4)
     used = programs.search, programs.encode, programs.follow
-    before = [program._cache_size() for program in used]
+    before = [set(program.versions) for program in used]
     assert len(orderer.order([*STORY, "Later hen."]).indices) == 4
     assert orderer.score([*STORY, "Later hen."]) < orderer.insert(STORY, "Later hen.").confidence
-    assert [program._cache_size() for program in used] == before
+    assert [set(program.versions) for program in used] == before
 
 
 def test_limits_and_warnings(orderer):

@@ -1,4 +1,4 @@
-"""The demo's last act: a shuffled test paragraph, and the order that the model gives it."""
+"""The demo's last act: a few shuffled test paragraphs, in the orders that the model gives them."""
 
 import random
 import textwrap
@@ -11,43 +11,24 @@ from boid_jax.data.builders import build
 from boid_jax.data.corpus import main_source
 from boid_jax.orderer import InputWarning, Orderer
 
+_SHOWN, _LENGTH = 3, 3
 
-def show_example(config: ConfigDict, workdir: epath.Path) -> None:
-    """It shows the four-sentence paragraph that the model is surest of, right or wrong."""
+
+def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
+    """Of the paragraphs with three sentences, those that the model is surest of, right or wrong."""
     split = "test" if config.train.score_test else "validation"
-    examples = [
-        e.sentences for e in build(main_source(config.data)).examples(split) if len(e.sentences) > 1
-    ]
-    examples = [sentences for sentences in examples if len(sentences) == 4] or examples
+    texts = [example.sentences for example in build(main_source(config.data)).examples(split)]
+    texts = [t for t in texts if len(t) == _LENGTH] or [t for t in texts if len(t) > 1]
     rng = random.Random(config.seed)
-    shuffles = [rng.sample(range(len(sentences)), len(sentences)) for sentences in examples]
-    shuffles = [order[::-1] if order == sorted(order) else order for order in shuffles]
-    shuffled = [
-        [sentences[i] for i in order] for sentences, order in zip(examples, shuffles, strict=True)
-    ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", InputWarning)
-        results = Orderer.load(workdir).order_batch(shuffled)
-    pick = max(range(len(results)), key=lambda i: results[i].confidence)
-    for title, indices in (
-        (
-            f"Shuffled (of {len(results)} such {split} paragraphs, the one that the "
-            "model is surest of)",
-            range(len(shuffled[pick])),
-        ),
-        (
-            f"Restored, with confidence {results[pick].confidence:.2f} (numbers are "
-            "the true places)",
-            results[pick].indices,
-        ),
-    ):
-        print(f"\n{title}:")
-        for i in indices:
-            print(
-                textwrap.fill(
-                    shuffled[pick][i],
-                    96,
-                    initial_indent=f"  {shuffles[pick][i] + 1}. ",
-                    subsequent_indent=" " * 5,
-                )
-            )
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        results = Orderer.load(workdir).order_batch([rng.sample(t, len(t)) for t in texts])
+    pairs = sorted(zip(texts, results, strict=True), key=lambda pair: pair[1].confidence)
+    print(f"\nRestored: the {split} paragraphs that the model is surest of, with their true places")
+    for text, result in pairs[-_SHOWN:]:
+        verdict = "Right" if result.sentences == text else "Wrong"
+        print(f"\n{verdict}, with confidence {result.confidence:.2f}:")
+        for sentence in result.sentences:
+            number = f"  {text.index(sentence) + 1}. "
+            print(textwrap.fill(sentence, 96, initial_indent=number, subsequent_indent=" " * 5))
+    right = sum(result.sentences == text for text, result in pairs)
+    print(f"\nOf all {len(pairs)} such paragraphs, {right / len(pairs):.0%} are exactly right.")

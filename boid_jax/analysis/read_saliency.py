@@ -13,7 +13,7 @@ from boid_jax.inference.readings import PairReader, texts_of
 from boid_jax.models import model, objective, pairs
 from boid_jax.models.backbones import reader
 from boid_jax.models.model import Params
-from boid_jax.models.records import ReadTokens, pack
+from boid_jax.models.records import ReadTokens, Tokens
 from boid_jax.search.forcing import Forced
 
 
@@ -43,21 +43,24 @@ def _to_words(
 
 
 def through_readings(
-    spec: ModelSpec, params: Params, sentences: list[pairs.Sentence], order: Int[np.ndarray, " n"]
+    spec: ModelSpec,
+    params: Params,
+    sentences: list[pairs.Sentence],
+    packed: Tokens,
+    order: Int[np.ndarray, " n"],
 ) -> tuple[Float[np.ndarray, "n w"], Forced]:
     """As `saliency.token_saliency`. A token's gradient is the sum over the pairs that hold it."""
     assert spec.bert is not None
     ends = np.cumsum(list(map(len, sentences)))
-    packed = pack([sentences], len(order), max(256, 1 << int(ends[-1]).bit_length()))
     tokens = jax.tree.map(lambda x: x[0], PairReader(spec, params).attach(packed, [sentences]))
     (by_word, by_pair), steps = jax.tree.map(np.array, _to_inputs(spec, params, tokens, order))
 
-    chosen = pairs.choose(sentences)
+    chosen = tokens.pairs[: pairs.most(len(sentences))]
     rows, places = reader.pack(texts_of(sentences, chosen), spec.bert)
     # The same rows, with each token's place in the paragraph for its id, and the markers at -1.
     numbered = texts_of(np.split(np.arange(ends[-1]), ends[:-1]), chosen)
     sources = reader.pack(numbered, dataclasses.replace(spec.bert, cls_id=-1, sep_id=-1))[0].tokens
-    choices = len(order) - 1  # The last step is forced.
+    choices = len(sentences) - 1  # The last step is forced.
     by_slot = np.zeros((choices, len(sources) * reader.SLOTS, by_pair.shape[-1]), np.float32)
     by_slot[:, places] = by_pair[:choices, : len(chosen)]
     weights = jax.device_put(model.backbone_weights(params))

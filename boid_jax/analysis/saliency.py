@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from boid_jax.analysis.read_saliency import through_readings
 from boid_jax.config.spec import ModelSpec
+from boid_jax.inference import shapes
 from boid_jax.inference.choice import Order, to_slots
-from boid_jax.inference.programs import bucket
 from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model as models
 from boid_jax.models import objective, parts
@@ -56,15 +56,17 @@ def token_saliency(
 
 
 def word_saliency(model: SavedModel, sentences: list[str], order: Order) -> Saliency:
-    spec, size = model.spec, bucket(len(sentences))
+    spec = model.spec
     words = [_WORD.findall(sentence) or [sentence] for sentence in sentences]
     pieces = [model.tokenizer.encode(each) for each in words]
     ids = [np.concatenate(each)[: spec.max_tokens] for each in pieces]
+    size, width, _ = shapes.for_encoder(spec, len(ids), sum(map(len, ids)), batched=False)
     slots = np.array(to_slots(order, size, spec.stop))
+    packed = pack([ids], size, width)
     if parts.reads_ahead(spec):
-        norms, steps = through_readings(spec, model.params, ids, slots)
+        norms, steps = through_readings(spec, model.params, ids, packed, slots)
     else:
-        tokens = jax.tree.map(lambda x: x[0], pack([ids], size, size * spec.max_tokens))
+        tokens = jax.tree.map(lambda x: x[0], packed)
         norms, steps = jax.device_get(token_saliency(spec, model.params, tokens, slots))
     weights = []
     for each, part in zip(

@@ -1,8 +1,7 @@
 """Times the decoders alone, over a grid of lengths, beams and implementations."""
 
-import concurrent.futures
+import functools
 import importlib.util
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -17,23 +16,32 @@ from boid_jax.benchmark.workload import Implementation
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.inference.programs import bucket, search_batch_size
+from boid_jax.inference import shapes, workers
 from boid_jax.models.model import Params
 
 IMPLEMENTATIONS = {
     "one_way": ("boid_jax", "torch_batched", "torch_loop"),
-    "boid": ("boid_jax", "literal"),
+    "boid": ("boid_jax", "literal", "partners"),
 }
 _LONG_SECONDS = 1  # A cell whose pass takes longer is repeated only three times.
 _MOST_PARAGRAPHS = 4096
+_ALL = "set benchmark.all_cells"
 Row = dict[str, Any]
+
+
+class _Plan(NamedTuple):
+    row: Row
+    batched: Implementation
+    single: Implementation
+    lengths: list[int]
+    fill: int  # how many paragraphs make a batch
 
 
 class _Cell(NamedTuple):
     row: Row
     run: Implementation
     lengths: list[int]  # of the paragraphs in a timed pass
-    once: float  # the seconds that the check took
+    once: float  # the seconds that the first took
 
 
 def _choices(text: str, key: str, words: tuple[str, ...], least: int | None = None) -> list:
@@ -48,12 +56,20 @@ def _choices(text: str, key: str, words: tuple[str, ...], least: int | None = No
     return items
 
 
-def _factory(name: str) -> Callable[..., Implementation]:
+def _is_dispensable(name: str, sentences: int | str, beam: int) -> bool:
+    """Whether a cell is slow, and counts in no summary."""
+    long = isinstance(sentences, int) and sentences >= 20
+    if name == "partners":
+        return long or beam < 64
+    return name == "literal" and (long or (sentences == "mixed" and beam < 16))
+
+
+def _factory(name: str, partners: int) -> Callable[..., Implementation]:
     if name.startswith("torch"):
         from boid_jax.benchmark import pytorch
 
         return getattr(pytorch, name)
-    return literal if name == "literal" else workload.ours
+    return literal if name == "literal" else functools.partial(workload.ours, partners=partners)
 
 
 def product_flops(decoder: str, length: int, beam_size: int, size: int) -> int:
@@ -75,76 +91,77 @@ class Grid:
         self._beams = _choices(settings.beams, "beams", (), least=1)
         self._decoders = _choices(settings.decoders, "decoders", tuple(IMPLEMENTATIONS))
         self._names = _choices(
-            settings.implementations, "implementations", ("literal", *IMPLEMENTATIONS["one_way"])
+            settings.implementations,
+            "implementations",
+            ("literal", "partners", *IMPLEMENTATIONS["one_way"]),
         )
-        self._compiled: dict[tuple, dict[int, float]] = {}
-        self.notes: list[str] = []
+        self.notes: set[str] = set()
         if any(name.startswith("torch") for name in self._names) and not importlib.util.find_spec(
             "torch"
         ):
             self._names = [name for name in self._names if not name.startswith("torch")]
-            self.notes.append(
+            self.notes.add(
                 "torch is not installed, so its rows are left out; install the [torch] extra"
             )
 
     def __iter__(self) -> Iterator[Row]:
         size = self._settings.size
         models = {name: workload.random_decoder(name, size, self._seed) for name in self._decoders}
-        for beam, sentences in itertools.product(self._beams, self._sentences):
-            cells = [
-                cell for item in models.items() for cell in self._cells(*item, sentences, beam)
-            ]
-            yield from self._time_in_turns(cells)
+        for beam in self._beams:
+            plans = [list(self._plans(models, sentences, beam)) for sentences in self._sentences]
+            self._compile([plan for each in plans for plan in each])
+            for each in plans:
+                yield from self._time_in_turns(list(self._cells(each)))
 
-    def _cells(
-        self, decoder: str, model: tuple[ModelSpec, Params], sentences: int | str, beam: int
-    ) -> Iterator[_Cell]:
-        """Warm up each implementation of a decoder, and check that they agree."""
+    def _plans(
+        self, models: dict[str, tuple[ModelSpec, Params]], sentences: int | str, beam: int
+    ) -> Iterator[_Plan]:
         lengths = [sentences] * 4 if isinstance(sentences, int) else list(workload.MIXED)
-        check, expected = self._groups(lengths), None
-        for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
-            costly = max(lengths) >= 20 or (sentences == "mixed" and beam < 16)
-            if name == "literal" and costly and not self._settings.all_cells:
-                self.notes.append(
-                    f"literal is left out for {sentences} sentences at beam {beam}, to save time; "
-                    "set benchmark.all_cells"
-                )
-                continue
-            row: Row = {
-                "decoder": decoder,
-                "implementation": name,
-                "sentences": sentences,
-                "beam": beam,
-            }
-            batched, single = (_factory(name)(*model, beam, flag) for flag in (True, False))
-            self._warm_up(row, batched, lengths)
+        for decoder, (spec, params) in models.items():
+            for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
+                if not self._settings.all_cells and _is_dispensable(name, sentences, beam):
+                    self.notes.add(f"to save time, some cells of {name} are left out; {_ALL}")
+                    continue
+                partners = self._settings.partners if name == "partners" else 0
+                make = functools.partial(_factory(name, partners), spec, params, beam)
+                decode = DecodeSpec(beam, partners=partners)
+                batch = shapes.for_search(spec, decode, max(lengths), math.inf).batch
+                fill = {"literal": literal_batch_size(beam), "torch_loop": 1}.get(name, batch)
+                row = {"decoder": decoder, "implementation": name, "sentences": sentences}
+                yield _Plan(row | {"beam": beam}, make(True), make(False), lengths, fill)
+
+    def _compile(self, plans: list[_Plan]) -> None:
+        """Several programs at a time. Compile time is a first call less a second."""
+        jobs = {}
+        for row, batched, single, lengths, _ in plans:
+            if not (name := row["implementation"]).startswith("torch"):
+                alone = self._groups([int(np.median(lengths))])
+                jobs[row["decoder"], name, -alone[0].sentences.shape[1]] = single, alone
+                for size in set(map(shapes.close_size, lengths)):
+                    jobs[row["decoder"], name, size] = batched, self._groups([size])
+
+        def compiling(key: tuple) -> float:
+            return max(0.0, measure.seconds(*jobs[key]) - measure.seconds(*jobs[key]))
+
+        took = dict(zip(jobs, workers.each(compiling, list(jobs), "benchmark"), strict=True))
+        for row, _, _, lengths, _ in plans:
+            own, sizes = (row["decoder"], row["implementation"]), map(shapes.close_size, lengths)
+            row["compile_seconds"] = sum(took.get((*own, size), 0.0) for size in set(sizes))
+
+    def _cells(self, plans: list[_Plan]) -> Iterator[_Cell]:
+        """Check that a decoder's exact implementations agree, and size their passes."""
+        check = self._groups(plans[0].lengths if plans else [])
+        expected: dict[str, list[np.ndarray]] = {}
+        for row, batched, single, lengths, fill in plans:
             start = time.perf_counter()
             found = batched(check)
             once = time.perf_counter() - start
-            expected = expected or found
-            row["same_orders"] = _agreement(row, found, expected)
+            row["same_orders"] = _agreement(row, found, expected.setdefault(row["decoder"], found))
             self._time_alone(row, single, int(np.median(lengths)))
-            batch = search_batch_size(model[0], DecodeSpec(beam), bucket(max(lengths)))
-            fill = {"literal": literal_batch_size(beam), "torch_loop": 1}.get(name, batch)
-            yield _Cell(row, batched, self._enough(batched, lengths, once, fill), once)
+            yield _Cell(row, batched, *self._enough(batched, lengths, once, fill))
 
     def _groups(self, lengths: list[int]) -> list[workload.Group]:
         return workload.random_groups(lengths, self._settings.size, self._rng)
-
-    def _warm_up(self, row: Row, run: Implementation, lengths: list[int]) -> None:
-        """Compile time is a first call less a second. A cell's programs compile two at a time."""
-        row["compile_seconds"] = 0.0
-        if row["implementation"].startswith("torch"):
-            return
-        sizes = set(map(bucket, lengths))
-        known = self._compiled.setdefault((row["decoder"], row["implementation"], row["beam"]), {})
-        groups = {size: self._groups([size]) for size in sizes - set(known)}
-        with concurrent.futures.ThreadPoolExecutor(2) as pool:
-            first, second = (
-                measure.seconds(lambda: list(pool.map(run, groups.values()))) for _ in range(2)
-            )
-        known |= {size: max(0.0, first - second) / len(groups) for size in groups}
-        row["compile_seconds"] = sum(known[size] for size in sizes)
 
     def _time_alone(self, row: Row, run: Implementation, length: int) -> None:
         run(self._groups([length]))
@@ -155,19 +172,21 @@ class Grid:
             samples.append(1000 * measure.seconds(run, self._groups([length])))
         row |= measure.spread("latency_ms", samples)
 
-    def _enough(self, run: Implementation, lengths: list[int], took: float, fill: int) -> list[int]:
+    def _enough(
+        self, run: Implementation, lengths: list[int], took: float, fill: int
+    ) -> tuple[list[int], float]:
         """Double the paragraphs until the longest fill a batch and a pass lasts long enough."""
         while len(lengths) <= _MOST_PARAGRAPHS // 2:
             if lengths.count(max(lengths)) >= fill and took >= self._settings.seconds:
                 break
             lengths = 2 * lengths
             took = measure.seconds(run, self._groups(lengths))
-        return lengths
+        return lengths, took
 
     def _time_in_turns(self, cells: list[_Cell]) -> Iterator[Row]:
         """Implementations alternate, so that a drift in the machine's speed touches all."""
-        samples: list[list[float]] = [[] for _ in cells]
-        for repeat in range(self._settings.repeats):
+        samples = [[1000 * cell.once / len(cell.lengths)] for cell in cells]
+        for repeat in range(1, self._settings.repeats):
             for (_, run, lengths, once), times in zip(cells, samples, strict=True):
                 if repeat < 3 or once < _LONG_SECONDS:
                     times.append(1000 * measure.seconds(run, self._groups(lengths)) / len(lengths))
@@ -192,6 +211,6 @@ class Grid:
 def _agreement(row: Row, found: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """The share of equal orders. Rounding may swap a near tie; more than one is a fault."""
     same = np.concatenate([(a == b).all(1) for a, b in zip(found, expected, strict=True)])
-    if (~same).sum() > 1:
+    if (~same).sum() > 1 and row["implementation"] != "partners":
         raise RuntimeError(f"the implementations return different orders: {row}")
     return float(same.mean())

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.benchmark.workload import Implementation, through_buckets
 from boid_jax.config.spec import ModelSpec
-from boid_jax.inference.programs import in_batches
+from boid_jax.inference import programs, shapes, workers
 from boid_jax.models.layers import lstm_cell, masked_softmax, sinusoids
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
@@ -93,9 +93,11 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
     return NBest(orders, jnp.stack([head.scores, tail.scores]))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _program(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
+def _batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
     return jax.vmap(functools.partial(_search, beam_size, params))(paragraphs)
+
+
+_program = programs.Program(_batch, kept=16)
 
 
 def literal_batch_size(beam_size: int) -> int:
@@ -103,11 +105,13 @@ def literal_batch_size(beam_size: int) -> int:
 
 
 def literal(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
-    """It runs in the same buckets and on the same threads as ours."""
+    """It runs with the same padding, compiler options and threads as our batches."""
     weights = for_search(params)
 
     def search(paragraphs: Encoded) -> NBest:
         batch = literal_batch_size(beam_size) if batched else 1
-        return in_batches(functools.partial(_program, beam_size, weights), paragraphs, batch)
+        return workers.in_batches(
+            functools.partial(_program, beam_size, weights), paragraphs, batch
+        )
 
-    return through_buckets(search)
+    return through_buckets(search, shapes.close_size)

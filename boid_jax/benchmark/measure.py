@@ -23,6 +23,10 @@ def seconds(function: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - start
 
 
+def milliseconds(function: Callable[[], Any]) -> float:
+    return 1000 * seconds(function)
+
+
 def spread(name: str, samples: Sequence[float]) -> dict[str, Any]:
     """The median under `name`, and the quartiles beside it."""
     low, median, high = np.percentile(samples, [25, 50, 75]).tolist()

@@ -1,40 +1,52 @@
-"""How near to the machine's limit a model that reads pairs comes, on one paragraph."""
+"""The work that a backbone cannot avoid, and how near to the machine's limit it does it."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from boid_jax.benchmark import measure
 from boid_jax.inference import precision
-from boid_jax.inference.inputs import Tokeniser
 from boid_jax.inference.readings import texts_of
 from boid_jax.inference.saved import SavedModel
-from boid_jax.models import pairs
+from boid_jax.models import pairs, parts
 from boid_jax.orderer import Orderer
+
+
+def sequences(model: SavedModel, text: list[str]) -> list[list[int]]:
+    """What a bundled model's backbone reads of a paragraph."""
+    shape, read = model.spec.bert, sentences(model, text)
+    assert shape is not None
+    if not parts.reads_ahead(model.spec):
+        return [[token for each in read for token in (shape.cls_id, *each)]]
+    chosen = texts_of(read, pairs.choose(read))
+    return [[shape.cls_id, *a, shape.sep_id, *b, shape.sep_id] for a, b in chosen]
+
+
+def sentences(model: SavedModel, text: list[str]) -> list[pairs.Sentence]:
+    return [np.array(ids[: model.spec.max_tokens]) for ids in model.tokenizer.encode(text)]
 
 
 def needed_gflop(model: SavedModel, text: list[str]) -> float:
     """The products with the backbone's weights, for real tokens. Padding and attention are free."""
     shape = model.spec.bert
     assert shape is not None
-    sentences = Tokeniser(model.tokenizer, model.spec.max_tokens)(text).tokens
-    tokens = sum(len(a) + len(b) + 3 for a, b in texts_of(sentences, pairs.choose(sentences)))
     square, wide = shape.hidden_size**2, shape.hidden_size * shape.intermediate_size
-    # The last layer makes only keys and values.
-    return 2 * tokens * ((shape.layers - 1) * (4 * square + 2 * wide) + 2 * square) / 1e9
+    layer = 4 * square + 2 * wide
+    last = 2 * square if parts.reads_ahead(model.spec) else layer  # only keys and values
+    return 2 * sum(map(len, sequences(model, text))) * ((shape.layers - 1) * layer + last) / 1e9
 
 
 def measures(model: SavedModel, text: Callable[[], list[str]]) -> dict[str, Callable[[], float]]:
     """In each precision that the machine has: the rate from text to order, and its best rate."""
 
     def rate(orderer: Orderer) -> float:
-        sentences = text()
-        return needed_gflop(model, sentences) / measure.seconds(orderer.order, sentences)
+        own = text()
+        return needed_gflop(model, own) / measure.seconds(orderer.order, own)
 
     found: dict[str, Callable[[], float]] = {}
     for dtype in dict.fromkeys(map(precision.available, ("float32", "bfloat16", model.spec.dtype))):
-        spec = dataclasses.replace(model.spec, dtype=dtype)
-        orderer = Orderer(dataclasses.replace(model, spec=spec))
+        orderer = Orderer(model, dtype)
         found[f"one_paragraph_gflops_{dtype}"] = functools.partial(rate, orderer)
         found[f"matmul_gflops_{dtype}"] = functools.partial(measure.matmul_gflops, dtype)
     return found

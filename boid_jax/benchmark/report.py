@@ -14,6 +14,7 @@ _COMPARISONS = (  # our decoder, the baseline's decoder, the baseline, beams, th
     ("one_way", "one_way", "torch_batched", (1, 16, 64), "ms_per_paragraph"),
     ("boid", "boid", "literal", (16, 64), "ms_per_paragraph"),
     ("boid", "one_way", "torch_loop", (16,), "ms_per_paragraph"),
+    ("partners", "boid", "boid_jax", (64,), "ms_per_paragraph"),
     ("one_way", "one_way", "torch_loop", (16,), "latency_ms"),
 )
 HEADER = (
@@ -40,11 +41,8 @@ def speedups(rows: list[Row]) -> list[Row]:
     cells = {(r["decoder"], r["implementation"], r["sentences"], r["beam"]): r for r in rows}
     found = []
     for ours, theirs, baseline, beams, measure in _COMPARISONS:
-        pairs = [
-            ((theirs, baseline, n, k), (ours, "boid_jax", n, k))
-            for n in _SUMMARY_SETS
-            for k in beams
-        ]
+        own = ("boid", ours) if ours == "partners" else (ours, "boid_jax")
+        pairs = [((theirs, baseline, n, k), (*own, n, k)) for n in _SUMMARY_SETS for k in beams]
         if all(a in cells and b in cells for a, b in pairs):
             ratio = statistics.geometric_mean(
                 cells[a][measure] / cells[b][measure] for a, b in pairs

@@ -12,7 +12,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.benchmark import measure, report
+from boid_jax.benchmark import encoders, measure, report
 from boid_jax.benchmark.decoders import Grid
 from boid_jax.benchmark.whole_model import time_model
 from boid_jax.experiment.workdir import environment
@@ -38,6 +38,7 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
         or ((workdir / "model").exists() and workdir)
     )
     model = load_model(given) if given else None
+    paragraphs = encoders.read(config.benchmark.encoders) if config.benchmark.encoders else []
     workdir.mkdir(parents=True, exist_ok=True)
     with _full_precision():
         rate, rows = measure.matmul_gflops(), []
@@ -49,7 +50,7 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
     results: dict[str, Any] = {
         "rows": rows,
         "speedups": report.speedups(rows),
-        "notes": grid.notes,
+        "notes": sorted(grid.notes),
         "matmul_gflops": rate,
         "processor": measure.processor(),
         "cores": os.cpu_count(),
@@ -65,7 +66,12 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
         for name, value in results["model"].items():
             if not name.endswith("_quartiles"):
                 print(f"{name.replace('_', ' ')}: {value:.1f}")
-    for note in grid.notes:
+    if paragraphs:
+        results["encoders"] = []
+        for row in encoders.rows(config, paragraphs):
+            results["encoders"].append(row)
+            print("{encoder}, {dtype}, {implementation}: {ms_per_paragraph:.1f} ms".format(**row))
+    for note in results["notes"]:
         print(f"note: {note}")
     files.write_json(workdir / "benchmark.json", results)
     if rows:

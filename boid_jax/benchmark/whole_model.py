@@ -1,20 +1,18 @@
 """Times a trained model: text in to order out, and training steps."""
 
 import functools
-import importlib.util
 from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.benchmark import measure, reading, workload
+from boid_jax.benchmark import encoders, measure, reading, workload
 from boid_jax.config.sections import train_spec
 from boid_jax.data.batches import Batch
 from boid_jax.inference.readings import reader_for
 from boid_jax.inference.saved import SavedModel
-from boid_jax.models import model as models
-from boid_jax.models.records import Tokens, pack
+from boid_jax.models.records import pack
 from boid_jax.orderer import Orderer
 from boid_jax.training import hosts
 from boid_jax.training.step import initial_state, make_optimizer, make_step, split_frozen
@@ -72,24 +70,9 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     }
     if reader:
         measures |= reading.measures(model, functools.partial(text, _SENTENCES))
-    if model.spec.sentence_encoder == "bilstm" and importlib.util.find_spec("torch"):
-        from boid_jax.benchmark.pytorch import bilstm_gradient
-
-        def total(params: models.Params, tokens: Tokens) -> jax.Array:
-            return jax.vmap(functools.partial(models.encode, model.spec, params))(
-                tokens
-            ).sentences.sum()
-
-        gradients = {
-            "boid_jax": functools.partial(
-                jax.jit(jax.grad(total)), jax.device_put(model.params), batch.tokens
-            ),
-            "torch": bilstm_gradient(model.spec, ids.reshape(-1, tokens)),
-        }
-        for name, gradient in gradients.items():
-            measures[f"encoder_gradient_ms_{name}"] = lambda run=gradient: (
-                1000 * measure.seconds(run)
-            )  # type: ignore[misc]
+    if model.spec.sentence_encoder == "bilstm":
+        for name, run in encoders.bilstm_gradients(model.spec, model.params, ids).items():
+            measures[f"encoder_gradient_ms_{name}"] = functools.partial(measure.milliseconds, run)
     report: dict[str, Any] = {}
     for name, sample in measures.items():
         sample()

@@ -8,6 +8,7 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import runpy
 import sys
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ COMMANDS = {
     "evaluate": "score a model on paragraphs in their true order",
     "score": "score any system's predictions, or compare two",
     "explain": "write an HTML page on why the model chose its orders",
-    "report": "write an HTML page and print a table that compare runs",
+    "report": "compare runs, in an HTML page or beside the paper's table",
 }
 
 
@@ -56,8 +57,11 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> None:
     # JAX's import leaves very many objects. Sweeping them, then and at exit, takes a second.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    # NumPy's idle threads would spin on XLA's cores, and nobody reads a program's source lines.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with command_line():

@@ -9,8 +9,7 @@ from boid_jax.text.terminal import json_line
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
-    running.add_flags(parser)
-    parser.add_argument("--beam-size", type=int, metavar="K")
+    running.add_flags(parser, searches=True)
     parser.add_argument("--json", action="store_true", help="print every score, as one object")
 
 

@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
-    running.add_flags(parser)
-    parser.add_argument("--beam-size", type=int, metavar="K")
+    running.add_flags(parser, searches=True)
     parser.add_argument(
         "--limit", type=int, default=10, metavar="N", help="paragraphs (default: 10)"
     )

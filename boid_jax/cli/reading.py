@@ -17,7 +17,7 @@ from boid_jax.text.paragraph import FORMATS, HEADERS, Paragraph, ReadOptions
 from boid_jax.text.reader import read_paragraphs
 
 log = logging.getLogger(__name__)
-_CHUNK = 1024  # paragraphs
+_CHUNK = 4096  # paragraphs
 
 
 def add_flags(parser: ArgumentParser) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from tqdm import tqdm
 
 from boid_jax.cli import reading
+from boid_jax.config import values
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import Paragraph
 
@@ -23,7 +24,7 @@ _SLOW_CHUNK, _SLOW_GROUP = 100_000, 4  # paragraphs
 Found = TypeVar("Found")
 
 
-def add_flags(parser: ArgumentParser, name: str = "--model") -> None:
+def add_model_flags(parser: ArgumentParser, name: str) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
         name, dest="model", metavar="DIR", help="a saved model (default: the bundled one)"
@@ -33,16 +34,27 @@ def add_flags(parser: ArgumentParser, name: str = "--model") -> None:
     )
 
 
+def add_flags(parser: ArgumentParser, searches: bool = False) -> None:
+    """Those that `orderer` reads."""
+    add_model_flags(parser, "--model")
+    parser.add_argument(
+        "--dtype", choices=values.DTYPES, help="the encoder's precision (default: the fastest)"
+    )
+    parser.set_defaults(beam_size=None)
+    if searches:
+        parser.add_argument("--beam-size", type=int, metavar="K")
+
+
 @contextlib.contextmanager
 def orderer(flags: Namespace) -> Iterator["Orderer"]:
     """The command is left to warn about its input, once and for all of it."""
-    from boid_jax.inference import traces
     from boid_jax.orderer import InputWarning, Orderer
 
-    beam_size = getattr(flags, "beam_size", None)
-    with traces.kept(), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)
-        yield Orderer.load(flags.model, beam_size=beam_size, fast=flags.fast)
+        yield Orderer.load(
+            flags.model, beam_size=flags.beam_size, fast=flags.fast, dtype=flags.dtype
+        )
 
 
 def warn(truncated: int, unreadable: int) -> None:

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the new model")
-    running.add_flags(parser, "--from")
+    running.add_model_flags(parser, "--from")
     parser.add_argument("--validation", metavar="FILE", help="by default, some of FILE is held out")
     parser.add_argument("--epochs", type=int, metavar="N")
     parser.add_argument("--seed", type=int, default=0)
@@ -23,9 +23,9 @@ def run(flags: Namespace) -> None:
     paragraphs = reading.examples(flags.file, flags)
     validation = reading.examples(flags.validation, flags) if flags.validation else None
     from boid_jax.experiment.adaptation import adapt_in
-    from boid_jax.inference import programs, saved
+    from boid_jax.inference import disk_cache, saved
 
-    programs.use_compilation_cache()
+    disk_cache.use_compilation_cache()
     model, folder = (
         saved.load_model(saved.locate(flags.model, flags.fast)),
         files.resolve(flags.output),

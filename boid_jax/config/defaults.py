@@ -51,7 +51,9 @@ def _defaults() -> dict[str, Any]:
             "size": 300,
             "repeats": 5,
             "seconds": 0.1,
+            "partners": 2,
             "model": "",
+            "encoders": "",
         },
     }
 

@@ -7,6 +7,7 @@ from typing import Any
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import FORMATS, HEADERS
 
+DTYPES = ("float32", "bfloat16", "int8")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "data.name": ("nips", "aan", "acl", "arxiv", "sind", "roc", "custom", "demo"),
     "data.size": ("sample", "full"),
@@ -15,7 +16,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "data.header": HEADERS,
     "model.direction": ("forward", "backward", "both"),
     "model.partner": ("none", "gold", "predicted"),
-    "model.dtype": ("float32", "bfloat16", "int8"),
+    **dict.fromkeys(("model.dtype", "dtype", "narrowest"), DTYPES),
     "train.optimizer": ("adamw", "adagrad", "adadelta"),
     "train.schedule": ("linear", "constant"),
     "decode.search": ("joint", "forward", "backward", "hard"),

@@ -1,11 +1,13 @@
 """Whether a paragraph hangs together. Each figure weighs the text against ways to spoil it."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from boid_jax.inference import workers
 from boid_jax.inference.choice import Order
 from boid_jax.inference.inputs import Paragraph
 from boid_jax.inference.predictor import Predictor
@@ -16,15 +18,14 @@ _MOVES_SCORED = 31
 
 
 def check(predictor: Predictor, paragraphs: Sequence[Paragraph]) -> list[Report]:
+    return list(workers.each(functools.partial(_report, predictor), paragraphs, "paragraphs"))
+
+
+def _report(predictor: Predictor, paragraph: Paragraph) -> Report:
     """One sentence is in order, and belongs with itself."""
-    reports = [Report(1.0, [0.0] * len(each.sentences), []) for each in paragraphs]
-    rows = [row for row, each in enumerate(paragraphs) if len(each.shown) > 1]
-    for index, encoded in predictor.encoded([paragraphs[row].tokens for row in rows]):
-        reports[rows[index]] = _report(predictor, paragraphs[rows[index]], encoded)
-    return reports
-
-
-def _report(predictor: Predictor, paragraph: Paragraph, encoded: Encoded) -> Report:
+    if len(paragraph.shown) < 2:
+        return Report(1.0, [0.0] * len(paragraph.sentences), [])
+    encoded = predictor.encoded(paragraph.tokens)
     assert encoded.intruders is not None
     shown, count = paragraph.shown, len(paragraph.shown)
     edits = _promising_moves(encoded, count)

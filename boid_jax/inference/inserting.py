@@ -31,7 +31,7 @@ def insert(predictor: Predictor, paragraph: Paragraph, places: list[int]) -> Ins
     if len(gaps) > 1:
         # A long text has few of its pairs read: first the neighbours, and all with the new one.
         wanted = np.eye(new + 1, k=1, dtype=bool) | (np.arange(new + 1) == new)
-        ((_, encoded),) = predictor.encoded([paragraph.tokens], [wanted])
+        encoded = predictor.encoded(paragraph.tokens, wanted)
         orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
         log_probs = predictor.log_probabilities(encoded, orders)
     chances = np.zeros(len(text) + 1)

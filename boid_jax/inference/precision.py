@@ -1,4 +1,4 @@
-"""The narrow numbers in which a frozen backbone reads, where the machine gains by them."""
+"""The narrow numbers in which a trained backbone works, where the machine gains by them."""
 
 import collections
 import functools
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boid_jax.config.spec import ModelSpec
+from boid_jax.inference import workers
 from boid_jax.models import model
 from boid_jax.models.backbones import integers, reader
 from boid_jax.models.backbones.bert import Linear
@@ -23,24 +24,27 @@ from boid_jax.models.pairs import Sentence
 def available(dtype: str) -> str:
     """The narrowest type, down to `dtype`, that this machine has instructions for."""
     on_cpu, described = jax.default_backend() == "cpu", Path("/proc/cpuinfo")
-    flags = described.read_text() if described.exists() else ""
+    flags = described.read_text("utf-8") if described.exists() else ""
     if dtype == "int8" and on_cpu and "avx512_vnni" in flags:
         return dtype
     return "bfloat16" if dtype != "float32" and ("_bf16" in flags or not on_cpu) else "float32"
 
 
 def rounded(spec: ModelSpec, weights: Params) -> Params:
-    """A backbone's weights, with its layers' matrices rounded once, and not in every call."""
-    found: dict = dict(weights)
-    for path in weights:
-        layer, _, name = path.rpartition("/")
-        if name != "kernel" or "/layer_" not in layer:
-            continue
+    """The weights, with the matrices of a backbone's layers rounded once, not in every call."""
+    if spec.dtype == "float32":
+        return weights
+
+    def layer(prefix: str) -> dict:
+        kernel, sizes = jax.device_get([weights.get(prefix + x) for x in ("kernel", "input_sizes")])
         if spec.dtype == "int8":
-            kernel, sizes = (np.asarray(found.pop(f"{layer}/{x}")) for x in (name, "input_sizes"))
-            found |= {f"{layer}/{key}": x for key, x in integers.prepare(kernel, sizes).items()}
-        else:
-            found[path] = weights[path].astype(jnp.dtype(spec.dtype))
+            return {prefix + name: x for name, x in integers.prepare(kernel, sizes).items()}
+        return {prefix + "kernel": kernel.astype(jnp.dtype(spec.dtype))}
+
+    kernels = [path for path in weights if "bert/layer_" in path and path.endswith("/kernel")]
+    found = {path: x for path, x in weights.items() if path not in kernels}
+    for own in workers.each(layer, [path.removesuffix("kernel") for path in kernels], "batches"):
+        found |= own
     return found
 
 

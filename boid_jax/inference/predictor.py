@@ -3,27 +3,33 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import choice, programs
+from boid_jax.inference import choice, programs, shapes, workers
 from boid_jax.inference.choice import Candidate, Order
+from boid_jax.inference.encoding import Encoder, TokenisedParagraph
 from boid_jax.inference.readings import PairReader, Wanted, reader_for
+from boid_jax.inference.shapes import SearchShape
 from boid_jax.models.model import Params
-from boid_jax.models.records import Encoded, ReadTokens, Tokens, pack
+from boid_jax.models.records import Encoded
 from boid_jax.models.weights import for_search
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
-TokenisedParagraph = Sequence[Int[np.ndarray, " tokens"]]
 _ORDERS_A_CALL = 8
+_PAIRS_A_JOB = 8192  # which bounds the memory of a job's encoded paragraphs
+_SLOW_JOB = 32  # paragraphs for a backbone, since an interrupt waits for the jobs that have begun
+_BATCHED_FROM = 128  # paragraphs
+_MANY = 10**6
 
 
 class Prediction(NamedTuple):
@@ -37,15 +43,16 @@ class Predictor:
     """Holds no state of its own, so threads may share it.
 
     Attributes:
-        batched: False to run paragraphs one at a time, which is quicker for a few.
         reader: What `readings.reader_for` gives for this model; if None, one is made at each call.
+        by_content: Whether to encode the sentences in an order of their own. Narrow numbers need
+            that, since their rounding would let the input's order show in the result.
     """
 
     spec: ModelSpec
     params: Params
     decode: DecodeSpec
-    batched: bool = True
     reader: PairReader | None = None
+    by_content: bool = False
 
     def predict(
         self,
@@ -54,39 +61,41 @@ class Predictor:
         gates: bool = False,
     ) -> list[Prediction]:
         """`precedes` says for each paragraph whether sentence i must come before sentence j."""
-        results: dict[int, Prediction] = {}
-        for rows, size, encoded in self._encoded(paragraphs):
-            lengths = [len(paragraphs[row]) for row in rows]
-            rules = self._rules([precedes[row] for row in rows], size) if precedes else None
-            found = self.search(encoded, rules)
-            beams = [
-                [
-                    choice.live(o, s, length, self.spec.stop)
-                    for o, s in zip(orders, scores, strict=True)
-                ]
-                for orders, scores, length in zip(found.orders, found.scores, lengths, strict=True)
-            ]
-            ranked = self._rank(beams, lengths, encoded, size)
-            along = (
-                self._follow(encoded, [[c[0].order] for c in ranked], size).gates if gates else None
-            )
-            for i, row in enumerate(rows):
-                steps = None if along is None else np.asarray(along[i, 0, :, : lengths[i]])
-                results[row] = Prediction(ranked[i], [beam[0].order for beam in beams[i]], steps)
+        counts = collections.Counter(shapes.close_size(len(each)) for each in paragraphs)
+        groups, encode = collections.defaultdict(list), self.encoder(len(paragraphs))
+        for row, paragraph in enumerate(paragraphs):
+            count = counts[shapes.close_size(len(paragraph))]
+            groups[shapes.for_search(self.spec, self.decode, len(paragraph), count)].append(row)
+
+        def run(job: tuple[SearchShape, list[int]]) -> Iterable[tuple[int, Prediction]]:
+            shape, rows = job
+            asked = [precedes[row] for row in rows] if precedes else []
+            rules = self._rules(asked, shape.sentences)
+            texts = [paragraphs[row] for row in rows]
+            outline = encode.outline(texts[0], shape.sentences, shape.batch)
+            encoding = workers.start(lambda: encode(texts, shape.sentences), "encoding")
+            # Asked for now, the search compiles while the encoder compiles and runs.
+            blank = None if rules is None else rules[[0] * shape.batch]
+            programs.search.version(self._settings(shape), self._decoder_params, (outline, blank))
+            encoded, lengths = encoding.result(), list(map(len, texts))
+            return zip(rows, self._decoded(shape, encoded, lengths, rules, gates), strict=True)
+
+        jobs = []
+        for shape, rows in groups.items():
+            rows.sort(key=lambda row: sum(map(len, paragraphs[row])))
+            most = min(_PAIRS_A_JOB // shape.sentences**2, _SLOW_JOB if self.spec.bert else _MANY)
+            chunk = shape.batch * max(1, most // shape.batch)
+            jobs += [(shape, rows[i : i + chunk]) for i in range(0, len(rows), chunk)]
+        results = dict(itertools.chain.from_iterable(workers.each(run, jobs, "paragraphs")))
         return [results[row] for row in range(len(paragraphs))]
 
     def log_probability(self, paragraph: TokenisedParagraph, order: Order) -> float:
         """The log of the mean probability that the directions give to an order."""
-        ((_, encoded),) = self.encoded([paragraph])
-        return float(self.log_probabilities(encoded, [order])[0])
+        return float(self.log_probabilities(self.encoded(paragraph), [order])[0])
 
-    def encoded(
-        self, paragraphs: Sequence[TokenisedParagraph], wanted: Sequence[Wanted] | None = None
-    ) -> Iterator[tuple[int, Encoded]]:
-        """Each paragraph's index and encoding, in no set order."""
-        for rows, _, encoded in self._encoded(paragraphs, wanted):
-            for place, row in enumerate(rows):
-                yield row, jax.tree.map(operator.itemgetter(place), encoded)
+    def encoded(self, paragraph: TokenisedParagraph, wanted: Wanted = None) -> Encoded:
+        found = self.encoder(1)([paragraph], shapes.loose_size(len(paragraph)), [wanted])
+        return jax.tree.map(operator.itemgetter(0), found)
 
     def log_probabilities(
         self, paragraph: Encoded, orders: Sequence[Order]
@@ -94,77 +103,73 @@ class Predictor:
         """As `log_probability`, for any number of orders and with one program."""
         groups = [orders[i : i + _ORDERS_A_CALL] for i in range(0, len(orders), _ORDERS_A_CALL)]
         copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(groups), *x.shape)), paragraph)
-        size, single = (
-            len(paragraph.mask) - self.spec.stop,
-            dataclasses.replace(self, batched=False),
-        )
-        steps = single._follow(copies, groups, size, _ORDERS_A_CALL).log_probs
+        steps = self._follow(copies, groups, _ORDERS_A_CALL).log_probs
         totals = np.concatenate(steps.sum(-1, dtype=float))[: len(orders)]
         return np.logaddexp.reduce(totals, 1) - np.log(totals.shape[1])
 
-    def warm_up(self, max_sentences: int, constraints: bool) -> None:
+    def warm_up(self, max_sentences: int, batches: bool, constraints: bool) -> None:
         """Compile what paragraphs up to a length need. Their pairs repeat, so few are read."""
-        reader = reader_for(self.spec, self.params, store={})
-        predictor = dataclasses.replace(self, reader=reader)
-        for size in sorted({programs.bucket(count) for count in range(2, max_sentences + 1)}):
-            for width in programs.encoder_shapes(self.spec, size).widths:
-                predictor.predict([np.array_split(np.zeros(max(width, size), np.int32), size)])
-            short = [np.zeros(1, np.int32)] * size
-            if not self.batched:
-                predictor.log_probability(short, tuple(range(size)))
-            if constraints:
-                predictor.predict([short], [np.eye(size, k=1, dtype=bool)])
+        predictor = dataclasses.replace(self, reader=self.reader and self.reader.with_store({}))
+        texts, searches = {}, {}
+
+        def text(length: int, tokens: int) -> TokenisedParagraph:
+            return np.array_split(np.zeros(tokens, np.int32), length)
+
+        counts = [1, _MANY] if batches else [1]
+        for length, count in itertools.product(range(2, max_sentences + 1), counts):
+            for tokens in (length, *range(length * self.spec.max_tokens, length, -8)):
+                case = count, length, tokens
+                texts[shapes.for_encoder(self.spec, length, tokens, count > 1)] = case
+            searches[shapes.for_search(self.spec, self.decode, length, count)] = length
+        for count, length, tokens in texts.values():
+            predictor.encoder(count)([text(length, tokens)], length)
+        for shape, length in searches.items():
+            encoded = predictor.encoder(1)([text(length, length)], shape.sentences)
+            for asked in [None, np.eye(length, k=1, dtype=bool)][: 1 + constraints]:
+                rules = self._rules([asked], shape.sentences)
+                predictor._decoded(shape, encoded, [length], rules, gates=False)
+            predictor.log_probability(text(length, length), tuple(range(length)))
 
     def search(
-        self, paragraphs: Encoded, precedes: Bool[np.ndarray, "batch n n"] | None = None
+        self,
+        shape: SearchShape,
+        paragraphs: Encoded,
+        precedes: Bool[np.ndarray, "batch n n"] | None = None,
     ) -> NBest:
-        """The beams, [paragraph, direction, k, n], of encoded paragraphs that share a bucket."""
-        decode, weights = self.decode, self._decoder_params
-        settings = self.spec, decode.beam_size, decode.reduction, decode.search == "hard"
-        batch = self._search_batch(paragraphs.mask.shape[1])
-        return programs.in_batches(
-            lambda inputs: programs.search(*settings, weights, *inputs),
-            (paragraphs, precedes),
-            batch,
-        )
+        """The beams, [paragraph, direction, k, n], of paragraphs that are padded to `shape`."""
+        program = functools.partial(programs.search, self._settings(shape), self._decoder_params)
+        return workers.in_batches(program, (paragraphs, precedes), shape.batch)
+
+    def _settings(self, shape: SearchShape) -> tuple[ModelSpec, DecodeSpec, bool]:
+        return self.spec, self.decode, shape.compact
 
     @functools.cached_property
     def _decoder_params(self) -> Params:
         return for_search(self.params)
 
-    def _search_batch(self, size: int) -> int:
-        return programs.search_batch_size(self.spec, self.decode, size) if self.batched else 1
+    def encoder(self, count: int) -> Encoder:
+        reader = self.reader or reader_for(self.spec, self.params)
+        return Encoder(self.spec, self.params, reader, self.by_content, count >= _BATCHED_FROM)
 
-    def _encoded(
-        self, paragraphs: Sequence[TokenisedParagraph], wanted: Sequence[Wanted] | None = None
-    ) -> Iterator[tuple[list[int], int, Encoded]]:
-        """Groups of one bucket, a bounded number at a time: their indices, size and encoding."""
-        groups, reader = collections.defaultdict(list), self.reader
-        reader = reader or reader_for(self.spec, self.params)
-        for row, paragraph in enumerate(paragraphs):
-            groups[programs.bucket(len(paragraph))].append(row)
-        for size, members in sorted(groups.items()):
-            members.sort(key=lambda row: sum(map(len, paragraphs[row])))
-            shapes = programs.encoder_shapes(self.spec, size)
-            encode = functools.partial(self._encode, size, shapes.widths)
-            batch = shapes.batch_size if self.batched else 1
-            room = 16_384 // (shapes.sentences if reader else size) ** 2
-            chunk = self._search_batch(size) * max(1, room // self._search_batch(size))
-            for start in range(0, len(members), chunk):
-                rows = members[start : start + chunk]
-                texts = [paragraphs[row] for row in rows]
-                tokens = pack(texts, shapes.sentences, shapes.widths[-1])
-                asked = wanted and [wanted[row] for row in rows]
-                inputs = reader.attach(tokens, texts, asked) if reader else tokens
-                yield rows, size, programs.in_batches(encode, inputs, batch)
-
-    def _encode(self, size: int, widths: list[int], tokens: Tokens | ReadTokens) -> Encoded:
-        width = next(width for width in widths if width >= tokens.sizes.sum(1).max())
-        found = programs.encode(self.spec, self.params, tokens._replace(ids=tokens.ids[:, :width]))
-        slots = size + self.spec.stop
-        return jax.device_get(found).along_sentences(
-            lambda x, axes: x[(slice(None), *[slice(slots)] * axes)]
-        )
+    def _decoded(
+        self,
+        shape: SearchShape,
+        encoded: Encoded,
+        lengths: list[int],
+        rules: Bool[np.ndarray, "batch n n"] | None,
+        gates: bool,
+    ) -> list[Prediction]:
+        found = self.search(shape, encoded, rules)
+        beams = [
+            [choice.live(o, s, length, self.spec.stop) for o, s in zip(*ways, strict=True)]
+            for *ways, length in zip(*found, lengths, strict=True)
+        ]
+        ranked, steps = self._rank(beams, lengths, encoded), [None] * len(lengths)
+        if gates:
+            along = self._follow(encoded, [[c[0].order] for c in ranked], 1, shape.batch).gates
+            steps = [each[0, :, :length] for each, length in zip(along, lengths, strict=True)]
+        firsts = [[beam[0].order for beam in each] for each in beams]
+        return list(map(Prediction, ranked, firsts, steps))
 
     def _rules(
         self, precedes: Sequence[Bool[np.ndarray, "n n"] | None], size: int
@@ -181,22 +186,19 @@ class Predictor:
         return rules
 
     def _follow(
-        self, encoded: Encoded, orders: Sequence[Sequence[Order]], size: int, width: int = 1
+        self, encoded: Encoded, orders: Sequence[Sequence[Order]], width: int, batch: int = 1
     ) -> Forced:
         """[paragraph, order, direction, step]. Each list of orders is padded to `width`."""
+        size = encoded.mask.shape[1] - self.spec.stop
         slots = [
             [choice.to_slots(order, size, self.spec.stop) for order in each] for each in orders
         ]
         padded = np.array([each + each[:1] * (width - len(each)) for each in slots], np.int32)
-        batch = max(1, 256 // (width * size)) if self.batched else 1
-        return programs.in_batches(
-            lambda inputs: programs.follow(self.spec, self._decoder_params, *inputs),
-            (encoded, padded),
-            batch,
-        )
+        program = functools.partial(programs.follow, self.spec, self._decoder_params)
+        return workers.in_batches(program, (encoded, padded), batch)
 
     def _rank(
-        self, beams: list[list[list[Candidate]]], lengths: list[int], encoded: Encoded, size: int
+        self, beams: list[list[list[Candidate]]], lengths: list[int], encoded: Encoded
     ) -> list[list[Candidate]]:
         if self.decode.search in self.spec.directions:
             way = self.spec.directions.index(self.decode.search)
@@ -207,8 +209,8 @@ class Predictor:
         if self.decode.rerank == "none":
             return merged
         orders = [[candidate.order for candidate in each] for each in merged]
-        width = min(self.decode.beam_size * len(beams[0]), math.factorial(size + self.spec.stop))
-        scores = self._follow(encoded, orders, size, width).log_probs.sum(-1).mean(-1).tolist()
+        width = min(self.decode.beam_size * len(beams[0]), math.factorial(encoded.mask.shape[1]))
+        scores = self._follow(encoded, orders, width).log_probs.sum(-1).mean(-1).tolist()
         return [
             choice.merge([list(map(Candidate, *pair))]) for pair in zip(orders, scores, strict=True)
         ]

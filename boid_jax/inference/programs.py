@@ -1,177 +1,103 @@
-"""The compiled programs of inference, and the few shapes in which they run."""
+"""The compiled programs of inference. Each takes the weights and a batch."""
 
-import bisect
-import concurrent.futures
 import functools
-import gc
-import math
-import os
 import threading
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
 
 import jax
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from boid_jax import files
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import mappings, traces, upkeep
-from boid_jax.models import model, objective, parts
+from boid_jax.inference import shapes, workers
+from boid_jax.models import model, objective
 from boid_jax.models.backbones.reader import Row
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, ReadTokens, Tokens
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
-_CPU_BUCKETS = (3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 28, 40)
-_ACCELERATOR_BUCKETS = (5, 10, 20, 40)  # There, padding is cheap and compiling is slow.
-_THRESHOLD, _JAX_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
-_traced = threading.Event()  # Set by a program's Python body, which runs only for a new shape.
+
+class Version:
+    """A program in one shape. It compiles on another thread, and a call waits for that."""
+
+    def __init__(
+        self, function: Callable[..., PyTree], settings: Hashable, *inputs: PyTree
+    ) -> None:
+        def run(*inputs: PyTree) -> PyTree:
+            return function(settings, *inputs)
+
+        run.__name__ = function.__name__.strip("_")
+        # By default, XLA uses only half the width of a CPU's vectors.
+        options = {"xla_cpu_prefer_vector_width": 512} if shapes.on_cpu() else {}
+        self._run = jax.jit(run, compiler_options=options)
+        lowered = self._run.lower(*inputs)
+        self.outputs, self._compiling = (
+            lowered.out_info,
+            workers.start(lowered.compile, "compiling"),
+        )
+
+    def __call__(self, *inputs: PyTree) -> PyTree:
+        self._compiling.result()
+        return self._run(*inputs)
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+class Program:
+    """`function(settings, weights, batch)`, compiled for each setting and each shape of batch.
+
+    It keeps only the versions used last. One holds up to a thousand memory mappings, and XLA
+    crashes when a process has all that Linux allows, which is usually 65,530.
+    """
+
+    def __init__(self, function: Callable[..., PyTree], kept: int) -> None:
+        self._function, self._kept, self._lock = function, kept, threading.Lock()
+        self.versions: dict[Hashable, Version] = {}
+
+    def version(self, settings: Hashable, weights: Params, batch: PyTree) -> Version:
+        """Only the batch's shapes and types count, so a caller may ask ahead."""
+        key = settings, *(x.shape for x in jax.tree.leaves(batch))
+        with self._lock:
+            found = self.versions.pop(key, None) or Version(
+                self._function, settings, weights, batch
+            )
+            self.versions[key] = found
+            if len(self.versions) > self._kept:
+                del self.versions[next(iter(self.versions))]
+        return found
+
+    def __call__(self, settings: Hashable, weights: Params, batch: PyTree) -> PyTree:
+        return self.version(settings, weights, batch)(weights, batch)
 
 
-def bucket(length: int) -> int:
-    """The number of sentences to which a paragraph is padded. Past 40 it is a power of two."""
-    buckets = _CPU_BUCKETS if _on_cpu() else _ACCELERATOR_BUCKETS
-    if length > buckets[-1]:
-        return 1 << (length - 1).bit_length()
-    return buckets[bisect.bisect_left(buckets, length)]
+def _for_rows(function: Callable[..., PyTree], *batch: PyTree) -> PyTree:
+    """`jax.vmap`, which would double the time that a single row takes to trace."""
+    if len(jax.tree.leaves(batch)[0]) > 1:
+        return jax.vmap(function)(*batch)
+    return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], batch)))
 
 
-class EncoderShapes(NamedTuple):
-    """A batch is padded to `sentences`, and to the first of `widths` that holds its tokens."""
-
-    sentences: int
-    widths: list[int]
-    batch_size: int
+def _encode(spec: ModelSpec, params: Params, tokens: Tokens | ReadTokens) -> Encoded:
+    return _for_rows(functools.partial(model.encode, spec, params), tokens)
 
 
-def encoder_shapes(spec: ModelSpec, size: int) -> EncoderShapes:
-    """How the paragraphs of one bucket are encoded."""
-    most = size * spec.max_tokens
-    batch_size = max(1, (16 if spec.bert else 128) * batch_scale() // size)
-    if parts.reads_ahead(spec):  # The encoder is cheap beside the reading, so buckets share it.
-        size = max(8, 1 << (size - 1).bit_length())
-        most = size * spec.max_tokens
-        return EncoderShapes(size, sorted({min(48 * size, most), most}), -(-64 // size))
-    if not _on_cpu():
-        return EncoderShapes(size, [most], batch_size)
-    if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
-        # Buckets share these programs, which leaves room for widths in fine steps.
-        widths = [64]
-        while widths[-1] < most:
-            widths.append(widths[-1] + max(32, 1 << widths[-1].bit_length() - 3))
-        return EncoderShapes(max(8, 1 << (size - 1).bit_length()), widths, 1)
-    return EncoderShapes(size, sorted({min(32 * size, most), most}), batch_size)
+def _read(spec: ModelSpec, params: Params, rows: Row) -> Float[Array, "batch slots features"]:
+    return _for_rows(functools.partial(model.read, spec, params), rows).astype("float16")
 
 
-def use_compilation_cache() -> None:
-    """Keep compiled programs on disk, unless the caller has set the cache's folder or threshold."""
-    values = jax.config.values
-    if values["jax_compilation_cache_dir"] or values[_THRESHOLD] != _JAX_THRESHOLD:
-        return
-    folder = files.cache_dir() / "compiled"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    if os.access(folder, os.W_OK):
-        upkeep.tidy(folder, traces.folder())
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update(_THRESHOLD, 0)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def encode(spec: ModelSpec, params: Params, tokens: Tokens | ReadTokens) -> Encoded:
-    _traced.set()
-    each = jax.vmap(functools.partial(model.encode, spec), (None, 0))
-    return traces.call(each, ("encode", spec), params, tokens)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def read(spec: ModelSpec, params: Params, rows: Row) -> Float[Array, "batch slots features"]:
-    each = jax.vmap(lambda params, row: model.read(spec, params, row).astype("float16"), (None, 0))
-    return traces.call(each, ("read", spec), params, rows)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def search(
-    spec: ModelSpec,
-    beam_size: int,
-    reduction: str,
-    hard: bool,
+def _search(
+    settings: tuple[ModelSpec, DecodeSpec, bool],
     params: Params,
-    paragraphs: Encoded,
-    precedes: Bool[Array, "batch n n"] | None,
+    batch: tuple[Encoded, Bool[Array, "batch n n"] | None],
 ) -> NBest:
-    def one(params: Params, paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
-        return objective.search(spec, params, paragraph, precedes, beam_size, reduction, hard)
-
-    _traced.set()
-    settings = "search", spec, beam_size, reduction, hard
-    return traces.call(jax.vmap(one, (None, 0, 0)), settings, params, paragraphs, precedes)
+    spec, decode, compact = settings
+    options = decode.beam_size, decode.reduction, decode.search == "hard", decode.partners, compact
+    return _for_rows(lambda *row: objective.search(spec, params, *row, *options), *batch)  # type: ignore[call-arg]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def follow(
-    spec: ModelSpec, params: Params, paragraphs: Encoded, orders: Int[Array, "batch k n"]
+def _follow(
+    spec: ModelSpec, params: Params, batch: tuple[Encoded, Int[Array, "batch k n"]]
 ) -> Forced:
-    _traced.set()
-    each_order = jax.vmap(functools.partial(objective.follow, spec), (None, None, 0))
-    each = jax.vmap(each_order, (None, 0, 0))
-    return traces.call(each, ("follow", spec), params, paragraphs, orders)
+    return _for_rows(jax.vmap(functools.partial(objective.follow, spec, params), (None, 0)), *batch)
 
 
-def drop() -> None:
-    """Free the programs that come in many shapes, and nobody else's. The disk still has them."""
-    for program in (encode, search, follow):
-        program.clear_cache()  # type: ignore[attr-defined]
-    gc.collect()
-
-
-def batch_scale() -> int:
-    """An accelerator wants larger batches than a CPU's caches do."""
-    return 1 if _on_cpu() else 16
-
-
-def search_batch_size(spec: ModelSpec, decode: DecodeSpec, size: int) -> int:
-    """Enough paragraphs to fill the matrix products, and few enough to bound the K² arrays."""
-    width = min(decode.beam_size, math.factorial(size))
-    rows = 256 // width
-    if spec.partner != "none":
-        rows = min(rows, 2048 // width**2)
-    return max(1, min(rows, 64, 4096 // size**2) * batch_scale())
-
-
-@functools.cache
-def _workers(device: object) -> concurrent.futures.Executor:
-    """A pool for each device, so that one device's queue does not hold up another's."""
-    return concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "boid_jax")
-
-
-def in_batches(program: Callable[[PyTree], PyTree], inputs: PyTree, batch_size: int) -> PyTree:
-    """Run a program over the leading axis of NumPy arrays, `batch_size` rows at a time."""
-    leaves, structure = jax.tree.flatten(inputs)
-    count = len(leaves[0])
-    device = jax.config.values["jax_default_device"]  # The workers' threads do not inherit it.
-
-    def run(start: int) -> PyTree:
-        rows: slice | np.ndarray = slice(start, start + batch_size)
-        if start + batch_size > count:
-            rows = np.minimum(np.arange(start, start + batch_size), count - 1)
-        with jax.default_device(device):
-            found = program(jax.tree.unflatten(structure, [x[rows] for x in leaves]))
-        return jax.tree.map(np.asarray, found)
-
-    starts = range(0, count, batch_size)
-    outputs = [run(0)]  # Alone, so that the program is compiled once.
-    outputs += _workers(device).map(run, starts[1:])
-    if _traced.is_set():
-        _traced.clear()
-        if mappings.are_scarce():
-            drop()
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
+encode, read = Program(_encode, kept=48), Program(_read, kept=8)
+search, follow = Program(_search, kept=32), Program(_follow, kept=16)

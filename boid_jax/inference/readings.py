@@ -1,5 +1,6 @@
 """Has a frozen backbone read the pairs of paragraphs, for an encoder that `reads_ahead`."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -12,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.arrays import Split
-from boid_jax.inference import precision, programs
+from boid_jax.inference import precision, programs, shapes, workers
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.backbones import reader
 from boid_jax.models.model import Params
@@ -35,12 +36,21 @@ class Store(Protocol):
 
 
 class PairReader:
-    """Without a store, each paragraph has rows of its own: its company changes no last digit."""
+    """Without a store, each paragraph has rows of its own: its company does not matter."""
 
-    def __init__(self, spec: ModelSpec, params: Params, store: Store | None = None) -> None:
-        self._spec = dataclasses.replace(spec, dtype=precision.available(spec.dtype))
+    def __init__(
+        self, spec: ModelSpec, params: Params, store: Store | None = None, dtype: str | None = None
+    ) -> None:
+        self._spec = dataclasses.replace(spec, dtype=dtype or precision.available(spec.dtype))
         self._store = store
-        self._weights = model.backbone_weights(params)
+        self._weights = jax.device_put(
+            precision.rounded(self._spec, model.backbone_weights(params))
+        )
+
+    def with_store(self, store: Store) -> "PairReader":
+        other = copy.copy(self)
+        other._store = store
+        return other
 
     def attach(
         self,
@@ -87,18 +97,24 @@ class PairReader:
         assert self._spec.bert is not None
         return reader.VIEWS * self._spec.bert.hidden_size
 
-    @functools.cached_property
-    def _on_device(self) -> Params:
-        return jax.device_put(precision.rounded(self._spec, self._weights))
-
     def _read(self, groups: Sequence[Sequence[Pair]]) -> list[Float[np.ndarray, "pairs features"]]:
         assert self._spec.bert is not None
         packed = [reader.pack(group, self._spec.bert) for group in groups]
         rows = jax.tree.map(lambda *each: np.concatenate(each), *(rows for rows, _ in packed))
-        found = np.zeros((0, self._features), np.float16)
-        if len(rows.tokens):
-            program = functools.partial(programs.read, self._spec, self._on_device)
-            found = programs.in_batches(program, rows, programs.batch_scale())
+        found = np.zeros((len(rows.tokens), reader.SLOTS, self._features), np.float16)
+        widths = np.take(reader.WIDTHS, np.searchsorted(reader.WIDTHS, (rows.slots >= 0).sum(1)))
+        program = functools.partial(programs.read, self._spec, self._weights)
+
+        def read(job: tuple[Int[np.ndarray, " rows"], int]) -> None:
+            own, batch = job
+            cut = reader.Row(*(x[own, : widths[own[0]]] for x in rows))
+            found[own] = workers.in_batches(program, cut, batch)
+
+        jobs = []
+        for width in sorted(set(widths), reverse=True):
+            own = np.flatnonzero(widths == width)
+            jobs += shapes.for_rows(own, self._spec.dtype)
+        list(workers.each(read, jobs, "widths"))
         pieces = np.split(found, np.cumsum([len(rows.tokens) for rows, _ in packed])[:-1])
         return [
             part.reshape(-1, self._features)[places]

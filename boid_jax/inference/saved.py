@@ -26,11 +26,14 @@ BUNDLED = Path(files.__file__).parent / "bundled"
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
+    """`narrowest` is the type down to which `Orderer` may narrow a backbone; "" for none."""
+
     spec: ModelSpec
     params: Params
     tokenizer: Tokenizer
     decode: DecodeSpec
     calibration: tuple[float, ...]
+    narrowest: str = "bfloat16"
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
@@ -51,6 +54,7 @@ def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) ->
         "model": dataclasses.asdict(spec),
         "decode": dataclasses.asdict(model.decode),
         "calibration": model.calibration,
+        "narrowest": model.narrowest,
         "sha256": digests | {"model": _digest(dataclasses.asdict(spec))},
     }
     for name, content in contents.items():
@@ -88,13 +92,16 @@ def load_model(path: files.AnyPath) -> SavedModel:
     params = quantisation.restore(safetensors.numpy.load(contents["weights.safetensors"]))
     try:
         spec, decode, calibration = _settings(description)
+        narrowest = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
+        if narrowest:
+            values.check("narrowest", narrowest)
         if description["sha256"].get("model") != _digest(description["model"]):
             _check_fit(spec, params)
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, UserError) else f"not a boid_jax model ({error!r})"
         raise UserError(f"{folder / 'model.json'}: {cause}") from error
     tokenizer = tokenizer_from_json(contents["tokenizer.json"].decode())
-    return SavedModel(spec, params, tokenizer, decode, calibration)  # type: ignore[arg-type]
+    return SavedModel(spec, params, tokenizer, decode, calibration, narrowest)  # type: ignore[arg-type]
 
 
 def _digest(section: dict[str, Any]) -> str:

@@ -53,5 +53,6 @@ def test_saliency_passes_through_the_readings():
         return jax.numpy.exp(steps.log_probs[0, 1])
 
     expected = np.linalg.norm(second_step(params[path])[4:11], axis=1)
-    norms, _ = through_readings(spec, params, sentences, order)
+    packed = Tokens(np.arange(4, 11)[None], np.array([[2, 3, 2]]))
+    norms, _ = through_readings(spec, params, sentences, packed, order)
     np.testing.assert_allclose(norms[1, :7], expected, rtol=0.02)

@@ -6,8 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from boid_jax.benchmark import report, workload
+from boid_jax.benchmark import encoders, report, workload
 from boid_jax.benchmark.literal import literal
+from boid_jax.config import make_config
 from boid_jax.main import main
 
 
@@ -72,6 +73,19 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
         assert {"ordering_latency_ms", "training_paragraphs_per_second"} <= set(results["model"])
     assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
     assert "torch is not installed" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.reference
+def test_the_encoders_are_timed_beside_their_peers(tmp_path):
+    (tmp_path / "text.txt").write_text("It rained. We left.\n\nOne. Two. Three.\n")
+    config = make_config("nips", "", {"benchmark.repeats": 1})
+    rows = list(encoders.rows(config, encoders.read(str(tmp_path / "text.txt"))))
+    assert {(r["encoder"], r["implementation"]) for r in rows if r["dtype"] == "float32"} == {
+        (encoder, name)
+        for encoder in ("fast", "default", "bilstm_gradient")
+        for name in ("boid_jax", "torch")
+    }
 
 
 def test_speedups_are_geometric_means_over_complete_comparisons():

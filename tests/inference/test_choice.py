@@ -1,15 +1,14 @@
 import itertools
 
-import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference import calibration, choice, programs
+from boid_jax.inference import calibration, choice
 from boid_jax.inference.choice import Candidate
 from boid_jax.inference.predictor import Predictor
-from tests.support import random_paragraph, random_params, random_tokens, tiny_spec
+from tests.support import random_params, random_tokens, tiny_spec
 
 
 def test_an_order_scores_its_better_direction():
@@ -65,32 +64,3 @@ def test_calibration_corrects_an_overconfident_model():
     )
     assert fitted["calibration_error"] < 0.03 < 0.15 < raw["calibration_error"]
     assert fitted["brier"] < fitted["brier_by_length"]
-
-
-def test_lengths_up_to_40_need_at_most_12_search_programs(monkeypatch):
-    shapes, spec = set(), tiny_spec(sentence_encoder="cbow", paragraph_encoder="none")
-
-    def search(spec, beam_size, reduction, hard, params, paragraphs, precedes):
-        batch, size = paragraphs.mask.shape
-        shapes.add((batch, size))
-        return programs.NBest(
-            np.broadcast_to(np.arange(size), (batch, 1, 1, size)), np.zeros((batch, 1, 1))
-        )
-
-    monkeypatch.setattr(programs, "search", search)
-    predictor = Predictor(spec, random_params(spec), DecodeSpec())
-    for copies in (1, 7):
-        found = predictor.predict([random_tokens(n) for n in range(2, 41)] * copies)
-        assert [len(p.candidates[0].order) for p in found] == list(range(2, 41)) * copies
-    assert len(shapes) <= 12
-
-
-@pytest.mark.slow
-def test_beam_64_on_40_sentences_needs_far_less_than_2_gb():
-    spec = tiny_spec(direction="both", partner="gold", hidden_size=300)
-    batch = programs.search_batch_size(spec, DecodeSpec(64), 40)
-    paragraphs = jax.tree.map(lambda x: np.stack([x] * batch), random_paragraph(40, 40, width=300))
-    program = programs.search.lower(
-        spec, 64, "marginal", False, random_params(spec), paragraphs, None
-    ).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 400e6  # Four may run at once.

@@ -12,19 +12,16 @@ from tests.support import python, random_params, random_tokens, tiny_spec
 
 def compare_with_one_device():
     spec, used = tiny_spec(), []
-    predictor = Predictor(spec, random_params(spec), DecodeSpec(beam_size=2), batched=False)
+    predictor = Predictor(spec, random_params(spec), DecodeSpec(beam_size=2))
     paragraphs = [random_tokens(2 + seed % 2, seed) for seed in range(7)]
     expected = predictor.predict(paragraphs)
 
-    def watched(program):
-        def run(*arguments):
-            found = program(*arguments)
-            used.extend(jax.tree.leaves(found)[0].devices())
-            return found
+    def watched(*arguments, run=programs.Version.__call__):
+        found = run(*arguments)
+        used.extend(jax.tree.leaves(found)[0].devices())
+        return found
 
-        return run
-
-    programs.encode, programs.search = watched(programs.encode), watched(programs.search)
+    programs.Version.__call__ = watched
     for found, alone in zip(predict_on_all(predictor, paragraphs), expected, strict=True):
         assert [c.order for c in found.candidates] == [c.order for c in alone.candidates]
         np.testing.assert_allclose(found.candidates[0].score, alone.candidates[0].score, atol=1e-6)

@@ -1,12 +1,19 @@
+import json
+
 import jax
 import numpy as np
 import pytest
 
+from boid_jax import Orderer
+from boid_jax.config.spec import DecodeSpec
+from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.readings import PairReader
+from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model, needs
 from boid_jax.models.backbones import integers
+from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import random_params, random_tokens, reading_spec, tiny_spec
 
 
@@ -43,6 +50,35 @@ def test_every_precision_reads_nearly_the_same(monkeypatch):
         found[dtype] = PairReader(spec, params).read([pairs])[0].astype(float)
     for dtype in ("bfloat16", "int8"):
         assert 0 < abs(found[dtype] - found["float32"]).max() < 0.02
+
+
+def one_pass_model(**fields):
+    changes = {"sentence_encoder": "bert_one_pass", "decoder": "summed"}
+    spec, words = reading_spec(**changes), WordTokenizer(list("..abcdefgh"))
+    return SavedModel(
+        spec, random_params(spec, scale=0.3), words, DecodeSpec(2), (0, 1, 0, 0), **fields
+    )
+
+
+def test_a_chosen_precision_is_used_and_changes_the_result_little():
+    model, text = one_pass_model(), ["a b c", "d e", "f g h a"]
+    exact, *narrow = (Orderer(model, dtype).score(text) for dtype in DTYPES)
+    assert all(0 < abs(found / exact - 1) < 0.02 for found in narrow)
+    with pytest.raises(UserError, match="dtype is 'half', and must be one of"):
+        Orderer(model, "half")
+
+
+@pytest.mark.parametrize(("version", "expected"), [(1, "float32"), (2, "bfloat16")])
+def test_a_model_in_format_1_is_never_narrowed_unasked(version, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "available", lambda dtype: dtype)
+    Orderer(one_pass_model()).save(tmp_path / "old")
+    path = tmp_path / "old/model.json"
+    description = json.loads(path.read_text()) | {"format": version}
+    del description["narrowest"]
+    path.write_text(json.dumps(description))
+    Orderer.load(tmp_path / "old").save(tmp_path / "again")
+    for name in ("old", "again"):
+        assert Orderer.load(tmp_path / name)._predictor.spec.dtype == expected
 
 
 def test_integers_are_refused_for_a_backbone_that_trains():

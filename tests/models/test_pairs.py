@@ -41,10 +41,10 @@ def test_a_long_pair_keeps_both_ends_of_both_sentences():
 
 def test_the_encoding_follows_the_sentences_and_ignores_padding():
     spec = reading_spec()
-    predictor = Predictor(spec, random_params(spec, scale=0.3), DecodeSpec(), batched=False)
+    predictor = Predictor(spec, random_params(spec, scale=0.3), DecodeSpec())
     sentences, shuffle = random_tokens(5), [3, 0, 4, 2, 1]
-    found = dict(predictor.encoded([sentences, [sentences[i] for i in shuffle]]))
-    expected = found[0].along_sentences(lambda x, axes: x[np.ix_(*[shuffle] * axes)])
+    found = list(map(predictor.encoded, [sentences, [sentences[i] for i in shuffle]]))
+    expected = found[0].along_sentences(lambda x, axes: x[np.ix_(*[shuffle + [5, 6, 7]] * axes)])
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), found[1], expected)
 
 

@@ -1,4 +1,4 @@
-"""Keeps the folders of compiled and traced programs bounded and sound.
+"""Compiled programs on disk, in a folder that is kept bounded and sound.
 
 JAX's own limit rescans the folder at every write, and trips over entries written without it.
 """
@@ -7,14 +7,35 @@ import contextlib
 import os
 from pathlib import Path
 
-LIMIT = 1 << 30  # bytes, for both folders together
+import jax
+
+from boid_jax import files
+
+LIMIT = 1 << 30  # bytes
+_THRESHOLD, _JAX_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
 
 
-def tidy(compiled: Path, traced: Path) -> None:
-    """Other processes may use the folders meanwhile: at worst they compile a program again."""
+def use_compilation_cache() -> None:
+    """Turn it on, unless the caller has set the cache's folder or threshold."""
+    values = jax.config.values
+    if values["jax_compilation_cache_dir"] or values[_THRESHOLD] != _JAX_THRESHOLD:
+        return
+    folder = files.cache_dir() / "compiled"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        tidy(folder)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update(_THRESHOLD, 0)
+
+
+def tidy(compiled: Path) -> None:
+    """Other processes may use the folder meanwhile: at worst they compile a program again."""
     with contextlib.suppress(OSError):
         entries = {path: path.stat() for path in compiled.glob("*-cache")}
-        _trim(entries | {path: path.stat() for path in traced.glob("*.gz")})
+        _trim(entries)
         with contextlib.suppress(ImportError):  # JAX may move its private decompressor.
             _drop_damaged(entries, compiled / "checked")
 

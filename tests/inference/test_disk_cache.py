@@ -2,12 +2,12 @@ import os
 
 from jax._src.compilation_cache import compress_executable
 
-from boid_jax.inference import upkeep
+from boid_jax.inference import disk_cache
 from tests.support import python
 
 COMPILE = """
 import jax
-from boid_jax.inference.programs import use_compilation_cache
+from boid_jax.inference.disk_cache import use_compilation_cache
 use_compilation_cache()
 jax.jit(lambda x: x + 1)(1)
 """
@@ -17,7 +17,7 @@ def test_a_damaged_program_is_written_anew(tmp_path):
     env = os.environ | {"BOID_JAX_CACHE": str(tmp_path)}
     python("-c", COMPILE, env=env, check=True)
     (entry,) = tmp_path.glob("compiled/*-cache")
-    upkeep.tidy(entry.parent, tmp_path)
+    disk_cache.tidy(entry.parent)
     whole = entry.read_bytes()
     entry.write_bytes(whole[: len(whole) // 2])
     assert "Error reading" not in python("-c", COMPILE, env=env, check=True).stderr
@@ -26,11 +26,11 @@ def test_a_damaged_program_is_written_anew(tmp_path):
 
 def test_the_longest_unused_programs_go_once_the_limit_is_passed(tmp_path, monkeypatch):
     content = compress_executable(b"program")
-    used = {"a-cache": 40, "b-cache": 20, "c.gz": 10, "d.gz": 30}
+    used = {"a-cache": 40, "b-cache": 20, "c-cache": 10, "d-cache": 30}
     for name, time in used.items():
         (tmp_path / name).write_bytes(content)
         os.utime(tmp_path / name, (time, 1))
     (tmp_path / "empty-cache").touch()
-    monkeypatch.setattr(upkeep, "LIMIT", 2 * len(content))
-    upkeep.tidy(tmp_path, tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "d.gz", "checked"}
+    monkeypatch.setattr(disk_cache, "LIMIT", 2 * len(content))
+    disk_cache.tidy(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "d-cache", "checked"}
