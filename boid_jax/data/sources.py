@@ -118,7 +118,7 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
     if not sample:
         raise UserError(
             f"{roots[0]}: data.size=full needs a folder of the mirror's daily files, with those of "
-            "the first half of 2016, such as 2016-01-04.json; with no data.path, they are downloaded"
+            "the first half of 2016, such as 2016-01-04.json. Unset data.path to download them"
         )
     parts = [_file_part(file, None, options) for file in sample]
     parts += [_file_part(file, "train", options) for file in rest]

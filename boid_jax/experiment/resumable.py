@@ -62,7 +62,8 @@ def train(
         release_freed_memory()
         return validation(weights)
 
-    callbacks = [Progress(), checkpoints, TensorBoard(folder / "tensorboard"), signals]
+    board = TensorBoard(folder / "tensorboard", validation.criterion)
+    callbacks = [Progress(criterion=validation.criterion), checkpoints, board, signals]
     try:
         best = loop.train(spec, settings, starts.pop(), batches, validate, callbacks)
     except loop.Diverged as error:

@@ -16,8 +16,8 @@ from boid_jax.training.step import StepResult
 class TensorBoard(Callback):
     """Events are written to a scratch folder, and each checkpoint copies them to `folder`."""
 
-    def __init__(self, folder: epath.Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: epath.Path, criterion: str) -> None:
+        self._folder, self._criterion = folder, criterion
 
     def started(self, step: int, last_step: int) -> None:
         self._scratch = tempfile.TemporaryDirectory()
@@ -28,7 +28,7 @@ class TensorBoard(Callback):
         self._writer.add_scalar("train/gradient_norm", result.gradient_norm, step)
 
     def validated(self, step: int, score: float, best: float) -> None:
-        self._writer.add_scalar("validation/tau", score, step)
+        self._writer.add_scalar(f"validation/{self._criterion}", score, step)
 
     def checkpoint(self, snapshot: Snapshot) -> None:
         hosts.on_primary(self._publish)

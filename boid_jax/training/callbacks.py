@@ -69,8 +69,8 @@ class Callback:
 class Progress(Callback):
     """A bar on a terminal, and lines in the log elsewhere, or if `always`, a bar there too."""
 
-    def __init__(self, always: bool = False) -> None:
-        self._always = always
+    def __init__(self, always: bool = False, criterion: str = "tau") -> None:
+        self._always, self._criterion = always, criterion
 
     def started(self, step: int, last_step: int) -> None:
         quiet = (False if self._always else None) if hosts.is_primary() else True
@@ -91,7 +91,7 @@ class Progress(Callback):
 
     def validated(self, step: int, score: float, best: float) -> None:
         self._bar.clear()
-        log.info("step %d: validation tau %.4f (best %.4f)", step, score, best)
+        log.info("step %d: validation %s %.4f (best %.4f)", step, self._criterion, score, best)
 
     def finished(self) -> None:
         self._bar.close()

@@ -79,10 +79,17 @@ def decode_split(
     return [merged[index] for index in range(len(split))]
 
 
-def mean_tau(decoded: list[Decoded]) -> float:
-    return float(
-        metrics.summarise(metrics.table([each.outcome() for each in decoded]).mean(0))["tau"]
-    )
+def criterion(spec: ModelSpec) -> str:
+    """The score that chooses checkpoints. Tau does not see an intruder that is kept."""
+    return "pairwise_f" if spec.stop else "tau"
+
+
+def _intruders(decoded: list[Decoded]) -> dict[str, float]:
+    """Of the paragraphs with an intruder, the shares that lose it, and that lose it alone."""
+    outcomes = [each.outcome() for each in decoded if each.n_best.shape[1] > each.length]
+    gone = [len(order) == length for order, length in outcomes if -1 not in order]
+    shares = {"left_out": len(gone), "alone_left_out": sum(gone)}
+    return {name: n / len(outcomes) for name, n in shares.items()} if outcomes else {}
 
 
 def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool]]:
@@ -136,6 +143,8 @@ def summarise(
             [each.outcome(rank) for rank in range(min(len(each.scores), beam_size))]
             for each in found
         ]
+        if intruders := _intruders(found):
+            report.setdefault("intruders", {})[split] = intruders
         report["oracle"][split] = metrics.oracle(n_best, beam_size)
         log_probs, lengths, right = _evidence(found)
         confidences = calibration.confidence(weights, log_probs, lengths)
@@ -144,7 +153,7 @@ def summarise(
 
 
 class Validation:
-    """Scores weights by their mean tau on a held-out split: a `validate` for `loop.train`."""
+    """Scores weights by their `criterion` on a held-out split: a `validate` for `loop.train`."""
 
     def __init__(
         self,
@@ -155,6 +164,7 @@ class Validation:
         noise: float = 0.0,
         reader: PairReader | None = None,
     ) -> None:
+        self.criterion = criterion(spec)
         self._decode = lambda weights: decode_split(
             Predictor(spec, weights, decode, reader=reader), split, seed, noise
         )
@@ -162,10 +172,11 @@ class Validation:
 
     def __call__(self, weights: Params) -> float:
         decoded = self._decode(weights)
-        tau = mean_tau(decoded)
-        if tau > self._best[0]:
-            self._best = tau, weights, decoded
-        return tau
+        means = metrics.table([each.outcome() for each in decoded]).mean(0)
+        score = float(metrics.summarise(means)[self.criterion])
+        if score > self._best[0]:
+            self._best = score, weights, decoded
+        return score
 
     def decoded(self, weights: Params) -> list[Decoded]:
         """The split's results. Those of the best weights that it has scored are at hand."""

@@ -148,4 +148,4 @@ def test_a_constant_scorer_gets_tau_near_zero(tmp_path):
     predictor = Predictor(spec, random_params(spec, scale=0), DecodeSpec(2))
     decoded = evaluation.decode_split(predictor, split, seed=0, noise=0)
     assert len(decoded) == 1500
-    assert abs(evaluation.mean_tau(decoded)) < 0.06
+    assert abs(evaluation.scores(decoded)["tau"]) < 0.06

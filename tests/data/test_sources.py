@@ -13,7 +13,7 @@ from etils import epath
 
 from boid_jax.data import download
 from boid_jax.data.builders import build
-from boid_jax.data.sources import find_source
+from boid_jax.data.sources import find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from tests.support import write_jsonl
@@ -124,6 +124,27 @@ def test_one_file_is_split_by_a_stable_hash(tmp_path):
             if int(hashlib.sha256(r["id"].encode()).hexdigest(), 16) % 20 == bucket
         }
     assert sum(map(len, found.values())) == 200
+
+
+def test_full_arxiv_keeps_the_samples_held_out_papers_and_reads_each_paper_once(tmp_path):
+    def day(name, numbers):
+        rows = [
+            [str(n), {"description": [f"It is paper {n}. This is {name[:4]}."]}] for n in numbers
+        ]
+        return write_jsonl(tmp_path / f"{name}.json", rows)
+
+    sample = splits(day("2016-03-01", range(100)))
+    for name, numbers in (("2009-05-05.01", range(300)), ("2016-12-31", range(50, 200))):
+        day(name, numbers)
+    day("2017-01-01", range(400))
+    found = list(full_arxiv(str(tmp_path), ReadOptions(), 1).examples())
+    for name in ("validation", "test"):
+        assert [example for split, example in found if split == name] == sample[name]
+    years = {int(example.id): example.sentences[1][-5:-1] for _, example in found}
+    assert len(found) == 300
+    assert years == {n: "2016" if n < 200 else "2009" for n in range(300)}
+    with pytest.raises(UserError, match="needs a folder of the mirror's daily files"):
+        full_arxiv(str(tmp_path / "2016-03-01.json"), ReadOptions(), 1)
 
 
 def test_without_a_training_file_validation_is_split_and_test_stays_whole(tmp_path):
