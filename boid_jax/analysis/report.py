@@ -2,27 +2,18 @@
 
 import base64
 import itertools
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from boid_jax.analysis import figures
+from boid_jax.analysis import figures, paper, tables
 from boid_jax.analysis.pages import render
 from boid_jax.analysis.runs import System, gain, outcomes
 from boid_jax.scoring import metrics
 
 _HEADER = [
-    "Data",
-    "System",
-    "Seeds",
-    "tau",
-    "SD of tau",
-    "PMR",
-    "Acc",
-    "Acc (macro)",
-    "Head",
-    "Tail",
+    *("Data", "System", "Seeds", "tau", "SD of tau", "PMR"),
+    *(metrics.LABELS["acc"], metrics.LABELS["acc_macro"], "Head", "Tail"),
 ]
 _TESTED = ("tau", "pmr", "acc")
 _FIGURES = (
@@ -75,18 +66,7 @@ def _tests(systems: list[System]) -> Iterator[list[str]]:
 
 
 def markdown_table(systems: list[System]) -> str:
-    def line(cells: list[str]) -> str:
-        return (
-            "| "
-            + " | ".join(
-                re.sub(r"[|<>*`\\]|\](?=\()", r"\\\g<0>", " ".join(cell.split())) for cell in cells
-            )
-            + " |"
-        )
-
-    return "\n".join(
-        [line(_HEADER), "|" + "---|" * len(_HEADER), *(line(_row(system)) for system in systems)]
-    )
+    return tables.as_markdown([_HEADER, *map(_row, systems)])
 
 
 def _section(data: str, systems: list[System]) -> dict[str, object]:
@@ -106,5 +86,6 @@ def report_page(systems: list[System]) -> str:
         "report.html",
         sections=[_section(data, list(group)) for data, group in by_data],
         header=_HEADER[1:],
+        paper=paper.table_2(systems),
         tested=[metrics.LABELS[name] for name in _TESTED],
     )

@@ -4,12 +4,15 @@ import collections
 import dataclasses
 import io
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from boid_jax import files
+from boid_jax.config import make_config
 from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.scoring import metrics
@@ -26,6 +29,11 @@ _NOT_A_SETTING = (
     "versions.",
     "devices.",
     "data_summary.",
+)
+_OF_TRAINING = (
+    *("preset", "seed", "train.", "data.extra_paths", "data.exclude_paths", "data.drop_overlap"),
+    *("data.max_train_paragraphs", "data.max_sentences", "data.vocab_size", "data.min_count"),
+    "data.word_vectors",
 )
 
 
@@ -58,8 +66,26 @@ def load_run(path: str) -> Run:
         predictions = read_predictions(stream, str(folder / "predictions.jsonl"))
     arrays = folder / "analysis.npz"
     analysis = _read_analysis(arrays.read_bytes(), str(arrays)) if arrays.exists() else {}
-    config = dict(flatten(files.read_json(folder / "config.json")))
+    config = _read_config(folder)
+    if re.fullmatch(r"eval-\d+", folder.name):
+        config |= _origin(folder.parent, config)
     return Run(path, config, files.read_json(folder / "metrics.json"), predictions, analysis)
+
+
+def _read_config(folder: epath.Path) -> dict[str, Any]:
+    """A key that is newer than the run has the value that it then had in effect."""
+    defaults = dict(flatten(make_config("custom", "attnet", {"data.splitter": 1}).to_dict()))
+    return defaults | dict(flatten(files.read_json(folder / "config.json")))
+
+
+def _origin(workdir: epath.Path, own: dict[str, Any]) -> dict[str, Any]:
+    """What an evaluation's model is. Its own config says only how the model was scored."""
+    if not (workdir / "config.json").exists():
+        return {"preset": own["train.init_from"] or own["preset"]}
+    trained = _read_config(workdir)
+    found = {key: value for key, value in trained.items() if key.startswith(_OF_TRAINING)}
+    sources = (each["data_summary.source_hashes"][0] for each in (trained, own))
+    return found | ({"trained_on": trained["data.name"]} if len(set(sources)) > 1 else {})
 
 
 def _read_analysis(data: bytes, name: str) -> dict[str, np.ndarray]:
@@ -105,9 +131,13 @@ def load_systems(paths: Sequence[str]) -> list[System]:
         data = test_sets.setdefault(
             paragraphs, f"{name} {len(test_sets) + 1}" if name in test_sets.values() else name
         )
-        groups[data, run.config["preset"]].setdefault(
-            json.dumps(_settings(run), sort_keys=True), []
-        ).append(run)
+        recipe = json.dumps(_settings(run), sort_keys=True)
+        runs = groups[data, run.config["preset"]].setdefault(recipe, [])
+        # An evaluation that changes nothing is its run over again, and no further seed.
+        if not any(
+            (r.config["seed"], r.predictions) == (run.config["seed"], run.predictions) for r in runs
+        ):
+            runs.append(run)
     systems = []
     for (data, preset), recipes in groups.items():
         settings = [_settings(runs[0]) for runs in recipes.values()]
@@ -115,7 +145,7 @@ def load_systems(paths: Sequence[str]) -> list[System]:
             marks = [
                 f"{key}={value}"
                 for key, value in own.items()
-                if any(other.get(key) != value for other in settings)
+                if key == "trained_on" or any(other.get(key) != value for other in settings)
             ]
             runs.sort(key=lambda run: run.config["seed"])
             systems.append(System(" ".join([preset, *marks]), data, runs))

@@ -17,7 +17,7 @@ RESAMPLES = 2000
 LABELS = {
     "tau": "tau",
     "pmr": "PMR",
-    "acc": "Acc",
+    "acc": "Acc (pooled)",
     "acc_macro": "Acc (macro)",
     "head": "head",
     "tail": "tail",

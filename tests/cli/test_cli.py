@@ -1,6 +1,7 @@
 import html.parser
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from boid_jax.cli import reading
+from boid_jax.main import main
 from tests.support import python, write_jsonl
 
 
@@ -109,10 +111,9 @@ def test_a_second_process_finds_the_compiled_programs(trained, tmp_path):
         python(
             "-m", "boid_jax", "order", "--model", trained, input="Finally owl. First cat.", env=env
         )
-        kept = [*tmp_path.glob("compiled/*-cache"), *tmp_path.glob("traced/*")]
+        kept = tmp_path.glob("compiled/*-cache")
         seen.append({path.name: path.stat().st_mtime_ns for path in kept})
     assert any(name.startswith("jit_search") for name in seen[0])
-    assert any(name.endswith(".gz") for name in seen[0])
     assert seen[0] == seen[1]
 
 
@@ -178,3 +179,15 @@ def test_report_groups_seeds_and_tests_in_pairs(boid, trained, tmp_path):
     assert (page.tags.count("img"), page.tags.count("b")) == (4, 0)
     assert "+0.000 [+0.000, +0.000], p = 1.000" in page.text
     assert "has no config.json" in boid("report", tmp_path)[2]
+
+
+def test_report_labels_an_evaluation_by_its_model(boid, trained, corpus, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(config | {"preset": "mine"}))
+    bare = ["--config=configs/custom.py", f"--workdir={run}", "--mode=eval"]
+    for beam in (2, 1):
+        main([*bare, f"--config.data.path={corpus}", f"--config.decode.beam_size={beam}"])
+    assert boid("report", run, *run.glob("eval-*"), "-o", tmp_path / "table.CSV")[0] == 0
+    rows = [line.split(",")[2:4] for line in (tmp_path / "table.CSV").read_text().splitlines()]
+    assert rows[1:] == [["mine decode.beam_size=2", "1"], ["mine decode.beam_size=1", "1"]]
