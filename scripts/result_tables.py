@@ -1,10 +1,10 @@
 """The tables of the docs, as rows of cells. The first row is the header."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
 
+from boid_jax.analysis import paper
 from boid_jax.analysis.runs import Run, gain, outcomes
 from boid_jax.scoring import metrics
 from scripts import published
@@ -12,7 +12,7 @@ from scripts.published import find
 
 Table = Iterator[list[str]]
 NOT_RUN = "not run"
-_BENCHMARK = published.FOLDER / "benchmark.json"
+_ACC = metrics.LABELS["acc_macro"]
 CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
 PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
 LABELS = {
@@ -22,30 +22,16 @@ LABELS = {
     GOLD: "BOID, `gold`",
     PREDICTED: "BOID, `predicted`",
 }
-# Test tau, PMR and Acc, from Tables 2 and 5 of Bai et al.
-_PAPER = {
-    "nips_pairwise": "0.47, 19.7, 26.6",
-    "nips_rnn_decoder": "0.67, 23.3, 48.2",
-    "nips_vlstm_ptr": "0.72, 27.9, 51.6",
-    "nips_cnn_ptr": "0.66, 26.8, 48.6",
-    "nips_lstm_ptr": "0.67, 28.2, 50.9",
-    "nips_bert4so": "0.75, 24.1, -",
-    "nips_attnet": "0.72, 29.9, 56.1",
-    f"nips_{BACKWARD}": "0.71, 29.4, 55.7",
-    "nips_attnet_boid": "0.73, 31.0, 57.3",
-    "nips_default": "0.73, 31.0, 57.3",
-    "nips_best": "0.85, 49.4, 74.7",
-    "nips_tgcm": "0.72, 29.0, 57.7",
-    "nips_tgcm_boid": "0.74, 31.6, 59.2",
-    "nips_berson": "0.85, 48.0, 73.9",
-    "nips_berson_boid": "0.85, 49.4, 74.7",
-    "nips_berson+paper": "0.85, 48.0, 73.9",
-    "nips_berson_boid+paper": "0.85, 49.4, 74.7",
-    "arxiv_attnet_boid": "0.75, 43.4, 57.3",
-    "arxiv_default": "0.75, 43.4, 57.3",
-    "acl_attnet_boid": "0.75, 34.0, 64.7",
-    "sind_attnet_boid": "0.51, 15.8, 37.9",
-}
+
+
+def _paper(recipe: str) -> str:
+    """Test tau, PMR and Acc, from Tables 2 and 5 of Bai et al."""
+    if recipe == f"nips_{BACKWARD}":
+        return "0.71, 29.4, 55.7"
+    data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
+    preset = {"default": GOLD, "best": "berson_boid"}.get(name, name)
+    row = paper.published("aan" if data == "acl" else data).get(preset)
+    return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
 
 
 def _mean(runs: list[Run], name: str, split: str = "test") -> str:
@@ -68,7 +54,7 @@ def _gains(base: list[Run], runs: list[Run]) -> list[str]:
 
 def _scores(rows: dict[str, str]) -> Table:
     """`rows` has a label for each recipe."""
-    yield ["", "Runs", "Val. tau", "Test tau", "PMR", "Acc", "Head", "Tail", "Paper: tau, PMR, Acc"]
+    yield ["", "Runs", "Val. tau", "Test tau", "PMR", _ACC, "Head", "Tail", "Paper: tau, PMR, Acc"]
     for recipe, label in rows.items():
         cells = [NOT_RUN, *[""] * 6]
         if runs := find(recipe):
@@ -78,7 +64,7 @@ def _scores(rows: dict[str, str]) -> Table:
                 _tau(runs),
                 *(_mean(runs, name) for name in ("pmr", "acc_macro", "head", "tail")),
             ]
-        yield [label, *cells, _PAPER.get(recipe, "")]
+        yield [label, *cells, _paper(recipe)]
 
 
 COMPARISONS = {
@@ -125,7 +111,7 @@ def decoding() -> Table:
 def presets() -> Table:
     names = [
         *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
-        *("tgcm", "tgcm_boid", "bert4so", "berson", "berson_boid"),
+        *("tgcm", "tgcm_boid", "seq2seq", "sim", "slm", "bert4so", "berson", "berson_boid"),
         *("berson+paper", "berson_boid+paper"),
     ]
     return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in names})
@@ -140,6 +126,7 @@ def corpora() -> Table:
         {
             "nips_default": "NIPS",
             "arxiv_default": "arXiv",
+            "arxiv_attnet_boid+data.size=full": "arXiv in full",
             "acl_attnet_boid": "ACL (paper: AAN)",
             "sind_attnet_boid": "SIND",
         }
@@ -148,7 +135,7 @@ def corpora() -> Table:
 
 def noise() -> Table:
     yield ["Intruders", "Pairwise P, R, F", "LSR P, R, F", "PMR", "Paper: pairwise F, LSR F, PMR"]
-    for label, setting, paper in (  # Table 6 of Gong et al., with beam search
+    for label, setting, theirs in (  # Table 6 of Gong et al., with beam search
         ("0", "model.stop=True", "85.8, 82.4, 40.4"),
         ("1", "data.noise=1", "82.3, 80.9, 37.3"),
         ("0 or 1", "data.noise=0.5", "83.7, 81.8, 36.8"),
@@ -156,12 +143,12 @@ def noise() -> Table:
         groups = [[f"{kind}_{end}" for end in "prf"] for kind in ("pairwise", "lsr")] + [["pmr"]]
         runs = find(f"acl_lstm_ptr+{setting}")
         cells = [", ".join(_mean(runs, n) for n in group) if runs else NOT_RUN for group in groups]
-        yield [label, *cells, paper]
+        yield [label, *cells, theirs]
 
 
 def fast() -> Table:
     yield [
-        *("Text", "Test paragraphs", "Val. tau", "Test tau", "PMR", "Acc"),
+        *("Text", "Test paragraphs", "Val. tau", "Test tau", "PMR", _ACC),
         *("Calibration error", "Brier", "Brier by length"),
     ]
     for label in ("arXiv", "ACL", "NIPS", "SIND", "ROCStories"):
@@ -178,14 +165,14 @@ def fast() -> Table:
 
 def headline() -> Table:
     yield ["Model", "Test set", "Kendall's tau", "Exactly right, %", "Bai et al.'s tau"]
-    for label, data, recipe, paper in (
+    for label, data, recipe, theirs in (
         ("The fast model", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
         ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
     ):
         if runs := find(recipe):
-            yield [label, data, _tau(runs), _mean(runs, "pmr"), paper]
+            yield [label, data, _tau(runs), _mean(runs, "pmr"), theirs]
 
 
 def commands() -> Table:
@@ -194,37 +181,3 @@ def commands() -> Table:
     for recipe, run in runs.items():
         if not recipe.startswith("bundled"):
             yield [f"`{recipe}_seed*`", f"`{published.command(run)}`"]
-
-
-def timings() -> Table:
-    rows = json.loads(_BENCHMARK.read_text())
-    series = dict.fromkeys((row["decoder"], row["implementation"]) for row in rows["rows"])
-    cells = {
-        (r["sentences"], r["beam"], r["decoder"], r["implementation"]): r for r in rows["rows"]
-    }
-    names = [f"{'BOID' if way == 'boid' else 'One-way'}, `{code}`" for way, code in series]
-    yield ["n", "K", *names, "Share of the matrix rate, %"]
-    for case in sorted({key[:2] for key in cells}, key=lambda key: (f"{key[0]:>5}", key[1])):
-        found = [cells.get((*case, *each)) for each in series]
-        shares = [
-            f"{100 * row['gflops'] / rows['matmul_gflops']:.0f}"
-            for row in found
-            if row and row["implementation"] == "boid_jax"
-        ]
-        times = [
-            f"{row['ms_per_paragraph']:.3g} ({row['latency_ms']:.3g})" if row else "-"
-            for row in found
-        ]
-        yield [*map(str, case), *times, ", ".join(shares)]
-
-
-def speedups() -> Table:
-    yield ["Ours", "Against", "Beams", "Times as fast"]
-    for row in json.loads(_BENCHMARK.read_text())["speedups"]:
-        ours = "BOID" if row["ours"] == "boid" else "One-way"
-        yield [
-            ours + ", one paragraph alone" * (row["measure"] == "latency_ms"),
-            f"`{row['against']}`",
-            ", ".join(map(str, row["beams"])),
-            f"{row['speedup']:.1f}",
-        ]

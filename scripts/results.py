@@ -2,7 +2,7 @@
 
 usage: python -m scripts.results [WORKDIR...]
 
-A page asks for a table of result_tables.py or job_tables.py with `<!-- table: NAME -->`
+A page asks for a table of one of the *_tables.py modules with `<!-- table: NAME -->`
 and `<!-- end -->`.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from boid_jax.analysis.runs import gain
-from scripts import job_tables, published, result_tables
+from scripts import job_tables, published, result_tables, speed_tables
 
 PAGES = (
     *("README.md", "docs/results.md", "docs/performance.md", "docs/adapting.md"),
@@ -24,7 +24,7 @@ _CLAIMED = 0.01, 0.02  # BOID's gains in tau over ATTNet, in Table 2 of Bai et a
 
 def with_tables(page: str) -> str:
     def table(match: re.Match[str]) -> str:
-        header, *rows = (vars(result_tables) | vars(job_tables))[match[1]]()
+        header, *rows = (vars(result_tables) | vars(job_tables) | vars(speed_tables))[match[1]]()
         lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
         return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])
 

@@ -1,0 +1,109 @@
+"""Measure the `boid` command, and write results/commands.json.
+
+usage: python -m scripts.commands ABSTRACTS times | memory | starts CHECKOUT
+
+The text comes from the file ABSTRACTS. `starts` compares with another version, whose default model
+must be our fast one.
+"""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from boid_jax import Orderer
+from boid_jax.benchmark import measure
+from boid_jax.text.paragraph import ReadOptions
+from boid_jax.text.reader import read_paragraphs
+from scripts.published import FOLDER, ROOT
+
+_WARM_RUNS = 9
+
+
+def _run(checkout: Path, cache: Path, *words: object) -> tuple[float, float]:
+    """Seconds, and the peak resident set in GB."""
+    command = [sys.executable, "-m", "boid_jax", *map(str, words)]
+    environment = os.environ | {"BOID_JAX_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen(command, cwd=checkout, env=environment, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed in {checkout}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def _file(path: Path, paragraphs: list[list[str]]) -> Path:
+    path.write_text("".join(json.dumps({"sentences": each}) + "\n" for each in paragraphs))
+    return path
+
+
+def starts(other: Path, sentences: list[str], scratch: Path) -> dict[str, dict[str, float]]:
+    """The two versions take turns, and a figure is their median."""
+    rest = iter(sentences)
+    five = _file(scratch / "five.jsonl", [sentences[:5]])
+    lengths = range(2, 41, 2)
+    mixed = _file(scratch / "mixed.jsonl", [list(itertools.islice(rest, n)) for n in lengths])
+    versions = {"other": (other, ["order"]), "ours": (ROOT, ["order", "--fast"])}
+    found = {}
+    for name, file, caches in (
+        ("first", five, ["a", "b", "c"]),
+        ("first_mixed", mixed, ["d"]),
+        ("warm", five, ["a"] * _WARM_RUNS),
+    ):
+        turns = [
+            [_run(at, scratch / cache / who, *job, file)[0] for who, (at, job) in versions.items()]
+            for cache in caches
+        ]
+        found[name] = dict(
+            zip(versions, map(statistics.median, zip(*turns, strict=True)), strict=True)
+        )
+    return found
+
+
+def times(flags: list[str], sentences: list[str], scratch: Path) -> dict[str, float]:
+    five, orderer = _file(scratch / "five.jsonl", [sentences[:5]]), Orderer.load(fast=bool(flags))
+    first, *warm = (_run(ROOT, scratch / "cache", "order", five, *flags)[0] for _ in range(4))
+    found = {"first": first, "warm": statistics.median(warm)}
+    for length, count in ((6, 10), (64, 2)):
+        texts = [sentences[i * length : (i + 1) * length] for i in range(count)]
+        orderer.order_batch(texts)
+        found[str(length)] = statistics.mean(measure.seconds(orderer.order, t) for t in texts)
+    return found
+
+
+def memory(flags: list[str], sentences: list[str], scratch: Path) -> dict[str, float]:
+    short = _file(scratch / "short.jsonl", [[" ".join(s.split()[:7]) for s in sentences[:29]]])
+    long = _file(scratch / "long.jsonl", [[" ".join(sentences[i : i + 6]) for i in range(128)]])
+    return {
+        "order": _run(ROOT, scratch / "cache", "order", long, *flags)[1],
+        "explain": _run(ROOT, scratch / "cache", "explain", short, "-o", scratch / "out", *flags)[
+            1
+        ],
+    }
+
+
+def main(abstracts: str, job: str, *other: str) -> None:
+    with open(abstracts, "rb") as stream:
+        paragraphs = itertools.islice(read_paragraphs(stream, abstracts, ReadOptions()), 200)
+        sentences = [sentence for each in paragraphs for sentence in each.sentences]
+    with tempfile.TemporaryDirectory() as scratch:
+        if job == "starts":
+            found = starts(Path(*other), sentences, Path(scratch))
+        else:
+            measured = {"times": times, "memory": memory}[job]
+            found = {
+                name: measured(flags, sentences, Path(tempfile.mkdtemp(dir=scratch)))
+                for name, flags in (("default", []), ("fast", ["--fast"]))
+            }
+    path = FOLDER / "commands.json"
+    known = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(known | {job: found}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,93 @@
+"""The tables of docs/performance.md, from results/benchmark.json and results/commands.json."""
+
+import json
+from typing import Any
+
+from scripts import published
+from scripts.result_tables import Table
+
+_DECODERS = {"one_way": "One-way", "boid": "BOID", "partners": "BOID with 2 partners"}
+_ENCODERS = {"fast": "Fast", "default": "Default", "bilstm_gradient": "BiLSTM, gradient"}
+
+
+def _read(name: str) -> dict[str, Any]:
+    return json.loads((published.FOLDER / f"{name}.json").read_text())
+
+
+def timings() -> Table:
+    found = _read("benchmark")
+    series = dict.fromkeys((row["decoder"], row["implementation"]) for row in found["rows"])
+    cells = {
+        (r["sentences"], r["beam"], r["decoder"], r["implementation"]): r for r in found["rows"]
+    }
+    names = [f"{_DECODERS[way]}, `{code}`" for way, code in series]
+    yield ["n", "K", *names, "Share of the matrix rate, %"]
+    for case in sorted({key[:2] for key in cells}, key=lambda key: (f"{key[0]:>5}", key[1])):
+        rows = [cells.get((*case, *each)) for each in series]
+        shares = [
+            f"{100 * row['gflops'] / found['matmul_gflops']:.0f}"
+            for row in rows
+            if row and row["implementation"] == "boid_jax"
+        ]
+        times = [
+            f"{row['ms_per_paragraph']:.3g} ({row['latency_ms']:.3g})" if row else "-"
+            for row in rows
+        ]
+        yield [*map(str, case), *times, ", ".join(shares)]
+
+
+def speedups() -> Table:
+    yield ["Ours", "Against", "Beams", "Times as fast"]
+    for row in _read("benchmark")["speedups"] + _read("partners")["speedups"]:
+        yield [
+            _DECODERS[row["ours"]] + ", one paragraph alone" * (row["measure"] == "latency_ms"),
+            "exact BOID" if row["ours"] == "partners" else f"`{row['against']}`",
+            ", ".join(map(str, row["beams"])),
+            f"{row['speedup']:.1f}",
+        ]
+
+
+def encoders() -> Table:
+    yield [
+        "Encoder",
+        "Precision",
+        "Ours, ms",
+        "PyTorch",
+        "ONNX Runtime",
+        "Share of the matrix rate, %",
+    ]
+    cells: dict[tuple[str, str], dict[str, dict]] = {}
+    for row in _read("encoders")["encoders"]:
+        cells.setdefault((row["encoder"], row["dtype"]), {})[row["implementation"]] = row
+    for (encoder, dtype), rows in cells.items():
+        times, own = {name: row["ms_per_paragraph"] for name, row in rows.items()}, rows["boid_jax"]
+        share = f"{100 * own['gflops'] / own['matmul_gflops']:.0f}" if "gflops" in own else "-"
+        ours, peers = times["boid_jax"], map(times.get, ("torch", "onnxruntime"))
+        shown = (f"{each:.3g} ({each / ours:.2f})" if each else "-" for each in peers)
+        yield [_ENCODERS[encoder], dtype, f"{ours:.3g}", *shown, share]
+
+
+def starts() -> Table:
+    yield ["`boid order --fast`", "Seconds", "Version 0.1", "Times as fast"]
+    for name, label in (
+        ("first", "Five sentences, empty cache"),
+        ("first_mixed", "20 paragraphs of 2 to 40 sentences, empty cache"),
+        ("warm", "Five sentences, programs cached"),
+    ):
+        ours, other = (_read("commands")["starts"][name][who] for who in ("ours", "other"))
+        yield [label, f"{ours:.1f}", f"{other:.1f}", f"{other / ours:.2f}"]
+
+
+def costs() -> Table:
+    times, memory = (_read("commands")[job].values() for job in ("times", "memory"))
+    yield ["", "Default model", "Fast model"]
+    for label, models, key, digits in (
+        ("`boid order`, five sentences, empty cache, s", times, "first", 1),
+        ("The same, programs cached, s", times, "warm", 1),
+        ("`Orderer.order`, 6 sentences, s", times, "6", 3),
+        ("`Orderer.order`, 64 sentences, s", times, "64", 2),
+        ("`boid order`, 128 sentences at the token limit, peak GB", memory, "order", 1),
+        ("`boid explain`, 29 sentences of 7 words, peak GB", memory, "explain", 1),
+    ):
+        yield [label, *(f"{each[key]:.{digits}f}" for each in models)]
+    yield ["64 sentences against 6, times as long", *(f"{t['64'] / t['6']:.0f}" for t in times)]
