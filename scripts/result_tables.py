@@ -170,6 +170,7 @@ def headline() -> Table:
         ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
+        ("ATTNet+BOID, `data.size=full`", "arXiv", "arxiv_attnet_boid+data.size=full", "0.75"),
     ):
         if runs := find(recipe):
             yield [label, data, _tau(runs), _mean(runs, "pmr"), theirs]
