@@ -8,6 +8,7 @@ import numpy as np
 
 from boid_jax import files
 from boid_jax.config.spec import ModelSpec
+from boid_jax.inference import precision
 from boid_jax.inference.readings import PairReader
 from boid_jax.models import parts
 from boid_jax.models.model import Params
@@ -39,7 +40,9 @@ def stored_reader(spec: ModelSpec, params: Params) -> PairReader | None:
     """A reader with the store of this very backbone; None if the model does not read ahead."""
     if not parts.reads_ahead(spec):
         return None
-    digest = hashlib.sha256(repr((_VERSION, spec.bert, spec.dtype)).encode())
+    dtype = precision.available(spec.dtype)
+    digest = hashlib.sha256(repr((_VERSION, spec.bert, dtype)).encode())
     for path in sorted(inventory(spec).pretrained):
-        digest.update(np.asarray(params[path]).tobytes())
+        if dtype == "int8" or not path.endswith("/input_sizes"):
+            digest.update(np.asarray(params[path]).tobytes())
     return PairReader(spec, params, DiskStore(digest.hexdigest()[:16]))
