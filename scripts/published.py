@@ -19,7 +19,7 @@ _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
 
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
-    if json.loads((workdir / "config.json").read_text())["data"].get("mixture"):
+    if "," in json.loads((workdir / "config.json").read_text())["data"].get("mixture", ""):
         MIXTURES.mkdir(exist_ok=True)
         shutil.copyfile(workdir / "metrics.json", MIXTURES / f"{workdir.name}.json")
         return

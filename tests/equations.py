@@ -7,7 +7,8 @@ OTHER = {"forward": "backward", "backward": "forward"}
 
 
 class Paper:
-    def __init__(self, params, paragraph):
+    def __init__(self, params, paragraph, masked=False):
+        self.masked = masked
         self.w = {p.split("/")[-1]: np.float64(v) for p, v in params.items() if "_encoder" not in p}
         self.length = int(paragraph.mask.sum())
         self.s, self.start = (
@@ -42,7 +43,8 @@ class Paper:
         query, gate = h, 0
         if "gate" in w:
             m = np.zeros_like(h)
-            if i > 1:
+            seen = [j for j in range(1, i) if not self.masked or i + j <= self.length]
+            if seen:
                 asked = (h + self.t(self.place(way, i))) @ w["w5"]
                 energies = [  # Eqs. 15 and 18
                     w["wm"]
@@ -50,9 +52,9 @@ class Paper:
                         (self.s[partner[j - 1]] + self.t(self.place(OTHER[way], j))) @ w["w4"]
                         + asked
                     )
-                    for j in range(1, i)
+                    for j in seen
                 ]
-                m = softmax(energies) @ self.hidden(OTHER[way], partner)[: i - 1]  # Eqs. 13 and 14
+                m = softmax(energies) @ self.hidden(OTHER[way], partner)[: len(seen)]  # Eq. 13
             gate = expit(w["gate"] @ np.concatenate([h, m]) + w["gate_bias"])  # Eq. 8
             query = (1 - gate) * h + gate * m
         unplaced = [j for j in range(self.length) if j not in prefix]

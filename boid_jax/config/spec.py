@@ -39,6 +39,7 @@ class ModelSpec:
     direction: str = "forward"
     partner: str = "none"
     stop: bool = False
+    relatedness: bool = False
 
     max_tokens: int = 64
     embedding_size: int = 100
@@ -51,6 +52,7 @@ class ModelSpec:
     word_dropout: float = 0.0
     reading_dropout: float = 0.0
     pair_loss: float = 0.0
+    intruder_loss: float = 0.4
     loss_per_step: bool = True
 
     pretrained: str = ""

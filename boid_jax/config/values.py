@@ -15,7 +15,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "data.format": FORMATS,
     "data.header": HEADERS,
     "model.direction": ("forward", "backward", "both"),
-    "model.partner": ("none", "gold", "predicted"),
+    "model.partner": ("none", "gold", "masked", "predicted", "sampled"),
     **dict.fromkeys(("model.dtype", "dtype", "narrowest"), DTYPES),
     "train.optimizer": ("adamw", "adagrad", "adadelta"),
     "train.schedule": ("linear", "constant"),

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.models import parts
+from boid_jax.models.encoders.words import WordEncoder
 from boid_jax.models.records import Encoded
 
 
@@ -17,6 +18,8 @@ def check(spec: ModelSpec) -> None:
         gives = getattr(parts.chosen(spec, role), "gives", None)
         given.update((*Encoded._fields, "pointer") if gives is None else gives)
     require_pointer(spec, "pointer" in given)
+    if spec.relatedness and not issubclass(parts.chosen(spec, "sentence_encoder"), WordEncoder):
+        raise UserError("model.relatedness needs an encoder over word vectors, such as lstm")
     if spec.dtype == "int8" and not parts.reads_ahead(spec):
         raise UserError(
             "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models.model import Params, bind_decoders
@@ -12,9 +12,7 @@ from boid_jax.models.records import Encoded
 from boid_jax.search.beam import NBest, beam_search
 from boid_jax.search.forcing import Forced, force, history_of, unroll
 from boid_jax.search.hard import hard_search
-from boid_jax.search.protocol import DEAD, Task, reverse_order
-
-_INTRUDER_LOSS = 0.4
+from boid_jax.search.protocol import DEAD, Direction, History, Position, Scores, Task, reverse_order
 
 
 def _task(spec: ModelSpec, paragraph: Encoded, precedes: Bool[Array, "n n"] | None = None) -> Task:
@@ -56,20 +54,38 @@ def search(
     return _stack([NBest(_turn(beam.orders, task, way), beam.scores) for beam, way in ways])
 
 
+def _sampling(direction: Direction, noise: Float[Array, "n n"]) -> Direction:
+    """With Gumbel noise for each step and sentence, a greedy search draws a sample."""
+
+    def score(state: PyTree, position: Position, history: History | None) -> Scores:
+        logits, gate = direction.score(state, position, history)
+        return Scores(logits + noise[position.step][position.candidates], gate)
+
+    return direction._replace(score=score)
+
+
 def follow(
-    spec: ModelSpec, params: Params, paragraph: Encoded, order: Int[Array, " n"], gold: bool = False
+    spec: ModelSpec,
+    params: Params,
+    paragraph: Encoded,
+    order: Int[Array, " n"],
+    gold: bool = False,
+    key: PRNGKeyArray | None = None,
 ) -> Forced:
     """Each direction's steps along an order, [direction, n].
 
     With `gold`, a direction reads the other's history along the same order, as in the paper's
     training. Past the middle, that history holds the answer. Otherwise it reads the other's greedy
-    history, which does not depend on `order`, and the probabilities of all orders sum to 1.
+    history, or with a `key` a sampled one. Neither depends on `order`, so the probabilities of all
+    orders sum to 1.
     """
     directions, task = bind_decoders(spec, params, paragraph), _task(spec, paragraph)
     orders = seen = [_turn(order, task, way) for way in spec.directions]
     states = seen_states = list(map(unroll, directions, orders))
     if spec.partner != "none" and not gold:
         fixed = bind_decoders(spec, *jax.lax.stop_gradient((params, paragraph)))
+        if key is not None:
+            fixed = list(map(_sampling, fixed, jax.random.gumbel(key, (2, task.size, task.size))))
         seen = [found.orders[0] for found in beam_search(fixed, [task, task], 1, compact=True)]
         seen_states = list(map(unroll, directions, seen))
     partners = list(map(history_of, directions, seen, seen_states))[::-1]
@@ -88,17 +104,20 @@ def loss(
     paragraph: Encoded,
     order: Int[Array, " n"],
     intruded: Bool[ArrayLike, ""] | None = None,
+    key: PRNGKeyArray | None = None,
 ) -> Float[Array, ""]:
     """Eq. 19 of Bai et al. or eq. 18 of Gong et al., plus BERSON's loss on pairs.
 
     If `intruded`, the last sentence is to be found out, and the rest are to be ordered.
+    `key` draws the history of a `sampled` partner.
     """
     if intruded is not None:
         length = paragraph.mask.sum() - intruded
         missed = -intruder_log_probs(paragraph)[jnp.where(intruded, length, -1)]
         rest = paragraph._replace(mask=jnp.arange(len(order)) < length)
-        return loss(spec, params, rest, order) + _INTRUDER_LOSS * missed
-    total = -follow(spec, params, paragraph, order, gold=spec.partner == "gold").log_probs.sum()
+        return loss(spec, params, rest, order, key=key) + spec.intruder_loss * missed
+    gold, key = spec.partner in ("gold", "masked"), key if spec.partner == "sampled" else None
+    total = -follow(spec, params, paragraph, order, gold, key).log_probs.sum()
     if spec.loss_per_step:
         total /= jnp.maximum(paragraph.mask.sum(), 1)
     if paragraph.before is not None and paragraph.pairs is not None:

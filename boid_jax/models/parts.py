@@ -7,7 +7,7 @@ from boid_jax.errors import UserError
 from boid_jax.models.decoders.adjacent import AdjacentDecoder
 from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
 from boid_jax.models.decoders.stateless import JudgedDecoder, PairwiseDecoder, RankingDecoder
-from boid_jax.models.decoders.summed import SummedDecoder
+from boid_jax.models.decoders.summed import GuidedDecoder, SummedDecoder
 from boid_jax.models.decoders.topic import TopicDecoder
 from boid_jax.models.encoders import bert, words
 from boid_jax.models.encoders import paragraph as context
@@ -43,6 +43,7 @@ DECODERS: dict[str, type[nn.Module]] = {
     "pairwise": PairwiseDecoder,
     "ranking": RankingDecoder,
     "summed": SummedDecoder,
+    "guided": GuidedDecoder,
     "judged": JudgedDecoder,
     "adjacent": AdjacentDecoder,
 }
@@ -73,4 +74,5 @@ def has_own_loss(spec: ModelSpec) -> bool:
 
 
 def finds_intruders(spec: ModelSpec) -> bool:
-    return "intruders" in (getattr(chosen(spec, "sentence_encoder"), "gives", None) or ())
+    gives = getattr(chosen(spec, "sentence_encoder"), "gives", None) or ()
+    return "intruders" in gives and spec.intruder_loss > 0

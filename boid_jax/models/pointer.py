@@ -102,6 +102,8 @@ class Interaction(Part):
                 energies = additive(asked[None], keys, wm, shared=partners > 1).reshape(
                     partners, known
                 )
+            if self.spec.partner == "masked":  # From there on, the partner has met this place.
+                step = jnp.minimum(step, mirrored[step])
             return masked_softmax(energies, steps[:known] < step)
 
         def score(state: PyTree, position: Position, history: History | None) -> Scores:

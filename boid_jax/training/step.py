@@ -113,7 +113,7 @@ def make_step(
             if parts.has_own_loss(spec):
                 return model.own_loss(spec, weights, row.tokens, order, key)
             paragraph = model.encode(spec, weights, row.tokens, key)
-            return objective.loss(spec, weights, paragraph, order, row.intruded)
+            return objective.loss(spec, weights, paragraph, order, row.intruded, key)
 
         return jax.vmap(one)(batch).sum()
 

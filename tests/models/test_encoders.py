@@ -1,10 +1,13 @@
+import dataclasses
 import functools
 
 import jax
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.decomposition import LatentDirichletAllocation
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.preprocessing import normalize
 
 from boid_jax.config.spec import BertShape, DecodeSpec
 from boid_jax.inference.predictor import Predictor
@@ -73,12 +76,37 @@ def test_word_encoders_read_each_sentence_alone_as_the_papers_say(name):
     )
 
 
+def test_relatedness_compares_each_sentences_words_with_the_others():
+    spec, sentences = tiny_spec(sentence_encoder="cbow", hidden_size=6), random_tokens(4)
+    related = dataclasses.replace(spec, relatedness=True)
+    params = random_params(related)
+    words = [np.float64(params["sentence_encoder/words"][ids]) for ids in sentences]
+
+    def dense(name, x):
+        prefix = f"sentence_encoder/relatedness/{name}/"
+        return x @ params[prefix + "kernel"] + params[prefix + "bias"]
+
+    weights = [softmax(dense("weights", dense("traits", x).clip(0)), 0).T for x in words]
+    topics = np.stack([normalize(w @ x) for w, x in zip(weights, words, strict=True)])
+    rows = []
+    for i, own in enumerate(words):
+        closest = cosine_similarity(own, np.concatenate(words[:i] + words[i + 1 :])).max(1).clip(0)
+        rest = np.delete(topics, i, 0).sum(0)
+        rows.append([*weights[i] @ closest**2, *cosine_similarity(topics[i], rest).diagonal()])
+    sizes = np.log1p([[len(x)] for x in words]) / 4
+    expected = dense("vectors", 4 * np.hstack([rows, rows - np.mean(rows, 0), sizes]))
+
+    encode, tokens = jax.jit(model.encode, static_argnums=0), one(sentences, 6, 30)
+    added = encode(related, params, tokens).sentences - encode(spec, params, tokens).sentences
+    np.testing.assert_allclose(added[:4], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
         BOID,
         {**BOID, "partner": "predicted"},
-        {"sentence_encoder": "cnn", "paragraph_encoder": "lstm", "stop": True},
+        {"sentence_encoder": "cnn", "paragraph_encoder": "lstm", "stop": True, "relatedness": True},
         {"paragraph_encoder": "topic", "decoder": "topic", "topics": 3},
         {**RELATIONAL, "sentence_encoder": "bert_pairs", "remat": True, "pretrained_dropout": 0.1},
         {**RELATIONAL, "sentence_encoder": "bert_one_pass", "dtype": "bfloat16"},

@@ -1,3 +1,6 @@
+import collections
+import dataclasses
+import functools
 import itertools
 
 import jax
@@ -103,6 +106,42 @@ def test_loss_is_equation_19():
     )
     loss = jax.jit(objective.loss, static_argnums=0)(BOID, params, paragraph, np.array([*order, 4]))
     assert loss == pytest.approx(-total / 4, abs=1e-4)
+
+
+@pytest.mark.parametrize("compact", [True, False])
+def test_a_masked_partner_stops_short_of_the_place_to_fill(compact):
+    spec = dataclasses.replace(BOID, partner="masked")
+    params, paragraph, order = random_params(spec), random_paragraph(5, 6), (2, 0, 4, 3, 1)
+    paper = Paper(params, paragraph, masked=True)
+    found = search(spec, params, paragraph, 3, compact=compact)
+    for beam, expected in zip(found, paper.search(3, "marginal"), strict=True):
+        assert_same(beam, expected)
+    # The equations get a partner's history cut off before the answer, so they cannot read it.
+    total = sum(
+        paper.step(way, own[:i], own[:i:-1])[0][own[i]]
+        for way, own in (("forward", order), ("backward", order[::-1]))
+        for i in range(5)
+    )
+    loss = jax.jit(objective.loss, static_argnums=0)(spec, params, paragraph, np.array([*order, 5]))
+    assert loss == pytest.approx(-total / 5, abs=1e-4)
+
+
+def test_a_sampled_partner_is_drawn_from_the_models_own_probabilities():
+    spec = dataclasses.replace(BOID, partner="sampled")
+    params, paragraph, order = random_params(spec), random_paragraph(3, 3), (2, 0, 1)
+    paper, expected = Paper(params, paragraph), collections.Counter()
+    for head, tail in itertools.product(range(3), repeat=2):  # Only first steps are ever read.
+        chance = paper.step("forward", (), ())[0][head] + paper.step("backward", (), ())[0][tail]
+        steps = paper.steps("forward", order, (tail, 0)) + paper.steps(
+            "backward", order[::-1], (head, 0)
+        )
+        expected[-sum(steps) / 3] += np.exp(chance)
+    draw = jax.vmap(functools.partial(objective.loss, spec), (None, None, None, None, 0))
+    keys = jax.random.split(jax.random.key(0), 8000)
+    losses = jax.jit(draw)(params, paragraph, np.array(order), None, keys)
+    assert len(expected) == 9
+    shares = [np.mean(abs(losses - value) < 1e-5) for value in expected]
+    np.testing.assert_allclose(shares, list(expected.values()), atol=0.02)
 
 
 def ranked_by_enumeration(paper, way):

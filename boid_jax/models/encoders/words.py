@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from boid_jax.models.encoders.relatedness import Relatedness
 from boid_jax.models.layers import Dense, Part, masked_mean
 from boid_jax.models.records import Encoded, Tokens
 
@@ -29,9 +30,12 @@ class WordEncoder(Part):
         table = self.param(
             "words", nn.initializers.normal(0.3), (spec.vocab_size, spec.embedding_size)
         )
-        vectors = self.drop(self.pool(self.drop(table[ids] + nudge), tokens))
+        words = self.drop(table[ids] + nudge)
+        vectors = self.drop(self.pool(words, tokens))
         if vectors.shape[-1] != spec.hidden_size:
             vectors = Dense(spec.hidden_size, name="resize")(vectors)
+        if spec.relatedness:
+            vectors += Relatedness(spec, name="relatedness")(words, tokens)
         return Encoded(sentences=vectors, keys=vectors, mask=tokens.sizes > 0)
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
