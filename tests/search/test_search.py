@@ -1,4 +1,3 @@
-import collections
 import dataclasses
 import functools
 import itertools
@@ -128,20 +127,24 @@ def test_a_masked_partner_stops_short_of_the_place_to_fill(compact):
 
 def test_a_sampled_partner_is_drawn_from_the_models_own_probabilities():
     spec = dataclasses.replace(BOID, partner="sampled")
-    params, paragraph, order = random_params(spec), random_paragraph(3, 3), (2, 0, 1)
-    paper, expected = Paper(params, paragraph), collections.Counter()
-    for head, tail in itertools.product(range(3), repeat=2):  # Only first steps are ever read.
-        chance = paper.step("forward", (), ())[0][head] + paper.step("backward", (), ())[0][tail]
-        steps = paper.steps("forward", order, (tail, 0)) + paper.steps(
-            "backward", order[::-1], (head, 0)
-        )
-        expected[-sum(steps) / 3] += np.exp(chance)
+    params, paragraph, order = random_params(spec), random_paragraph(4, 4), (2, 0, 3, 1)
+    paper, values, chances = Paper(params, paragraph), [], []
+    # Only a partner's first two sentences bear on a step that has a choice.
+    for head, tail in itertools.product(itertools.permutations(range(4), 2), repeat=2):
+        sides = [("forward", order, head, tail), ("backward", order[::-1], tail, head)]
+        steps = [paper.step(w, own[:i], b)[0][own[i]] for w, own, _, b in sides for i in range(3)]
+        draws = [paper.step(w, a[:i], b)[0][a[i]] for w, _, a, b in sides for i in range(2)]
+        values.append(-sum(steps) / 4)
+        chances.append(np.exp(sum(draws)))
     draw = jax.vmap(functools.partial(objective.loss, spec), (None, None, None, None, 0))
     keys = jax.random.split(jax.random.key(0), 8000)
-    losses = jax.jit(draw)(params, paragraph, np.array(order), None, keys)
-    assert len(expected) == 9
-    shares = [np.mean(abs(losses - value) < 1e-5) for value in expected]
-    np.testing.assert_allclose(shares, list(expected.values()), atol=0.02)
+    losses = np.asarray(jax.jit(draw)(params, paragraph, np.array(order), None, keys))
+    gaps = abs(losses[:, None] - values)
+    assert gaps.min(1).max() < 1e-5 < np.std(values)
+    shares, rising = np.bincount(gaps.argmin(1), minlength=144) / 8000, np.argsort(values)
+    np.testing.assert_allclose(
+        shares[rising].cumsum(), np.cumsum(np.take(chances, rising)), atol=0.03
+    )
 
 
 def ranked_by_enumeration(paper, way):
