@@ -14,14 +14,18 @@ ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "results"
 MIXTURES = FOLDER / "mixtures"
 """Of a run on several corpora, only the scores are kept."""
+VALIDATED = FOLDER / "validation"
+"""The scores of runs that never saw the test split."""
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
 
 
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
-    if "," in json.loads((workdir / "config.json").read_text())["data"].get("mixture", ""):
-        MIXTURES.mkdir(exist_ok=True)
-        shutil.copyfile(workdir / "metrics.json", MIXTURES / f"{workdir.name}.json")
+    config = json.loads((workdir / "config.json").read_text())
+    if "," in config["data"].get("mixture", "") or not config["train"]["score_test"]:
+        folder = MIXTURES if config["data"].get("mixture") else VALIDATED
+        folder.mkdir(exist_ok=True)
+        shutil.copyfile(workdir / "metrics.json", folder / f"{workdir.name}.json")
         return
     for source in [workdir, *sorted(workdir.glob("eval-*"))]:
         if all((source / name).exists() for name in _KEPT):
@@ -55,6 +59,13 @@ def find(wanted: str, **decode: str) -> list[Run]:
             }
             found += [run] * (changed == decode)
     return found
+
+
+def validation_scores(wanted: str) -> list[dict]:
+    """Of each seed, whether or not the run went on to the test split."""
+    kept = sorted(path for path in VALIDATED.glob("*.json") if recipe(path.stem) == wanted)
+    reports = [run.metrics for run in find(wanted)] or [json.loads(p.read_text()) for p in kept]
+    return [report["validation"] for report in reports]
 
 
 def command(run: Run) -> str:

@@ -15,7 +15,7 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
 from boid_jax.inference import precision, quantisation
-from boid_jax.inference.readings import PairReader, texts_of
+from boid_jax.inference.readings import Pair, PairReader, texts_of
 from boid_jax.inference.saved import SavedModel, load_model, locate
 from boid_jax.models import pairs, parts
 from boid_jax.models.model import BACKBONE, Params, backbone_weights, initialise
@@ -114,11 +114,19 @@ def _standards(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.nd
     """The usual size of the layers' inputs and of the readings, on a sample of training pairs."""
     sample = [corpus.train[i] for i in np.linspace(0, len(corpus.train) - 1, 400).astype(int)]
     texts = [texts_of(each, pairs.choose(each)[:1])[0] for each in sample]
-    found: dict = precision.input_sizes(spec, params, texts[::10]) if spec.dtype == "int8" else {}
+    found: dict = _input_sizes(spec, params, texts[::10]) if spec.dtype == "int8" else {}
     readings = PairReader(spec, params | found).read([texts])[0].astype(np.float32)
     found[BACKBONE + "centre"] = readings.mean(0)
     found[BACKBONE + "spread"] = readings.std(0) + 0.01
     return found
+
+
+def _input_sizes(spec: ModelSpec, params: dict, texts: list[Pair]) -> dict:
+    """The default model's backbone is rounded as it is there, so the two share stored readings."""
+    default = load_model(locate(None))
+    if (spec.pretrained, spec.bert) == (default.spec.pretrained, default.spec.bert):
+        return {path: x for path, x in default.params.items() if path.endswith("/input_sizes")}
+    return precision.input_sizes(spec, params, texts)
 
 
 def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
