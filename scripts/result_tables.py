@@ -15,6 +15,8 @@ NOT_RUN = "not run"
 _ACC = metrics.LABELS["acc_macro"]
 CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
 PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
+_FULL = "arxiv_attnet_boid+data.size=full"
+_ALBERT, _ALBERT_GENERAL = "berson_albert_boid", "berson_albert_boid+train.init_from=bundled"
 LABELS = {
     "attnet": "ATTNet, forward",
     BACKWARD: "ATTNet, backward",
@@ -29,7 +31,8 @@ def _paper(recipe: str) -> str:
     if recipe == f"nips_{BACKWARD}":
         return "0.71, 29.4, 55.7"
     data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
-    preset = {"default": GOLD, "best": "berson_boid"}.get(name, name)
+    strongest = dict.fromkeys(("best", _ALBERT, _ALBERT_GENERAL), "berson_boid")
+    preset = {"default": GOLD, **strongest}.get(name, name)
     row = paper.published("aan" if data == "acl" else data).get(preset)
     return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
 
@@ -68,6 +71,7 @@ def _scores(rows: dict[str, str]) -> Table:
 
 
 COMPARISONS = {
+    "arXiv in full: BOID, `gold`, over the control": (f"{_FULL}+model.partner=none", _FULL),
     "arXiv: BOID, `gold`, over the control": (f"arxiv_{CONTROL}", f"arxiv_{GOLD}"),
     "NIPS: BOID, `gold`, over the control": (f"nips_{CONTROL}", f"nips_{GOLD}"),
     "NIPS: BOID, `predicted`, over the control": (f"nips_{CONTROL}", f"nips_{PREDICTED}"),
@@ -83,8 +87,22 @@ def interaction() -> Table:
 
 
 def seeds() -> Table:
-    rows = {f"arxiv_{name}": f"arXiv: {LABELS[name]}" for name in (CONTROL, GOLD)}
+    rows = {
+        f"{_FULL}+model.partner=none": f"arXiv in full: {LABELS[CONTROL]}",
+        _FULL: f"arXiv in full: {LABELS[GOLD]}",
+        **{f"arxiv_{name}": f"arXiv: {LABELS[name]}" for name in (CONTROL, GOLD)},
+    }
     return _scores(rows | {f"nips_{name}": f"NIPS: {label}" for name, label in LABELS.items()})
+
+
+def histories() -> Table:
+    yield ["`model.partner`", "Val. tau by seed", "Mean", "Val. PMR"]
+    for partner in ("none", "gold", "predicted", "sampled", "masked"):
+        recipe = f"nips_{GOLD}" + f"+model.partner={partner}" * (partner != "gold")
+        if scores := published.validation_scores(recipe):
+            taus = ", ".join(metrics.show("tau", each["tau"]) for each in scores)
+            means = [metrics.show(n, np.mean([x[n] for x in scores])) for n in ("tau", "pmr")]
+            yield [f"`{partner}`", taus, *means]
 
 
 def decoding() -> Table:
@@ -111,14 +129,20 @@ def decoding() -> Table:
 def presets() -> Table:
     names = [
         *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
-        *("tgcm", "tgcm_boid", "seq2seq", "sim", "slm", "bert4so", "berson", "berson_boid"),
-        *("berson+paper", "berson_boid+paper"),
+        *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
+        *("berson", "berson_boid", "berson_boid+paper"),
     ]
     return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in names})
 
 
 def best() -> Table:
-    return _scores({"nips_best": "`best`"})
+    return _scores(
+        {
+            f"nips_{_ALBERT}": f"`{_ALBERT}`",
+            f"nips_{_ALBERT_GENERAL}": "The same, from the general model",
+            "nips_best": "`best`",
+        }
+    )
 
 
 def corpora() -> Table:
@@ -126,7 +150,7 @@ def corpora() -> Table:
         {
             "nips_default": "NIPS",
             "arxiv_default": "arXiv",
-            "arxiv_attnet_boid+data.size=full": "arXiv in full",
+            _FULL: "arXiv in full",
             "acl_attnet_boid": "ACL (paper: AAN)",
             "sind_attnet_boid": "SIND",
         }
@@ -134,16 +158,21 @@ def corpora() -> Table:
 
 
 def noise() -> Table:
-    yield ["Intruders", "Pairwise P, R, F", "LSR P, R, F", "PMR", "Paper: pairwise F, LSR F, PMR"]
+    yield [
+        *("Intruders", "Pairwise P, R, F", "LSR P, R, F", "PMR"),
+        *("Intruder left out, %", "It alone, %", "Paper: pairwise F, LSR F, PMR"),
+    ]
     for label, setting, theirs in (  # Table 6 of Gong et al., with beam search
         ("0", "model.stop=True", "85.8, 82.4, 40.4"),
         ("1", "data.noise=1", "82.3, 80.9, 37.3"),
         ("0 or 1", "data.noise=0.5", "83.7, 81.8, 36.8"),
     ):
         groups = [[f"{kind}_{end}" for end in "prf"] for kind in ("pairwise", "lsr")] + [["pmr"]]
-        runs = find(f"acl_lstm_ptr+{setting}")
-        cells = [", ".join(_mean(runs, n) for n in group) if runs else NOT_RUN for group in groups]
-        yield [label, *cells, theirs]
+        for run in find(f"arxiv_lstm_ptr+{setting}"):
+            cells = [", ".join(_mean([run], name) for name in group) for group in groups]
+            shares = run.metrics.get("intruders", {}).get("test", {})
+            found = [f"{100 * shares[n]:.1f}" for n in ("left_out", "alone_left_out") if shares]
+            yield [label, *cells, *(found or ["", ""]), theirs]
 
 
 def fast() -> Table:
@@ -170,7 +199,7 @@ def headline() -> Table:
         ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
-        ("ATTNet+BOID, `data.size=full`", "arXiv", "arxiv_attnet_boid+data.size=full", "0.75"),
+        ("ATTNet+BOID, `data.size=full`", "arXiv", _FULL, "0.75"),
     ):
         if runs := find(recipe):
             yield [label, data, _tau(runs), _mean(runs, "pmr"), theirs]
