@@ -7,7 +7,7 @@ from boid_jax.errors import UserError
 from boid_jax.models.decoders.adjacent import AdjacentDecoder
 from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
 from boid_jax.models.decoders.stateless import JudgedDecoder, PairwiseDecoder, RankingDecoder
-from boid_jax.models.decoders.summed import GuidedDecoder, SummedDecoder
+from boid_jax.models.decoders.summed import SummedDecoder
 from boid_jax.models.decoders.topic import TopicDecoder
 from boid_jax.models.encoders import bert, words
 from boid_jax.models.encoders import paragraph as context
@@ -43,7 +43,6 @@ DECODERS: dict[str, type[nn.Module]] = {
     "pairwise": PairwiseDecoder,
     "ranking": RankingDecoder,
     "summed": SummedDecoder,
-    "guided": GuidedDecoder,
     "judged": JudgedDecoder,
     "adjacent": AdjacentDecoder,
 }

@@ -4,7 +4,6 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from boid_jax.models.decoders.lstm import RelationalDecoder
 from boid_jax.models.layers import Dense, Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
@@ -38,27 +37,3 @@ class SummedDecoder(Part):
             return Reading(bias=take(bias, position.candidates))
 
         return Decoder(jnp.int32(len(scores)), lambda _, placed: placed, read=read)
-
-
-class GuidedDecoder(SummedDecoder):
-    """BERSON's pointer, with the summed scores added. It keeps what the general model learned."""
-
-    gives = ("pointer",)
-    needs = ("start", "pairs", *SummedDecoder.needs)
-
-    @nn.compact
-    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
-        summed = super().__call__(paragraph._replace(keys=paragraph.sentences), direction)
-        berson = RelationalDecoder(self.spec, name="berson")(paragraph, direction)
-        query = berson.query
-        assert query is not None
-
-        def advance(state: tuple, placed: Int[Array, ""]) -> tuple:
-            return berson.advance(state[0], placed), summed.advance(state[1], placed)
-
-        def read(state: tuple, position: Position) -> Reading:
-            return Reading(
-                berson.read(state[0], position).keys, summed.read(state[1], position).bias
-            )
-
-        return Decoder((berson.start, summed.start), advance, lambda state: query(state[0]), read)
