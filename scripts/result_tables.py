@@ -139,7 +139,7 @@ def best() -> Table:
     return _scores(
         {
             f"nips_{_ALBERT}": f"`{_ALBERT}`",
-            f"nips_{_ALBERT_GENERAL}": "The same, from the general model",
+            f"nips_{_ALBERT_GENERAL}": "The same, from the default model",
             "nips_best": "`best`",
         }
     )
@@ -196,7 +196,9 @@ def headline() -> Table:
     yield ["Model", "Test set", "Kendall's tau", "Exactly right, %", "Bai et al.'s tau"]
     for label, data, recipe, theirs in (
         ("The fast model", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
-        ("`best`, with extra text", "NIPS", "nips_best", "0.85 (BERSON+BOID)"),
+        (f"`{_ALBERT}`", "NIPS", f"nips_{_ALBERT}", "0.85 (BERSON+BOID)"),
+        ("The same, from the default model", "NIPS", f"nips_{_ALBERT_GENERAL}", "0.85"),
+        ("`best`, with extra text", "NIPS", "nips_best", "0.85"),
         ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
         ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
         ("ATTNet+BOID, `data.size=full`", "arXiv", _FULL, "0.75"),

@@ -67,6 +67,15 @@ def encoders() -> Table:
         yield [_ENCODERS[encoder], dtype, f"{ours:.3g}", *shown, share]
 
 
+def precisions() -> Table:
+    yield ["Encoder", "float32, ms", "bfloat16", "int8"]
+    rows = _read("precisions")["encoders"]
+    times = {(row["encoder"], row["dtype"]): row["ms_per_paragraph"] for row in rows}
+    for name in ("fast", "default"):
+        full, *narrow = (times[name, dtype] for dtype in ("float32", "bfloat16", "int8"))
+        yield [_ENCODERS[name], f"{full:.3g}", *(f"{x:.3g} ({full / x:.2f})" for x in narrow)]
+
+
 def starts() -> Table:
     yield ["`boid order --fast`", "Seconds", "Version 0.1", "Times as fast"]
     for name, label in (
