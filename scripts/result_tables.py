@@ -17,6 +17,11 @@ CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
 PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
 _FULL = "arxiv_attnet_boid+data.size=full"
 _ALBERT, _ALBERT_GENERAL = "berson_albert_boid", "berson_albert_boid+train.init_from=bundled"
+_PRESETS = (
+    *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
+    *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
+    *("berson", "berson_boid", "berson_boid+paper"),
+)
 LABELS = {
     "attnet": "ATTNet, forward",
     BACKWARD: "ATTNet, backward",
@@ -127,12 +132,12 @@ def decoding() -> Table:
 
 
 def presets() -> Table:
-    names = [
-        *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
-        *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
-        *("berson", "berson_boid", "berson_boid+paper"),
-    ]
-    return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in names})
+    return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in _PRESETS})
+
+
+def acl() -> Table:
+    names = [name for name in ("attnet", *_PRESETS) if find(f"acl_{name}")]
+    return _scores({f"acl_{name}": f"`{name}`" for name in names})
 
 
 def best() -> Table:
