@@ -79,7 +79,7 @@ def make_config(
     if data != "custom":  # The named corpora are split as they were for the published figures.
         settings.setdefault("data.splitter", 1)
     if base != name:
-        settings |= presets.BOID
+        settings |= {**presets.BOID, "model.start_apart": base in presets.START_APART}
     if variant:
         settings |= {**presets.PAPER[base], "preset": f"{name}_paper"}
         if base == "berson":

@@ -10,6 +10,8 @@ _BERT_BASE = "google-bert/bert-base-uncased"
 _EMBEDDINGS = "bert/words,bert/positions,bert/segments,bert/norm"
 
 BOID: Settings = {"model.direction": "both", "model.partner": "gold"}
+START_APART = ("cbow_ptr", "cnn_ptr", "lstm_ptr")
+"""Under BOID, these would spend epochs at chance."""
 
 _GONG: Settings = {"model.paragraph_encoder": "lstm", "model.hidden_size": 200}
 _PRETRAINED: Settings = {

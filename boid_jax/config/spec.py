@@ -40,6 +40,7 @@ class ModelSpec:
     partner: str = "none"
     stop: bool = False
     relatedness: bool = False
+    start_apart: bool = False
 
     max_tokens: int = 64
     embedding_size: int = 100

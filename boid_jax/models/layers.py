@@ -64,9 +64,9 @@ class Part(Module):
     def drop(self, x: Array) -> Array:
         return dropout(self, x, self.spec.dropout)
 
-    def matrix(self, name: str, *shape: int) -> Array:
+    def matrix(self, name: str, *shape: int, gain: float = 1.0) -> Array:
         """A bare weight, for use inside a scan or a returned function, where modules cannot go."""
-        initializer = nn.initializers.normal(shape[0] ** -0.5)
+        initializer = nn.initializers.normal(gain * shape[0] ** -0.5)
         return self.param(name, initializer, shape)
 
     def lstm(self, prefix: str, width: int, size: int) -> Callable[..., Float[Array, "steps d"]]:

@@ -35,7 +35,9 @@ class PointerWeights(Part):
     def __call__(self, paragraph: Encoded) -> Pointer:
         size = self.spec.hidden_size
         keys = paragraph.keys @ self.matrix("w1", size, size)
-        return Pointer(keys, self.matrix("w2", size, size), self.matrix("g", size))
+        # Where tanh is linear, the two directions pull W1 and g opposite ways, and neither learns.
+        w2 = self.matrix("w2", size, size, gain=4.0 if self.spec.start_apart else 1.0)
+        return Pointer(keys, w2, self.matrix("g", size))
 
 
 def alone(decoder: Decoder, pointer: Pointer | None) -> Direction:

@@ -1,5 +1,6 @@
 """Every preset, through the entry point."""
 
+import dataclasses
 import functools
 import json
 import random
@@ -9,13 +10,14 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer
-from boid_jax.config import presets
+from boid_jax.config import make_config, presets
+from boid_jax.config.sections import model_spec
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import model as models
 from boid_jax.models import objective
 from boid_jax.models.records import pack
-from tests.support import NOUNS, flags, write_jsonl
+from tests.support import NOUNS, flags, random_tokens, write_jsonl
 
 # The usual run has every preset, which includes those of the bundled models, and ATTNet under BOID.
 SLOW = {f"{name}_boid" for name in presets.POINTERS} - {"attnet_boid"}
@@ -77,3 +79,23 @@ def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_b
         np.testing.assert_allclose(
             run(pack([sentences[::-1]], 3, 12), np.array([0, 2, 1])), tight, rtol=1e-3, atol=1e-3
         )
+
+
+def test_the_two_directions_first_gradients_do_not_cancel():
+    """With two sentences, they want exactly opposite rankings from the pointer that they share."""
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def share_left(spec):
+        params = models.initialise(spec, jax.random.key(0))
+        tokens = pack([random_tokens(2)], 2, 12)
+
+        def by_direction(g):
+            return step_log_probs(spec, params | {"pointer/g": g}, tokens, np.arange(2)).sum(1)
+
+        forward, backward = jax.jacrev(by_direction)(params["pointer/g"])
+        return abs(forward + backward).sum() / abs(forward).sum()
+
+    spec = dataclasses.replace(model_spec(make_config("nips", "lstm_ptr_boid")), vocab_size=30)
+    plain = dataclasses.replace(spec, start_apart=False)
+    assert share_left(plain) < 0.02
+    assert share_left(spec) > 10 * share_left(plain)

@@ -27,7 +27,8 @@ class LstmDecoder(Part):
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.start is not None
         size = self.spec.hidden_size
-        bias = self.param(f"{direction}_bias", nn.initializers.zeros, (4 * size,))
+        first = nn.initializers.normal(1.0) if self.spec.start_apart else nn.initializers.zeros
+        bias = self.param(f"{direction}_bias", first, (4 * size,))
         inputs = paragraph.sentences @ self.matrix(f"{direction}_input", size, 4 * size) + bias
         recurrent = self.matrix(f"{direction}_recurrent", size, 4 * size)
 
