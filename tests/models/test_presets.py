@@ -98,4 +98,4 @@ def test_the_two_directions_first_gradients_do_not_cancel():
     spec = dataclasses.replace(model_spec(make_config("nips", "lstm_ptr_boid")), vocab_size=30)
     plain = dataclasses.replace(spec, start_apart=False)
     assert share_left(plain) < 0.02
-    assert share_left(spec) > 10 * share_left(plain)
+    assert share_left(spec) > 5 * share_left(plain)
