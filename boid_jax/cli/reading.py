@@ -44,6 +44,7 @@ def add_reading_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--field", default="", help="the JSON field or the column that holds the text"
     )
+    group.add_argument("--group-by", default="", help="the column that names a row's paragraph")
     group.add_argument("--delimiter", default="", help="between a table's cells; \\t for a tab")
     group.add_argument("--header", choices=HEADERS, default="auto", help="whether a table has one")
 

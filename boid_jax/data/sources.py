@@ -139,6 +139,8 @@ def _source(
     settings = dataclasses.asdict(options)
     if splitter == 1:  # It has no language, and its runs' digests name none.
         del settings["language"]
+    if not options.group_by:  # Runs that are older than this option keep their digest.
+        del settings["group_by"]
     digest = files.fingerprint([splitter, settings, content, layout])
     return Source(name, str(root), digest, parts, splitter, options.language)
 

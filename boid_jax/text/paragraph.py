@@ -52,6 +52,7 @@ class ReadOptions:
     delimiter: str = ""
     header: str = "auto"
     language: str = "en"
+    group_by: str = ""
 
 
 def flag(option: str) -> str:

@@ -9,7 +9,7 @@ from typing import IO
 
 from boid_jax.errors import UserError
 from boid_jax.text import labels
-from boid_jax.text.formats import binary, delimited, documents, plain, records
+from boid_jax.text.formats import binary, delimited, markdown, pages, plain, records
 from boid_jax.text.lines import Text
 from boid_jax.text.paragraph import (
     FORMATS,
@@ -90,7 +90,7 @@ def _passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Pa
     if kind == "auto":
         kind = _guess_format(head, text.head, suffix, name, options)
     if kind in ("html", "markdown"):
-        read = documents.read_html if kind == "html" else documents.read_markdown
+        read = pages.read_html if kind == "html" else markdown.read_markdown
         return read(text.whole(_MAX_MEGABYTES[kind]), name, options.language)
     if kind == "json":
         values = records.json_documents(text.whole(_MAX_MEGABYTES[kind], b'"'), name)
@@ -126,7 +126,7 @@ def _guess_format(head: list[Line], raw: str, suffix: str, name: str, options: R
             texts[1:] and _is_json(texts[0])
         )
         return "jsonl" if by_line else "json"
-    if options.delimiter or options.field or options.header != "auto":
+    if options.delimiter or options.field or options.group_by or options.header != "auto":
         return "table"
     if sum(" <eos> " in text for text in texts) * 2 < len(texts):
         if suffix in ("csv", "tsv", "tab"):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from boid_jax.errors import UserError
-from boid_jax.text.formats import documents, tables
+from boid_jax.text.formats import pages, tables
 from boid_jax.text.lines import read_whole
 from boid_jax.text.paragraph import MAX_LINE, Passage, ReadOptions, check_size
 
@@ -37,7 +37,7 @@ def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Pa
     )
     page = page.replace("\n", " ").replace("<td><p>", "<td>").replace("</p></td>", "</td>")
     page = re.sub(r"</(p|li|h\d|tr)>", "\\g<0>\n", page)
-    return documents.read_html(page, name, options.language)
+    return pages.read_html(page, name, options.language)
 
 
 def read_xlsx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:

@@ -1,4 +1,4 @@
-"""HTML, and Markdown by way of it: the running text and the lists, without the markup."""
+"""HTML: the running text and the lists, without the markup."""
 
 import html
 import html.parser
@@ -9,7 +9,7 @@ from typing import Any
 
 from boid_jax.errors import UserError
 from boid_jax.text.formats import plain
-from boid_jax.text.paragraph import MAX_DEPTH, Line, Passage, flag
+from boid_jax.text.paragraph import Line, Passage, flag
 from boid_jax.text.sentences import ends_sentence, split_sentences, unwrap
 
 _SKIPPED = {"title", "script", "style", "template", "svg", "pre", "nav", "footer", "button"}
@@ -19,16 +19,7 @@ _BLOCKS = {"p", "div", "blockquote", "section", "article", "main", "header", "as
 _BLOCKS |= {"dt", "dd", "figure", "figcaption", "address", "details", "form", "table", "tr"}
 _INLINE = {"a", "abbr", "b", "br", "cite", "code", "em", "font", "i", "img", "ins", "kbd", "mark"}
 _INLINE |= {"q", "s", "small", "span", "strong", "sub", "sup", "u"}
-_KNOWN = _SKIPPED | _HEADINGS | _BLOCKS | _INLINE | {"ol", "ul", "li", "td", "th"}
-_RENDERED = {
-    "math_block": "<p></p>",
-    "footnote_ref": "",
-    "footnote_reference_open": "<footer>",
-    "footnote_reference_close": "</footer>",
-}
-_FRONT_MATTER = re.compile(
-    r"\s*(---|\+\+\+) *\n(?=[\w\"-]+ *[:=]).*?\n(\1|\.\.\.) *(?=\n|$)", re.DOTALL
-)
+TEXT_TAGS = _HEADINGS | _BLOCKS | _INLINE | {"ol", "ul", "li", "td", "th"}
 
 
 def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
@@ -55,57 +46,6 @@ def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
     if all(_is_one_sentence(passage, language) for passage in passages):
         passages = [Passage("sentences", list(map(_as_line, each))) for each in sections if each]
     yield from passages
-
-
-def read_markdown(text: str, name: str, language: str) -> Iterator[Passage]:
-    from markdown_it import MarkdownIt
-    from mdit_py_plugins.dollarmath import dollarmath_plugin
-    from mdit_py_plugins.footnote import footnote_plugin
-
-    if front := _FRONT_MATTER.match(text):
-        text = "\n" * front[0].count("\n") + text[front.end() :]
-    for _ in plain.read_plain(map(Line, itertools.count(1), text.split("\n")), "lines", name):
-        pass  # It refuses an overlong paragraph, which the parser would be slow to.
-    parser = MarkdownIt("js-default", {"html": True, "maxNesting": MAX_DEPTH + 2})
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, allow_labels=False)
-    parser.use(footnote_plugin, inline=False, move_to_end=False)
-    for kind, shown in _RENDERED.items():
-        parser.add_render_rule(kind, lambda *_, shown=shown: shown)
-    tokens = parser.parse(text)
-    _part_lists(tokens, text.split("\n"))
-    for index, token in enumerate(tokens):
-        line = token.map[0] + 1 if token.map else 0
-        if token.level > MAX_DEPTH:
-            raise UserError(f"{name}, line {line}: nested past the limit of {MAX_DEPTH} levels")
-        if token.type == "list_item_open":
-            token.attrSet("data-label", token.info + token.markup)
-        elif token.markup == "-" and token.tag == "h2" and token.nesting == 1:
-            if tokens[index + 1].content.endswith("."):  # Its writer meant a rule under prose.
-                token.tag = "p"
-        elif token.type == "code_block":  # Writers also indent prose.
-            parts = (html.escape(part) for part in token.content.split("\n\n"))
-            kept = (f"<{'p' if ends_sentence(x) else 'pre'}>{x}</pre></p>" for x in parts)
-            token.type, token.content = "html_block", "\n\n".join(kept)
-        for child in token.children or ():
-            tag = re.match(r"</?(\w+)", child.content) if child.type == "html_inline" else None
-            if child.type == "math_inline" or (tag and tag[1].lower() not in _KNOWN - _SKIPPED):
-                child.type, child.content = "text", child.markup + child.content + child.markup
-        if token.type == "html_block":
-            token.content = f"<line n={line}>{token.content}"
-        elif token.children:
-            token.children.insert(0, token.copy(type="html_inline", content=f"<line n={line}>"))
-    return read_html(parser.renderer.render(tokens, parser.options, {}), name, language)
-
-
-def _part_lists(tokens: list[Any], source: list[str]) -> None:
-    """To Markdown, two lists with only a blank line between are one. To their writer, seldom."""
-    outer = (token for token in tokens if token.level == 0 or token.type == "list_item_open")
-    for level, group in itertools.groupby((t for t in outer if t.level < 2), lambda t: t.level):
-        pairs = list(itertools.pairwise(group)) if level else []
-        gaps = [(a, b) for a, b in pairs if not source[b.map[0] - 1].strip()]
-        for above, item in gaps:
-            if item.info == "1" != above.info or (not item.info and len(gaps) < len(pairs)):
-                item.attrSet("data-first", "")
 
 
 def _as_line(passage: Passage) -> Line:
