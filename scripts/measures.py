@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from boid_jax import Orderer
 from boid_jax.cli import check
-from boid_jax.data.lessons import document_of
+from boid_jax.data.documents import document_of
 from boid_jax.data.sources import Example
 from boid_jax.scoring import metrics
 from boid_jax.text.paragraph import Paragraph

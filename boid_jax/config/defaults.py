@@ -28,6 +28,8 @@ def _defaults() -> dict[str, Any]:
             **dataclasses.asdict(ReadOptions()),
             "mixture": "",
             "unread": False,
+            "reserve_documents": False,
+            "held_out_sources": "",
             "extra_paths": "",
             "exclude_paths": "",
             "drop_overlap": False,
@@ -41,6 +43,14 @@ def _defaults() -> dict[str, Any]:
         },
         "model": model,
         "train": {**train, "pretrain_epochs": 0, "init_from": "", "score_test": True},
+        "tune": {
+            "steps": 0,
+            "batch_size": 12,
+            "learning_rate": 2e-5,
+            "dtype": "float32",
+            "eval_every": 0,
+            "max_held_out": 200,
+        },
         "decode": dataclasses.asdict(DecodeSpec()),
         "benchmark": {
             "sentences": "5,10,20,mixed",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
@@ -19,11 +19,20 @@ class Shuffled(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`orders` and `intruded` are the targets. `rows` number the rows of the global batch."""
+    """Training examples, with a row for each along the first axis of every array.
 
-    tokens: Tokens | ReadTokens
-    orders: Int[np.ndarray, "batch slots"]
+    Attributes:
+        inputs: The sentence encoder's input.
+        targets: The true orders, or the labels of pairs.
+        rows: Each row's number in the global batch, which seeds its dropout.
+        real: False for the rows that only pad the batch.
+        intruded: Whether each paragraph's last sentence is an intruder, if the model looks for one.
+    """
+
+    inputs: PyTree
+    targets: PyTree
     rows: Int[np.ndarray, " batch"]
+    real: Bool[np.ndarray, " batch"]
     intruded: Bool[np.ndarray, " batch"] | None = None
 
 
@@ -159,5 +168,6 @@ class Batches:
             self._attach(packed, paragraphs) if self._attach else packed,
             orders,
             np.array(rows, np.int32),
+            np.arange(len(rows)) < len(indices),
             None if intruded is None else np.pad(intruded[indices], (0, len(rows) - len(indices))),
         )

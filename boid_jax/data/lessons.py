@@ -12,6 +12,7 @@ import numpy as np
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data import cues
 from boid_jax.data.arrays import Split
+from boid_jax.data.documents import document_of
 from boid_jax.models import parts
 from boid_jax.models.pairs import Sentence, both_ends
 from boid_jax.text.tokenizer import Tokenizer
@@ -36,9 +37,21 @@ def for_training(
     return Split.of([each for each, _ in lessons], intruded=[flag for _, flag in lessons])
 
 
-def document_of(key: str) -> str:
-    """Ids of the form `document#number` tell which paragraphs come from one document."""
-    return key.rpartition("#")[0] or key
+class WordShuffler:
+    """Turns a tokenised sentence into word salad. The pieces of a word stay together."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        """Find the tokens that continue a word, in whichever way the vocabulary marks them."""
+        tokens = np.array(tokenizer.vocabulary)
+        marked_starts = np.char.startswith(tokens, "▁") | np.char.startswith(tokens, "Ġ")
+        marks_starts = marked_starts.mean() > 0.1
+        self._starts_word = marked_starts if marks_starts else ~np.char.startswith(tokens, "##")
+
+    def __call__(self, sentence: Sentence, rng: np.random.Generator) -> Sentence:
+        """Shuffle the words. Half of the time the last token, usually a stop, stays last."""
+        end = len(sentence) - (rng.random() < 0.5)
+        words = np.split(sentence[:end], np.flatnonzero(self._starts_word[sentence[1:end]]) + 1)
+        return np.concatenate([*(words[i] for i in rng.permutation(len(words))), sentence[end:]])
 
 
 def _digest(key: str) -> int:

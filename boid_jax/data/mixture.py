@@ -12,8 +12,10 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.data import lessons
 from boid_jax.data.arrays import Split
 from boid_jax.data.corpus import Corpus
+from boid_jax.data.documents import is_reserved, source_of
 from boid_jax.data.sources import SPLITS
 from boid_jax.errors import UserError
+from boid_jax.models import parts
 
 
 def shares(data: ConfigDict) -> dict[str, int | None]:
@@ -43,14 +45,28 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
     """A corpus whose share is 0 has no held-out paragraphs here, and serves pretraining alone."""
     splits: dict[str, list[Split]] = {split: [] for split in SPLITS}
-    names: dict[str, list[str]] = {"validation": [], "test": []}
+    names: dict[str, list[str]] = {split: [] for split in SPLITS}
     tokenizer = next(iter(corpora.values())).tokenizer
+    sources, tuning = split_list(data.held_out_sources), parts.trains_on_pairs(spec)
+
+    def add(split: str, name: str, paragraphs: Split) -> None:
+        splits[split].append(paragraphs)
+        names[split] += [name] * len(paragraphs)
+
     for name, count in shares(data).items():
-        share = slice(count, None) if data.unread else slice(count)
-        splits["train"].append(lessons.for_training(corpora[name].train, spec, share, tokenizer))
-        for split, owners in names.items() if count != 0 else ():
-            splits[split].append(getattr(corpora[name], split))
-            owners += [name] * len(splits[split][-1])
+        whole = corpora[name].train
+        own = whole.select([i for i, x in enumerate(whole.ids) if source_of(x) not in sources])
+        if tuning:
+            add("train", name, own.select([i for i, x in enumerate(own.ids) if not is_reserved(x)]))
+        else:
+            share = slice(count, None) if data.unread else slice(count)
+            add("train", name, lessons.for_training(own, spec, share, tokenizer))
+        for split in ("validation", "test") if count != 0 and not (tuning and sources) else ():
+            add(split, name, getattr(corpora[name], split))
+        for source in sources:
+            members = [i for i, x in enumerate(whole.ids) if source_of(x) == source]
+            stride = max(1, len(members) // (data.max_held_out or len(whole)))
+            add("validation", source, whole.select(members[::stride][: data.max_held_out or None]))
     if data.unread:
         splits["train"] = _evened(splits["train"])
     summary: dict = {split: collections.Counter() for split in SPLITS}

@@ -29,12 +29,28 @@ def plan(config: ConfigDict, workdir: epath.Path) -> list[Stage]:
         stages.append(Stage(workdir / name, own, own))
         rest.train.init_from = str(workdir / name)
 
+    if config.tune.steps:
+        add("tune", _tuning(rest))
     if config.train.pretrain_epochs and split_list(config.data.extra_paths):
         add("pretrain", _pretraining(rest))
         rest.data.extra_paths = ""
     elif config.train.pretrain_epochs and config.data.mixture:
         add("pretrain", _unread(rest))
     return [*stages, Stage(workdir, rest, config)]
+
+
+def _tuning(config: ConfigDict) -> ConfigDict:
+    """Tune the backbone on pairs of sentences, under a linear head."""
+    stage, tune = copy.deepcopy(config), config.tune
+    stage.data.max_held_out = tune.max_held_out
+    stage.model.update(sentence_encoder="pair_classifier", paragraph_encoder="none")
+    stage.model.update(decoder="judged", direction="forward", partner="none", dtype=tune.dtype)
+    stage.train.update(batch_size=tune.batch_size, micro_batch_size=0, epochs=1, max_steps=0)
+    stage.train.update(pretrained_learning_rate=tune.learning_rate, learning_rate=1e-4)
+    stage.train.update(freeze="bert/words,backbone/centre,backbone/spread", weight_decay=0.01)
+    stage.train.update(eval_every=tune.eval_every, checkpoint_every=50, patience=0)
+    stage.train.update(pretrain_epochs=0, score_test=False)
+    return stage
 
 
 def _unread(config: ConfigDict) -> ConfigDict:

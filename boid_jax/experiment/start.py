@@ -144,7 +144,7 @@ def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
     elif spec.bert:
         backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
         backbone["words"] = backbone["words"][: spec.vocab_size]
-        if parts.reads_ahead(spec):  # It never trains, so it is rounded now as a bundle will be.
+        if parts.reads_ahead(spec) and not parts.trains_on_pairs(spec):  # rounded as a bundle is
             backbone = quantisation.restore(quantisation.shrink(backbone))
     places = inventory(spec).pretrained
     return given | {path: backbone[name] for path, name in places.items() if name in backbone}

@@ -12,6 +12,7 @@ from boid_jax.models.decoders.topic import TopicDecoder
 from boid_jax.models.encoders import bert, words
 from boid_jax.models.encoders import paragraph as context
 from boid_jax.models.encoders.frozen import FrozenPairEncoder
+from boid_jax.models.encoders.pair_classifier import PairClassifier
 from boid_jax.models.encoders.seq2seq import Seq2SeqEncoder
 from boid_jax.models.encoders.slm import SlmEncoder
 from boid_jax.models.encoders.topic import TopicContext
@@ -25,6 +26,7 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "bert_sequence": bert.SequenceEncoder,
     "bert_one_pass": bert.OnePassEncoder,
     "frozen_pairs": FrozenPairEncoder,
+    "pair_classifier": PairClassifier,
     "seq2seq": Seq2SeqEncoder,
     "slm": SlmEncoder,
 }
@@ -66,6 +68,11 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
 
 def reads_ahead(spec: ModelSpec) -> bool:
     return getattr(chosen(spec, "sentence_encoder"), "reads_ahead", False)
+
+
+def trains_on_pairs(spec: ModelSpec) -> bool:
+    """Whether the model's training examples are pairs of sentences, and not paragraphs."""
+    return issubclass(chosen(spec, "sentence_encoder"), PairClassifier)
 
 
 def has_own_loss(spec: ModelSpec) -> bool:

@@ -109,11 +109,11 @@ def make_step(
         step_key = jax.random.fold_in(jax.random.key(seed), step)
 
         def one(row: Batch) -> Float[Array, ""]:
-            key, order = jax.random.fold_in(step_key, row.rows), jnp.asarray(row.orders)
+            key = jax.random.fold_in(step_key, row.rows)
             if parts.has_own_loss(spec):
-                return model.own_loss(spec, weights, row.tokens, order, key)
-            paragraph = model.encode(spec, weights, row.tokens, key)
-            return objective.loss(spec, weights, paragraph, order, row.intruded, key)
+                return model.own_loss(spec, weights, row.inputs, row.targets, key)
+            paragraph = model.encode(spec, weights, row.inputs, key)
+            return objective.loss(spec, weights, paragraph, row.targets, row.intruded, key)
 
         return jax.vmap(one)(batch).sum()
 
@@ -125,9 +125,7 @@ def make_step(
         )
         sums = _accumulate(gradient, batch, micro_batch_size)
         # Sum across devices and then divide: a mean of means is wrong where padding is uneven.
-        sums, count = jax.lax.psum(
-            (sums, (batch.tokens.sizes[:, 0] > 0).sum(dtype=float)), "devices"
-        )
+        sums, count = jax.lax.psum((sums, batch.real.sum(dtype=float)), "devices")
         loss, grads = jax.tree.map(lambda x: x / jnp.maximum(count, 1), sums)
         updates, moments = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)

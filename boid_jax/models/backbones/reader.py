@@ -27,23 +27,41 @@ class Row(NamedTuple):
     slots: Int[np.ndarray, "*rows w"]  # -1 in the padding
 
 
+def packed_size(pair: tuple[Sentence, Sentence]) -> int:
+    """Return how many tokens a pair takes in a row, with its three special tokens."""
+    return len(pair[0]) + len(pair[1]) + 3
+
+
+def pack_row(pairs: Sequence[tuple[Sentence, Sentence]], shape: BertShape) -> Row:
+    """Lay pairs end to end in one row. The caller makes sure that they fit."""
+    tokens, positions, segments = np.zeros((3, _WIDTH), np.int32)
+    slots, start = np.full(_WIDTH, -1, np.int32), 0
+    for slot, (a, b) in enumerate(pairs):
+        end = start + packed_size((a, b))
+        tokens[start:end] = np.concatenate([[shape.cls_id], a, [shape.sep_id], b, [shape.sep_id]])
+        positions[start:end] = np.arange(end - start)
+        segments[start + len(a) + 2 : end] = 1
+        slots[start:end] = slot
+        start = end
+    return Row(tokens, positions, segments, slots)
+
+
 def pack(pairs: Sequence[tuple[Sentence, Sentence]], shape: BertShape) -> tuple[Row, list[int]]:
-    """Rows filled longest pair first, and each pair's place among all the rows' slots."""
-    sizes = [len(a) + len(b) + 3 for a, b in pairs]
-    rows = np.zeros((4, len(pairs), _WIDTH), np.int32)
-    rows[3] = -1
-    used, held, places = np.zeros(len(pairs), int), np.zeros(len(pairs), int), [0] * len(pairs)
+    """Pack pairs into few rows: longest first, each into the first row that has room.
+
+    Returns:
+        The rows, and the index of each pair among all the rows' slots.
+    """
+    sizes = list(map(packed_size, pairs))
+    rows: list[list[tuple[Sentence, Sentence]]] = [[] for _ in pairs]
+    room, places = np.full(len(pairs), _WIDTH), [0] * len(pairs)
     for index in sorted(range(len(pairs)), key=lambda i: -sizes[i]):
-        (a, b), size = pairs[index], sizes[index]
-        row = int(np.argmax((used + size <= _WIDTH) & (held < SLOTS)))
-        tokens = np.concatenate([[shape.cls_id], a, [shape.sep_id], b, [shape.sep_id]])
-        steps = np.arange(size)
-        rows[:3, row, used[row] : used[row] + size] = tokens, steps, steps > len(a) + 1
-        rows[3, row, used[row] : used[row] + size] = held[row]
-        places[index] = row * SLOTS + held[row]
-        used[row] += size
-        held[row] += 1
-    return Row(*rows[:, used > 0]), places
+        row = int(np.argmax(room >= sizes[index]))
+        places[index] = row * SLOTS + len(rows[row])
+        rows[row].append(pairs[index])
+        room[row] = 0 if len(rows[row]) == SLOTS else room[row] - sizes[index]
+    packed = np.array([pack_row(row, shape) for row in rows if row], np.int32)
+    return Row(*packed.reshape(-1, len(Row._fields), _WIDTH).swapaxes(0, 1)), places
 
 
 def read_row(bert: Bert, row: Row, nudge: Array | float = 0.0) -> Float[Array, "slots views*h"]:

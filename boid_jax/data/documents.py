@@ -1,0 +1,35 @@
+"""What a paragraph's id says. It may have the form `source:document#number`."""
+
+import hashlib
+from collections.abc import Sequence
+
+
+def source_of(paragraph_id: str) -> str:
+    """Return the collection that a paragraph comes from, or "" if its id names none."""
+    source, colon, _ = paragraph_id.partition(":")
+    return source if colon else ""
+
+
+def document_of(paragraph_id: str) -> str:
+    """Return a paragraph's document. A paragraph with no number is a document of its own."""
+    return paragraph_id.rpartition("#")[0] or paragraph_id
+
+
+def number_of(paragraph_id: str) -> int:
+    """Return a paragraph's position in its document, or 0 if its id gives none."""
+    _, hash_sign, number = paragraph_id.rpartition("#")
+    return int(number) if hash_sign and number.isdecimal() else 0
+
+
+def is_reserved(paragraph_id: str) -> bool:
+    """Whether a paragraph is in the tenth of the documents that a backbone is never tuned on."""
+    digest = hashlib.sha256(document_of(paragraph_id).encode()).hexdigest()
+    return int(digest, 16) % 10 == 0
+
+
+def group_by_document(ids: Sequence[str]) -> dict[str, list[int]]:
+    """Return the indices of each document's paragraphs, in reading order."""
+    documents: dict[str, list[int]] = {}
+    for index in sorted(range(len(ids)), key=lambda index: number_of(ids[index])):
+        documents.setdefault(document_of(ids[index]), []).append(index)
+    return documents
