@@ -33,7 +33,7 @@ def get_config(preset: str = "") -> ConfigDict:
         "data.max_held_out": 400,
         "data.reserve_documents": True,
         "data.held_out_sources": "survival_army_manual,fiction_scp_tales",
-        "tune.steps": 4200,
+        "tune.steps": 3600,
         "tune.eval_every": 600,
         "train.pretrain_epochs": 1,
         "train.shapes": 3,

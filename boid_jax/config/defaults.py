@@ -45,7 +45,7 @@ def _defaults() -> dict[str, Any]:
         "train": {**train, "pretrain_epochs": 0, "init_from": "", "score_test": True},
         "tune": {
             "steps": 0,
-            "batch_size": 12,
+            "batch_size": 8,
             "learning_rate": 2e-5,
             "dtype": "float32",
             "eval_every": 0,
