@@ -7,6 +7,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from boid_jax import fork  # noqa: F401  It must be watching before the process forks.
+
 if TYPE_CHECKING:
     from boid_jax.orderer import (
         Alternative,

@@ -1,15 +1,15 @@
-"""Shrink a saved model to a quarter of its size: python -m boid_jax.bundle runs/a/model small"""
+"""Shrink a saved model to a quarter of its size: `python -m boid_jax.bundle MODEL FOLDER`."""
 
 import argparse
 import dataclasses
 
 from boid_jax import files
 from boid_jax.errors import UserError, command_line
-from boid_jax.inference.saved import load_model, save_model
-from boid_jax.models import parts
+from boid_jax.persistence.saved import load_model, save_model
 
 
 def main() -> None:
+    """Run the command."""
     parser = argparse.ArgumentParser(
         "python -m boid_jax.bundle", description="Copy a model with 8-bit weights."
     )
@@ -22,7 +22,7 @@ def main() -> None:
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)
         spec = model.spec
-        if not parts.reads_ahead(spec):  # A reader is narrow only where the machine gains by it.
+        if spec.dtype == "bfloat16":  # `load` goes down to that anyway, where the machine gains.
             spec = dataclasses.replace(spec, dtype="float32")
         save_model(target, dataclasses.replace(model, spec=spec), quantise=True)
 

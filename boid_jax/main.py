@@ -1,4 +1,4 @@
-"""Train, evaluate or benchmark: python -m boid_jax.main --config=configs/arxiv.py"""
+"""Train, evaluate or benchmark: `python -m boid_jax.main --config=configs/arxiv.py`."""
 
 import argparse
 import gc

@@ -1,32 +1,18 @@
-"""A model, and the jobs that it does: order, insert, check and learn."""
+"""The Python API: a model that orders, places and checks sentences, and learns from new text."""
 
 import dataclasses
-import functools
 import math
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
-
-from boid_jax import files
-from boid_jax.config import limits, values
+from boid_jax import files, fork
+from boid_jax.config import limits
 from boid_jax.errors import UserError
-from boid_jax.inference import (
-    checking,
-    constraints,
-    disk_cache,
-    inputs,
-    inserting,
-    precision,
-    saved,
-)
-from boid_jax.inference.inputs import InputWarning, Paragraph, Text
-from boid_jax.inference.ordering import result_of
-from boid_jax.inference.predictor import Predictor
-from boid_jax.inference.readings import PairReader
+from boid_jax.inference import checking, constraints, disk_cache, inputs, inserting, ordering
+from boid_jax.inference.inputs import InputWarning, Text
+from boid_jax.inference.pipeline import Pipeline, TokenisedParagraph
 from boid_jax.inference.results import Alternative, Insertion, Move, Report, Result
-from boid_jax.models import parts
+from boid_jax.persistence import saved
 
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
@@ -34,16 +20,26 @@ Pairs = Sequence[tuple[int, int]]
 
 
 class Orderer:
-    """Make one with `load`. Threads may share it.
+    """A model that orders, places and checks sentences. Make one with `Orderer.load`.
 
-    A paragraph is a list of sentences or passages, or a string, which is split into sentences.
-    `language` is the code, such as "de", of the rules for that.
+    A paragraph is either a list of sentences or passages, or one string, which is split into
+    sentences. Indices count from 0. Threads may share an `Orderer`.
+
+    Every method that takes text raises `TypeError` for something that is not text, such as `None`,
+    and `ValueError` for a paragraph past the limit of 128 sentences. It gives an `InputWarning` if
+    sentences are too long for the encoder, or foreign to the model.
+
+    Examples:
+        >>> from boid_jax import Orderer
+        >>> orderer = Orderer.load()
+        >>> orderer.order(["It works well.", "We propose a method."]).sentences
+        ['We propose a method.', 'It works well.']
     """
 
     def __init__(self, model: saved.SavedModel, dtype: str | None = None) -> None:
-        _refuse_fork()
-        self._model, self._dtype, self._shared = model, dtype, _predictor(model, dtype)
-        self._tokenise = inputs.Tokeniser(model.tokenizer, model.spec.max_tokens)
+        """Wrap a model that is in memory already. Most callers want `load`."""
+        fork.check()
+        self._pipeline = Pipeline(model, dtype)
 
     @classmethod
     def load(
@@ -54,12 +50,26 @@ class Orderer:
         fast: bool = False,
         dtype: str | None = None,
     ) -> "Orderer":
-        """Open a saved model, or else the bundled one for any English text.
+        """Open a saved model, or else a bundled one.
+
+        This also turns on JAX's persistent compilation cache, unless the caller has set it up.
 
         Args:
-            fast: Open the other bundled model, which is far quicker and knows only abstracts.
-            dtype: "float32", "bfloat16" or "int8", for the encoder's products. By default, the
-                fastest that both the machine and the model are fit for.
+            path: A model's folder, or a training run's workdir. By default, the bundled model for
+                English prose is opened.
+            beam_size: The width of the search, from 1 to 128. By default, the model's own.
+            fast: Whether to open the other bundled model, which is far quicker but knows only
+                scientific abstracts.
+            dtype: "float32", "bfloat16" or "int8", for the encoder's matrix products. By default,
+                the fastest that both the machine and the model allow.
+
+        Returns:
+            The model, ready to use.
+
+        Raises:
+            ValueError: If the model is missing, damaged or of a newer format, or if an argument
+                is out of range.
+            RuntimeError: If this process was forked after JAX had started.
         """
         disk_cache.use_compilation_cache()
         model = saved.load_model(saved.locate(path, fast))
@@ -70,8 +80,18 @@ class Orderer:
         return cls(model, dtype)
 
     def save(self, path: files.AnyPath) -> None:
-        """Write a folder that `load` opens. A model that is there already is replaced."""
-        saved.save_model(files.resolve(path), self._model)
+        """Write the model, in float32, to a folder that `load` opens.
+
+        A model that is there already is replaced. If the process is killed meanwhile, the folder
+        holds either the old model or the new one, whole.
+
+        Args:
+            path: The folder, which is created if need be.
+
+        Raises:
+            OSError: If it cannot be written.
+        """
+        saved.save_model(files.resolve(path), self._pipeline.model)
 
     def order(
         self,
@@ -87,12 +107,24 @@ class Orderer:
         """Put a paragraph's sentences in order.
 
         Args:
-            first: The index of the sentence that must come first; `last` likewise.
+            sentences: The paragraph. Blank sentences come back last, and change nothing else.
+            first: The index of the sentence that must come first.
+            last: The index of the sentence that must come last.
             before: Pairs of indices (i, j), where i must come somewhere before j.
-            alternatives: How many other orders to give. The beam widens to hold them.
+            alternatives: How many other orders to return. The beam widens to hold them.
+            beam_size: The width of the search, for this call.
+            language: The code, such as "de", of the rules by which a string is split.
+
+        Returns:
+            The order, with its confidence.
 
         Raises:
-            ValueError: If no order meets the constraints, or there are too many sentences.
+            ValueError: If no order meets the constraints.
+
+        Examples:
+            >>> steps = ["Drain it.", "Boil the water.", "Add the pasta."]
+            >>> Orderer.load().order(steps, first=1, before=[(2, 0)]).indices
+            [1, 2, 0]
         """
         paragraph = inputs.sentences_of(sentences, "the paragraph", language)
         rules = constraints.precedence(len(paragraph), first, last, before)
@@ -109,21 +141,73 @@ class Orderer:
         beam_size: int | None = None,
         language: str = "en",
     ) -> list[Result]:
-        """As `order`, for many. A constraint is one value for all, or a list with one for each."""
-        split = inputs.paragraphs_of(paragraphs, language)
-        rules = constraints.for_each(list(map(len, split)), first, last, before)
-        return self._order(split, rules, alternatives, beam_size)
+        """Order many paragraphs, which is faster than calling `order` for each.
+
+        Args:
+            paragraphs: Any iterable of paragraphs, such as a list or a pandas column.
+            first: As in `order`: one index for all paragraphs, or an index or None for each.
+            last: Likewise.
+            before: As in `order`: one list of pairs for all, or a list or None for each.
+            alternatives: How many other orders to return for each paragraph.
+            beam_size: The width of the search, for this call.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            A result for each paragraph, in the order of the input.
+
+        Raises:
+            ValueError: If no order of some paragraph meets its constraints.
+        """
+        texts = inputs.paragraphs_of(paragraphs, language)
+        rules = constraints.for_each(list(map(len, texts)), first, last, before)
+        return self._order(texts, rules, alternatives, beam_size)
+
+    def _order(
+        self,
+        texts: list[list[str]],
+        rules: list[constraints.Precedence],
+        alternatives: int,
+        beam_size: int | None,
+    ) -> list[Result]:
+        """Go from text to results: tokenise, then encode, search and rank, and then calibrate."""
+        model, predictor = self._pipeline.model, self._pipeline.predictor
+        constrained = any(own is not None for own in rules)
+        decode = ordering.search_settings(model.decode, beam_size, alternatives, constrained)
+        paragraphs = self._tokenise(texts, stacklevel=4)
+        predictions = predictor.replace(decode=decode).predict(
+            [paragraph.tokens for paragraph in paragraphs],
+            [constraints.restrict(own, p.kept) for own, p in zip(rules, paragraphs, strict=True)],
+        )
+        return [
+            ordering.to_result(paragraph, best.candidates, own, model.calibration, alternatives)
+            for paragraph, best, own in zip(paragraphs, predictions, rules, strict=True)
+        ]
 
     def score(self, sentences: Text, *, language: str = "en") -> float:
-        """The probability of this very order, among all orders of these sentences.
+        """Return the model's probability of this very order, among all orders of these sentences.
 
-        It does not compare across texts; the `coherence` of `check` does.
+        Use it to compare orders of one paragraph. To compare different texts, use the `coherence`
+        of `check`.
+
+        Args:
+            sentences: The paragraph, in the order to score.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            A probability, which is 1 for fewer than two sentences.
+
+        Examples:
+            >>> text = ["We propose a method.", "It works well."]
+            >>> orderer = Orderer.load()
+            >>> orderer.score(text) > orderer.score(text[::-1])
+            True
         """
-        (paragraph,) = self._read([inputs.sentences_of(sentences, "the paragraph", language)], 3)
-        if len(paragraph.shown) < 2:
+        (paragraph,) = self._tokenise([inputs.sentences_of(sentences, "the paragraph", language)])
+        if len(paragraph.tokens) < 2:
             return 1.0
-        order = tuple(range(len(paragraph.shown)))
-        return min(1.0, math.exp(self._predictor.log_probability(paragraph.tokens, order)))
+        predictor, as_given = self._pipeline.predictor, tuple(range(len(paragraph.tokens)))
+        encoded = predictor.encode_one(paragraph.tokens)
+        return min(1.0, math.exp(predictor.log_probabilities(encoded, [as_given])[0]))
 
     def insert(
         self,
@@ -133,7 +217,25 @@ class Orderer:
         *,
         language: str = "en",
     ) -> Insertion:
-        """Find a new sentence's place, among `places` if given. The others keep their order."""
+        """Find the place for a new sentence. The others keep their order.
+
+        Args:
+            sentences: The text, of n sentences.
+            sentence: The new sentence.
+            places: The places to choose from, each from 0 to n. By default, all of them.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            The best place, and the probability of each.
+
+        Raises:
+            ValueError: If the new sentence is blank, or `places` is empty or out of range.
+
+        Examples:
+            >>> steps = ["Boil the water.", "Drain the pasta.", "Serve it at once."]
+            >>> Orderer.load().insert(steps, "Add the pasta and cook for ten minutes.").place
+            1
+        """
         text = inputs.sentences_of(sentences, "the paragraph", language)
         if not isinstance(sentence, str):
             raise TypeError(f"the new sentence must be a str, not {type(sentence).__name__}")
@@ -141,14 +243,46 @@ class Orderer:
             raise UserError("the new sentence is blank")
         limits.check_length(len(text) + 1, "the paragraph with the new sentence")
         allowed = inserting.allowed_places(places, len(text))
-        return inserting.insert(self._predictor, self._read([[*text, sentence]], 3)[0], allowed)
+        (paragraph,) = self._tokenise([[*text, sentence]])
+        return inserting.insert(self._pipeline.predictor, paragraph, allowed)
 
     def check(self, sentences: Text, *, language: str = "en") -> Report:
-        """Judge whether a paragraph hangs together, and find what is astray or should move."""
-        return self._check([inputs.sentences_of(sentences, "the paragraph", language)])[0]
+        """Judge how coherent a text is, and find sentences that do not belong or should move.
+
+        Args:
+            sentences: The text.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            The text's coherence, its likely intruders, and suggested moves.
+
+        Raises:
+            ValueError: If the model was not trained to find intruders, as the fast one was not.
+
+        Examples:
+            >>> text = ["The pump lifts the water.", "A filter then cleans it.", "Owls hunt mice."]
+            >>> intruders = Orderer.load().check(text).intruders
+            >>> intruders.index(max(intruders))
+            2
+        """
+        paragraphs = self._tokenise([inputs.sentences_of(sentences, "the paragraph", language)])
+        return checking.check(self._pipeline.predictor, paragraphs)[0]
 
     def check_batch(self, paragraphs: Iterable[Text], *, language: str = "en") -> list[Report]:
-        return self._check(inputs.paragraphs_of(paragraphs, language))
+        """Check many texts.
+
+        Args:
+            paragraphs: Any iterable of texts, each as in `check`.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            A report for each text, in the order of the input.
+
+        Raises:
+            ValueError: If the model was not trained to find intruders.
+        """
+        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language))
+        return checking.check(self._pipeline.predictor, tokenised)
 
     def fit(
         self,
@@ -159,112 +293,81 @@ class Orderer:
         *,
         language: str = "en",
     ) -> "Orderer":
-        """A new Orderer, adapted to paragraphs in their true order. This one stays as it is.
+        """Adapt the model to your own text. This shows its progress, and writes no file.
+
+        If no epoch beats both the original weights and chance on the validation paragraphs, there
+        is an `InputWarning`, and the result has the original weights.
 
         Args:
-            validation: Paragraphs that choose the best epoch and fit the confidence. By default,
-                some of `paragraphs` are held out. If no epoch gains on them, a warning says so,
-                and the weights are the original ones.
-        """
-        from boid_jax.training import adapting, callbacks
+            paragraphs: Paragraphs in their true order; a few hundred are enough. Copies and
+                single sentences are dropped, and one of over 20 sentences is cut into parts.
+            validation: Paragraphs that choose the best epoch and calibrate the confidence. By
+                default, 15% of `paragraphs` are held out, and at most 500.
+            epochs: The number of passes over the paragraphs. By default, 2 or 4, by the encoder.
+            seed: Decides what is held out, the shuffles and the dropout.
+            language: The code of the rules by which a string is split.
 
-        texts, others = inputs.paragraphs_of(paragraphs, language), None
+        Returns:
+            A new `Orderer`. This one is unchanged.
+
+        Raises:
+            ValueError: If no paragraph is left to train on or to validate on.
+        """
+        from boid_jax.training import adapting, callbacks, loop
+
+        fork.check()
+        texts, held_out = inputs.paragraphs_of(paragraphs, language), None
         if validation is not None:
-            others = inputs.paragraphs_of(validation, language, "validation paragraph")
-        task = adapting.prepare(self._model, texts, others, epochs, seed)
-        reader = self._predictor.reader and self._predictor.reader.with_store({})
-        training = adapting.train(task, reader, [callbacks.Progress(always=True)])
-        return type(self)(adapting.conclude(task, *training).model, self._dtype)
+            held_out = inputs.paragraphs_of(validation, language, "validation paragraph")
+        job = adapting.prepare(self._pipeline, texts, held_out, epochs, seed, cache={})
+        model = self._pipeline.model
+        weights = loop.train(job, model.params, [callbacks.Progress(always=True)])
+        return type(self)(adapting.conclude(model, job, weights).model, self._pipeline.dtype)
 
     def evaluate(self, paragraphs: Iterable[Text], *, language: str = "en") -> dict[str, Any]:
-        """Shuffle paragraphs that are in their true order, order them, and score the result."""
+        """Shuffle paragraphs, order them, and score the result against their true order.
+
+        Args:
+            paragraphs: Paragraphs in their true order. Single sentences do not count.
+            language: The code of the rules by which a string is split.
+
+        Returns:
+            The scores as fractions, such as "tau" (Kendall's) and "pmr" (the share of exact
+            orders), with the number of "paragraphs" and the scores' 95% "intervals".
+
+        Raises:
+            ValueError: If no paragraph has two sentences.
+        """
         from boid_jax.training import evaluation
 
-        read = self._read(inputs.paragraphs_of(paragraphs, language), 3)
-        return evaluation.score_paragraphs(self._predictor, [each.tokens for each in read])
+        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language))
+        return evaluation.score_paragraphs(self._pipeline.predictor, [p.tokens for p in tokenised])
 
     def warm_up(
         self, max_sentences: int = 12, *, batches: bool = False, constraints: bool = False
     ) -> None:
-        """Compile ahead what one paragraph needs, and if asked, large batches and constraints."""
+        """Compile ahead of time, so that no later call waits for the compiler.
+
+        Args:
+            max_sentences: The longest paragraph to prepare for.
+            batches: Whether to prepare for calls with thousands of paragraphs, too.
+            constraints: Whether to prepare for `first`, `last` and `before`, too.
+
+        Raises:
+            ValueError: If `max_sentences` is above 128.
+        """
+        fork.check()
         limits.check_length(max_sentences, "warm_up")
-        self._predictor.warm_up(max_sentences, batches, constraints)
+        self._pipeline.predictor.warm_up(max_sentences, batches, constraints)
 
-    @property
-    def _predictor(self) -> Predictor:
-        _refuse_fork()
-        return self._shared
-
-    def _read(self, paragraphs: list[list[str]], stacklevel: int) -> list[Paragraph]:
-        read = list(map(self._tokenise, paragraphs))
-        inputs.warn_about(read, stacklevel)
-        return read
-
-    def _check(self, paragraphs: list[list[str]]) -> list[Report]:
-        if not parts.finds_intruders(self._model.spec):
-            raise UserError(
-                "this model has no head for intruders, so it cannot check a text; use the default "
-                "model, or one adapted from it"
-            )
-        return checking.check(self._predictor, self._read(paragraphs, 4))
-
-    def _order(
-        self,
-        paragraphs: list[list[str]],
-        rules: list[constraints.Rules],
-        alternatives: int,
-        beam_size: int | None,
-    ) -> list[Result]:
-        if not 0 <= alternatives < limits.MAX_BEAM_SIZE:
-            raise UserError(
-                f"alternatives is {alternatives}; the limit is {limits.MAX_BEAM_SIZE - 1}"
-            )
-        if beam_size is not None:
-            limits.check_beam_size(beam_size)
-        decode = self._model.decode
-        width = max(beam_size or decode.beam_size, alternatives + 1)
-        decode = dataclasses.replace(decode, beam_size=width)
-        if decode.search == "hard" and any(rule is not None for rule in rules):
-            decode = dataclasses.replace(decode, search="joint")  # Turns could hit a dead end.
-        predictor = dataclasses.replace(self._predictor, decode=decode)
-        read = self._read(paragraphs, 4)
-        rows = [row for row, each in enumerate(read) if len(each.shown) > 1]
-        predictions = predictor.predict(
-            [read[row].tokens for row in rows],
-            [constraints.among(rules[row], read[row].shown) for row in rows],
-        )
-        found = {row: each.candidates for row, each in zip(rows, predictions, strict=True)}
-        return [
-            result_of(each, found.get(row), rules[row], self._model.calibration, alternatives)
-            for row, each in enumerate(read)
-        ]
+    def _tokenise(self, texts: list[list[str]], stacklevel: int = 3) -> list[TokenisedParagraph]:
+        """Tokenise, and warn the caller that is `stacklevel` frames up of what the model misses."""
+        fork.check()
+        paragraphs = list(map(self._pipeline.tokenise, texts))
+        inputs.warn_about(paragraphs, stacklevel)
+        return paragraphs
 
 
-def _predictor(model: saved.SavedModel, dtype: str | None) -> Predictor:
-    spec, params = model.spec, model.params
-    if dtype is not None:
-        values.check("dtype", dtype)
-    if parts.reads_ahead(spec):
-        reader = PairReader(spec, params, dtype=dtype)
-        return Predictor(spec, jax.device_put(params), model.decode, reader)
-    if dtype == "int8" and not spec.bert:
-        raise UserError("dtype is 'int8', which only a model with a pretrained encoder can use")
-    if spec.bert and model.narrowest:
-        dtype = dtype or precision.available(model.narrowest)
-    spec = dataclasses.replace(spec, dtype=dtype or spec.dtype)
-    params = jax.device_put(precision.rounded(spec, params))
-    return Predictor(spec, params, model.decode, by_content=dtype not in (None, "float32"))
-
-
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
-def _refuse_fork() -> None:
-    """JAX's threads do not survive a fork, and a call would wait for them for ever."""
-    if os.getpid() != _first_process():
-        raise RuntimeError(
-            "this process was forked after a model was loaded, and JAX cannot run in it; load "
-            'the model after the fork, or start workers with multiprocessing\'s "spawn" method'
-        )
+def pipeline_of(orderer: Orderer) -> Pipeline:
+    """Return an orderer's inner parts, for our own commands and scripts. This is not public."""
+    return orderer._pipeline

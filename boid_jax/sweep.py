@@ -1,4 +1,4 @@
-"""Train presets and seeds in turn, skipping what is finished: python -m boid_jax.sweep --help"""
+"""The entry point of `python -m boid_jax.sweep`."""
 
 from boid_jax.experiment.sweep import main
 

@@ -6,7 +6,6 @@ DATA is laid out as in docs/data.md. Run `fit` and `fit_fast` each alone, for th
 """
 
 import argparse
-import dataclasses
 import functools
 import itertools
 import json
@@ -18,7 +17,8 @@ from pathlib import Path
 
 from boid_jax import InputWarning, Orderer
 from boid_jax.data.sources import Example, find_source
-from boid_jax.inference.store import stored_reader
+from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.orderer import pipeline_of
 from boid_jax.text.paragraph import ReadOptions
 from scripts import measures, published
 from scripts.measures import Figures
@@ -35,10 +35,9 @@ class Jobs:
 
     @functools.cached_property
     def _models(self) -> dict[str, Orderer]:
-        """The jobs share most of their pairs, so the readings are kept on disk."""
+        """The jobs share most of their pairs, so their features are kept on disk."""
         default = Orderer.load(self._path)
-        reader = stored_reader(default._model.spec, default._model.params)
-        default._shared = dataclasses.replace(default._shared, reader=reader)
+        pipeline_of(default).use_cache(DiskCache())
         return {"default": default, "fast": Orderer.load(fast=True)}
 
     def _examples(self, name: str, split: str = "validation") -> list[Example]:
@@ -112,8 +111,7 @@ class Jobs:
             "minutes": (time.monotonic() - began) / 60,
             "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         }
-        reader = self._models[model]._shared.reader
-        tuned._shared = dataclasses.replace(tuned._shared, reader=reader)
+        pipeline_of(tuned).use_cache(DiskCache())
         scores = (each.evaluate(stories[500:])["tau"] for each in (self._models[model], tuned))
         return figures | dict(zip(("before", "after"), scores, strict=True))
 

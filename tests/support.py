@@ -1,9 +1,11 @@
 """Made-up corpora, tiny models and helpers that several tests share."""
 
+import contextlib
 import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ from boid_jax.config.spec import BertShape, ModelSpec
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
 
+FIXTURES = Path(__file__).parent / "fixtures"
 CUES = ["First", "Next", "Later", "Finally"]
 NOUNS = [
     "ant",
@@ -89,6 +92,22 @@ def flags(corpus, workdir, preset="attnet_boid", **overrides):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900, **options)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects JAX's reports of tracing, lowering and compiling."""
+    events = []
+
+    def listener(name, duration, **_):
+        if "/compile/" in name:
+            events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
 
 
 def write_bert(folder, size=16):
@@ -183,7 +202,7 @@ def random_tokens(length, seed=0):
     return [rng.integers(4, 29, rng.integers(1, 7)).astype(np.int32) for _ in range(length)]
 
 
-def reading_spec(**changes):
+def frozen_spec(**changes):
     """The default model's architecture, around a tiny ALBERT."""
     albert = BertShape(8, 2, 2, 12, 80, 1e-12, 2, 3, 4, shared_layer=True, tanh_gelu=True)
     parts = {"sentence_encoder": "frozen_pairs", "paragraph_encoder": "none", "decoder": "summed"}

@@ -2,16 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from boid_jax import Orderer
 from boid_jax.main import main
 from tests.experiment.test_modes import refusal
-from tests.support import flags
+from tests.support import FIXTURES, flags
 
-FIXTURES = Path(__file__).parent / "fixtures"
 FORMAT_1 = FIXTURES / "format-1"
 
 

@@ -11,9 +11,9 @@ from unittest import mock
 import pytest
 
 from boid_jax import config
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import DECODERS, SENTENCE_ENCODERS
+from boid_jax.persistence.saved import load_model
 from tests.support import flags, python, story
 
 ROOT = Path(__file__).parent.parent
@@ -66,6 +66,7 @@ def test_check_a_document(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.manual
 def test_adapt_a_model(tmp_path, monkeypatch):
     rng, names = random.Random(0), {}
     (tmp_path / "corpus.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(200)))

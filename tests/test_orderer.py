@@ -5,15 +5,17 @@ import os
 import shutil
 import signal
 
+import jax
 import numpy as np
 import pytest
 
 from boid_jax import InputWarning, Orderer, files
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference import calibration, programs
-from boid_jax.inference.saved import SavedModel, load_model, save_model
+from boid_jax.inference import calibration
+from boid_jax.orderer import pipeline_of
+from boid_jax.persistence.saved import SavedModel, load_model, save_model
 from boid_jax.text.tokenizer import WordTokenizer
-from tests.support import python, random_params, tiny_spec
+from tests.support import FIXTURES, compilations, python, random_params, tiny_spec
 
 STORY = ["First  cat dog.", "Next eel fox.", "Finally OWL pig. "]
 MIXED = [STORY[2], STORY[0], STORY[1]]
@@ -84,23 +86,59 @@ def test_a_ligature_is_read_as_its_letters(orderer):
     assert found.confidence == orderer.order([STORY[2], "first cat."]).confidence
 
 
-def test_a_long_passage_is_read_by_both_ends(orderer):
-    (ids,) = orderer._tokenise(["First cat. " + "Next dog. " * 9 + "Finally owl."]).tokens
-    words = [orderer._model.tokenizer.vocabulary[i] for i in ids]
-    assert (len(words), words[:2], words[-2:]) == (8, ["first", "cat"], ["owl", "."])
+@pytest.mark.parametrize(("version", "last_words"), [(1, ["next", "dog"]), (2, ["owl", "."])])
+def test_a_long_passage_is_cut_by_the_rule_of_the_models_format(version, last_words):
+    pipeline = pipeline_of(Orderer.load(FIXTURES / f"format-{version}/model"))
+    passage = "First cat. " + "Next dog. " * 9 + "Finally owl."
+    sentence = "First cat " + "dog " * 20 + "owl."
+    tokens = pipeline.tokenise([passage, sentence]).tokens
+    passage, sentence = ([pipeline.model.tokenizer.vocabulary[i] for i in x] for x in tokens)
+    assert (len(passage), passage[:2], passage[-2:]) == (8, ["first", "cat"], last_words)
+    assert sentence == ["first", "cat", *["dog"] * 6]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_process_gets_an_error_and_does_not_hang(orderer):
+@pytest.mark.parametrize("loads_again", [False, True])
+def test_a_forked_process_gets_an_error_and_does_not_hang(orderer, trained, loads_again):
     if not (child := os.fork()):
         signal.alarm(20)
         try:
-            orderer.order(MIXED)
+            (Orderer.load(trained) if loads_again else orderer).order(MIXED)
         except RuntimeError as error:
             os._exit(0 if "spawn" in str(error) else 1)
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+FORK = """
+import os, signal, sys
+import jax.numpy as jnp
+from boid_jax.orderer import pipeline_of
+from boid_jax import Orderer
+
+for _ in range(2):
+    if not os.fork():
+        signal.alarm(100)
+        try:
+            result = Orderer.load(sys.argv[1]).order(["Finally owl.", "First cat."])
+            print(result.indices, flush=True)
+        except RuntimeError:
+            print("refused", flush=True)
+        os._exit(0)
+    os.wait()
+    jnp.ones(3).block_until_ready()
+"""
+
+
+def test_a_fork_works_until_the_parent_uses_jax_in_any_way(trained):
+    assert python("-c", FORK, trained).stdout == "[1, 0]\nrefused\n"
+
+
+def test_64_bit_mode_changes_nothing(orderer):
+    expected = orderer.order(MIXED, first=1), orderer.score(MIXED)
+    with jax.enable_x64(True):
+        assert (orderer.order(MIXED, first=1), orderer.score(MIXED)) == expected
 
 
 def test_confidence_is_never_zero():
@@ -164,14 +202,19 @@ def test_batches_and_threads_agree_with_single_calls(orderer):
         assert [result.indices for result in pool.map(orderer.order, paragraphs)] == expected
 
 
-def test_after_a_warm_up_nothing_compiles(trained):
-    orderer = Orderer.load(trained, beam_size=1)
-    orderer.warm_up(4)
-    used = programs.search, programs.encode, programs.follow
-    before = [set(program.versions) for program in used]
-    assert len(orderer.order([*STORY, "Later hen."]).indices) == 4
-    assert orderer.score([*STORY, "Later hen."]) < orderer.insert(STORY, "Later hen.").confidence
-    assert [set(program.versions) for program in used] == before
+@pytest.mark.parametrize("model", ["trained", "trained_general"])
+def test_after_a_warm_up_nothing_is_traced_or_compiled(model, request):
+    orderer, text = (
+        Orderer.load(request.getfixturevalue(model), beam_size=1),
+        [*STORY, "Later hen."],
+    )
+    orderer.warm_up(4, constraints=True)
+    with compilations() as events:
+        assert len(orderer.order(text).indices) == len(orderer.order(text, last=0).indices) == 4
+        assert orderer.score(text) < orderer.insert(STORY, "Later hen.").confidence
+        assert not events
+        orderer.order(text, beam_size=7)
+        assert events
 
 
 def test_limits_and_warnings(orderer):
@@ -224,6 +267,37 @@ def test_a_wrong_value_in_model_json_is_named(trained, tmp_path, section, key, v
     path.write_text(json.dumps(description))
     with pytest.raises(ValueError, match=f"model.json: .*{cause}"):
         Orderer.load(path.parent)
+
+
+def test_a_kill_at_any_moment_of_a_save_leaves_one_whole_model(tmp_path, monkeypatch):
+    spec, folder = tiny_spec(), files.resolve(tmp_path)
+    old, new = (
+        SavedModel(spec, random_params(spec, i), WordTokenizer([word]), DecodeSpec(), (i, 1, 0, 0))
+        for i, word in enumerate("ab")
+    )
+    save_model(folder, old)
+    replace, seen = os.replace, []
+
+    def look_then_replace(*paths):
+        found = load_model(folder)
+        expected = new if found.calibration[0] else old
+        np.testing.assert_equal(found.params, expected.params)
+        assert found.tokenizer.vocabulary == expected.tokenizer.vocabulary
+        seen.append(expected is new)
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", look_then_replace)
+    save_model(folder, new)
+    assert seen == [False, False, False, True, True]
+    assert sorted(os.listdir(folder)) == ["model.json", "tokenizer.json", "weights.safetensors"]
+
+
+def test_load_gives_what_was_saved_in_a_workdir(trained, tmp_path):
+    workdir = shutil.copytree(trained, tmp_path / "run")
+    other = Orderer.load(FIXTURES / "format-2/model")
+    other.save(workdir)
+    assert Orderer.load(workdir).score(MIXED) == other.score(MIXED)
+    assert Orderer.load(workdir / "model").score(MIXED) == Orderer.load(trained).score(MIXED)
 
 
 def test_eight_bit_weights_are_small_and_close(tmp_path):

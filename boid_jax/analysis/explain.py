@@ -5,8 +5,8 @@ import numpy as np
 from boid_jax.analysis.pages import render
 from boid_jax.analysis.saliency import word_saliency
 from boid_jax.inference.inputs import input_warnings
-from boid_jax.inference.saved import SavedModel
-from boid_jax.orderer import Orderer, Result
+from boid_jax.inference.pipeline import Pipeline
+from boid_jax.orderer import Orderer, Result, pipeline_of
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import Paragraph
 
@@ -14,18 +14,21 @@ _ALTERNATIVES = 4
 
 
 def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
+    """Order the paragraphs, and return the page as HTML."""
     sections = []
     for paragraph in progress(paragraphs, "explaining"):
         result = orderer.order(paragraph.sentences, alternatives=_ALTERNATIVES)
-        sections.append((paragraph, result, _why(orderer._model, paragraph.sentences, result)))
+        sections.append(
+            (paragraph, result, _why(pipeline_of(orderer), paragraph.sentences, result))
+        )
     return render("explain.html", sections=sections)
 
 
-def _why(model: SavedModel, sentences: list[str], result: Result) -> dict[str, object] | None:
+def _why(pipeline: Pipeline, sentences: list[str], result: Result) -> dict[str, object] | None:
     if len(sentences) < 2:
         return None
-    order = result.indices
-    words, weights, steps = word_saliency(model, sentences, tuple(order))
+    order, spec = result.indices, pipeline.model.spec
+    words, weights, steps = word_saliency(pipeline, sentences, tuple(order))
 
     def shades(step: slice) -> list[list[tuple[str, float]]]:
         """Each sentence's words, with their saliency as a share of the paragraph's highest."""
@@ -34,12 +37,12 @@ def _why(model: SavedModel, sentences: list[str], result: Result) -> dict[str, o
         return [list(zip(w, t / peak, strict=True)) for w, t in zip(words, totals, strict=True)]
 
     columns = {}
-    for way, log_probs, gates in zip(model.spec.directions, *steps, strict=True):
+    for way, log_probs, gates in zip(spec.directions, *steps, strict=True):
         turn = slice(None, None, 1 if way == "forward" else -1)
         columns[f"P, {way}"] = np.exp(log_probs[: len(order)])[turn]
-        if model.spec.partner != "none":
+        if spec.partner != "none":
             columns[f"Gate, {way}"] = gates[: len(order)][turn]
-    chosen = order if model.spec.directions[0] == "forward" else order[::-1]
+    chosen = order if spec.directions[0] == "forward" else order[::-1]
     return {
         "warnings": input_warnings(result.truncated, result.unreadable),
         "overall": shades(slice(None)),

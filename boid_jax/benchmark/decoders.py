@@ -16,7 +16,8 @@ from boid_jax.benchmark.workload import Implementation
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.inference import shapes, workers
+from boid_jax.inference import buckets
+from boid_jax.inference.threads import parallel_map
 from boid_jax.models.model import Params
 
 IMPLEMENTATIONS = {
@@ -125,7 +126,7 @@ class Grid:
                 partners = self._settings.partners if name == "partners" else 0
                 make = functools.partial(_factory(name, partners), spec, params, beam)
                 decode = DecodeSpec(beam, partners=partners)
-                batch = shapes.for_search(spec, decode, max(lengths), math.inf).batch
+                batch = buckets.choose(spec, decode, max(lengths), math.inf, math.inf).batch
                 fill = {"literal": literal_batch_size(beam), "torch_loop": 1}.get(name, batch)
                 row = {"decoder": decoder, "implementation": name, "sentences": sentences}
                 yield _Plan(row | {"beam": beam}, make(True), make(False), lengths, fill)
@@ -137,15 +138,15 @@ class Grid:
             if not (name := row["implementation"]).startswith("torch"):
                 alone = self._groups([int(np.median(lengths))])
                 jobs[row["decoder"], name, -alone[0].sentences.shape[1]] = single, alone
-                for size in set(map(shapes.close_size, lengths)):
+                for size in set(map(buckets.fine_size, lengths)):
                     jobs[row["decoder"], name, size] = batched, self._groups([size])
 
         def compiling(key: tuple) -> float:
             return max(0.0, measure.seconds(*jobs[key]) - measure.seconds(*jobs[key]))
 
-        took = dict(zip(jobs, workers.each(compiling, list(jobs), "benchmark"), strict=True))
+        took = dict(zip(jobs, parallel_map(compiling, list(jobs)), strict=True))
         for row, _, _, lengths, _ in plans:
-            own, sizes = (row["decoder"], row["implementation"]), map(shapes.close_size, lengths)
+            own, sizes = (row["decoder"], row["implementation"]), map(buckets.fine_size, lengths)
             row["compile_seconds"] = sum(took.get((*own, size), 0.0) for size in set(sizes))
 
     def _cells(self, plans: list[_Plan]) -> Iterator[_Cell]:

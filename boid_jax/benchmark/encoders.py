@@ -13,14 +13,15 @@ from jaxtyping import Int
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.benchmark import measure, reading
+from boid_jax.benchmark import backbone, measure
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.inference import precision, shapes
-from boid_jax.inference.saved import SavedModel, load_model, locate
+from boid_jax.inference import precision
+from boid_jax.inference.pipeline import Pipeline
+from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model
 from boid_jax.models.records import Tokens, pack
-from boid_jax.orderer import Orderer
+from boid_jax.persistence.saved import SavedModel, load_model, locate
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.reader import read_paragraphs
 
@@ -47,7 +48,7 @@ def rows(config: ConfigDict, paragraphs: list[list[str]]) -> Iterator[dict[str, 
     repeats, spec = config.benchmark.repeats, ModelSpec(paragraph_encoder="none", vocab_size=30_000)
     for name, texts in (("fast", paragraphs), ("default", paragraphs[:_DEFAULT])):
         saved = load_model(locate(None, fast=name == "fast"))
-        work = np.mean([reading.needed_gflop(saved, text) for text in texts])
+        work = np.mean([backbone.needed_gflop(saved, text) for text in texts])
         for row in _in_turns(name, _bundled(saved, texts), len(texts), repeats):
             best = measure.matmul_gflops(row["dtype"])
             yield row | {"gflops": 1000 * work / row["ms_per_paragraph"], "matmul_gflops": best}
@@ -72,13 +73,12 @@ def _in_turns(encoder: str, runs: Runs, paragraphs: int, repeats: int) -> Iterat
 
 def _bundled(saved: SavedModel, texts: list[list[str]]) -> Runs:
     """Ours runs all that precedes the search. The peers run the backbone alone."""
-    paragraphs = [reading.sentences(saved, text) for text in texts]
-    sequences = [each for text in texts for each in reading.sequences(saved, text)]
-    size = shapes.loose_size(max(map(len, paragraphs)))
+    paragraphs = [backbone.sentences(saved, text) for text in texts]
+    sequences = [each for text in texts for each in backbone.sequences(saved, text)]
     runs: Runs = {}
     for dtype in dict.fromkeys(map(precision.available, ("float32", "bfloat16", "int8"))):
-        encode = Orderer(saved, dtype)._predictor.encoder(len(paragraphs))
-        runs[dtype, "boid_jax"] = functools.partial(encode, paragraphs, size)
+        encode = Pipeline(saved, dtype).predictor.encode_one
+        runs[dtype, "boid_jax"] = functools.partial(parallel_map, _waited(encode), paragraphs)
         if _has("torch", "transformers"):
             from boid_jax.benchmark import peers
 
@@ -86,6 +86,11 @@ def _bundled(saved: SavedModel, texts: list[list[str]]) -> Runs:
             if dtype == "int8" and _has("onnx", "onnxruntime"):
                 runs[dtype, "onnxruntime"] = peers.in_onnx_runtime(saved.spec, sequences)
     return runs
+
+
+def _waited(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Keep each thread busy until its result is ready, as the search that follows would."""
+    return lambda argument: jax.block_until_ready(function(argument))
 
 
 def bilstm_gradients(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.benchmark.workload import Implementation, through_buckets
 from boid_jax.config.spec import ModelSpec
-from boid_jax.inference import programs, shapes, workers
+from boid_jax.inference import buckets, jit_cache
 from boid_jax.models.layers import lstm_cell, masked_softmax, sinusoids
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
@@ -97,9 +97,6 @@ def _batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
     return jax.vmap(functools.partial(_search, beam_size, params))(paragraphs)
 
 
-_program = programs.Program(_batch, kept=16)
-
-
 def literal_batch_size(beam_size: int) -> int:
     return max(1, 64 // beam_size**2)
 
@@ -108,10 +105,9 @@ def literal(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> I
     """It runs with the same padding, compiler options and threads as our batches."""
     weights = for_search(params)
 
-    def search(paragraphs: Encoded) -> NBest:
-        batch = literal_batch_size(beam_size) if batched else 1
-        return workers.in_batches(
-            functools.partial(_program, beam_size, weights), paragraphs, batch
-        )
+    batch = literal_batch_size(beam_size) if batched else 1
 
-    return through_buckets(search, shapes.close_size)
+    def search(paragraphs: Encoded, bucket: buckets.Bucket) -> NBest:
+        return jax.device_get(jit_cache.run(_batch, beam_size, weights, paragraphs))
+
+    return through_buckets(search, lambda n: buckets.Bucket(buckets.fine_size(n), batch, True))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from boid_jax.benchmark.workload import Group, Implementation
 from boid_jax.config.spec import ModelSpec
-from boid_jax.inference.shapes import batch_scale
+from boid_jax.inference.buckets import batch_scale
 from boid_jax.models.model import Params
 
 _ROWS = 512  # paragraphs times beams in a batch, on a CPU

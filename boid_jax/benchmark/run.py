@@ -16,7 +16,7 @@ from boid_jax.benchmark import encoders, measure, report
 from boid_jax.benchmark.decoders import Grid
 from boid_jax.benchmark.whole_model import time_model
 from boid_jax.experiment.workdir import environment
-from boid_jax.inference.saved import load_model
+from boid_jax.persistence.saved import load_model
 
 
 @contextlib.contextmanager

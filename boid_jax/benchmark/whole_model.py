@@ -7,13 +7,11 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.benchmark import encoders, measure, reading, workload
+from boid_jax.benchmark import backbone, encoders, measure, workload
 from boid_jax.config.sections import train_spec
 from boid_jax.data.batches import Batch
-from boid_jax.inference.readings import reader_for
-from boid_jax.inference.saved import SavedModel
-from boid_jax.models.records import pack
-from boid_jax.orderer import Orderer
+from boid_jax.orderer import Orderer, pipeline_of
+from boid_jax.persistence.saved import SavedModel
 from boid_jax.training import hosts
 from boid_jax.training.step import initial_state, make_optimizer, make_step, split_frozen
 
@@ -33,7 +31,7 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
         ]
 
     def ordering() -> float:
-        rounds = 1 if reader else 4 if model.spec.bert else 32
+        rounds = 4 if model.spec.bert else 32
         paragraphs = [text(length) for length in workload.MIXED * rounds]
         return len(paragraphs) / measure.seconds(orderer.order_batch, paragraphs)
 
@@ -44,9 +42,9 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     tokens = min(_WORDS, model.spec.max_tokens)
     ids = rng.integers(model.spec.vocab_size, size=(size, _SENTENCES, tokens))
     orders = np.tile(np.roll(np.arange(_SENTENCES + model.spec.stop), -1), (size, 1))
-    texts, reader = [list(row) for row in ids], reader_for(model.spec, model.params)
-    packed = pack(texts, _SENTENCES, _SENTENCES * tokens)
-    batch = Batch(reader.attach(packed, texts) if reader else packed, orders, np.arange(size))
+    featurise = pipeline_of(orderer).predictor.featuriser
+    inputs = featurise([list(row) for row in ids], _SENTENCES, _SENTENCES * tokens)
+    batch = Batch(inputs, orders, np.arange(size), np.ones(size, bool))
     optimizer = make_optimizer(model.spec, train_spec(config), 1000)
     params, frozen = split_frozen(model.spec, model.params, config.train.freeze)
     state, frozen = hosts.replicate(
@@ -68,8 +66,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
         "ordering_latency_ms": alone,
         "training_paragraphs_per_second": lambda: size / measure.seconds(update),
     }
-    if reader:
-        measures |= reading.measures(model, functools.partial(text, _SENTENCES))
+    if model.spec.bert:
+        measures |= backbone.measures(model, functools.partial(text, _SENTENCES))
     if model.spec.sentence_encoder == "bilstm":
         for name, run in encoders.bilstm_gradients(model.spec, model.params, ids).items():
             measures[f"encoder_gradient_ms_{name}"] = functools.partial(measure.milliseconds, run)

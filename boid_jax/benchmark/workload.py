@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import shapes
+from boid_jax.inference import buckets
+from boid_jax.inference.buckets import Bucket
 from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
@@ -56,34 +58,40 @@ def random_decoder(decoder: str, size: int, seed: int) -> tuple[ModelSpec, Param
 
 
 def through_buckets(
-    search: Callable[[Encoded], NBest], size_of: Callable[[int], int]
+    search: Callable[[Encoded, Bucket], NBest], bucket_of: Callable[[int], Bucket]
 ) -> Implementation:
-    """Pad each group to the length that users' paragraphs get, search, and take the best order."""
+    """Pad and batch each group as users' paragraphs are, search, and take the best order."""
 
-    def run(groups: list[Group]) -> list[np.ndarray]:
-        found = []
-        for sentences, start in groups:
-            count, length, _ = sentences.shape
-            if padding := size_of(length) - length:
-                sentences = np.pad(sentences, ((0, 0), (0, padding), (0, 0)))
-            mask = np.broadcast_to(np.arange(length + padding) < length, sentences.shape[:2])
-            orders, scores = search(Encoded(sentences, sentences, mask, start))  # type: ignore[arg-type]
-            found.append(
-                np.asarray(orders[np.arange(count), scores[:, :, 0].argmax(1), 0, :length])
+    def run_group(group: Group) -> np.ndarray:
+        count, length, _ = group.sentences.shape
+        bucket = bucket_of(length)
+        mask = np.tile(np.arange(bucket.sentences) < length, (bucket.batch, 1))
+
+        def run_batch(first: int) -> np.ndarray:
+            sentences, start = (x[first : first + bucket.batch] for x in group)
+            missing = bucket.batch - len(start)
+            if missing or bucket.sentences > length:
+                sentences = np.pad(
+                    sentences, ((0, missing), (0, bucket.sentences - length), (0, 0))
+                )
+                start = np.pad(start, ((0, missing), (0, 0)))
+            orders, scores = search(Encoded(sentences, sentences, mask, start), bucket)  # type: ignore[arg-type]
+            return np.asarray(
+                orders[np.arange(bucket.batch), scores[:, :, 0].argmax(1), 0, :length]
             )
-        return found
 
-    return run
+        return np.concatenate(parallel_map(run_batch, range(0, count, bucket.batch)))[:count]
+
+    return lambda groups: list(map(run_group, groups))
 
 
 def ours(
     spec: ModelSpec, params: Params, beam_size: int, batched: bool, partners: int = 0
 ) -> Implementation:
-    """With the programs of a very long file, or else those of one paragraph."""
+    """Search with the buckets of a very long file if `batched`, and else those of one paragraph."""
     predictor = Predictor(spec, params, DecodeSpec(beam_size, partners=partners))
     count = math.inf if batched else 1
-    shape = functools.cache(lambda n: shapes.for_search(spec, predictor.decode, n, count))
     return through_buckets(
-        lambda found: predictor.search(shape(found.mask.shape[1]), found),
-        lambda length: shape(length).sentences,
+        lambda encoded, bucket: predictor.search(encoded, None, bucket.compact),
+        functools.cache(lambda n: buckets.choose(spec, predictor.decode, n, count, count)),
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from boid_jax.orderer import Orderer
 
 log = logging.getLogger(__name__)
-_SLOW_CHUNK, _SLOW_GROUP = 100_000, 4  # paragraphs
+_READ_AHEAD = 100_000  # paragraphs
 Found = TypeVar("Found")
 
 
@@ -35,7 +35,7 @@ def add_model_flags(parser: ArgumentParser, name: str) -> None:
 
 
 def add_flags(parser: ArgumentParser, searches: bool = False) -> None:
-    """Those that `orderer` reads."""
+    """Add the flags that `orderer` uses."""
     add_model_flags(parser, "--model")
     parser.add_argument(
         "--dtype", choices=values.DTYPES, help="the encoder's precision (default: the fastest)"
@@ -47,7 +47,7 @@ def add_flags(parser: ArgumentParser, searches: bool = False) -> None:
 
 @contextlib.contextmanager
 def orderer(flags: Namespace) -> Iterator["Orderer"]:
-    """The command is left to warn about its input, once and for all of it."""
+    """Load the model that the flags name, and silence its warnings: the command sums them up."""
     from boid_jax.orderer import InputWarning, Orderer
 
     with warnings.catch_warnings():
@@ -66,7 +66,7 @@ def warn(truncated: int, unreadable: int) -> None:
 
 @contextlib.contextmanager
 def logged_warnings() -> Iterator[None]:
-    """For a command that makes one call, and so gets each warning once."""
+    """Log the model's warnings as they come, for a command that makes only one call."""
     from boid_jax.orderer import InputWarning
 
     with warnings.catch_warnings():
@@ -81,24 +81,13 @@ def each(
     chunks: Iterator[list[Paragraph]],
     label: str,
 ) -> Iterator[tuple[Paragraph, Found]]:
-    """Do a job for every paragraph, and show progress between what the caller prints.
+    """Do a job for every paragraph, and show the time left between what the caller prints."""
+    from boid_jax.orderer import pipeline_of
 
-    A quick model takes whole chunks. For a slow one, the input is read ahead to tell the time left.
-    """
-    from boid_jax.models.parts import reads_ahead
-
-    def done(group: list[Paragraph]) -> Iterator[tuple[Paragraph, Found]]:
-        found = job([paragraph.sentences for paragraph in group])
-        with tqdm.external_write_mode():
-            yield from zip(group, found, strict=True)
-            sys.stdout.flush()
-
-    if reads_ahead(model._model.spec):
-        for chunk in reading.chunks(itertools.chain.from_iterable(chunks), _SLOW_CHUNK):
-            for start in progress(range(0, len(chunk), _SLOW_GROUP), label):
-                yield from done(chunk[start : start + _SLOW_GROUP])
-        return
-    with tqdm(unit=" paragraphs", disable=None, delay=1, leave=False) as bar:
-        for chunk in chunks:
-            yield from done(chunk)
-            bar.update(len(chunk))
+    size = pipeline_of(model).predictor.featuriser.paragraphs_per_call
+    for read_ahead in reading.chunks(itertools.chain.from_iterable(chunks), _READ_AHEAD):
+        for group in progress(list(reading.chunks(iter(read_ahead), size)), label):
+            found = job([paragraph.sentences for paragraph in group])
+            with tqdm.external_write_mode():
+                yield from zip(group, found, strict=True)
+                sys.stdout.flush()

@@ -23,15 +23,12 @@ def run(flags: Namespace) -> None:
     paragraphs = reading.examples(flags.file, flags)
     validation = reading.examples(flags.validation, flags) if flags.validation else None
     from boid_jax.experiment.adaptation import adapt_in
-    from boid_jax.inference import disk_cache, saved
+    from boid_jax.orderer import Orderer, pipeline_of
 
-    disk_cache.use_compilation_cache()
-    model, folder = (
-        saved.load_model(saved.locate(flags.model, flags.fast)),
-        files.resolve(flags.output),
-    )
+    pipeline = pipeline_of(Orderer.load(flags.model, fast=flags.fast))
+    folder = files.resolve(flags.output)
     with running.logged_warnings():
-        outcome = adapt_in(folder, model, paragraphs, validation, flags.epochs, flags.seed)
+        adapted = adapt_in(folder, pipeline, paragraphs, validation, flags.epochs, flags.seed)
     log.info("saved the model in %s", folder)
-    print(f"before: {metrics.describe(outcome.before)}")
-    print(f"after:  {metrics.describe(outcome.after)}")
+    print(f"before: {metrics.describe(adapted.before)}")
+    print(f"after:  {metrics.describe(adapted.after)}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import logging
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -11,6 +12,8 @@ from boid_jax.config.keys import flatten
 from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
+
+log = logging.getLogger(__name__)
 
 
 def _defaults() -> dict[str, Any]:
@@ -71,11 +74,26 @@ def _defaults() -> dict[str, Any]:
 def make_config(
     data: str, preset: str = "", overrides: presets.Settings | None = None
 ) -> ConfigDict:
-    """The config for a data set and a preset.
+    """Return the config for a data set and a preset, with every key at its value.
 
     Args:
-        preset: A name; add `_boid` for BOID around it, and `,paper` for the paper's sizes.
-        overrides: Values by dotted key. They replace the defaults; a preset's values replace them.
+        data: The data set's name, such as "nips", or "custom" for your own files.
+        preset: A model's name, such as "attnet". Add "_boid" for BOID around it, and ",paper" for
+            the paper's sizes. By default, "attnet_boid".
+        overrides: Values by dotted key, which replace the defaults. The preset's values replace
+            them in turn, with a warning. To override a preset, set the key on the result.
+
+    Returns:
+        A locked `ml_collections.ConfigDict`.
+
+    Raises:
+        ValueError: If the preset or a key is unknown, or a value has the wrong type.
+
+    Examples:
+        >>> from boid_jax.config import make_config
+        >>> config = make_config("custom", "attnet_boid", {"train.epochs": 3})
+        >>> config.model.direction, config.train.epochs
+        ('both', 3)
     """
     name, _, variant = preset.partition(",")
     name = name or "attnet_boid"
@@ -94,6 +112,10 @@ def make_config(
         settings |= {**presets.PAPER[base], "preset": f"{name}_paper"}
         if base == "berson":
             settings["model.pair_loss"] = presets.BERSON_PAIR_LOSS.get(data, 1.0)
+    for key, value in (overrides or {}).items():
+        if settings[key] != value:
+            message = "warning: the preset %s sets %s to %r, in place of the config file's %r"
+            log.warning(message, preset or name, key, settings[key], value)
     config = ConfigDict(_defaults())
     config.lock()
     for key, value in settings.items():

@@ -38,6 +38,7 @@ _FROZEN: Settings = {
     "model.dtype": "int8",
     "model.sentence_encoder": "frozen_pairs",
     "model.max_tokens": 128,
+    "model.keep_ends": True,
     "model.hidden_size": 192,
     "model.encoder_size": 96,
     "model.heads": 4,

@@ -13,6 +13,7 @@ class BertShape:
         embedding_size: The width of word vectors that are then widened, as ALBERT's; else 0.
         shared_layer: Whether one layer runs `layers` times, as in ALBERT.
         distance_buckets: The size of MPNet's table of attention biases by distance; else 0.
+        separators: How many `[SEP]` tokens stand between the two sentences of a pair.
     """
 
     hidden_size: int
@@ -27,6 +28,7 @@ class BertShape:
     shared_layer: bool = False
     tanh_gelu: bool = False
     distance_buckets: int = 0
+    separators: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,7 @@ class ModelSpec:
     start_apart: bool = False
 
     max_tokens: int = 64
+    keep_ends: bool = False
     embedding_size: int = 100
     encoder_size: int = 128
     hidden_size: int = 256

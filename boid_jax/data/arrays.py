@@ -1,15 +1,16 @@
 """A tokenised split as flat arrays. On disk they are memory-mapped, so they need not fit in RAM."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Int
 
-from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.text.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
     from boid_jax.data.sources import Example
@@ -18,30 +19,26 @@ _ARRAYS = ("tokens", "sizes", "lengths")
 
 
 def write_split(
-    folder: Path, split: str, examples: Iterable["Example"], tokenizer: Tokenizer, max_tokens: int
+    folder: Path, split: str, examples: Iterable["Example"], preprocessor: Preprocessor
 ) -> dict[str, int]:
     """Tokenise the examples, and return how many paragraphs and sentences were written or cut."""
     counts = {"kept": 0, "sentences": 0, "sentences_cut_to_max_tokens": 0}
     source, ids = iter(examples), []
-    paths = [folder / f"{split}.{name}" for name in _ARRAYS]
-    with (
-        paths[0].open("wb") as tokens,
-        paths[1].open("wb") as sizes,
-        paths[2].open("wb") as lengths,
-    ):
+    with contextlib.ExitStack() as stack:
+        outputs = [stack.enter_context((folder / f"{split}.{x}").open("wb")) for x in _ARRAYS]
         while chunk := list(itertools.islice(source, 500)):
-            encoded = tokenizer.encode([text for example in chunk for text in example.sentences])
-            tokens.write(
-                np.array([t for found in encoded for t in found[:max_tokens]], np.int32).data
-            )
-            sizes.write(np.array([min(len(found), max_tokens) for found in encoded], np.int32).data)
-            lengths.write(np.array([len(example.sentences) for example in chunk], np.int32).data)
+            texts = [text for example in chunk for text in example.sentences]
+            whole = preprocessor.tokenise(texts)
+            sentences = list(map(preprocessor.truncate, whole, texts))
+            lengths = [len(example.sentences) for example in chunk]
+            arrays = np.concatenate(sentences), list(map(len, sentences)), lengths
+            for output, array in zip(outputs, arrays, strict=True):
+                output.write(np.asarray(array, np.int32).data)
             ids += [example.id for example in chunk]
             counts["kept"] += len(chunk)
-            counts["sentences"] += len(encoded)
-            counts["sentences_cut_to_max_tokens"] += sum(
-                len(found) > max_tokens for found in encoded
-            )
+            counts["sentences"] += len(sentences)
+            too_long = [len(tokens) > preprocessor.max_tokens for tokens in whole]
+            counts["sentences_cut_to_max_tokens"] += sum(too_long)
     (folder / f"{split}.ids").write_text(json.dumps(ids))
     return counts
 
@@ -50,7 +47,11 @@ class Split:
     """The paragraphs of a split, each a list of token arrays in true order.
 
     Attributes:
-        intruded: For lessons, whether each paragraph's last sentence is an intruder; else None.
+        ids: Each paragraph's id.
+        lengths: Each paragraph's number of sentences.
+        token_counts: Each paragraph's number of tokens.
+        longest_sentence: The most tokens in any sentence.
+        intruded: After augmentation, whether each paragraph's last sentence is an intruder.
     """
 
     def __init__(
@@ -87,16 +88,23 @@ class Split:
 
     @classmethod
     def joined(cls, splits: Sequence["Split"]) -> "Split":
+        """Concatenate splits."""
         flags = [flag for each in splits if each.intruded is not None for flag in each.intruded]
         paragraphs = [split[index] for split in splits for index in range(len(split))]
         return cls.of(paragraphs, [key for split in splits for key in split.ids], flags or None)
 
     def select(self, indices: Sequence[int]) -> "Split":
+        """Return the paragraphs at these indices."""
         return Split.of([self[index] for index in indices], [self.ids[index] for index in indices])
+
+    def where(self, keep: Callable[[str], bool]) -> "Split":
+        """Return the paragraphs whose ids pass a test."""
+        indices = [index for index, key in enumerate(self.ids) if keep(key)]
+        return self if len(indices) == len(self) else self.select(indices)
 
     @classmethod
     def open(cls, folder: Path, split: str) -> "Split":
-        """What `write_split` wrote."""
+        """Open what `write_split` wrote."""
         tokens, sizes, lengths = (
             np.asarray(np.memmap(path, np.int32, "r"))
             if path.stat().st_size

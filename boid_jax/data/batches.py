@@ -10,10 +10,12 @@ from jaxtyping import Bool, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
-from boid_jax.models.records import ReadTokens, Tokens, pack
+from boid_jax.models.records import pack
 
 
 class Shuffled(NamedTuple):
+    """A paragraph as the model gets it, and the answer."""
+
     sentences: list[Int[np.ndarray, " tokens"]]
     positions: Int[np.ndarray, " n"]  # each sentence's true position; -1 for an intruder
 
@@ -36,8 +38,8 @@ class Batch(NamedTuple):
     intruded: Bool[np.ndarray, " batch"] | None = None
 
 
-Attach = Callable[[Tokens, Sequence[Sequence[Int[np.ndarray, " tokens"]]]], ReadTokens]
-"""Adds their readings to packed paragraphs."""
+Featurise = Callable[[Sequence[Sequence[Int[np.ndarray, " tokens"]]], int, int], PyTree]
+"""Turns paragraphs into a batch of inputs, padded to so many sentences and tokens."""
 
 
 def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) -> Shuffled:
@@ -95,16 +97,11 @@ class Batches:
         sentence_cost: float = 10,
         noise: float = 0.0,
         stop: bool = False,
-        attach: Attach | None = None,
+        featurise: Featurise = pack,
     ) -> None:
-        self._attach = attach
-        self._split, self._size, self._seed, self._noise, self._stop = (
-            split,
-            batch_size,
-            seed,
-            noise,
-            stop,
-        )
+        """Group the paragraphs by shape. `noise` is the probability of an intruder."""
+        self._split, self._size, self._seed = split, batch_size, seed
+        self._noise, self._stop, self._featurise = noise, stop, featurise
         count = min(shapes, 1 + len(split) // (8 * batch_size))
         self.shapes, assigned = choose_shapes(
             split.lengths, split.token_counts, count, sentence_cost
@@ -123,8 +120,9 @@ class Batches:
         spec: ModelSpec,
         settings: TrainSpec,
         noise: float = 0.0,
-        attach: Attach | None = None,
+        featurise: Featurise = pack,
     ) -> "Batches":
+        """Make the batches that a model's settings ask for."""
         return cls(
             split,
             settings.batch_size,
@@ -133,7 +131,7 @@ class Batches:
             sentence_cost=settings.sentence_cost,
             noise=noise,
             stop=spec.stop,
-            attach=attach,
+            featurise=featurise,
         )
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
@@ -163,9 +161,9 @@ class Batches:
                 target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
             order[: len(target)] = target
         paragraphs += [[]] * (len(rows) - len(paragraphs))
-        packed, intruded = pack(paragraphs, sentences, tokens), self._split.intruded
+        intruded = self._split.intruded
         return Batch(
-            self._attach(packed, paragraphs) if self._attach else packed,
+            self._featurise(paragraphs, sentences, tokens),
             orders,
             np.array(rows, np.int32),
             np.arange(len(rows)) < len(indices),

@@ -14,11 +14,13 @@ from tqdm import tqdm
 
 from boid_jax import files
 from boid_jax.config.keys import split_list
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
+from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
 
 if TYPE_CHECKING:
@@ -78,7 +80,7 @@ def main_source(data: ConfigDict) -> Source:
 
 
 def prepare(
-    data: ConfigDict, max_tokens: int, tokenizer: Tokenizer | None, train: bool = True
+    data: ConfigDict, spec: ModelSpec, tokenizer: Tokenizer | None, train: bool = True
 ) -> Path:
     """The folder of the token cache for a config's `data` section, made if it is not there yet.
 
@@ -96,7 +98,7 @@ def prepare(
     if settings and data.mixture:  # A mixture needs the training ids, which older caches lack.
         settings.append("ids")
     key = files.fingerprint(
-        [_CACHE_VERSION, digests, settings, max_tokens, tokenizer and tokenizer.to_json()]
+        [_CACHE_VERSION, digests, settings, spec.max_tokens, tokenizer and tokenizer.to_json()]
     )
     target = files.cache_dir() / "tokens" / key
     with files.building(target) as folder:
@@ -113,9 +115,8 @@ def prepare(
                 text for example in selection.examples("train") for text in example.sentences
             )
             tokenizer = WordTokenizer.learn(sentences, data.vocab_size, data.min_count)
-        written = {
-            s: write_split(folder, s, selection.examples(s), tokenizer, max_tokens) for s in SPLITS
-        }
+        preprocessor = Preprocessor(tokenizer, spec.max_tokens, spec.keep_ends)
+        written = {s: write_split(folder, s, selection.examples(s), preprocessor) for s in SPLITS}
         summary: dict = {split: {**selection.counts[split], **written[split]} for split in SPLITS}
         for split in SPLITS if train else ("test",):
             if not written[split]["kept"]:

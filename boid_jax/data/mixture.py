@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from boid_jax import files
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec
-from boid_jax.data import lessons
+from boid_jax.data import augmentation
 from boid_jax.data.arrays import Split
 from boid_jax.data.corpus import Corpus
 from boid_jax.data.documents import is_reserved, source_of
@@ -17,9 +17,11 @@ from boid_jax.data.sources import SPLITS
 from boid_jax.errors import UserError
 from boid_jax.models import parts
 
+_MAX_REPEATS = 3
+
 
 def shares(data: ConfigDict) -> dict[str, int | None]:
-    """How many paragraphs each corpus gives to training, or None for all of them."""
+    """Return how many paragraphs each corpus gives to the last stage, or None for all of them."""
     found: dict[str, int | None] = {}
     for entry in split_list(data.mixture):
         name, colon, count = (part.strip() for part in entry.partition(":"))
@@ -33,52 +35,74 @@ def shares(data: ConfigDict) -> dict[str, int | None]:
 
 
 def sections(data: ConfigDict) -> dict[str, ConfigDict]:
-    """The `data` section of each corpus."""
+    """Return the `data` section of each corpus. Those of `data.extra_paths` come last, by path."""
     if not data.path:
         raise UserError(f"set data.path to the folder that holds {', '.join(shares(data))}")
-    found = {name: copy.deepcopy(data) for name in shares(data)}
-    for name, section in found.items():
-        section.path = str(files.resolve(data.path) / name)
+    paths = {name: str(files.resolve(data.path) / name) for name in shares(data)}
+    found = {name: _section(data, path) for name, path in paths.items()}
+    for path in split_list(data.extra_paths):
+        found[path] = _section(data, path)
+        found[path].exclude_paths = ",".join([*paths.values(), *split_list(data.exclude_paths)])
     return found
 
 
+def _section(data: ConfigDict, path: str) -> ConfigDict:
+    section = copy.deepcopy(data)
+    section.update(path=path, extra_paths="")
+    return section
+
+
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
-    """A corpus whose share is 0 has no held-out paragraphs here, and serves pretraining alone."""
-    splits: dict[str, list[Split]] = {split: [] for split in SPLITS}
-    names: dict[str, list[str]] = {split: [] for split in SPLITS}
+    """Join the corpora of `sections`, with the training paragraphs that this stage is to see."""
+    groups: dict[str, list[tuple[str, Split]]] = {split: [] for split in SPLITS}
     tokenizer = next(iter(corpora.values())).tokenizer
-    sources, tuning = split_list(data.held_out_sources), parts.trains_on_pairs(spec)
-
-    def add(split: str, name: str, paragraphs: Split) -> None:
-        splits[split].append(paragraphs)
-        names[split] += [name] * len(paragraphs)
-
-    for name, count in shares(data).items():
-        whole = corpora[name].train
-        own = whole.select([i for i, x in enumerate(whole.ids) if source_of(x) not in sources])
+    counts, sources = shares(data), split_list(data.held_out_sources)
+    tuning = parts.trains_on_pairs(spec)
+    for name, corpus in corpora.items():
+        train = corpus.train.where(lambda key: source_of(key) not in sources)
         if tuning:
-            add("train", name, own.select([i for i, x in enumerate(own.ids) if not is_reserved(x)]))
+            train = train.where(lambda key: not is_reserved(key))
         else:
+            # An extra corpus goes whole into whichever stage still names it.
+            count = counts.get(name, 0 if data.unread else None)
             share = slice(count, None) if data.unread else slice(count)
-            add("train", name, lessons.for_training(own, spec, share, tokenizer))
-        for split in ("validation", "test") if count != 0 and not (tuning and sources) else ():
-            add(split, name, getattr(corpora[name], split))
-        for source in sources:
-            members = [i for i, x in enumerate(whole.ids) if source_of(x) == source]
-            stride = max(1, len(members) // (data.max_held_out or len(whole)))
-            add("validation", source, whole.select(members[::stride][: data.max_held_out or None]))
+            train = augmentation.for_training(train, spec, share, tokenizer)
+        groups["train"].append((name, train))
+        # Validation is costly while the backbone trains, so then the held-out sources suffice.
+        if counts.get(name, 0) != 0 and not (tuning and sources):
+            groups["validation"].append((name, corpus.validation))
+            groups["test"].append((name, corpus.test))
+    groups["validation"] += [
+        (each, _held_out(corpora, each, data.max_held_out)) for each in sources
+    ]
     if data.unread:
-        splits["train"] = _evened(splits["train"])
+        groups["train"] = _repeat_small_corpora(groups["train"])
+
     summary: dict = {split: collections.Counter() for split in SPLITS}
     for corpus, split in itertools.product(corpora.values(), SPLITS):
         summary[split].update(corpus.summary[split])
     summary["hash"] = files.fingerprint([corpus.summary["hash"] for corpus in corpora.values()])
     summary["source_hashes"] = [h for c in corpora.values() for h in c.summary["source_hashes"]]
-    train, validation, test = map(Split.joined, splits.values())
-    return Corpus(tokenizer, summary, train, validation, test, names)
+    train, validation, test = (Split.joined([s for _, s in groups[split]]) for split in SPLITS)
+    origins = {split: [name for name, s in groups[split] for _ in s.ids] for split in SPLITS}
+    return Corpus(tokenizer, summary, train, validation, test, origins)
 
 
-def _evened(splits: list[Split]) -> list[Split]:
-    """A small corpus comes up to three times, to approach a third of the largest."""
-    third = max(map(len, splits)) // 3
-    return [each for each in splits for _ in range(min(max(third // max(len(each), 1), 1), 3))]
+def _held_out(corpora: dict[str, Corpus], source: str, limit: int) -> Split:
+    """Return at most `limit` of a source's training paragraphs, evenly spread; all for 0."""
+    own = [corpus.train.where(lambda key: source_of(key) == source) for corpus in corpora.values()]
+    joined = Split.joined(own)
+    if not len(joined) and any(len(corpus.train) for corpus in corpora.values()):
+        raise UserError(f"data.held_out_sources: no paragraph's id starts with {source + ':'!r}")
+    limit = limit or len(joined) or 1
+    return joined.select(range(0, len(joined), max(1, len(joined) // limit))[:limit])
+
+
+def _repeat_small_corpora(corpora: list[tuple[str, Split]]) -> list[tuple[str, Split]]:
+    """Repeat a small corpus up to three times, to approach a third of the size of the largest."""
+    third = max(len(split) for _, split in corpora) // 3
+    repeated = []
+    for name, split in corpora:
+        repeats = third // max(len(split), 1)
+        repeated += [(name, split)] * min(max(repeats, 1), _MAX_REPEATS)
+    return repeated

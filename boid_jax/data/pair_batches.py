@@ -9,7 +9,7 @@ import numpy as np
 from boid_jax.config.spec import BertShape
 from boid_jax.data.batches import Batch
 from boid_jax.data.pair_sampling import LabelledPair, PairSampler
-from boid_jax.models.backbones import reader
+from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.encoders.pair_classifier import PairLabels, Relation
 
 _MISSES = 2  # how many pairs may fail to fit before a row counts as full
@@ -35,10 +35,11 @@ class PairBatches:
         """Return some rows of a step's global batch."""
         drawn = [self._fill_row(step, row) for row in rows]
         packed = [
-            reader.pack_row([pair.tokens for pair in each.values()], self.shape) for each in drawn
+            cross_encoder.pack_row([pair.tokens for pair in each.values()], self.shape)
+            for each in drawn
         ]
-        relations = np.zeros((len(rows), reader.SLOTS, len(Relation)), np.float32)
-        ends = np.full((len(rows), reader.SLOTS, 4), -1, np.float32)
+        relations = np.zeros((len(rows), cross_encoder.SLOTS, len(Relation)), np.float32)
+        ends = np.full((len(rows), cross_encoder.SLOTS, 4), -1, np.float32)
         for row, pairs in enumerate(drawn):
             for slot, pair in enumerate(pairs.values()):
                 relations[row, slot, pair.relation] = 1
@@ -49,11 +50,13 @@ class PairBatches:
 
     def _fill_row(self, step: int, row: int) -> dict[int, LabelledPair]:
         """The pairs of one row, by the seeds that drew them."""
-        seeds = np.random.default_rng([self.seed, step, row]).integers(2**63, size=reader.SLOTS)
-        pairs, room, misses = {}, reader.WIDTHS[-1], 0
+        seeds = np.random.default_rng([self.seed, step, row]).integers(
+            2**63, size=cross_encoder.SLOTS
+        )
+        pairs, room, misses = {}, cross_encoder.WIDTH, 0
         for seed in seeds.tolist():
             pair = self.sampler.draw(seed)
-            size = reader.packed_size(pair.tokens)
+            size = cross_encoder.packed_size(pair.tokens, self.shape)
             if size <= room:
                 pairs[seed] = pair
                 room -= size

@@ -1,18 +1,17 @@
 """Draws labelled pairs of sentences from a corpus, to tune a backbone on."""
 
 import collections
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from boid_jax.data import cues, documents
-from boid_jax.data.arrays import Split
-from boid_jax.data.lessons import WordShuffler
+from boid_jax.data import documents, markers
+from boid_jax.data.augmentation import WordShuffler
+from boid_jax.data.corpus import Corpus
 from boid_jax.models.encoders.pair_classifier import Relation
-from boid_jax.models.pairs import Sentence, fit_pair
-from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.models.pairs import fit_pair
+from boid_jax.text.preprocessing import Sentence
 
 _KINDS = {
     "any": 0.43,
@@ -62,29 +61,26 @@ _MIRRORS = [
 _SWAPPED = dict(_MIRRORS) | {b: a for a, b in _MIRRORS}
 
 
-def paragraph_weights(
-    split: Split, corpora: Sequence[str], shares: dict[str, float]
-) -> Float[np.ndarray, " paragraphs"]:
-    """Return the probability of drawing each paragraph.
+def paragraph_weights(corpus: Corpus, shares: dict[str, int | None]) -> Float[np.ndarray, " n"]:
+    """Return the probability of drawing each training paragraph.
 
-    Each corpus gets its share. Within a corpus, a source counts as its number of sentences to the
-    power 0.7, so that small sources are seen more often than their size alone would give.
-
-    Args:
-        split: The paragraphs.
-        corpora: The name of each paragraph's corpus.
-        shares: The relative weight of each corpus.
+    Each corpus of a mixture weighs its share, or else its size. Within a corpus, a source counts as
+    its number of sentences to the power 0.7, which favours the small ones.
     """
+    split = corpus.train
+    corpora = corpus.origins.get("train", [""] * len(split))
+    given = {name: share for name, share in shares.items() if share is not None}
+    corpus_weights = dict(collections.Counter(corpora)) | given
     groups = list(zip(corpora, map(documents.source_of, split.ids), strict=True))
     sizes: collections.Counter[tuple[str, str]] = collections.Counter()
     for group, length in zip(groups, split.lengths.tolist(), strict=True):
         sizes[group] += length
     totals: dict[str, float] = collections.defaultdict(float)
-    for (corpus, _), size in sizes.items():
-        totals[corpus] += size**_SOURCE_POWER
+    for (name, _), size in sizes.items():
+        totals[name] += size**_SOURCE_POWER
     per_sentence = {
-        (corpus, source): shares[corpus] * size**_SOURCE_POWER / totals[corpus] / size
-        for (corpus, source), size in sizes.items()
+        (name, source): corpus_weights[name] * size**_SOURCE_POWER / totals[name] / size
+        for (name, source), size in sizes.items()
     }
     weights = np.array([per_sentence[group] for group in groups]) * split.lengths
     return weights / weights.sum()
@@ -93,10 +89,13 @@ def paragraph_weights(
 class PairSampler:
     """Draws pairs. One seed gives the same pair of the same corpus under any tokenizer."""
 
-    def __init__(
-        self, split: Split, weights: Float[np.ndarray, " paragraphs"], tokenizer: Tokenizer
-    ) -> None:
-        """Index the paragraphs of `split`, which are drawn with the probabilities `weights`."""
+    def __init__(self, corpus: Corpus, shares: dict[str, int | None]) -> None:
+        """Index the training paragraphs. `shares` are those of a mixture, if it is one."""
+        split, tokenizer, weights = (
+            corpus.train,
+            corpus.tokenizer,
+            paragraph_weights(corpus, shares),
+        )
         self._split, self._tokenizer = split, tokenizer
         self._shuffle_words = WordShuffler(tokenizer)
         self._cumulative_weights = np.cumsum(weights)[:-1]
@@ -134,7 +133,7 @@ class PairSampler:
             return LabelledPair(segment, segment, Relation.REPEATED)
         if kind == "markers":
             a, b, relation = _two_of(
-                cues.labelled(sentences, rng, self._tokenizer, _MAX_TOKENS), rng
+                markers.add_markers(sentences, rng, self._tokenizer, _MAX_TOKENS), rng
             )
             return LabelledPair(a._replace(ends=_UNKNOWN), b._replace(ends=_UNKNOWN), relation)
         pair = _two_of(sentences, rng, adjacent=kind == "adjacent")

@@ -1,9 +1,7 @@
 """`Orderer.fit` with a folder around it, so that an interrupted run resumes."""
 
 import dataclasses
-import functools
 import hashlib
-import logging
 
 import jax
 import numpy as np
@@ -11,53 +9,39 @@ from etils import epath
 
 from boid_jax import files
 from boid_jax.errors import UserError
-from boid_jax.experiment.checkpoints import Checkpoints
-from boid_jax.experiment.signals import Signals
+from boid_jax.experiment.resumable import ResumableTraining
 from boid_jax.experiment.workdir import locked
-from boid_jax.inference.saved import SavedModel, save_model
-from boid_jax.inference.store import stored_reader
-from boid_jax.training import adapting, loop
-from boid_jax.training.callbacks import Progress
-
-log = logging.getLogger(__name__)
+from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.inference.pipeline import Pipeline
+from boid_jax.persistence.saved import save_model
+from boid_jax.training import adapting
 
 
 def adapt_in(
     folder: epath.Path,
-    model: SavedModel,
+    pipeline: Pipeline,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
     epochs: int | None,
     seed: int,
-) -> adapting.Outcome:
-    """The folder ends with the model alone. Until then, it holds the checkpoints."""
-    task = adapting.prepare(model, paragraphs, validation, epochs, seed)
-    weights = hashlib.sha256(
-        b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(model.params))
-    )
-    inputs = [weights.hexdigest(), dataclasses.asdict(task.settings), paragraphs, validation]
+) -> adapting.Adapted:
+    """Adapt a model and save it in `folder`, which holds the checkpoints until then."""
+    model = pipeline.model
+    job = adapting.prepare(pipeline, paragraphs, validation, epochs, seed, DiskCache())
+    weights = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(model.params))
+    inputs = [hashlib.sha256(weights).hexdigest(), dataclasses.asdict(job.settings)]
+    unfinished = folder / "unfinished"
+    checkpoints = unfinished / files.fingerprint([*inputs, paragraphs, validation])
     with locked(folder):
-        unfinished = folder / "unfinished"
-        if (folder / "model.json").exists():
+        if (folder / "model.json").exists() or (folder / "config.json").exists():
             raise UserError(f"{folder} holds a model already; choose another --output")
-        own = unfinished / files.fingerprint(inputs)
-        if unfinished.exists() and not own.exists():
+        if unfinished.exists() and not checkpoints.exists():
             raise UserError(
                 f"{folder} holds an unfinished run with other text, settings or first weights; "
                 "repeat that command, or choose another --output"
             )
-        checkpoints, signals = Checkpoints(own), Signals()
-        begin = functools.partial(loop.first_snapshot, model.spec, task.settings)
-        resumed = checkpoints.resume(jax.eval_shape(begin, model.params))
-        reader, callbacks = (
-            stored_reader(model.spec, model.params),
-            [Progress(), checkpoints, signals],
-        )
-        training = adapting.train(task, reader, callbacks, resumed)
-        if number := signals.caught():
-            log.info("stopped at step %d and saved; the same command resumes", checkpoints.step)
-            raise SystemExit(128 + number)
-        outcome = adapting.conclude(task, *training)
-        save_model(folder, outcome.model)
+        training = ResumableTraining(checkpoints, job.spec, job.settings, lambda: model.params)
+        adapted = adapting.conclude(model, job, training.run(job))
+        save_model(folder, adapted.model)
         unfinished.rmtree()
-    return outcome
+    return adapted

@@ -19,9 +19,9 @@ from jaxtyping import PyTree
 from boid_jax import files
 from boid_jax.errors import UserError
 from boid_jax.experiment.allocator import release_freed_memory
-from boid_jax.inference.saved import check_format
+from boid_jax.persistence.saved import check_format
 from boid_jax.training import hosts
-from boid_jax.training.callbacks import Callback, Record, Snapshot
+from boid_jax.training.callbacks import Callback, EarlyStopping, Snapshot
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -37,19 +37,23 @@ class Checkpoints(Callback):
         self._folder, self.step = folder, 0
 
     def resume(self, like: Snapshot) -> Snapshot | None:
+        """Return the newest snapshot, which must have the shapes of `like`, or None."""
         step = hosts.on_primary(lambda: latest(self._folder))
         if step is None:
             return None
         snapshot, notes = restore(self._folder, step, like)
         log.info("resumed from step %d", step)
         self.step = step
-        return snapshot._replace(record=Record(notes.pop("best_tau"), **notes))
+        return snapshot._replace(stopping=EarlyStopping(notes.pop("best_tau"), **notes))
 
     def checkpoint(self, snapshot: Snapshot) -> None:
-        step, notes = int(snapshot.state.step), dataclasses.asdict(snapshot.record)
+        step, notes = int(snapshot.state.step), dataclasses.asdict(snapshot.stopping)
         notes["best_tau"] = max(notes.pop("best_score"), _NO_TAU)
         hosts.on_primary(lambda: save(self._folder, step, jax.device_get(snapshot), notes))
         self.step = step
+        release_freed_memory()
+
+    def validating(self, step: int) -> None:
         release_freed_memory()
 
 

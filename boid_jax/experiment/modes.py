@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import itertools
 import logging
 from typing import Any
@@ -12,14 +13,19 @@ from ml_collections import ConfigDict
 
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.corpus import Corpus
-from boid_jax.experiment import resumable, stages, start
+from boid_jax.experiment import stages, start
 from boid_jax.experiment import workdir as folders
+from boid_jax.experiment.allocator import release_freed_memory
 from boid_jax.experiment.results import write_results
+from boid_jax.experiment.resumable import ResumableTraining
+from boid_jax.experiment.stage_job import make_job
+from boid_jax.experiment.tensorboard import TensorBoard
 from boid_jax.experiment.tokens import open_corpus
+from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.inference.features import make_featuriser
 from boid_jax.inference.predictor import Predictor
-from boid_jax.inference.saved import SavedModel, load_model, save_model
-from boid_jax.inference.store import stored_reader
 from boid_jax.models import needs
+from boid_jax.persistence.saved import SavedModel, load_model, save_model
 from boid_jax.training import evaluation, hosts, loop
 
 log = logging.getLogger(__name__)
@@ -30,8 +36,8 @@ def prepare(config: ConfigDict, workdir: epath.Path) -> Corpus:
     config = start.with_bundled_model(config)
     needs.check(model_spec(config))
     first = stages.plan(config, workdir)[0].config
-    origin = hosts.on_primary(lambda: start.find_origin(first))
-    return open_corpus(first, workdir, origin.spec, origin.tokenizer)
+    spec, tokenizer, _ = hosts.on_primary(lambda: start.find_initialisation(first))
+    return open_corpus(first, workdir, spec, tokenizer)
 
 
 def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
@@ -58,11 +64,19 @@ def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _train_stage(stage: stages.Stage) -> dict[str, Any]:
     """Train or resume, export the best model, and score it."""
     folder, config, recorded = stage
-    origin = hosts.on_primary(lambda: start.find_origin(config))
-    corpus = open_corpus(config, folder, origin.spec, origin.tokenizer)
+    spec, tokenizer, saved = hosts.on_primary(lambda: start.find_initialisation(config))
+    corpus = open_corpus(config, folder, spec, tokenizer)
     hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary["hash"]))
-    spec = dataclasses.replace(origin.spec, vocab_size=len(corpus.tokenizer.vocabulary))
-    weights, validation = resumable.train(stage, spec, corpus, origin.saved)
+    spec = dataclasses.replace(spec, vocab_size=len(corpus.tokenizer.vocabulary))
+
+    first_weights = functools.partial(start.first_weights, config, spec, corpus, saved)
+    training = ResumableTraining(folder / "checkpoints", spec, train_spec(config), first_weights)
+    hosts.on_primary(lambda: folders.record_config(folder, recorded, corpus.summary))
+    job = make_job(config, spec, corpus, training.frozen)
+    release_freed_memory()
+    weights = training.run(job, [TensorBoard(folder / "tensorboard", job.validation.criterion)])
+
+    validation = job.validation.decoded(weights)
     model = SavedModel(
         spec, weights, corpus.tokenizer, decode_spec(config), evaluation.calibrate(validation)
     )
@@ -72,8 +86,10 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
 
 def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     """Score the workdir's model, or `train.init_from`, into a new subfolder `eval-N`."""
-    own = (workdir / "model").exists() or not config.train.init_from
-    model = load_model(workdir) if own else start.first_model(config)
+    if config.train.init_from and not (workdir / "model").exists():
+        model = start.first_model(config)
+    else:
+        model = load_model(workdir)
     model = dataclasses.replace(model, decode=decode_spec(config))
     model.decode.check(model.spec)
     corpus = open_corpus(config, workdir, model.spec, model.tokenizer, train=False)
@@ -97,8 +113,8 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _decode(
     config: ConfigDict, model: SavedModel, corpus: Corpus, split: str
 ) -> list[evaluation.Decoded]:
-    reader = stored_reader(model.spec, model.params)
-    predictor = Predictor(model.spec, model.params, model.decode, reader=reader)
+    featuriser = make_featuriser(model.spec, model.params).with_cache(DiskCache())
+    predictor = Predictor(model.spec, model.params, model.decode, featuriser)
     return evaluation.decode_split(
         predictor, getattr(corpus, split), config.seed, config.data.noise, gates=split == "test"
     )

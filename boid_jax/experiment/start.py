@@ -14,21 +14,28 @@ from boid_jax.config.sections import model_spec
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.corpus import Corpus
 from boid_jax.errors import UserError
-from boid_jax.inference import precision, quantisation
-from boid_jax.inference.readings import Pair, PairReader, texts_of
-from boid_jax.inference.saved import SavedModel, load_model, locate
-from boid_jax.models import pairs, parts
+from boid_jax.inference import precision
+from boid_jax.inference.features import PairFeaturiser
+from boid_jax.models import pairs
 from boid_jax.models.model import BACKBONE, Params, backbone_weights, initialise
 from boid_jax.models.weights import inventory
+from boid_jax.persistence import pretrained, quantisation
+from boid_jax.persistence.saved import SavedModel, load_model, locate
 from boid_jax.text.tokenizer import Tokenizer
-from boid_jax.training import pretrained
 from boid_jax.training.word_vectors import load_word_vectors
 
 log = logging.getLogger(__name__)
+_STATISTICS_SAMPLE = 400  # pairs
 
 
-class Origin(NamedTuple):
-    """What is known ahead of the data. With no tokenizer here, the corpus gives one."""
+class Initialisation(NamedTuple):
+    """What is known of a model before its data is read.
+
+    Attributes:
+        spec: Its settings, but for the size of its vocabulary.
+        tokenizer: The pretrained or saved model's. If None, one is learned from the corpus.
+        saved: The model of `train.init_from`, if any.
+    """
 
     spec: ModelSpec
     tokenizer: Tokenizer | None = None
@@ -40,14 +47,14 @@ def _means_bundled(config: ConfigDict) -> bool:
 
 
 def first_model(config: ConfigDict) -> SavedModel:
-    """`train.init_from`. `bundled` is the default model, or the fast one under its encoder."""
+    """Open `train.init_from`. "bundled" is the fast model under its encoder, else the default."""
     if not _means_bundled(config):
         return load_model(config.train.init_from)
     return load_model(locate(None, fast=config.model.sentence_encoder == "bert_one_pass"))
 
 
 def with_bundled_model(config: ConfigDict) -> ConfigDict:
-    """Under a preset that fits neither bundled model, `bundled` brings its own `model` section."""
+    """Take the `model` section from the default model, if a run starts from it under another."""
     if not _means_bundled(config):
         return config
     spec, config = first_model(config).spec, copy.deepcopy(config)
@@ -57,28 +64,30 @@ def with_bundled_model(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def find_origin(config: ConfigDict) -> Origin:
+def find_initialisation(config: ConfigDict) -> Initialisation:
+    """Look up the saved or pretrained model that a config starts from."""
     spec = model_spec(config)
     if config.train.init_from:
         saved = first_model(config)
-        if saved.spec.sentence_encoder != spec.sentence_encoder and not (
-            saved.spec.bert and spec.pretrained
-        ):
+        same_encoder = saved.spec.sentence_encoder == spec.sentence_encoder
+        if not same_encoder and not (saved.spec.bert and spec.pretrained):
             raise UserError(
-                f"train.init_from: {config.train.init_from} has the "
-                f"{saved.spec.sentence_encoder} encoder and "
-                f"this config has {spec.sentence_encoder}; use the preset that it was trained with"
+                f"train.init_from: {config.train.init_from} has the {saved.spec.sentence_encoder} "
+                f"encoder and this config has {spec.sentence_encoder}; use the preset that it was "
+                "trained with"
             )
-        return Origin(dataclasses.replace(spec, bert=saved.spec.bert), saved.tokenizer, saved)
+        spec = dataclasses.replace(spec, bert=saved.spec.bert)
+        return Initialisation(spec, saved.tokenizer, saved)
     if spec.pretrained:
         shape, tokenizer = pretrained.describe_bert(spec.pretrained, spec.pretrained_layers)
-        return Origin(dataclasses.replace(spec, bert=shape), tokenizer)
-    return Origin(spec)
+        return Initialisation(dataclasses.replace(spec, bert=shape), tokenizer)
+    return Initialisation(spec)
 
 
 def first_weights(
     config: ConfigDict, spec: ModelSpec, corpus: Corpus, saved: SavedModel | None
 ) -> Params:
+    """Return random weights, with those replaced that a saved or pretrained model has."""
     fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     params: dict = {path: np.array(value) for path, value in fresh.items()}
     given, vocabulary = _inherited(spec, saved), corpus.tokenizer.vocabulary
@@ -99,52 +108,49 @@ def first_weights(
         if params[path].shape != value.shape:
             raise UserError(
                 f"{config.train.init_from or spec.pretrained}: its {path} has shape "
-                f"{params[path].shape}, "
-                f"and this config needs {value.shape}"
+                f"{params[path].shape}, and this config needs {value.shape}"
             )
-    if parts.reads_ahead(spec) and backbone_weights(params).keys() - given.keys():
-        params |= _standards(spec, params, corpus)
+    if backbone_weights(params).keys() - given.keys():
+        params |= _feature_statistics(spec, params, corpus)
     if saved:
         count = len(params.keys() & given.keys())
         log.info("%d of %d weights come from %s", count, len(params), config.train.init_from)
     return params
 
 
-def _standards(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.ndarray]:
-    """The usual size of the layers' inputs and of the readings, on a sample of training pairs."""
-    sample = [corpus.train[i] for i in np.linspace(0, len(corpus.train) - 1, 400).astype(int)]
-    texts = [texts_of(each, pairs.choose(each)[:1])[0] for each in sample]
-    found: dict = _input_sizes(spec, params, texts[::10]) if spec.dtype == "int8" else {}
-    readings = PairReader(spec, params | found).read([texts])[0].astype(np.float32)
-    found[BACKBONE + "centre"] = readings.mean(0)
-    found[BACKBONE + "spread"] = readings.std(0) + 0.01
-    return found
-
-
-def _input_sizes(spec: ModelSpec, params: dict, texts: list[Pair]) -> dict:
-    """The default model's backbone is rounded as it is there, so the two share stored readings."""
-    default = load_model(locate(None))
-    if (spec.pretrained, spec.bert) == (default.spec.pretrained, default.spec.bert):
-        return {path: x for path, x in default.params.items() if path.endswith("/input_sizes")}
-    return precision.input_sizes(spec, params, texts)
+def _feature_statistics(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.ndarray]:
+    """Measure a cross-encoder's activations and features, on a sample of training pairs."""
+    rows = np.linspace(0, len(corpus.train) - 1, _STATISTICS_SAMPLE).astype(int)
+    paragraphs = [corpus.train[row] for row in rows]
+    sample = [pairs.gather(each, pairs.choose(each))[0] for each in paragraphs]
+    statistics: dict = {}
+    if spec.dtype == "int8":
+        statistics = precision.activation_rms(spec, params, sample[::10])
+    features = PairFeaturiser(spec, params | statistics).features([sample])[0].astype(np.float32)
+    statistics[BACKBONE + "centre"] = features.mean(0)
+    statistics[BACKBONE + "spread"] = features.std(0) + 0.01
+    return statistics
 
 
 def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
-    """The weights of a saved model or a pretrained backbone, under the paths that `spec` uses."""
-    given: dict = {}
-    backbone: dict = {}
+    """Return the weights of a saved or pretrained model, under the paths that `spec` uses."""
+    if saved and saved.spec.sentence_encoder == spec.sentence_encoder:
+        return dict(saved.params)
+    weights, given = inventory(spec), {}
+    backbone: dict
     if saved:
-        given = dict(saved.params)
-        if saved.spec.sentence_encoder != spec.sentence_encoder:
-            backbone = {name: given[p] for p, name in inventory(saved.spec).pretrained.items()}
-            for path, x in inventory(spec).shapes.items():
-                # Two encoders may give one name to layers that have nothing in common.
-                if path.startswith("sentence_encoder/") and given.get(path, x).shape != x.shape:
-                    del given[path]
+        backbone = {name: saved.params[p] for p, name in inventory(saved.spec).pretrained.items()}
+        for path, value in saved.params.items():
+            # Two encoders may give one name to layers that have nothing in common.
+            fits = path in weights.shapes and weights.shapes[path].shape == value.shape
+            if not path.startswith("sentence_encoder/") or (fits and not path.startswith(BACKBONE)):
+                given[path] = value
     elif spec.bert:
         backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
         backbone["words"] = backbone["words"][: spec.vocab_size]
-        if parts.reads_ahead(spec) and not parts.trains_on_pairs(spec):  # rounded as a bundle is
-            backbone = quantisation.restore(quantisation.shrink(backbone))
-    places = inventory(spec).pretrained
+    else:
+        return {}
+    if weights.fixed.issuperset(weights.pretrained):  # Round it now, as `bundle` will later.
+        backbone = quantisation.restore(quantisation.shrink(backbone))
+    places = weights.pretrained
     return given | {path: backbone[name] for path, name in places.items() if name in backbone}

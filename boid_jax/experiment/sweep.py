@@ -1,4 +1,4 @@
-"""Train presets and seeds in turn, skipping what is finished: python -m boid_jax.sweep --help"""
+"""Trains presets and seeds in turn, and skips the runs that are finished."""
 
 import argparse
 import itertools

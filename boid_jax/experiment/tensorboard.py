@@ -9,7 +9,7 @@ from tensorboardX import SummaryWriter
 
 from boid_jax import files
 from boid_jax.training import hosts
-from boid_jax.training.callbacks import Callback, Snapshot
+from boid_jax.training.callbacks import Callback, Snapshot, Timing
 from boid_jax.training.step import StepResult
 
 
@@ -23,9 +23,10 @@ class TensorBoard(Callback):
         self._scratch = tempfile.TemporaryDirectory()
         self._writer = SummaryWriter(self._scratch.name, purge_step=step + 1)
 
-    def stepped(self, step: int, result: StepResult) -> None:
+    def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
         self._writer.add_scalar("train/loss", result.loss, step)
         self._writer.add_scalar("train/gradient_norm", result.gradient_norm, step)
+        self._writer.add_scalar("train/host_wait_seconds", timing.host_wait, step)
 
     def validated(self, step: int, score: float, best: float) -> None:
         self._writer.add_scalar(f"validation/{self._criterion}", score, step)

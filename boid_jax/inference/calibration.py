@@ -1,4 +1,4 @@
-"""The chance that a chosen order is exactly right, from its score and the paragraph's length."""
+"""Predicts whether an order is exactly right, from its score and the paragraph's length."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 UNCALIBRATED = (0.0, 1.0, 0.0, 0.0)
 """Weights that leave the model's own probability as it is."""
 _PRIOR = 2.0  # how strongly a small validation set is pulled towards the first weights
-_LEAST_LOG_ODDS = -700  # about the least that a float can hold
+_MIN_LOG_ODDS = -700  # about the least that a float can hold
 
 
 def _features(scores: Sequence[float], lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
@@ -20,8 +20,8 @@ def _features(scores: Sequence[float], lengths: Sequence[int]) -> Float[np.ndarr
 def confidence(
     weights: Sequence[float], scores: Sequence[float], lengths: Sequence[int]
 ) -> Float[np.ndarray, " paragraphs"]:
-    """Never 0, however long the paragraph."""
-    log_odds = np.maximum(_features(scores, lengths) @ weights, _LEAST_LOG_ODDS)
+    """Return each order's probability of being right. It is never 0, however long the text."""
+    log_odds = np.maximum(_features(scores, lengths) @ weights, _MIN_LOG_ODDS)
     return np.exp(-np.logaddexp(0, -log_odds))
 
 
@@ -31,7 +31,7 @@ def fit(
     right: Sequence[bool],
     start: Sequence[float] = UNCALIBRATED,
 ) -> tuple[float, ...]:
-    """Logistic regression with a Gaussian prior, which also works if no order was right."""
+    """Fit the weights by logistic regression, with a Gaussian prior around `start`."""
     from scipy import optimize
 
     features, signs = _features(scores, lengths), np.where(right, 1, -1)

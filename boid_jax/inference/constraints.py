@@ -10,10 +10,12 @@ from jaxtyping import Bool
 
 from boid_jax.errors import UserError
 
-Rules = Bool[np.ndarray, "n n"] | None
+Precedence = Bool[np.ndarray, "n n"] | None
+"""Whether sentence i must come before sentence j, or None if there is no constraint."""
 
 
 def is_index(value: object, count: int) -> bool:
+    """Whether a value is an integer from 0 to `count - 1`."""
     return (
         isinstance(value, numbers.Integral)
         and not isinstance(value, bool)
@@ -23,8 +25,8 @@ def is_index(value: object, count: int) -> bool:
 
 def precedence(
     count: int, first: int | None, last: int | None, before: Iterable[tuple[int, int]] | None
-) -> Rules:
-    """Whether i must come before j, or None if nothing is asked. Some order always satisfies it."""
+) -> Precedence:
+    """Return the constraints on `count` sentences as a matrix, or raise if no order meets them."""
 
     def checked(index: Any, name: str) -> int:
         if not is_index(index, count):
@@ -58,8 +60,8 @@ def precedence(
     return matrix
 
 
-def for_each(counts: Sequence[int], first: Any, last: Any, before: Any) -> list[Rules]:
-    """The rules of several paragraphs. A constraint is one value for all, or one for each."""
+def for_each(counts: Sequence[int], first: Any, last: Any, before: Any) -> list[Precedence]:
+    """Return the matrices of several paragraphs. A constraint has one value, or one for each."""
     named = {"first": first, "last": last, "before": before}
     columns = [_spread(value, name, len(counts)) for name, value in named.items()]
     rules = []
@@ -84,24 +86,41 @@ def _spread(value: Any, name: str, count: int) -> list[Any]:
     return items
 
 
-def _implied(rules: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, "n n"]:
+def _transitive_closure(rules: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, "n n"]:
     for middle in range(len(rules)):
         rules = rules | (rules[:, [middle]] & rules[middle])
     return rules
 
 
-def among(rules: Rules, kept: Sequence[int]) -> Rules:
-    """The rules for some of the sentences, with those that follow by way of the others."""
+def restrict(rules: Precedence, kept: Sequence[int]) -> Precedence:
+    """Return the constraints among the kept sentences, with those implied by way of the others."""
     if rules is None or len(kept) == len(rules):
         return rules
-    return _implied(rules)[np.ix_(kept, kept)]
+    return _transitive_closure(rules)[np.ix_(kept, kept)]
 
 
-def with_the_rest(order: list[int], rest: list[int], rules: Rules) -> list[int]:
-    """Complete an order that meets `among`'s rules. The rest go last, as far as the rules allow."""
+def complete_order(order: list[int], rest: list[int], rules: Precedence) -> list[int]:
+    """Add the sentences `rest` to an order of the others, as late as the constraints allow."""
     if rules is None or not rest:
         return order + rest
-    rules = _implied(rules)
+    rules = _transitive_closure(rules)
     rest = sorted(rest, key=lambda index: rules[:, index].sum())
-    steps = [each for index in order for each in (*(r for r in rest if rules[r, index]), index)]
-    return list(dict.fromkeys(steps + rest))
+    completed = []
+    for index in order:
+        completed += [other for other in rest if rules[other, index]] + [index]
+    return list(dict.fromkeys(completed + rest))
+
+
+def pad_precedence(
+    rules: Sequence[Precedence], shape: tuple[int, ...], stop: bool
+) -> Bool[np.ndarray, "batch slots slots"] | None:
+    """Stack paragraphs' constraints for a search over `shape`, which is (batch, slots)."""
+    if all(matrix is None for matrix in rules):
+        return None
+    padded, first = np.zeros((*shape, shape[1]), bool), int(stop)
+    for row, matrix in enumerate(rules):
+        if matrix is not None:
+            padded[row, first : first + len(matrix), first : first + len(matrix)] = matrix
+    if stop:  # A sentence that a constraint names must precede the stop, so it is never left out.
+        padded[:, :, 0] = padded.any(1) | padded.any(2)
+    return padded

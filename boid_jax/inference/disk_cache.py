@@ -1,4 +1,4 @@
-"""Compiled programs on disk, in a folder that is kept bounded and sound.
+"""JAX's persistent compilation cache, with a size limit and without damaged entries.
 
 JAX's own limit rescans the folder at every write, and trips over entries written without it.
 """
@@ -16,7 +16,7 @@ _THRESHOLD, _JAX_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
 
 
 def use_compilation_cache() -> None:
-    """Turn it on, unless the caller has set the cache's folder or threshold."""
+    """Turn the cache on, unless the caller has set the cache's folder or threshold."""
     values = jax.config.values
     if values["jax_compilation_cache_dir"] or values[_THRESHOLD] != _JAX_THRESHOLD:
         return
@@ -32,7 +32,7 @@ def use_compilation_cache() -> None:
 
 
 def tidy(compiled: Path) -> None:
-    """Other processes may use the folder meanwhile: at worst they compile a program again."""
+    """Delete old and damaged entries. Another process may at worst have to compile again."""
     with contextlib.suppress(OSError):
         entries = {path: path.stat() for path in compiled.glob("*-cache")}
         _trim(entries)
@@ -51,7 +51,7 @@ def _trim(entries: dict[Path, os.stat_result]) -> None:
 
 
 def _drop_damaged(entries: dict[Path, os.stat_result], stamp: Path) -> None:
-    """Check each entry once. A kill or a full disk cuts one short, and JAX never rewrites it."""
+    """Check each entry once: a kill or a full disk can truncate one, which JAX never rewrites."""
     from jax._src.compilation_cache import decompress_executable
 
     checked = stamp.stat().st_mtime_ns if stamp.exists() else 0

@@ -1,39 +1,27 @@
-"""From what a caller passes to the tokens that a model reads."""
+"""Checks what a caller passes as text, and warns of what the model cannot see."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from boid_jax.config import limits
-from boid_jax.models.pairs import Sentence, both_ends
-from boid_jax.text.readability import Readability
+from boid_jax.inference.pipeline import TokenisedParagraph
 from boid_jax.text.reader import read_string
-from boid_jax.text.sentences import split_sentences
-from boid_jax.text.tokenizer import Tokenizer
 
 Text = str | Iterable[str]
-_LIGATURES = str.maketrans(
-    dict(zip("ﬀﬁﬂﬃﬄﬅﬆ", ("ff", "fi", "fl", "ffi", "ffl", "st", "st"), strict=True))
-)
 
 
 class InputWarning(UserWarning):
-    """The job was done, but the model saw only part of the text, or could make little of it."""
+    """The call succeeded, but something about its input makes the result less reliable.
 
-
-class Paragraph(NamedTuple):
-    """`tokens` are those of the sentences at the indices `shown`: the model sees no blank one."""
-
-    sentences: list[str]
-    shown: list[int]
-    tokens: list[Sentence]
-    truncated: int
-    unreadable: bool
+    For example, the model saw only part of a sentence, or the text is in another language.
+    """
 
 
 def sentences_of(text: Text, where: str, language: str) -> list[str]:
+    """Return a paragraph as a list of strings. `where` names it in any error."""
     sentences = read_string(text, language) if isinstance(text, str) else _items(text, where)
     for index, sentence in enumerate(sentences):
         if not isinstance(sentence, str):
@@ -45,6 +33,7 @@ def sentences_of(text: Text, where: str, language: str) -> list[str]:
 
 
 def paragraphs_of(texts: Iterable[Text], language: str, name: str = "paragraph") -> list[list[str]]:
+    """Return each paragraph as a list of strings. `name` is what an error calls one."""
     if isinstance(texts, str):
         raise TypeError(f"expected a list of {name}s, and found one str")
     rows = _items(texts, f"the {name}s", "paragraphs")
@@ -52,7 +41,7 @@ def paragraphs_of(texts: Iterable[Text], language: str, name: str = "paragraph")
 
 
 def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:
-    """A mapping or a table would yield its keys, which nobody means to order."""
+    """List an iterable. A mapping or a table is refused, since it would yield its keys."""
     keyed = (
         isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
     )
@@ -67,30 +56,8 @@ def _kind(value: object) -> str:
     return f"a missing value ({value})" if missing else f"of type {type(value).__name__}"
 
 
-class Tokeniser:
-    """Cuts a long sentence at the model's limit. Of a long passage, it keeps both ends."""
-
-    def __init__(self, tokenizer: Tokenizer, limit: int) -> None:
-        self._tokenizer, self._limit = tokenizer, limit
-        self._readability = Readability(tokenizer)
-
-    def __call__(self, sentences: list[str]) -> Paragraph:
-        shown = [index for index, sentence in enumerate(sentences) if sentence.strip()]
-        texts = [sentences[index].translate(_LIGATURES) for index in shown]
-        whole = [np.array(ids, np.int32) for ids in self._tokenizer.encode(texts)]
-        truncated = sum(len(ids) > self._limit for ids in whole)
-        tokens = list(map(self._fitted, whole, texts))
-        return Paragraph(
-            sentences, shown, tokens, truncated, self._readability.is_poor(texts, whole)
-        )
-
-    def _fitted(self, ids: Sentence, text: str) -> Sentence:
-        if len(ids) > self._limit and len(split_sentences(text)) > 1:
-            return both_ends(ids, self._limit)
-        return ids[: self._limit]
-
-
 def input_warnings(truncated: int, unreadable: int) -> list[str]:
+    """Return the messages for so many truncated sentences and unreadable paragraphs."""
     messages = {
         f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole": truncated,
         f"the model cannot read most words of {unreadable:,} paragraph(s), so it can only guess; "
@@ -99,9 +66,10 @@ def input_warnings(truncated: int, unreadable: int) -> list[str]:
     return [message for message, count in messages.items() if count]
 
 
-def warn_about(paragraphs: Sequence[Paragraph], stacklevel: int) -> None:
-    """The model does not read a paragraph of one sentence, so that deserves no warning."""
-    read = [each for each in paragraphs if len(each.shown) > 1]
-    counts = sum(each.truncated for each in read), sum(each.unreadable for each in read)
-    for message in input_warnings(*counts):
+def warn_about(paragraphs: Sequence[TokenisedParagraph], stacklevel: int) -> None:
+    """Give an `InputWarning` for each problem. Single sentences never reach the model."""
+    used = [paragraph for paragraph in paragraphs if len(paragraph.kept) > 1]
+    truncated = sum(paragraph.truncated for paragraph in used)
+    unreadable = sum(paragraph.unreadable for paragraph in used)
+    for message in input_warnings(truncated, unreadable):
         warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)

@@ -1,4 +1,4 @@
-"""Where a new sentence goes: the model's probabilities of the n + 1 texts that it could make."""
+"""Places a new sentence, by the model's probability of each of the n + 1 possible texts."""
 
 import bisect
 from collections.abc import Iterable
@@ -7,12 +7,13 @@ import numpy as np
 
 from boid_jax.errors import UserError
 from boid_jax.inference.constraints import is_index
-from boid_jax.inference.inputs import Paragraph
+from boid_jax.inference.pipeline import TokenisedParagraph
 from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.results import Insertion
 
 
 def allowed_places(places: Iterable[int] | None, count: int) -> list[int]:
+    """Check the places that a caller allows among `count` sentences, and sort them."""
     chosen = list(range(count + 1) if places is None else places)
     for place in chosen:
         if not is_index(place, count + 1):
@@ -22,20 +23,23 @@ def allowed_places(places: Iterable[int] | None, count: int) -> list[int]:
     return sorted(set(map(int, chosen)))
 
 
-def insert(predictor: Predictor, paragraph: Paragraph, places: list[int]) -> Insertion:
-    """The new sentence is the paragraph's last. Of places that only blanks part, the first wins."""
+def insert(predictor: Predictor, paragraph: TokenisedParagraph, places: list[int]) -> Insertion:
+    """Place the paragraph's last sentence among the others.
+
+    If two places differ only by blank sentences, the first is chosen.
+    """
     *text, sentence = paragraph.sentences
-    new = len(paragraph.shown) - 1
-    gaps = {bisect.bisect_left(paragraph.shown, place): place for place in reversed(places)}
+    new = len(paragraph.kept) - 1
+    gaps = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
     log_probs = np.zeros(1)
     if len(gaps) > 1:
-        # A long text has few of its pairs read: first the neighbours, and all with the new one.
+        # In a long text, encode the neighbouring pairs and all pairs with the new sentence.
         wanted = np.eye(new + 1, k=1, dtype=bool) | (np.arange(new + 1) == new)
-        encoded = predictor.encoded(paragraph.tokens, wanted)
+        encoded = predictor.encode_one(paragraph.tokens, wanted)
         orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
         log_probs = predictor.log_probabilities(encoded, orders)
-    chances = np.zeros(len(text) + 1)
-    chances[list(gaps.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
-    place = int(chances.argmax())
+    probabilities = np.zeros(len(text) + 1)
+    probabilities[list(gaps.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
+    place = int(probabilities.argmax())
     sentences = [*text[:place], sentence, *text[place:]]
-    return Insertion(place, chances.tolist(), sentences, float(chances[place]))
+    return Insertion(place, probabilities.tolist(), sentences, float(probabilities[place]))

@@ -1,56 +1,73 @@
-"""From a paragraph's candidate orders to its `Result`."""
+"""Orders tokenised paragraphs, and turns their candidate orders into a `Result` each."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
+from boid_jax.config import limits
+from boid_jax.config.spec import DecodeSpec
+from boid_jax.errors import UserError
 from boid_jax.inference import calibration
-from boid_jax.inference.choice import Candidate
-from boid_jax.inference.constraints import Rules, with_the_rest
-from boid_jax.inference.inputs import Paragraph
+from boid_jax.inference.constraints import Precedence, complete_order
+from boid_jax.inference.pipeline import TokenisedParagraph
+from boid_jax.inference.ranking import Candidate
 from boid_jax.inference.results import Alternative, Result
 
 
-def result_of(
-    paragraph: Paragraph,
-    candidates: list[Candidate] | None,
-    rules: Rules,
-    weights: Sequence[float],
+def search_settings(
+    decode: DecodeSpec, beam_size: int | None, alternatives: int, constrained: bool
+) -> DecodeSpec:
+    """Adapt a model's search settings to one call."""
+    if not 0 <= alternatives < limits.MAX_BEAM_SIZE:
+        raise UserError(f"alternatives is {alternatives}; the limit is {limits.MAX_BEAM_SIZE - 1}")
+    if beam_size is not None:
+        limits.check_beam_size(beam_size)
+    if constrained and decode.search == "hard":  # Taking turns could lead to a dead end.
+        decode = dataclasses.replace(decode, search="joint")
+    width = max(beam_size or decode.beam_size, alternatives + 1)
+    return dataclasses.replace(decode, beam_size=width)
+
+
+def to_result(
+    paragraph: TokenisedParagraph,
+    candidates: list[Candidate],
+    constraints: Precedence,
+    calibration_weights: Sequence[float],
     alternatives: int,
 ) -> Result:
-    """`candidates` are None if there was nothing to choose. Blank sentences go last."""
-    sentences, shown = paragraph.sentences, paragraph.shown
-    blanks = sorted(set(range(len(sentences))) - set(shown))
+    """Give the candidates their confidences and the caller's strings. Blank sentences go last."""
+    sentences, kept = paragraph.sentences, paragraph.kept
+    blanks = sorted(set(range(len(sentences))) - set(kept))
 
-    def spelled(order: Sequence[int], confidence: float) -> Alternative:
-        indices = with_the_rest([shown[i] for i in order], blanks, rules)
+    def with_text(order: Sequence[int], confidence: float) -> Alternative:
+        indices = complete_order([kept[i] for i in order], blanks, constraints)
         return Alternative(indices, [sentences[i] for i in indices], confidence)
 
-    if candidates is None:
-        return Result(**vars(spelled(range(len(shown)), 1.0)))
-    distinct = _distinct(candidates, [sentences[i] for i in shown])
-    chances = calibration.confidence(
-        weights, [c.score for c in distinct], [len(shown)] * len(distinct)
-    )
-    # The others share at most what the best leaves.
-    chances[1:] *= min(1, (1 - chances[0]) / max(chances[1:].sum(), 1e-300))
-    ranks = [0, *1 + np.argsort(-chances[1:], kind="stable")[:alternatives]]
-    best, *others = (spelled(distinct[rank].order, float(chances[rank])) for rank in ranks)
+    if len(kept) < 2:
+        return Result(**vars(with_text(candidates[0].order, 1.0)))
+    distinct = _merge_equal_texts(candidates, [sentences[i] for i in kept])
+    scores = [candidate.score for candidate in distinct]
+    confidences = calibration.confidence(calibration_weights, scores, [len(kept)] * len(scores))
+    # The other orders share at most the probability that the best one leaves.
+    confidences[1:] *= min(1, (1 - confidences[0]) / max(confidences[1:].sum(), 1e-300))
+    runners_up = 1 + np.argsort(-confidences[1:], kind="stable")[:alternatives]
+    best = with_text(distinct[0].order, float(confidences[0]))
     return Result(
         **vars(best),
-        alternatives=others,
-        left_out=sorted(set(shown) - set(best.indices)),
+        alternatives=[with_text(distinct[i].order, float(confidences[i])) for i in runners_up],
+        left_out=sorted(set(kept) - set(best.indices)),
         truncated=paragraph.truncated,
         unreadable=paragraph.unreadable,
     )
 
 
-def _distinct(candidates: list[Candidate], sentences: list[str]) -> list[Candidate]:
-    """Orders that read the same, with two equal sentences swapped, are one."""
-    found: dict[tuple[str, ...], Candidate] = {}
+def _merge_equal_texts(candidates: list[Candidate], sentences: list[str]) -> list[Candidate]:
+    """Add up the probabilities of orders that differ only by swapping equal sentences."""
+    by_text: dict[tuple[str, ...], Candidate] = {}
     for candidate in candidates:
         text = tuple(sentences[i] for i in candidate.order)
-        if twin := found.get(text):
-            candidate = Candidate(twin.order, np.logaddexp(twin.score, candidate.score))
-        found[text] = candidate
-    return list(found.values())
+        if earlier := by_text.get(text):
+            candidate = Candidate(earlier.order, np.logaddexp(earlier.score, candidate.score))
+        by_text[text] = candidate
+    return list(by_text.values())

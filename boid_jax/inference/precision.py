@@ -1,4 +1,4 @@
-"""The narrow numbers in which a trained backbone works, where the machine gains by them."""
+"""Runs a trained backbone in low precision, on machines that gain by it."""
 
 import collections
 import functools
@@ -12,58 +12,71 @@ import jax.numpy as jnp
 import numpy as np
 
 from boid_jax.config.spec import ModelSpec
-from boid_jax.inference import workers
+from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model
-from boid_jax.models.backbones import integers, reader
+from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.backbones.bert import Linear
 from boid_jax.models.model import Params
-from boid_jax.models.pairs import Sentence
+from boid_jax.models.pairs import Pair
+from boid_jax.models.weights import backbone_prefixes
 
 
 @functools.cache
-def available(dtype: str) -> str:
-    """The narrowest type, down to `dtype`, that this machine has instructions for."""
-    on_cpu, described = jax.default_backend() == "cpu", Path("/proc/cpuinfo")
-    flags = described.read_text("utf-8") if described.exists() else ""
-    if dtype == "int8" and on_cpu and "avx512_vnni" in flags:
-        return dtype
-    return "bfloat16" if dtype != "float32" and ("_bf16" in flags or not on_cpu) else "float32"
+def available(min_dtype: str) -> str:
+    """Return the lowest precision, down to `min_dtype`, that this machine has instructions for."""
+    on_cpu, cpuinfo = jax.default_backend() == "cpu", Path("/proc/cpuinfo")
+    flags = cpuinfo.read_text("utf-8") if cpuinfo.exists() else ""
+    if min_dtype == "int8" and on_cpu and "avx512_vnni" in flags:
+        return "int8"
+    if min_dtype != "float32" and (not on_cpu or "_bf16" in flags):
+        return "bfloat16"
+    return "float32"
 
 
-def rounded(spec: ModelSpec, weights: Params) -> Params:
-    """The weights, with the matrices of a backbone's layers rounded once, not in every call."""
-    if spec.dtype == "float32":
-        return weights
+def convert(params: Params, dtype: str) -> Params:
+    """Convert the matrices of every backbone's layers to `dtype` once, and not in every call.
 
-    def layer(prefix: str) -> dict:
-        kernel, sizes = jax.device_get([weights.get(prefix + x) for x in ("kernel", "input_sizes")])
-        if spec.dtype == "int8":
-            return {prefix + name: x for name, x in integers.prepare(kernel, sizes).items()}
-        return {prefix + "kernel": kernel.astype(jnp.dtype(spec.dtype))}
+    Converting the result again changes nothing.
+    """
+    if dtype == "float32":
+        return params
+    layers = tuple(f"{prefix}layer_" for prefix in backbone_prefixes(params))
+    kernels = [path for path in params if path.startswith(layers) and path.endswith("/kernel")]
 
-    kernels = [path for path in weights if "bert/layer_" in path and path.endswith("/kernel")]
-    found = {path: x for path, x in weights.items() if path not in kernels}
-    for own in workers.each(layer, [path.removesuffix("kernel") for path in kernels], "batches"):
-        found |= own
-    return found
+    def convert_kernel(path: str) -> dict:
+        kernel, module = np.asarray(params[path]), path.removesuffix("kernel")
+        if dtype != "int8":
+            return {path: kernel.astype(jnp.dtype(dtype))}
+        from boid_jax.models.backbones import integers
+
+        arrays = integers.quantise(kernel, jax.device_get(params.get(f"{module}input_sizes")))
+        return {module + name: x for name, x in arrays.items()}
+
+    converted = {path: x for path, x in params.items() if path not in kernels}
+    for arrays in parallel_map(convert_kernel, kernels):
+        converted |= arrays
+    return converted
 
 
-def input_sizes(
-    spec: ModelSpec, params: Params, pairs: Sequence[tuple[Sentence, Sentence]]
-) -> dict[str, np.ndarray]:
-    """The root mean square of each matrix's inputs, as the backbone reads these pairs."""
+def activation_rms(spec: ModelSpec, params: Params, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
+    """Measure the root mean square of each matrix's inputs, as the backbone encodes some pairs.
+
+    Returns:
+        The `input_sizes` weights, by path, which int8 quantisation uses.
+    """
     assert spec.bert is not None
     squares: dict[str, list[np.ndarray]] = collections.defaultdict(list)
 
-    def note(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
+    def record(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
         if isinstance(context.module, Linear):
             path = model.BACKBONE + "/".join([*context.module.path, "input_sizes"])
             jax.debug.callback(lambda x: squares[path].append(x), (arguments[0] ** 2).mean(0))
         return method(*arguments, **options)
 
-    read = jax.jit(functools.partial(model.read, spec))
-    with nn.intercept_methods(note):
-        for row in zip(*reader.pack(pairs, spec.bert)[0], strict=True):
-            read(params, reader.Row(*row)).block_until_ready()
+    encode = jax.jit(functools.partial(model.pair_features, spec))
+    rows, _ = cross_encoder.pack(pairs, spec.bert)
+    with nn.intercept_methods(record):
+        for row in zip(*rows, strict=True):
+            encode(params, cross_encoder.PackedRow(*row)).block_until_ready()
     jax.effects_barrier()
     return {path: np.sqrt(np.mean(each, 0)) for path, each in squares.items()}

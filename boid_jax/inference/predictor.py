@@ -1,12 +1,9 @@
 """Tokenised paragraphs in, ranked orders out. Evaluation and `Orderer` both come through here."""
 
-import collections
-import dataclasses
-import functools
+import copy
 import itertools
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,203 +11,251 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import choice, programs, shapes, workers
-from boid_jax.inference.choice import Candidate, Order
-from boid_jax.inference.encoding import Encoder, TokenisedParagraph
-from boid_jax.inference.readings import PairReader, Wanted, reader_for
-from boid_jax.inference.shapes import SearchShape
+from boid_jax.inference import buckets, device_steps, jit_cache, ranking
+from boid_jax.inference.buckets import Bucket
+from boid_jax.inference.constraints import Precedence, pad_precedence
+from boid_jax.inference.features import Featuriser, WantedPairs, make_featuriser
+from boid_jax.inference.ranking import Candidate, Order
+from boid_jax.inference.threads import parallel_map
+from boid_jax.models import pairs
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
 from boid_jax.models.weights import for_search
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
+from boid_jax.text.preprocessing import Sentence
 
-_ORDERS_A_CALL = 8
-_PAIRS_A_JOB = 8192  # which bounds the memory of a job's encoded paragraphs
-_SLOW_JOB = 32  # paragraphs for a backbone, since an interrupt waits for the jobs that have begun
-_BATCHED_FROM = 128  # paragraphs
-_MANY = 10**6
+_ORDERS_PER_CALL = 8
 
 
 class Prediction(NamedTuple):
-    candidates: list[Candidate]  # best first
-    by_direction: list[Order]  # the best of each beam
-    gates: Float[np.ndarray, "directions n"] | None = None  # by step, along the best order
-
-
-@dataclasses.dataclass(frozen=True)
-class Predictor:
-    """Holds no state of its own, so threads may share it.
+    """The orders that the search found for one paragraph.
 
     Attributes:
-        reader: What `readings.reader_for` gives for this model; if None, one is made at each call.
-        by_content: Whether to encode the sentences in an order of their own. Narrow numbers need
-            that, since their rounding would let the input's order show in the result.
+        candidates: All of them, best first.
+        by_direction: The best of each direction's beam.
+        gates: BOID's gate at each step of the best order, if it was asked for.
     """
 
-    spec: ModelSpec
-    params: Params
-    decode: DecodeSpec
-    reader: PairReader | None = None
-    by_content: bool = False
+    candidates: list[Candidate]
+    by_direction: list[Order]
+    gates: Float[np.ndarray, "directions n"] | None = None
+
+
+class Predictor:
+    """A model on the device, with its search settings. Threads may share it."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        params: Params,
+        decode: DecodeSpec,
+        featuriser: Featuriser | None = None,
+        canonical_order: bool = False,
+    ) -> None:
+        """Copy the weights to the default device.
+
+        Args:
+            spec: The model's settings.
+            params: Its weights.
+            decode: The search's settings.
+            featuriser: By default, the model's own, with no cache.
+            canonical_order: Whether to sort the sentences by their tokens before encoding them. In
+                low precision, rounding would otherwise let the input's order affect the result.
+        """
+        self.spec, self.decode, self.canonical_order = spec, decode, canonical_order
+        self.params = jax.device_put(params)
+        self.featuriser = featuriser or make_featuriser(spec, self.params)
+
+    def replace(self, **changes: object) -> "Predictor":
+        """Return a copy in which some attributes differ."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def predict(
         self,
-        paragraphs: Sequence[TokenisedParagraph],
-        precedes: Sequence[Bool[np.ndarray, "n n"] | None] | None = None,
+        paragraphs: Sequence[Sequence[Sentence]],
+        constraints: Sequence[Precedence] | None = None,
         gates: bool = False,
     ) -> list[Prediction]:
-        """`precedes` says for each paragraph whether sentence i must come before sentence j."""
-        counts = collections.Counter(shapes.close_size(len(each)) for each in paragraphs)
-        groups, encode = collections.defaultdict(list), self.encoder(len(paragraphs))
-        for row, paragraph in enumerate(paragraphs):
-            count = counts[shapes.close_size(len(paragraph))]
-            groups[shapes.for_search(self.spec, self.decode, len(paragraph), count)].append(row)
+        """Bucket the paragraphs, and order each chunk of them.
 
-        def run(job: tuple[SearchShape, list[int]]) -> Iterable[tuple[int, Prediction]]:
-            shape, rows = job
-            asked = [precedes[row] for row in rows] if precedes else []
-            rules = self._rules(asked, shape.sentences)
-            texts = [paragraphs[row] for row in rows]
-            outline = encode.outline(texts[0], shape.sentences, shape.batch)
-            encoding = workers.start(lambda: encode(texts, shape.sentences), "encoding")
-            # Asked for now, the search compiles while the encoder compiles and runs.
-            blank = None if rules is None else rules[[0] * shape.batch]
-            programs.search.version(self._settings(shape), self._decoder_params, (outline, blank))
-            encoded, lengths = encoding.result(), list(map(len, texts))
-            return zip(rows, self._decoded(shape, encoded, lengths, rules, gates), strict=True)
+        Args:
+            paragraphs: The tokenised sentences of each paragraph.
+            constraints: For each paragraph, which sentences must precede which.
+            gates: Whether to fill in `Prediction.gates`.
+        """
+        rules = constraints or [None] * len(paragraphs)
+        predictions = [Prediction([Candidate(tuple(range(len(p))), 0.0)], []) for p in paragraphs]
 
-        jobs = []
-        for shape, rows in groups.items():
-            rows.sort(key=lambda row: sum(map(len, paragraphs[row])))
-            most = min(_PAIRS_A_JOB // shape.sentences**2, _SLOW_JOB if self.spec.bert else _MANY)
-            chunk = shape.batch * max(1, most // shape.batch)
-            jobs += [(shape, rows[i : i + chunk]) for i in range(0, len(rows), chunk)]
-        results = dict(itertools.chain.from_iterable(workers.each(run, jobs, "paragraphs")))
-        return [results[row] for row in range(len(paragraphs))]
+        def predict_chunk(chunk: tuple[Bucket, list[int]]) -> None:
+            bucket, rows = chunk
+            own = [paragraphs[row] for row in rows], [rules[row] for row in rows]
+            for row, prediction in zip(rows, self._predict(bucket, *own, gates), strict=True):
+                predictions[row] = prediction
 
-    def log_probability(self, paragraph: TokenisedParagraph, order: Order) -> float:
-        """The log of the mean probability that the directions give to an order."""
-        return float(self.log_probabilities(self.encoded(paragraph), [order])[0])
+        parallel_map(predict_chunk, list(buckets.plan(self.spec, self.decode, paragraphs)))
+        return predictions
 
-    def encoded(self, paragraph: TokenisedParagraph, wanted: Wanted = None) -> Encoded:
-        found = self.encoder(1)([paragraph], shapes.loose_size(len(paragraph)), [wanted])
-        return jax.tree.map(operator.itemgetter(0), found)
+    def _predict(
+        self,
+        bucket: Bucket,
+        paragraphs: Sequence[Sequence[Sentence]],
+        constraints: Sequence[Precedence],
+        gates: bool = False,
+    ) -> list[Prediction]:
+        """Featurise and encode, search, and rank. `Encoded` never leaves the device."""
+        predictions, batches = [], self.encode(paragraphs, bucket)
+        for encoded, start in zip(batches, range(0, len(paragraphs), bucket.batch), strict=False):
+            rows = slice(start, start + bucket.batch)
+            lengths = list(map(len, paragraphs[rows]))
+            precedes = pad_precedence(constraints[rows], encoded.mask.shape, self.spec.stop)
+            n_best = self.search(encoded, precedes, bucket.compact)
+            predictions += self._rank(n_best, lengths, encoded, gates)
+        return predictions
+
+    def encode(
+        self,
+        paragraphs: Sequence[Sequence[Sentence]],
+        bucket: Bucket,
+        wanted: Sequence[WantedPairs] = (),
+    ) -> list[Encoded]:
+        """Encode at most one chunk of paragraphs, as batches in the bucket's shape."""
+        size, batches = bucket.encoder_batch, []
+        for start in range(0, len(paragraphs), size):
+            rows = slice(start, start + size)
+            batches.append(self._encode_batch(paragraphs[rows], wanted[rows], bucket))
+        if size == bucket.batch:
+            return batches
+        batches += batches[-1:] * (math.ceil(bucket.chunk / size) - len(batches))
+        return jit_cache.run(device_steps.rebatch, bucket.batch, batches)
+
+    def _encode_batch(
+        self,
+        paragraphs: Sequence[Sequence[Sentence]],
+        wanted: Sequence[WantedPairs],
+        bucket: Bucket,
+    ) -> Encoded:
+        stop = int(self.spec.stop)
+        texts: list[list[Sentence]] = [[] for _ in range(bucket.encoder_batch)]
+        preferred: list[WantedPairs] = [None] * len(texts)
+        slots = np.tile(np.arange(stop + bucket.sentences, dtype=np.int32), (len(texts), 1))
+        for row, (sentences, own) in enumerate(itertools.zip_longest(paragraphs, wanted)):
+            order = list(range(len(sentences)))
+            if self.canonical_order:
+                order = pairs.canonical_order(sentences)
+            texts[row] = [sentences[i] for i in order]
+            preferred[row] = None if own is None else own[np.ix_(order, order)]
+            slots[row, stop : stop + len(order)] = stop + np.argsort(order)
+
+        most_tokens = max(sum(map(len, sentences)) for sentences in paragraphs)
+        shape = buckets.encoder_shape(self.spec, max(map(len, paragraphs)), most_tokens)
+        inputs = jax.device_put(self.featuriser(texts, *shape, preferred))
+        encoded = jit_cache.run(device_steps.encode, self.spec, self.params, inputs)
+        if shape[0] == bucket.sentences and not self.canonical_order:
+            return encoded
+        return jit_cache.run(device_steps.select_slots, None, encoded, jax.device_put(slots))
+
+    def search(
+        self, encoded: Encoded, precedes: Bool[np.ndarray, "batch n n"] | None, compact: bool
+    ) -> NBest:
+        """Return the beams of a batch, `[batch, direction, k, n]`, as NumPy arrays."""
+        settings = self.spec, self.decode, compact
+        arrays = for_search(self.params), encoded, jax.device_put(precedes)
+        return jax.device_get(jit_cache.run(device_steps.search, settings, *arrays))
+
+    def _rank(
+        self, n_best: NBest, lengths: list[int], encoded: Encoded, gates: bool
+    ) -> list[Prediction]:
+        spec, decode = self.spec, self.decode
+        beams = [
+            [ranking.live(*beam, length, spec.stop) for beam in zip(orders, scores, strict=True)]
+            for orders, scores, length in zip(*n_best, lengths, strict=False)
+        ]
+        used = beams
+        if decode.search in spec.directions:
+            used = [[each[spec.directions.index(decode.search)]] for each in beams]
+        if decode.rerank == "expected_tau":
+            ranked = list(map(ranking.by_expected_tau, used, lengths))
+        else:
+            ranked = list(map(ranking.merge, used))
+        if decode.rerank == "rescore":
+            ranked = self._rescore(ranked, encoded, decode.beam_size * len(used[0]))
+
+        predictions = [
+            Prediction(candidates, [beam[0].order for beam in own])
+            for candidates, own in zip(ranked, beams, strict=True)
+        ]
+        if gates:
+            steps = self._teacher_force(encoded, [[each[0].order] for each in ranked], 1)
+            for row, length in enumerate(lengths):
+                own_gates = np.asarray(steps.gates[row, 0, :, :length])
+                predictions[row] = predictions[row]._replace(gates=own_gates)
+        return predictions
+
+    def _rescore(
+        self, ranked: list[list[Candidate]], encoded: Encoded, most: int
+    ) -> list[list[Candidate]]:
+        """Rank each paragraph's candidates by their mean log probability over the directions."""
+        orders = [[candidate.order for candidate in each] for each in ranked]
+        width = min(most, math.factorial(encoded.mask.shape[1]))
+        scores = self._teacher_force(encoded, orders, width).log_probs.sum(-1).mean(-1).tolist()
+        return [
+            ranking.merge([list(map(Candidate, own, own_scores))])
+            for own, own_scores in zip(orders, scores, strict=False)
+        ]
+
+    def _teacher_force(
+        self, encoded: Encoded, orders: Sequence[Sequence[Order]], width: int
+    ) -> Forced:
+        """Score up to `width` orders of each paragraph: `[batch, width, direction, step]`."""
+        batch, slots = encoded.mask.shape
+        padded = np.tile(np.arange(slots, dtype=np.int32), (batch, width, 1))
+        for row, own in enumerate(orders):
+            for column, order in enumerate(own):
+                padded[row, column] = ranking.to_slots(
+                    order, slots - self.spec.stop, self.spec.stop
+                )
+        arrays = for_search(self.params), encoded, jax.device_put(padded)
+        return jax.device_get(jit_cache.run(device_steps.teacher_force, self.spec, *arrays))
+
+    def encode_one(self, paragraph: Sequence[Sentence], wanted: WantedPairs = None) -> Encoded:
+        """Encode one paragraph, as a batch of one."""
+        bucket = Bucket(buckets.coarse_size(len(paragraph)), batch=1, compact=True)
+        return self.encode([paragraph], bucket, [wanted])[0]
 
     def log_probabilities(
         self, paragraph: Encoded, orders: Sequence[Order]
     ) -> Float[np.ndarray, " orders"]:
-        """As `log_probability`, for any number of orders and with one program."""
-        groups = [orders[i : i + _ORDERS_A_CALL] for i in range(0, len(orders), _ORDERS_A_CALL)]
-        copies = jax.tree.map(lambda x: np.broadcast_to(x, (len(groups), *x.shape)), paragraph)
-        steps = self._follow(copies, groups, _ORDERS_A_CALL).log_probs
-        totals = np.concatenate(steps.sum(-1, dtype=float))[: len(orders)]
-        return np.logaddexp.reduce(totals, 1) - np.log(totals.shape[1])
+        """Return the log of the mean probability that the directions give to each order.
+
+        Args:
+            paragraph: What `encode_one` returned.
+            orders: Any number of orders of its sentences.
+        """
+        totals = []
+        for start in range(0, len(orders), _ORDERS_PER_CALL):
+            group = orders[start : start + _ORDERS_PER_CALL]
+            steps = self._teacher_force(paragraph, [group], _ORDERS_PER_CALL)
+            totals += list(steps.log_probs[0, : len(group)].sum(-1, dtype=float))
+        return np.logaddexp.reduce(totals, 1) - np.log(len(self.spec.directions))
 
     def warm_up(self, max_sentences: int, batches: bool, constraints: bool) -> None:
-        """Compile what paragraphs up to a length need. Their pairs repeat, so few are read."""
-        predictor = dataclasses.replace(self, reader=self.reader and self.reader.with_store({}))
-        texts, searches = {}, {}
-
-        def text(length: int, tokens: int) -> TokenisedParagraph:
-            return np.array_split(np.zeros(tokens, np.int32), length)
-
-        counts = [1, _MANY] if batches else [1]
+        """Compile what paragraphs up to a length need, by running a dummy one of each shape."""
+        self.featuriser.warm_up()
+        predictor = self.replace(featuriser=self.featuriser.with_cache({}))
+        counts = [1, math.inf] if batches else [1]
+        dummies = {}
         for length, count in itertools.product(range(2, max_sentences + 1), counts):
+            bucket = buckets.choose(self.spec, self.decode, length, count, count)
             for tokens in (length, *range(length * self.spec.max_tokens, length, -8)):
-                case = count, length, tokens
-                texts[shapes.for_encoder(self.spec, length, tokens, count > 1)] = case
-            searches[shapes.for_search(self.spec, self.decode, length, count)] = length
-        for count, length, tokens in texts.values():
-            predictor.encoder(count)([text(length, tokens)], length)
-        for shape, length in searches.items():
-            encoded = predictor.encoder(1)([text(length, length)], shape.sentences)
-            for asked in [None, np.eye(length, k=1, dtype=bool)][: 1 + constraints]:
-                rules = self._rules([asked], shape.sentences)
-                predictor._decoded(shape, encoded, [length], rules, gates=False)
-            predictor.log_probability(text(length, length), tuple(range(length)))
-
-    def search(
-        self,
-        shape: SearchShape,
-        paragraphs: Encoded,
-        precedes: Bool[np.ndarray, "batch n n"] | None = None,
-    ) -> NBest:
-        """The beams, [paragraph, direction, k, n], of paragraphs that are padded to `shape`."""
-        program = functools.partial(programs.search, self._settings(shape), self._decoder_params)
-        return workers.in_batches(program, (paragraphs, precedes), shape.batch)
-
-    def _settings(self, shape: SearchShape) -> tuple[ModelSpec, DecodeSpec, bool]:
-        return self.spec, self.decode, shape.compact
-
-    @functools.cached_property
-    def _decoder_params(self) -> Params:
-        return for_search(self.params)
-
-    def encoder(self, count: int) -> Encoder:
-        reader = self.reader or reader_for(self.spec, self.params)
-        return Encoder(self.spec, self.params, reader, self.by_content, count >= _BATCHED_FROM)
-
-    def _decoded(
-        self,
-        shape: SearchShape,
-        encoded: Encoded,
-        lengths: list[int],
-        rules: Bool[np.ndarray, "batch n n"] | None,
-        gates: bool,
-    ) -> list[Prediction]:
-        found = self.search(shape, encoded, rules)
-        beams = [
-            [choice.live(o, s, length, self.spec.stop) for o, s in zip(*ways, strict=True)]
-            for *ways, length in zip(*found, lengths, strict=True)
-        ]
-        ranked, steps = self._rank(beams, lengths, encoded), [None] * len(lengths)
-        if gates:
-            along = self._follow(encoded, [[c[0].order] for c in ranked], 1, shape.batch).gates
-            steps = [each[0, :, :length] for each, length in zip(along, lengths, strict=True)]
-        firsts = [[beam[0].order for beam in each] for each in beams]
-        return list(map(Prediction, ranked, firsts, steps))
-
-    def _rules(
-        self, precedes: Sequence[Bool[np.ndarray, "n n"] | None], size: int
-    ) -> Bool[np.ndarray, "batch slots slots"] | None:
-        if all(matrix is None for matrix in precedes):
-            return None
-        first = int(self.spec.stop)
-        rules = np.zeros((len(precedes), size + first, size + first), bool)
-        for padded, matrix in zip(rules, precedes, strict=True):
-            if matrix is not None:
-                padded[first : first + len(matrix), first : first + len(matrix)] = matrix
-        if self.spec.stop:  # A sentence that is bound by a constraint is never left out.
-            rules[:, :, 0] = rules.any(1) | rules.any(2)
-        return rules
-
-    def _follow(
-        self, encoded: Encoded, orders: Sequence[Sequence[Order]], width: int, batch: int = 1
-    ) -> Forced:
-        """[paragraph, order, direction, step]. Each list of orders is padded to `width`."""
-        size = encoded.mask.shape[1] - self.spec.stop
-        slots = [
-            [choice.to_slots(order, size, self.spec.stop) for order in each] for each in orders
-        ]
-        padded = np.array([each + each[:1] * (width - len(each)) for each in slots], np.int32)
-        program = functools.partial(programs.follow, self.spec, self._decoder_params)
-        return workers.in_batches(program, (encoded, padded), batch)
-
-    def _rank(
-        self, beams: list[list[list[Candidate]]], lengths: list[int], encoded: Encoded
-    ) -> list[list[Candidate]]:
-        if self.decode.search in self.spec.directions:
-            way = self.spec.directions.index(self.decode.search)
-            beams = [[each[way]] for each in beams]
-        if self.decode.rerank == "expected_tau":
-            return list(map(choice.by_expected_tau, beams, lengths))
-        merged = list(map(choice.merge, beams))
-        if self.decode.rerank == "none":
-            return merged
-        orders = [[candidate.order for candidate in each] for each in merged]
-        width = min(self.decode.beam_size * len(beams[0]), math.factorial(encoded.mask.shape[1]))
-        scores = self._follow(encoded, orders, width).log_probs.sum(-1).mean(-1).tolist()
-        return [
-            choice.merge([list(map(Candidate, *pair))]) for pair in zip(orders, scores, strict=True)
-        ]
+                shape = buckets.encoder_shape(self.spec, length, tokens)
+                dummies[bucket, shape] = np.array_split(np.zeros(tokens, np.int32), length)
+        for (bucket, _), paragraph in dummies.items():
+            predictor._predict(bucket, [paragraph], [None])
+            if constraints:
+                predictor._predict(bucket, [paragraph], [np.eye(len(paragraph), k=1, dtype=bool)])
+            if bucket.batch == 1:
+                identity = tuple(range(len(paragraph)))
+                predictor.log_probabilities(predictor.encode_one(paragraph), [identity])

@@ -5,7 +5,13 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True)
 class Alternative:
-    """An order other than the chosen one. The fields are as in `Result`."""
+    """An order other than the chosen one.
+
+    Attributes:
+        indices: The input's indices, in this order.
+        sentences: The input's own strings, in this order.
+        confidence: The probability that this order is exactly right.
+    """
 
     indices: list[int]
     sentences: list[str]
@@ -17,13 +23,16 @@ class Result:
     """A paragraph, ordered.
 
     Attributes:
-        indices: Where each sentence stood in the input.
+        indices: The input's indices, in the predicted order.
         sentences: The input's own strings, in the predicted order.
-        confidence: The chance that the order is exactly right.
-        alternatives: Other orders, likeliest first, if any were asked for.
-        left_out: The indices that a model trained with noise takes for intruders.
-        truncated: How many sentences were longer than the encoder reads.
-        unreadable: Whether the text is foreign to the model.
+        confidence: The probability that the order is exactly right.
+        alternatives: Other orders that read differently, likeliest first, if any were asked for.
+            Their confidences and the result's add up to at most 1.
+        left_out: The indices of the sentences that a model trained with noise takes for
+            intruders. They are not in `indices`.
+        truncated: How many sentences were too long for the encoder, which saw only part of them.
+        unreadable: Whether the script or the language is foreign to the model, so that the order
+            is a guess.
     """
 
     indices: list[int]
@@ -37,13 +46,13 @@ class Result:
 
 @dataclasses.dataclass(frozen=True)
 class Insertion:
-    """A new sentence, placed.
+    """A new sentence, placed in a text of n sentences.
 
     Attributes:
-        place: From 0 to n. The sentence goes before the one that has this index.
-        probabilities: The chance of each of the n + 1 places.
+        place: From 0 to n. The new sentence goes before the one that has this index.
+        probabilities: The probability of each of the n + 1 places.
         sentences: The text with the new sentence in it.
-        confidence: The chance of `place`.
+        confidence: The probability of `place`.
     """
 
     place: int
@@ -54,7 +63,14 @@ class Insertion:
 
 @dataclasses.dataclass(frozen=True)
 class Move:
-    """The edit `text.insert(place, text.pop(sentence))`, and the chance that it is right."""
+    """A suggested edit: `text.insert(place, text.pop(sentence))`.
+
+    Attributes:
+        sentence: The index of the sentence to move.
+        place: Its index after the move.
+        confidence: The probability that this move restores the true text, assuming even prior
+            odds that one sentence was moved.
+    """
 
     sentence: int
     place: int
@@ -63,13 +79,14 @@ class Move:
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """A paragraph, checked.
+    """A text, checked.
 
     Attributes:
-        coherence: The chance that this is real text in its own order.
-        intruders: For each sentence, the chance that it is the one that does not belong.
+        coherence: The probability that the text is intact and not shuffled or mixed with other
+            text, assuming even prior odds.
+        intruders: For each sentence, the probability that it is the one that does not belong.
         moves: Edits that would make the text likelier, best first.
-        unreadable: Whether the text is foreign to the model.
+        unreadable: Whether the script or the language is foreign to the model.
     """
 
     coherence: float

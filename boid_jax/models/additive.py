@@ -22,6 +22,9 @@ def additive(
     """Eqs. 5 and 15 of Bai et al., from their projected terms.
 
     Args:
+        queries: The projected queries, q.
+        keys: The projected keys, k.
+        vector: The weights v of the sum.
         shared: Whether each query and key serves many pairs. Then tanh(q + k) is computed as
             1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
             where tanh saturates, and it is not differentiated.

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.search.protocol import DEAD
@@ -16,32 +16,25 @@ from boid_jax.search.protocol import DEAD
 _BLOCK = 128
 
 
-class Module(nn.Module):
-    """Flax traces a weight's initialiser at every use, for its shape, and that slows the start."""
+class Part(nn.Module):
+    """The base class of encoders and decoders: a Flax module, written for one paragraph.
 
-    @nn.nowrap
-    def param(self, name: str, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        if self.has_variable("params", name):
-            return self.get_variable("params", name)
-        return super().param(name, *arguments, **options)
-
-
-class Dense(Module, nn.Dense):
-    pass
-
-
-class Part(Module):
-    """A module configured by the model's spec. Dropout is on when a `dropout` key is given.
-
-    A sentence encoder with a method `own_loss(tokens, order)` trains by that alone.
+    Its class attributes let a config be checked before any data is read. A sentence encoder may
+    also define `own_loss(tokens, order)`, and then trains by that loss and not by the decoder's.
 
     Attributes:
-        gives: The optional fields of `Encoded` that an encoder fills in, or "pointer" for a decoder
-            with a query. A part that does not say is judged by what it returns.
-        needs: The fields that it reads, and what it asks of the spec; see `models.needs`.
-        fixed: Whether training leaves its weights alone.
-        costs_by_token: Whether a sentence encoder's time goes by its tokens, not its sentences.
-        reads_ahead: Whether a sentence encoder takes `ReadTokens`.
+        spec: The `model` section of the config, as a frozen dataclass.
+        gives: For an encoder, the optional fields of `Encoded` that it fills in. For a decoder,
+            "pointer" if it has a `query`. If None, the part is judged by what it returns.
+        needs: The fields of `Encoded` that it uses, and what it asks of the config: "pretrained"
+            (`model.pretrained` is set), "topics" (`model.topics` is above 0), "heads" (they divide
+            `hidden_size`) and "no_stop" (the model has no stop action).
+        fixed: Whether training leaves its weights unchanged.
+        costs_by_token: Whether a sentence encoder's time grows with the number of tokens and not
+            of sentences. This decides how paragraphs are padded.
+        reads_ahead: Whether a sentence encoder takes the precomputed pair features of a frozen
+            cross-encoder, as the default model's does.
+        fit_settings: The `train` settings that `Orderer.fit` changes for this sentence encoder.
     """
 
     spec: ModelSpec
@@ -51,38 +44,62 @@ class Part(Module):
     fixed: ClassVar[bool] = False
     costs_by_token: ClassVar[bool] = False
     reads_ahead: ClassVar[bool] = False
+    fit_settings: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
+        """Forget the parent's `gives` if the subclass has its own `__call__`."""
         if "__call__" in vars(cls) and "gives" not in vars(cls):
-            cls.gives = None  # What its parent's `__call__` gave says nothing of its own.
+            cls.gives = None
         super().__init_subclass__(**options)
 
     @property
     def training(self) -> bool:
+        """Whether this is a training step, in which dropout is on."""
         return self.has_rng("dropout")
 
     def drop(self, x: Array) -> Array:
+        """Return `x` after dropout at the rate `spec.dropout`, or unchanged outside training."""
         return dropout(self, x, self.spec.dropout)
 
     def matrix(self, name: str, *shape: int, gain: float = 1.0) -> Array:
-        """A bare weight, for use inside a scan or a returned function, where modules cannot go."""
+        """Create a weight as a plain array, for use inside a scan, where no Flax module can run.
+
+        Args:
+            name: The weight's name within this part.
+            *shape: Its shape, with the input size first.
+            gain: It starts from a normal distribution with deviation `gain / sqrt(shape[0])`.
+
+        Returns:
+            The weight.
+
+        Raises:
+            flax.errors.NameInUseError: If this call has made a weight of that name already.
+        """
         initializer = nn.initializers.normal(gain * shape[0] ** -0.5)
         return self.param(name, initializer, shape)
 
     def lstm(self, prefix: str, width: int, size: int) -> Callable[..., Float[Array, "steps d"]]:
-        """An LSTM, as a pure function of `inputs`, `restart` and `reverse`."""
-        projection = Dense(4 * size, name=f"{prefix}input")
-        projection(jnp.zeros(width))  # This makes its weights.
-        own, recurrent = (
-            projection.variables["params"],
-            self.matrix(f"{prefix}recurrent", size, 4 * size),
-        )
-        return functools.partial(
-            _run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"]
-        )
+        """Create the weights of an LSTM, and return it as a pure function.
+
+        Args:
+            prefix: The start of the weights' names.
+            width: The size of an input.
+            size: The size of the hidden state.
+
+        Returns:
+            A function `(inputs, restart, reverse=False)` from inputs `[steps, width]` to hidden
+            states `[steps, size]`. The state starts from zero where `restart`, `[steps]`, is set.
+        """
+        projection = nn.Dense(4 * size, name=f"{prefix}input")
+        projection(jnp.zeros(width))  # This creates its weights.
+        own = projection.variables["params"]
+        recurrent = self.matrix(f"{prefix}recurrent", size, 4 * size)
+        weights = jnp.concatenate([own["kernel"], recurrent])
+        return functools.partial(_run_lstm, weights, own["bias"])
 
 
 def dropout(module: nn.Module, x: Array, rate: float) -> Array:
+    """Apply dropout if the module was given a `dropout` key."""
     if not rate or not module.has_rng("dropout"):
         return x
     return jnp.where(
@@ -128,11 +145,12 @@ def _run_lstm(
 def masked_softmax(
     logits: Float[Array, "... m"], mask: Bool[Array, "... m"]
 ) -> Float[Array, "... m"]:
-    """All zero where nothing is unmasked."""
+    """Take a softmax over the entries where `mask` is true. It is all zero if there are none."""
     return jnp.where(mask, nn.softmax(jnp.where(mask, logits, DEAD)), 0)
 
 
 def masked_mean(x: Float[Array, "m d"], mask: Bool[Array, "... m"]) -> Float[Array, "... d"]:
+    """Average the rows of `x` that each mask selects. The mean of no rows is zero."""
     weights = mask.astype(x.dtype)
     return weights @ x / jnp.maximum(weights.sum(-1, keepdims=True), 1)
 
@@ -162,6 +180,7 @@ def attend(
 
 
 def mask_bias(mask: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Turn a mask into a bias to add to logits."""
     return jnp.where(mask, 0.0, DEAD)
 
 
@@ -170,6 +189,14 @@ def sinusoids(positions: Int[Array, "*shape"], size: int) -> Float[Array, "*shap
     index = np.arange(size)
     rates, phases = 200.0 ** (-(index // 2 * 2) / size), index % 2 * np.pi / 2
     return jnp.sin(positions[..., None] * rates + phases)
+
+
+def map_rows(function: Callable[..., PyTree], *batch: PyTree) -> PyTree:
+    """Apply `jax.vmap`, except to a batch of one, whose tracing time it would double."""
+    if len(jax.tree.leaves(batch)[0]) > 1:
+        return jax.vmap(function)(*batch)
+    row = jax.tree.map(lambda x: x[0], batch)
+    return jax.tree.map(lambda x: x[None], function(*row))
 
 
 def take(table: Float[Array, "n ..."], rows: Int[Array, "..."]) -> Float[Array, "..."]:

@@ -8,12 +8,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
-from boid_jax.models.backbones.reader import Row
+from boid_jax.models.backbones.cross_encoder import PackedRow
 from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.layers import Part
 from boid_jax.models.pointer import Interaction, PointerWeights, alone
-from boid_jax.models.records import Encoded, ReadTokens, Tokens
+from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
 from boid_jax.search.protocol import Direction
 
 Params = dict[str, Array]
@@ -22,6 +22,8 @@ BACKBONE = "sentence_encoder/backbone/"
 
 
 class Model(Part):
+    """The parts that a spec names, joined. The functions below apply it to a dict of weights."""
+
     encoders = ("sentence_encoder", "topics", "paragraph_encoder")
     """The children that only `encode` calls."""
 
@@ -37,8 +39,11 @@ class Model(Part):
         if spec.stop:
             self.stop = self.param("stop", nn.initializers.normal(0.1), (spec.hidden_size,))
 
-    def encode(self, tokens: Tokens | ReadTokens, nudge: Array | float = 0.0) -> Encoded:
-        paragraph = self.sentence_encoder(tokens, nudge)
+    def encode(
+        self, tokens: Tokens | TokensWithPairs, perturbation: Array | float = 0.0
+    ) -> Encoded:
+        """Run the sentence encoder and the paragraph encoder."""
+        paragraph = self.sentence_encoder(tokens, perturbation)
         paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
         if self.spec.topics:
             paragraph = paragraph._replace(topics=self.topics(Tokens(*tokens[:2])))
@@ -48,6 +53,7 @@ class Model(Part):
         return self.paragraph_encoder(paragraph)
 
     def bind_decoders(self, paragraph: Encoded) -> list[Direction]:
+        """Return the step functions of each direction, for this paragraph."""
         needs.require(self.spec, "decoder", paragraph.filled)
         directions = []
         for way in self.spec.directions:
@@ -77,6 +83,7 @@ def _with_stop(paragraph: Encoded, stop: Float[Array, " d"]) -> Encoded:
 
 
 def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
+    """Return random weights for a model."""
     tokens = Tokens(jnp.zeros(2, jnp.int32), jnp.ones(2, jnp.int32))
     return traverse_util.flatten_dict(Model(spec).init(key, tokens)["params"], sep="/")
 
@@ -84,9 +91,9 @@ def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
 def encode(
     spec: ModelSpec,
     params: Params,
-    tokens: Tokens | ReadTokens,
+    tokens: Tokens | TokensWithPairs,
     dropout_key: PRNGKeyArray | None = None,
-    nudge: Array | float = 0.0,
+    perturbation: Array | float = 0.0,
 ) -> Encoded:
     """Run both encoders. A backbone applies `spec.dtype` to its own matrix products."""
     if spec.bert is None:
@@ -95,13 +102,13 @@ def encode(
             for path, value in params.items()
         }
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
-    return Model(spec).apply(_variables(params), tokens, nudge, method="encode", rngs=rngs)  # type: ignore[return-value]
+    return Model(spec).apply(_variables(params), tokens, perturbation, method="encode", rngs=rngs)  # type: ignore[return-value]
 
 
 def own_loss(
     spec: ModelSpec,
     params: Params,
-    tokens: Tokens | ReadTokens,
+    tokens: Tokens | TokensWithPairs,
     order: Int[Array, " n"],
     dropout_key: PRNGKeyArray,
 ) -> Float[Array, ""]:
@@ -114,15 +121,16 @@ def own_loss(
 
 
 def backbone_weights(params: Params) -> Params:
-    """All that `read` takes, for an encoder that `reads_ahead`."""
+    """Return the weights that `pair_features` needs."""
     return {path: x for path, x in params.items() if path.startswith(BACKBONE)}
 
 
-def read(
-    spec: ModelSpec, params: Params, row: Row, nudge: Array | float = 0.0
+def pair_features(
+    spec: ModelSpec, params: Params, row: PackedRow, perturbation: Array | float = 0.0
 ) -> Float[Array, "slots features"]:
+    """Run the model's cross-encoder on one row of packed pairs."""
     own = {path.removeprefix(BACKBONE): x for path, x in backbone_weights(params).items()}
-    return Backbone(spec).apply(_variables(own), row, nudge, method="read")  # type: ignore[return-value]
+    return Backbone(spec).apply(_variables(own), row, perturbation, method="pair_features")  # type: ignore[return-value]
 
 
 def bind_decoders(spec: ModelSpec, params: Params, paragraph: Encoded) -> list[Direction]:

@@ -20,7 +20,7 @@ def check(spec: ModelSpec) -> None:
     require_pointer(spec, "pointer" in given)
     if spec.relatedness and not issubclass(parts.chosen(spec, "sentence_encoder"), WordEncoder):
         raise UserError("model.relatedness needs an encoder over word vectors, such as lstm")
-    if spec.dtype == "int8" and not parts.reads_ahead(spec):
+    if spec.dtype == "int8" and not parts.uses_pair_features(spec):
         raise UserError(
             "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"
         )

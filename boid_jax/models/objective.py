@@ -34,12 +34,16 @@ def search(
     paragraph: Encoded,
     precedes: Bool[Array, "n n"] | None,
     beam_size: int,
+    *,
     reduction: str = "marginal",
     hard: bool = False,
     partners: int = 0,
     compact: bool = False,
 ) -> NBest:
-    """Each direction's n-best list, [direction, k, n], in reading order."""
+    """Return each direction's n-best list, `[direction, k, n]`, in reading order.
+
+    With `hard`, the directions take turns and give one list. `beam_search` has the other options.
+    """
     directions, task = bind_decoders(spec, params, paragraph), _task(spec, paragraph, precedes)
     if hard:
         return _stack([hard_search(directions[0], directions[1], task, beam_size, compact)])
@@ -49,7 +53,9 @@ def search(
         stops = precedes & (jnp.arange(task.size) == 0) & spec.stop
         backward = task._replace(precedes=(precedes & ~stops).T | stops)
         tasks = [task if way == "forward" else backward for way in spec.directions]
-    beams = beam_search(directions, tasks, beam_size, reduction, partners, compact)
+    beams = beam_search(
+        directions, tasks, beam_size, reduction=reduction, partners=partners, compact=compact
+    )
     ways = zip(beams, spec.directions, strict=True)
     return _stack([NBest(_turn(beam.orders, task, way), beam.scores) for beam, way in ways])
 
@@ -64,7 +70,7 @@ def _sampling(direction: Direction, noise: Float[Array, "n n"]) -> Direction:
     return direction._replace(score=score)
 
 
-def follow(
+def teacher_force(
     spec: ModelSpec,
     params: Params,
     paragraph: Encoded,
@@ -72,7 +78,7 @@ def follow(
     gold: bool = False,
     key: PRNGKeyArray | None = None,
 ) -> Forced:
-    """Each direction's steps along an order, [direction, n].
+    """Return each direction's log probabilities and gates along an order, `[direction, n]`.
 
     With `gold`, a direction reads the other's history along the same order, as in the paper's
     training. Past the middle, that history holds the answer. Otherwise it reads the other's greedy
@@ -89,11 +95,12 @@ def follow(
         seen = [found.orders[0] for found in beam_search(fixed, [task, task], 1, compact=True)]
         seen_states = list(map(unroll, directions, seen))
     partners = list(map(history_of, directions, seen, seen_states))[::-1]
-    return _stack(list(map(force, directions, [task, task], orders, states, partners)))
+    ways = range(len(directions))
+    return _stack([force(directions[i], task, orders[i], states[i], partners[i]) for i in ways])
 
 
 def intruder_log_probs(paragraph: Encoded) -> Float[Array, " n+1"]:
-    """That each sentence is the one that does not belong, and last, that they all do."""
+    """Return the log probability that each sentence is the intruder, and last, that none is."""
     assert paragraph.intruders is not None
     return jax.nn.log_softmax(jnp.append(jnp.where(paragraph.mask, paragraph.intruders, DEAD), 0))
 
@@ -108,7 +115,7 @@ def loss(
 ) -> Float[Array, ""]:
     """Eq. 19 of Bai et al. or eq. 18 of Gong et al., plus BERSON's loss on pairs.
 
-    If `intruded`, the last sentence is to be found out, and the rest are to be ordered.
+    If `intruded`, the last sentence is an intruder: the model must pick it, and order the rest.
     `key` draws the history of a `sampled` partner.
     """
     if intruded is not None:
@@ -116,8 +123,9 @@ def loss(
         missed = -intruder_log_probs(paragraph)[jnp.where(intruded, length, -1)]
         rest = paragraph._replace(mask=jnp.arange(len(order)) < length)
         return loss(spec, params, rest, order, key=key) + spec.intruder_loss * missed
-    gold, key = spec.partner in ("gold", "masked"), key if spec.partner == "sampled" else None
-    total = -follow(spec, params, paragraph, order, gold, key).log_probs.sum()
+    gold = spec.partner in ("gold", "masked")
+    key = key if spec.partner == "sampled" else None
+    total = -teacher_force(spec, params, paragraph, order, gold, key).log_probs.sum()
     if spec.loss_per_step:
         total /= jnp.maximum(paragraph.mask.sum(), 1)
     if paragraph.before is not None and paragraph.pairs is not None:

@@ -1,6 +1,6 @@
-"""Which pairs of a paragraph's sentences are read, and as what sequence.
+"""Chooses which pairs of a paragraph's sentences go through the cross-encoder.
 
-All of it follows from the sentences' content, so the order in which they come cannot matter.
+The choice depends only on the sentences' tokens, so the order of the input cannot change it.
 """
 
 import hashlib
@@ -9,63 +9,68 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Sentence = Int[np.ndarray, " tokens"]
+from boid_jax.text.preprocessing import Sentence, both_ends
+
+Pair = tuple[Sentence, Sentence]
 
 PAIR_TOKENS = 77
-"""How many of two sentences' tokens are read. With the three markers, that makes 80."""
-_PER_SENTENCE = 4
+"""The most tokens of two sentences that the cross-encoder takes, besides its special tokens."""
+_PAIRS_PER_SENTENCE = 4
 
 
-def both_ends(sentence: Sentence, limit: int) -> Sentence:
-    """At most `limit` tokens: two thirds from the start, and one from the end."""
-    if len(sentence) <= limit:
-        return sentence
-    return np.concatenate([sentence[: limit - limit // 3], sentence[len(sentence) - limit // 3 :]])
-
-
-def fit_pair(first: Sentence, second: Sentence) -> tuple[Sentence, Sentence]:
-    """Each sentence has half of the room, and whatever the other leaves."""
+def fit_pair(first: Sentence, second: Sentence) -> Pair:
+    """Truncate a pair. Each sentence gets half of the room, and whatever the other leaves."""
     first = both_ends(first, max(PAIR_TOKENS - len(second), PAIR_TOKENS // 2))
     return first, both_ends(second, PAIR_TOKENS - len(first))
 
 
-def by_content(sentences: Sequence[Sentence]) -> list[int]:
-    """The sentences' indices, in an order that looks random and depends on their tokens alone."""
+def gather(sentences: Sequence[Sentence], indices: Int[np.ndarray, "pairs 2"]) -> list[Pair]:
+    """Return the pairs at these indices, truncated."""
+    return [fit_pair(sentences[i], sentences[j]) for i, j in indices]
+
+
+def canonical_order(sentences: Sequence[Sentence]) -> list[int]:
+    """Return the sentences' indices, sorted by a hash of their tokens."""
     keys = [hashlib.sha256(np.asarray(s, "<i4").tobytes()).digest() for s in sentences]
     return sorted(range(len(sentences)), key=keys.__getitem__)
 
 
-def overlap(sentences: Sequence[Sentence]) -> Float[np.ndarray, "n n"]:
-    """The cosine of the sentences' sets of tokens. A token weighs less the more of them hold it."""
-    kinds, columns = np.unique(np.concatenate(sentences), return_inverse=True)
-    holds = np.zeros((len(sentences), len(kinds)))
-    holds[np.repeat(np.arange(len(sentences)), list(map(len, sentences))), columns] = 1
-    vectors = holds * np.log((len(sentences) + 1) / holds.sum(0))
+def similarities(sentences: Sequence[Sentence]) -> Float[np.ndarray, "n n"]:
+    """Return the cosines of the sentences' token sets, weighted by IDF within the paragraph."""
+    tokens, columns = np.unique(np.concatenate(sentences), return_inverse=True)
+    rows = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
+    contains = np.zeros((len(sentences), len(tokens)))
+    contains[rows, columns] = 1
+    vectors = contains * np.log((len(sentences) + 1) / contains.sum(0))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors @ vectors.T
 
 
-def most(sentences: int) -> int:
-    """How many pairs are read: all of them up to nine sentences, and then four for each."""
-    return min(sentences * (sentences - 1) // 2, _PER_SENTENCE * sentences)
+def budget(sentences: int) -> int:
+    """Return how many pairs are encoded: all up to nine sentences, and then four per sentence."""
+    return min(sentences * (sentences - 1) // 2, _PAIRS_PER_SENTENCE * sentences)
 
 
 def choose(
     sentences: Sequence[Sentence], wanted: Bool[np.ndarray, "n n"] | None = None
 ) -> Int[np.ndarray, "pairs 2"]:
-    """The pairs to read, each in one direction.
+    """Return the indices of the pairs to encode, each in one direction.
 
-    After those `wanted` comes each sentence's closest partner by `overlap`, then each one's second.
+    Past the budget, the `wanted` pairs come first. Then comes each sentence's most similar
+    partner, then each one's second most similar, and so on.
     """
-    if len(sentences) < 2:
+    count = len(sentences)
+    if count < 2:
         return np.zeros((0, 2), int)
-    order, (firsts, seconds) = np.array(by_content(sentences)), np.triu_indices(len(sentences), 1)
-    found = np.stack([order[firsts], order[seconds]], 1)
-    if len(found) == most(len(order)):
-        return found
-    closeness = overlap([sentences[i] for i in order]).round(6) - 2 * np.eye(len(order))
-    ranks = np.argsort(np.argsort(-closeness, kind="stable"))
-    turn = np.minimum(ranks, ranks.T)[firsts, seconds]
+    order = np.array(canonical_order(sentences))
+    firsts, seconds = np.triu_indices(count, 1)
+    candidates = np.stack([order[firsts], order[seconds]], 1)
+    if len(candidates) == budget(count):
+        return candidates
+    similarity = similarities([sentences[i] for i in order]).round(6) - 2 * np.eye(count)
+    ranks = np.argsort(np.argsort(-similarity, kind="stable"))
+    priority = np.minimum(ranks, ranks.T)[firsts, seconds]
     if wanted is not None:
-        turn[(wanted | wanted.T)[found[:, 0], found[:, 1]]] = -1
-    return found[np.sort(np.lexsort([-closeness[firsts, seconds], turn])[: most(len(order))])]
+        priority[(wanted | wanted.T)[candidates[:, 0], candidates[:, 1]]] = -1
+    best = np.lexsort([-similarity[firsts, seconds], priority])[: budget(count)]
+    return candidates[np.sort(best)]

@@ -30,6 +30,11 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "seq2seq": Seq2SeqEncoder,
     "slm": SlmEncoder,
 }
+"""Sentence encoders by name, for `model.sentence_encoder`.
+
+Each is called as `(tokens: Tokens, perturbation) -> Encoded`. It must add the perturbation to its
+word vectors, so that saliency can differentiate by them.
+"""
 PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "none": context.NoContext,
     "lstm": context.LstmContext,
@@ -38,6 +43,10 @@ PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "keyed_attention": context.KeyedAttentionContext,
     "topic": TopicContext,
 }
+"""Paragraph encoders by name, for `model.paragraph_encoder`.
+
+Each is called as `(paragraph: Encoded) -> Encoded`, and fills in `start`.
+"""
 DECODERS: dict[str, type[nn.Module]] = {
     "lstm": LstmDecoder,
     "relational": RelationalDecoder,
@@ -48,6 +57,10 @@ DECODERS: dict[str, type[nn.Module]] = {
     "judged": JudgedDecoder,
     "adjacent": AdjacentDecoder,
 }
+"""Decoders by name, for `model.decoder`.
+
+Each is called as `(paragraph: Encoded, direction: str) -> Decoder`, once for each direction.
+"""
 TABLES = {
     "sentence_encoder": SENTENCE_ENCODERS,
     "paragraph_encoder": PARAGRAPH_ENCODERS,
@@ -56,7 +69,7 @@ TABLES = {
 
 
 def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
-    """The part that a spec names for a key of `TABLES`."""
+    """Return the part that a spec names for a role, which is a key of `TABLES`."""
     name, table = getattr(spec, role), TABLES[role]
     if name not in table:
         raise UserError(
@@ -66,7 +79,8 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
     return table[name]
 
 
-def reads_ahead(spec: ModelSpec) -> bool:
+def uses_pair_features(spec: ModelSpec) -> bool:
+    """Whether the sentence encoder takes a cross-encoder's precomputed features."""
     return getattr(chosen(spec, "sentence_encoder"), "reads_ahead", False)
 
 
@@ -76,9 +90,11 @@ def trains_on_pairs(spec: ModelSpec) -> bool:
 
 
 def has_own_loss(spec: ModelSpec) -> bool:
+    """Whether the sentence encoder trains by a loss of its own, and not by the decoder's."""
     return hasattr(chosen(spec, "sentence_encoder"), "own_loss")
 
 
 def finds_intruders(spec: ModelSpec) -> bool:
+    """Whether the model learns to find a sentence that does not belong, which `check` needs."""
     gives = getattr(chosen(spec, "sentence_encoder"), "gives", None) or ()
     return "intruders" in gives and spec.intruder_loss > 0

@@ -23,7 +23,7 @@ class Pointer(NamedTuple):
     def logits(
         self, decoder: Decoder, state: PyTree, position: Position, queries: Float[Array, "q d"]
     ) -> Float[Array, "q candidates"]:
-        """`queries` have been through W2 already."""
+        """Score the candidates for each query. The queries have been multiplied by W2 already."""
         reading, keys = decoder.read(state, position), take(self.keys, position.candidates)
         keys = keys if reading.keys is None else keys + reading.keys
         logits = additive(queries, keys, self.g, shared=len(queries) > 1)
@@ -31,6 +31,8 @@ class Pointer(NamedTuple):
 
 
 class PointerWeights(Part):
+    """Holds W1, W2 and g, and projects a paragraph's keys once."""
+
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Pointer:
         size = self.spec.hidden_size
@@ -41,21 +43,24 @@ class PointerWeights(Part):
 
 
 def alone(decoder: Decoder, pointer: Pointer | None) -> Direction:
-    """A decoder that reads no partner."""
+    """Make a direction from a decoder that does not interact with the other direction."""
 
     def score(state: PyTree, position: Position, _: History | None) -> Scores:
         if pointer is None or decoder.query is None:
             bias = decoder.read(state, position).bias
             assert bias is not None
-            return Scores(bias[None], jnp.zeros(1))
+            return Scores(bias[None])
         queries = (decoder.query(state) @ pointer.w2)[None]
-        return Scores(pointer.logits(decoder, state, position, queries), jnp.zeros(1))
+        return Scores(pointer.logits(decoder, state, position, queries))
 
     return Direction(decoder.start, decoder.advance, None, score, decoder.normalised)
 
 
 class Trace(NamedTuple):
-    """W2 and the gate are linear, so the history keeps h through each, and never h itself."""
+    """What the history keeps of a state h: its products with W2 and with the gate's weights.
+
+    Both are linear, so a weighted sum of these products equals the product of the sum.
+    """
 
     query: Float[Array, "... d"]
     gate: Float[Array, "..."]
@@ -80,11 +85,9 @@ class Interaction(Part):
         mirrored = jnp.maximum(paragraph.mask.sum() - 1 - steps, 0)
         own, other = (steps, mirrored) if direction == "forward" else (mirrored, steps)
         t = sinusoids(steps, size)
-        sentences, own_places, other_places = (
-            paragraph.sentences @ w4,
-            (t @ w5)[own],
-            (t @ w4)[other],
-        )
+        sentences = paragraph.sentences @ w4
+        own_places = (t @ w5)[own]
+        other_places = (t @ w4)[other]
 
         def trace(state: PyTree) -> Trace:
             hidden = hidden_of(state)

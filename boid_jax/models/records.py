@@ -1,4 +1,7 @@
-"""The records that pass from the batch to the encoders, and from them to the decoders."""
+"""The records that pass from the batch to the encoders, and from them to the decoders.
+
+In the shapes, n is the number of sentence slots, w the number of tokens and d the hidden size.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,7 +16,10 @@ from boid_jax.search.protocol import Position
 class Tokens(NamedTuple):
     """A paragraph's sentences end to end, so that a short sentence needs no padding of its own.
 
-    Real sentences come first and have at least one token; padding sentences have none.
+    Attributes:
+        ids: The token ids, `[w]`, with padding at the end.
+        sizes: The number of tokens in each sentence, `[n]`. Real sentences come first and have at
+            least one; padding sentences have none.
     """
 
     ids: Int[Array, " w"]
@@ -21,33 +27,41 @@ class Tokens(NamedTuple):
 
     @property
     def starts(self) -> Int[Array, " n"]:
+        """The index of each sentence's first token, `[n]`."""
         return jnp.cumsum(self.sizes) - self.sizes
 
     @property
     def members(self) -> Bool[Array, "n w"]:
-        """Whether each token belongs to each sentence."""
+        """Whether each sentence holds each token, `[n, w]`."""
         offset = jnp.arange(len(self.ids)) - self.starts[:, None]
         return (offset >= 0) & (offset < self.sizes[:, None])
 
     @property
     def owners(self) -> Int[Array, " w"]:
-        """Each token's sentence; n for padding."""
+        """The index of each token's sentence, `[w]`. It is n for padding."""
         return (jnp.arange(len(self.ids)) >= jnp.cumsum(self.sizes)[:, None]).sum(0)
 
 
-class ReadTokens(NamedTuple):
-    """`Tokens`, and what a frozen backbone read of some pairs. The pair (0, 0) is padding."""
+class TokensWithPairs(NamedTuple):
+    """`Tokens`, and a cross-encoder's features for some pairs of the sentences.
+
+    Attributes:
+        ids: As in `Tokens`.
+        sizes: As in `Tokens`.
+        pairs: The two sentences of each pair, `[p, 2]`. The pair (0, 0) is padding.
+        features: Each pair's features, `[p, features]`.
+    """
 
     ids: Int[Array, " w"]
     sizes: Int[Array, " n"]
     pairs: Int[Array, "p 2"]
-    readings: Float[Array, "p features"]
+    features: Float[Array, "p features"]
 
 
 def pack(
     paragraphs: Sequence[Sequence[Int[np.ndarray, " tokens"]]], sentences: int, tokens: int
 ) -> Tokens:
-    """A batch of `Tokens`, padded to the given numbers of sentences and tokens."""
+    """Return a batch of `Tokens`, padded to the given numbers of sentences and tokens."""
     ids = np.zeros((len(paragraphs), tokens), np.int32)
     sizes = np.zeros((len(paragraphs), sentences), np.int32)
     for row, paragraph in enumerate(paragraphs):
@@ -58,18 +72,22 @@ def pack(
 
 
 class Encoded(NamedTuple):
-    """All that a decoder may know of a paragraph. The sentence encoder starts it, and the
-    paragraph encoder adds `start` and may replace `keys`.
+    """All that a decoder may know of a paragraph.
+
+    The sentence encoder creates it. The paragraph encoder adds `start`, and may replace `keys`.
+    The fields after `mask` are None unless an encoder fills them in.
 
     Attributes:
-        sentences: The decoder's inputs, and the s of Bai et al.'s eq. 15.
-        keys: What the pointer compares its query with, before W1.
-        before: The logit that sentence i comes before sentence j.
-        relations: A vector for each ordered pair, zero on the diagonal.
-        pairs: The pairs for which those two were computed.
-        topics: Each sentence's expected number of words from each topic.
-        intruders: The log odds that a sentence does not belong, against all of them belonging.
-        follows: How well sentence j would come right after sentence i.
+        sentences: The decoder's inputs, `[n, d]`: the s of eq. 15 of Bai et al.
+        keys: What the pointer compares its query with, `[n, d]`, before the projection W1.
+        mask: Whether each slot holds a real sentence, `[n]`.
+        start: The paragraph's vector, `[d]`, from which the decoder starts.
+        before: The logit that sentence i comes before sentence j, `[n, n]`.
+        relations: A vector for each ordered pair, `[n, n, r]`, which is zero on the diagonal.
+        pairs: The pairs for which `before` and `relations` were computed, `[n, n]`.
+        topics: Each sentence's expected number of words from each topic, `[n, topics]`.
+        intruders: The log odds that each sentence does not belong, against all belonging, `[n]`.
+        follows: How well sentence j would come right after sentence i, `[n, n]`.
     """
 
     sentences: Float[Array, "n d"]
@@ -85,22 +103,35 @@ class Encoded(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
+        """The names of the fields that are not None."""
         return [name for name, value in self._asdict().items() if value is not None]
 
     def along_sentences(self, change: Callable[[Array, int], Array]) -> "Encoded":
-        """Change each array that runs over sentences, given how many of its axes do."""
+        """Apply a function to each field that has an axis over the sentences.
+
+        Args:
+            change: Takes a field's array and its number of such axes, 1 or 2, which lead.
+
+        Returns:
+            A copy with those fields replaced by the function's results.
+        """
         axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1, "intruders": 1}
         axes |= {"before": 2, "relations": 2, "pairs": 2, "follows": 2}
         present = {name: x for name in axes if (x := getattr(self, name)) is not None}
         return self._replace(**{name: change(x, axes[name]) for name, x in present.items()})
 
     def reversed(self) -> "Encoded":
-        """The same paragraph for the backward decoder, to which "before" means "after"."""
+        """Return the paragraph as the backward decoder sees it, with every pair transposed."""
         return self.along_sentences(lambda x, axes: x.swapaxes(0, 1) if axes == 2 else x)
 
 
 class Reading(NamedTuple):
-    """What a decoder adds, at one step, to the candidates' keys and to their logits."""
+    """What a decoder adds to the pointer's scoring of the candidates, at one step.
+
+    Attributes:
+        keys: Added to each candidate's projected key, `[candidates, d]`, if not None.
+        bias: Added to each candidate's logit, `[candidates]`, if not None.
+    """
 
     keys: Float[Array, "candidates d"] | None = None
     bias: Float[Array, " candidates"] | None = None
@@ -109,9 +140,18 @@ class Reading(NamedTuple):
 class Decoder(NamedTuple):
     """A decoder bound to one paragraph: eq. 4 of Bai et al. as pure functions.
 
+    The functions run inside `lax.scan`, so they must not call Flax modules.
+
     Attributes:
-        query: The h of a state. A decoder without one has no pointer, and scores by bias alone.
-        normalised: False if the biases are log probabilities already.
+        start: The state before the first choice: any tree of arrays.
+        advance: `advance(state, placed)` is the next state, with the same shapes, once the
+            sentence with the index `placed` is placed.
+        query: `query(state)` is the hidden vector h, `[d]`, that the pointer compares with each
+            sentence. A decoder without one has no pointer, so BOID cannot wrap it.
+        read: `read(state, position)` is a `Reading` for `position.candidates`. With no `query`,
+            its `bias` is the whole logit.
+        normalised: Whether the logits go through a softmax over the unplaced sentences. If False,
+            an order scores the plain sum of its logits.
     """
 
     start: PyTree

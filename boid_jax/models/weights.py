@@ -16,7 +16,8 @@ class Inventory(NamedTuple):
     """A model's weights, by path.
 
     Attributes:
-        pretrained: Those of a backbone, each with its path inside it, which no encoder changes.
+        shapes: The shape and type of every weight.
+        pretrained: For each weight of a backbone, its path within that backbone.
         fixed: Those of the parts that declare themselves `fixed`.
     """
 
@@ -51,6 +52,15 @@ def inventory(spec: ModelSpec) -> Inventory:
         }
 
     return Inventory(shapes, inside(backbones), frozenset(inside(fixed)))
+
+
+def backbone_prefixes(params: Params) -> list[str]:
+    """Return the path of each `Bert` in a model, with a closing slash, whatever its name.
+
+    Unlike `inventory`, this does not trace the model: it looks for BERT's embedding tables.
+    """
+    prefixes = [path.removesuffix("segments") for path in params if path.endswith("/segments")]
+    return [x for x in prefixes if f"{x}words" in params and f"{x}positions" in params]
 
 
 def for_search(params: Params) -> Params:

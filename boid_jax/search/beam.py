@@ -1,7 +1,8 @@
 """Beam search in one direction, and the K² search of Bai et al.'s Algorithm 1.
 
 Greedy search is a beam of 1. Work that cannot change the result is left out: the beam has only
-the rows that can be live, only unplaced sentences are scored, and the last step is forced.
+the rows that can be live, only unplaced sentences are scored, and under a softmax the last
+sentence is placed without a score.
 """
 
 import math
@@ -13,13 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from boid_jax.search.protocol import DEAD, Direction, History, Position, Task
+from boid_jax.search.protocol import DEAD, Direction, History, Position, Task, unscored_steps
 
 REDUCTIONS = ("marginal", "max")
 
 
 class NBest(NamedTuple):
-    """Orders in the sequence of decoding, best first. Rows that score `DEAD` hold no order."""
+    """The k best orders of one direction, best first.
+
+    Attributes:
+        orders: The items in the sequence in which they were placed, `[k, n]`, padding last.
+        scores: Each order's total score, `[k]`. A row that scores `DEAD` holds no order.
+    """
 
     orders: Int[Array, "... k n"]
     scores: Float[Array, "... k"]
@@ -44,41 +50,74 @@ def beam_search(
     partners: int = 0,
     compact: bool = False,
 ) -> list[NBest]:
-    """Search in one direction, or in two that read each other's history.
+    """Find the best orders, in one direction or in two that read each other's history.
+
+    With two directions, this is Algorithm 1 of Bai et al.: each of one beam's K hypotheses is
+    scored against each of the other's K. It is written for one problem, and works under `jax.jit`
+    and `jax.vmap`. Give the options after `beam_size` by keyword.
 
     Args:
-        reduction: Turns a hypothesis's scores against K partners into one: `max` takes the best,
-            and `marginal` averages the probabilities, each weighted by its partner's own.
-        partners: If not 0, only so many of the other beam's best are partners.
-        compact: Run all steps as one scan over a full beam. That finds the same orders, compiles
-            several times as fast, and wastes rows and candidates.
+        directions: One or two decoders.
+        tasks: The problem as each direction sees it. They have the same `size`.
+        beam_size: The number of hypotheses to keep, K. A beam of 1 is greedy search.
+        reduction: How a hypothesis's scores against its partners become one. "marginal" averages
+            the probabilities, weighted by the partners' own, and "max" takes the best.
+        partners: If above 0, only so many of the other beam's best hypotheses are partners.
+        compact: Whether to run all steps as one scan over a full beam. That finds the same orders
+            and compiles several times as fast, but runs more slowly.
+
+    Returns:
+        An `NBest` for each direction, with `min(beam_size, size!)` rows.
+
+    Raises:
+        ValueError: If `reduction` is unknown.
+
+    Examples:
+        Walk along a line from 0, and prefer short steps:
+
+        >>> import jax.numpy as jnp
+        >>> from boid_jax.search import Direction, Scores, Task, beam_search
+        >>> places = jnp.array([3.0, 1.0, 2.0])
+        >>> def score(here, position, history):
+        ...     return Scores(-abs(places[position.candidates] - here)[None])
+        >>> walker = Direction(jnp.float32(0), lambda here, item: places[item], None, score)
+        >>> (best,) = beam_search([walker], [Task(size=3, length=jnp.int32(3))], beam_size=2)
+        >>> best.orders[0].tolist()
+        [1, 2, 0]
     """
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction is {reduction!r}, and must be one of {', '.join(REDUCTIONS)}")
     size = tasks[0].size
+    unscored = min(map(unscored_steps, directions))
+    max_steps = size - unscored
     compact &= size > 2
     beam_size = min(beam_size, math.factorial(size))
     beams = [_root(direction, size, beam_size if compact else 1) for direction in directions]
 
     def step(beams: list[_Beam], index: Int[Array, ""], first: bool = False) -> list[_Beam]:
         others = [_best(beam, partners or beam_size) for beam in beams[::-1]]
-        groups = zip(directions, tasks, beams, others, strict=True)
-        return [_step(*group, index, first, compact, beam_size, reduction) for group in groups]
+        return [
+            _step(direction, task, beam, other, index, first, compact, beam_size, reduction)
+            for direction, task, beam, other in zip(directions, tasks, beams, others, strict=True)
+        ]
 
     if compact:
-        steps = jnp.maximum(_largest(jnp.max(jnp.array([task.length for task in tasks]))) - 1, 0)
+        longest = _largest(jnp.max(jnp.array([task.length for task in tasks])))
+        steps = jnp.maximum(longest - unscored, 0)
 
         def unless_ended(beams: list[_Beam], index: Int[Array, ""]) -> tuple[list[_Beam], None]:
             return jax.lax.cond(index < steps, step, lambda beams, _: beams, beams, index), None
 
-        beams = [_resize(beam, size, size - 1) for beam in beams]
-        beams, _ = jax.lax.scan(unless_ended, beams, jnp.arange(size - 1))
+        beams = [_resize(beam, size, max_steps) for beam in beams]
+        beams, _ = jax.lax.scan(unless_ended, beams, jnp.arange(max_steps))
         return [_finish(beam, steps) for beam in beams]
-    for start, end in _phases(size, beam_size):
+    for start, end in _phases(size, max_steps, beam_size):
         beams = [_resize(beam, size - start, end) for beam in beams]
         if end - start == 1:
             beams = step(beams, jnp.int32(start), first=start == 0)
         else:
             beams, _ = jax.lax.scan(lambda *x: (step(*x), None), beams, jnp.arange(start, end))
-    return [_finish(beam, size - 1) for beam in beams]
+    return [_finish(beam, max_steps) for beam in beams]
 
 
 @jax.custom_batching.custom_vmap
@@ -91,19 +130,19 @@ _largest.def_vmap(lambda _, __, lengths: (_largest(lengths.max()), False))
 
 
 def _finish(beam: _Beam, steps: Int[Array, ""] | int) -> NBest:
-    """After so many steps, what remains is placed in turn."""
+    """Complete the orders: after `steps` steps, the remaining slots follow in ascending order."""
     ahead = jnp.arange(beam.orders.shape[1]) - steps
     rest = beam.remaining[:, jnp.maximum(ahead, 0)]
     return NBest(jnp.where(ahead < 0, beam.orders, rest), beam.scores)
 
 
-def _phases(size: int, beam_size: int) -> list[tuple[int, int]]:
+def _phases(size: int, steps: int, beam_size: int) -> list[tuple[int, int]]:
     """Runs of steps with one shape: single steps while the beam grows, then scans, then the last.
 
-    Each scan has fewer candidates than the one before. The last step that has a choice stands
-    alone, so that the compiler drops what a state prepares for the step after it.
+    Each scan has fewer candidates than the one before. The last step stands alone,
+    so that the compiler drops what a state prepares for the step after it.
     """
-    last = size - 2
+    last = steps - 1
     steady = next((i for i in range(size) if math.perm(size, i) >= beam_size), size) + 1
     cuts = {*range(min(steady, last) + 1), last, last + 1}
     if last - steady >= 4:
@@ -113,12 +152,12 @@ def _phases(size: int, beam_size: int) -> list[tuple[int, int]]:
 
 
 def _root(direction: Direction, size: int, rows: int) -> _Beam:
-    """Only the first row is live."""
+    """Return the beam before the first step, in which only the first row is live."""
     trace = jax.eval_shape(direction.trace, direction.start) if direction.trace else None
     return _Beam(
         scores=jnp.asarray(np.where(np.arange(rows), DEAD, 0), float),
         orders=jnp.zeros((rows, size), jnp.int32),
-        remaining=jnp.broadcast_to(jnp.arange(size), (rows, size)),
+        remaining=jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (rows, size)),
         parents=jnp.zeros(rows, jnp.int32),
         states=jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), direction.start),
         traces=jax.tree.map(lambda x: jnp.zeros((rows, 0, *x.shape), x.dtype), trace),
@@ -126,7 +165,7 @@ def _root(direction: Direction, size: int, rows: int) -> _Beam:
 
 
 def _best(beam: _Beam, count: int) -> _Beam:
-    """What a partner may read of the best hypotheses. A beam is sorted."""
+    """Keep the history of the best `count` hypotheses, which are the first rows."""
     scores, orders, traces = jax.tree.map(
         lambda x: x[:count], (beam.scores, beam.orders, beam.traces)
     )
@@ -134,6 +173,8 @@ def _best(beam: _Beam, count: int) -> _Beam:
 
 
 def _resize(beam: _Beam, candidates: int, steps: int) -> _Beam:
+    """Keep only so many remaining slots, and make room in the traces for so many steps."""
+
     def widen(x: Array) -> Array:
         return jnp.pad(x, [(0, 0), (0, steps - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
 
@@ -161,7 +202,11 @@ def _step(
     beam_size: int,
     reduction: str,
 ) -> _Beam:
-    """Lines 3 and 4 of Algorithm 1: extend `beam`, given `other` as it stood before this step."""
+    """Lines 3 and 4 of Algorithm 1: extend `beam`, given `other` as it stood before this step.
+
+    `first` says that this is step 0. In one scan over all steps that is known only at run time,
+    which `maybe_first` says.
+    """
     states, history = beam.states, None
     if not first:
         states = jax.vmap(direction.advance)(_rows(states, beam.parents), beam.orders[:, step - 1])
@@ -177,22 +222,25 @@ def _step(
         unplaced = ((remaining[:, None] == jnp.arange(task.size)) & open_[:, None]).any(0)
         logits = direction.score(state, Position(step, remaining, unplaced), history).logits
         log_probs = _reduce(direction.log_probs(logits, open_), other.scores, reduction)
-        return _restrict(log_probs, remaining, open_, unplaced, task, step)
+        ended = step >= task.length - unscored_steps(direction)
+        return _restrict(log_probs, remaining, open_, unplaced, task, step, ended)
 
     gains = jax.vmap(expand)(states, beam.remaining)
     totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
     width = totals.shape[1]
     scores, chosen = _top(totals.ravel(), min(beam_size, totals.size))
-    parents, slots = jnp.divmod(chosen, width)
+    parents, slots = jnp.divmod(chosen.astype(jnp.int32), width)
     traces = beam.traces
     if direction.trace:
         latest = jax.vmap(direction.trace)(states)
         traces = jax.tree.map(lambda x, new: x.at[:, step].set(new), traces, latest)
     orders, remaining, traces = _rows((beam.orders, beam.remaining, traces), parents)
-    taken = jnp.arange(width) - slots[:, None]
-    sentences = jnp.where(taken == 0, remaining, 0).sum(1, keepdims=True)
+
+    # Move each hypothesis's choice from its remaining slots to its order.
+    past_choice = jnp.arange(width) - slots[:, None]
+    sentences = jnp.where(past_choice == 0, remaining, 0).sum(1, keepdims=True, dtype=jnp.int32)
     orders = jnp.where(jnp.arange(task.size) == step, sentences, orders)
-    remaining = jnp.where(taken < 0, remaining, jnp.roll(remaining, -1, axis=1))
+    remaining = jnp.where(past_choice < 0, remaining, jnp.roll(remaining, -1, axis=1))
     return _Beam(scores, orders, remaining, parents, states, traces)
 
 
@@ -207,6 +255,7 @@ def _reduce(
     partner_scores: Float[Array, " partners"],
     reduction: str,
 ) -> Float[Array, " candidates"]:
+    """Turn a hypothesis's scores against each partner into one score for each candidate."""
     if len(log_probs) == 1:
         return log_probs[0]
     if reduction == "max":
@@ -221,12 +270,12 @@ def _restrict(
     unplaced: Bool[Array, " n"],
     task: Task,
     step: Int[Array, ""],
+    ended: Bool[Array, ""],
 ) -> Float[Array, " candidates"]:
     """Rule out what waits for a predecessor; once a paragraph has ended, place the rest in turn.
 
     This follows the softmax, so a constrained order keeps the score that the model gives it.
     """
-    ended = step >= task.length - 1
     if task.stop:
         ended |= remaining[0] != 0
         open_ &= (remaining != 0) | (step > 0)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from boid_jax.search.protocol import Direction, History, Position, Task
+from boid_jax.search.protocol import Direction, History, Position, Task, unscored_steps
 
 
 class Forced(NamedTuple):
-    """By step of decoding. Steps with no choice have log probability 0."""
+    """The log probability and BOID's gate at each step. Steps with no choice score 0."""
 
     log_probs: Float[Array, "... n"]
     gates: Float[Array, "... n"]
@@ -29,6 +29,7 @@ def unroll(direction: Direction, order: Int[Array, " n"]) -> PyTree[Array, "n ..
 def history_of(
     direction: Direction, order: Int[Array, " n"], states: PyTree[Array, "n ..."]
 ) -> History | None:
+    """Return one hypothesis as the other direction sees it, or None if it sees nothing."""
     if direction.trace is None:
         return None
     return jax.tree.map(lambda x: x[None], History(order, jax.vmap(direction.trace)(states)))
@@ -44,12 +45,15 @@ def force(
     """Score all the steps at once. At each, the decoder sees only the partner's earlier steps."""
     slots = jnp.arange(task.size)
     placed_at = jnp.argsort(order)
-    last_choice = jnp.minimum(placed_at[0], task.length - 2) if task.stop else task.length - 2
+    last_scored = task.length - 1 - unscored_steps(direction)
+    if task.stop:
+        last_scored = jnp.minimum(last_scored, placed_at[0])
 
     def at(state: PyTree, step: Int[Array, ""], sentence: Int[Array, ""]) -> Forced:
         unplaced = (placed_at >= step) & (slots < task.length)
         scores = direction.score(state, Position(step, slots, unplaced), partner)
         log_prob = direction.log_probs(scores.logits[0], unplaced)[sentence]
-        return Forced(jnp.where(step <= last_choice, log_prob, 0.0), scores.gate[0])
+        gate = jnp.zeros(()) if scores.gate is None else scores.gate[0]
+        return Forced(jnp.where(step <= last_scored, log_prob, 0.0), gate)
 
     return jax.vmap(at)(states, slots, order)

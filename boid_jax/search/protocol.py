@@ -12,14 +12,29 @@ DEAD = -1e9
 
 
 class History(NamedTuple):
-    """What the hypotheses of one direction have done so far, as the other direction sees it."""
+    """What the other direction's hypotheses, the partners, have done so far.
+
+    Only the steps before `Position.step` are filled in.
+
+    Attributes:
+        sentences: The item that each partner placed at each step, `[partners, steps]`.
+        traces: The `Direction.trace` of each partner's state at each step. Every array in it has
+            the leading axes `[partners, steps]`.
+    """
 
     sentences: Int[Array, "partners steps"]
     traces: PyTree[Float[Array, "partners steps ..."]]
 
 
 class Position(NamedTuple):
-    """Where a hypothesis stands. `step` counts from 0."""
+    """Where a hypothesis stands.
+
+    Attributes:
+        step: How many items it has placed, as a scalar.
+        candidates: The indices of the items to score, `[candidates]`. They include every unplaced
+            item; the search ignores the scores of any others.
+        unplaced: Whether each of the n slots holds an item that is still to be placed, `[n]`.
+    """
 
     step: Int[Array, ""]
     candidates: Int[Array, " candidates"]
@@ -27,19 +42,32 @@ class Position(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """What `Direction.score` returns.
+
+    Attributes:
+        logits: The candidates' scores against each partner, `[partners, candidates]`. A decoder
+            that uses no history gives one row.
+        gate: BOID's gate for each partner, `[partners]` (eq. 8 of Bai et al.). It is optional,
+            and serves only for analysis.
+    """
+
     logits: Float[Array, "partners candidates"]
-    gate: Float[Array, " partners"]
+    gate: Float[Array, " partners"] | None = None
 
 
 class Direction(NamedTuple):
-    """One decoder, bound to one paragraph. Teacher forcing and search call the same functions.
+    """One decoder, bound to one problem. Teacher forcing and the search call the same functions.
 
     Attributes:
-        start: The state at step 0.
-        advance: The state after one more sentence is placed. No partner affects it.
-        trace: What a state leaves in the history; None if the other direction never reads it.
-        score: Logits against each partner. With no history, there is one row.
-        normalised: Whether the logits need a softmax over the unplaced sentences.
+        start: The state at step 0: any tree of arrays.
+        advance: `advance(state, item)` is the state after one more item is placed. No partner
+            affects it.
+        trace: `trace(state)` is what the other direction may see of a state. It is None if the
+            directions do not interact.
+        score: `score(state, position, history)` gives the candidates' `Scores`. The history is
+            None if there is no interaction, and may be None at step 0.
+        normalised: Whether the logits go through a softmax over the unplaced items. If False, an
+            order scores the plain sum of its logits, the last item's included.
     """
 
     start: PyTree
@@ -51,18 +79,28 @@ class Direction(NamedTuple):
     def log_probs(
         self, logits: Float[Array, "... candidates"], open_: Bool[Array, "... candidates"]
     ) -> Float[Array, "... candidates"]:
-        """Eqs. 6 and 12 of Bai et al., over the candidates that are not yet placed."""
+        """Turn logits into the scores that the search adds up: eqs. 6 and 12 of Bai et al.
+
+        Args:
+            logits: The candidates' logits, `[..., candidates]`.
+            open_: Whether each candidate is still unplaced, `[..., candidates]`.
+
+        Returns:
+            Scores of the same shape, which are about `DEAD` for placed candidates.
+        """
         logits = jnp.where(open_, logits, DEAD)
         return jax.nn.log_softmax(logits) if self.normalised else logits
 
 
 class Task(NamedTuple):
-    """A paragraph to order: its first `length` of `size` slots hold sentences.
+    """A set of items to order, padded to a fixed number of slots.
 
     Attributes:
-        precedes: Whether i must be placed before j.
+        size: The number of slots, n, as a Python int.
+        length: How many of the first slots hold items, as a scalar array.
+        precedes: Whether item i must be placed before item j, `[n, n]`, or None.
         stop: Whether slot 0 is the stop action of Gong et al. (section 4.6). All that follows it
-            in an order is left out, like the padding, at log probability 0.
+            in an order is left out, like the padding, and scores 0.
     """
 
     size: int
@@ -71,8 +109,13 @@ class Task(NamedTuple):
     stop: bool = False
 
 
+def unscored_steps(direction: Direction) -> int:
+    """Return 1 if the last item needs no score, since a softmax gives it probability 1; else 0."""
+    return int(direction.normalised)
+
+
 def reverse_order(order: Int[Array, "... n"], task: Task) -> Int[Array, "... n"]:
-    """Turn an order round. The stop action, what it leaves out and the padding stay behind."""
+    """Reverse an order. The stop action, what it leaves out and the padding stay at the end."""
     steps = jnp.arange(task.size)
     kept = jnp.argmax(order == 0, axis=-1, keepdims=True) if task.stop else task.length
     source = jnp.where(steps < kept, kept - 1 - steps, steps)

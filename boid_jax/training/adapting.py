@@ -3,126 +3,121 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from boid_jax.config.spec import ModelSpec, TrainSpec
-from boid_jax.data import lessons
+from boid_jax.config.spec import TrainSpec
+from boid_jax.data import augmentation
 from boid_jax.data.arrays import Split
-from boid_jax.data.batches import Batches
 from boid_jax.errors import UserError
 from boid_jax.inference import inputs
+from boid_jax.inference.feature_cache import FeatureCache
 from boid_jax.inference.inputs import InputWarning
-from boid_jax.inference.readings import PairReader
-from boid_jax.inference.saved import SavedModel
+from boid_jax.inference.pipeline import Pipeline, TokenisedParagraph
 from boid_jax.models import parts
 from boid_jax.models.model import Params
-from boid_jax.models.pairs import Sentence
-from boid_jax.training import evaluation, loop
-from boid_jax.training.callbacks import Callback, Snapshot
+from boid_jax.models.weights import backbone_prefixes
+from boid_jax.persistence.saved import SavedModel
+from boid_jax.text.preprocessing import Sentence
+from boid_jax.training import evaluation, jobs
 
-_FEW, _HELD_OUT, _MOST_HELD_OUT = 20, 0.15, 500
-
-
-class Task(NamedTuple):
-    model: SavedModel
-    settings: TrainSpec
-    taught: Split
-    held_out: Split
+_SETTINGS = TrainSpec(batch_size=8, shapes=2, epochs=4, learning_rate=5e-4, average=0.0)
+_MAX_SENTENCES = 20
+_FEW_PARAGRAPHS = 20
+_VALIDATION_SHARE, _MAX_VALIDATION = 0.15, 500
 
 
-class Outcome(NamedTuple):
-    """`before` and `after` are scores on the validation paragraphs."""
+class Adapted(NamedTuple):
+    """The adapted model, and the validation scores before and after."""
 
     model: SavedModel
     before: dict[str, Any]
     after: dict[str, Any]
 
 
-def _recipe(spec: ModelSpec, epochs: int | None, seed: int) -> TrainSpec:
-    if epochs is not None and epochs < 1:
-        raise UserError(f"epochs is {epochs}, and must be at least 1")
-    if seed < 0:
-        raise UserError(f"the seed is {seed}, and must be at least 0")
-    settings = TrainSpec(batch_size=8, shapes=2, epochs=4, learning_rate=5e-4, average=0.0)
-    if parts.reads_ahead(spec):
-        settings = dataclasses.replace(settings, batch_size=16, sentence_cost=30, average=0.99)
-    elif spec.bert:
-        fixed = "bert/words,bert/positions,bert/segments,bert/norm"
-        settings = dataclasses.replace(settings, epochs=2, sentence_cost=2, freeze=fixed)
-    devices = jax.device_count()
-    return dataclasses.replace(
-        settings,
-        batch_size=devices * math.ceil(settings.batch_size / devices),
-        epochs=epochs or settings.epochs,
-        seed=seed,
-    )
-
-
 def prepare(
-    model: SavedModel,
+    pipeline: Pipeline,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
     epochs: int | None,
     seed: int,
-) -> Task:
-    """Paragraphs with nothing to order are dropped, and none is both trained and validated on."""
-    settings = _recipe(model.spec, epochs, seed)
-    tokenise = inputs.Tokeniser(model.tokenizer, model.spec.max_tokens)
-    given, others = list(map(tokenise, paragraphs)), list(map(tokenise, validation or []))
-    usable, held = _distinct(given), _distinct(others)
+    cache: FeatureCache,
+) -> jobs.Job:
+    """Return the training job. The arguments are those of `Orderer.fit`, and a feature cache."""
+    model, settings = pipeline.model, _settings(pipeline.model, epochs, seed)
+    train, held_out = split(pipeline, paragraphs, validation, seed)
+    train = augmentation.for_training(train, model.spec)
+    featuriser = pipeline.predictor.featuriser.with_cache(cache)
+    return jobs.on_paragraphs(
+        model.spec, settings, model.decode, train, held_out, featuriser, always_show=True
+    )
+
+
+def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
+    """The encoder adjusts the defaults, and the embeddings of a backbone that trains are frozen."""
+    if epochs is not None and epochs < 1:
+        raise UserError(f"epochs is {epochs}, and must be at least 1")
+    if seed < 0:
+        raise UserError(f"the seed is {seed}, and must be at least 0")
+    names = [prefix.split("/")[-2] for prefix in backbone_prefixes(model.params)]
+    tables = ("words", "positions", "segments", "norm")
+    changes = {"freeze": ",".join(f"{name}/{table}" for name in names for table in tables)}
+    changes |= getattr(parts.chosen(model.spec, "sentence_encoder"), "fit_settings", {})
+    settings = dataclasses.replace(_SETTINGS, **changes)  # type: ignore[arg-type]
+    batch_size = jax.device_count() * math.ceil(settings.batch_size / jax.device_count())
+    epochs = epochs or settings.epochs
+    return dataclasses.replace(settings, batch_size=batch_size, epochs=epochs, seed=seed)
+
+
+def split(
+    pipeline: Pipeline, paragraphs: list[list[str]], validation: list[list[str]] | None, seed: int
+) -> tuple[Split, Split]:
+    """Return the training and the validation paragraphs, of which none is in both."""
+    given = list(map(pipeline.tokenise, paragraphs))
+    given_validation = list(map(pipeline.tokenise, validation or []))
+    usable, held_out = _distinct(given), _distinct(given_validation)
     if validation is None:
         draws = np.random.default_rng(seed).permutation(len(usable))
-        count = min(math.ceil(_HELD_OUT * len(usable)), _MOST_HELD_OUT)
-        held = dict(item for draw, item in zip(draws, usable.items(), strict=True) if draw < count)
-    rest = [tokens for key, tokens in usable.items() if key not in held]
-    if not rest or not held:
+        count = min(math.ceil(_VALIDATION_SHARE * len(usable)), _MAX_VALIDATION)
+        held_out = {
+            key: usable[key] for draw, key in zip(draws, usable, strict=True) if draw < count
+        }
+    train = [tokens for key, tokens in usable.items() if key not in held_out]
+    if not train or not held_out:
         raise UserError(
-            f"there are {len(rest)} paragraphs to train on and {len(held)} others to validate on; "
-            "each needs at least one, of two or more sentences"
+            f"there are {len(train)} paragraphs to train on and {len(held_out)} others to validate "
+            "on; each needs at least one, of two or more sentences"
         )
-    inputs.warn_about(given + others, stacklevel=3)
-    if len(usable) < _FEW:
+    inputs.warn_about(given + given_validation, stacklevel=4)
+    if len(usable) < _FEW_PARAGRAPHS:
         message = f"with only {len(usable)} paragraphs, a gain cannot be told from luck"
-        warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=3)
-    taught = lessons.for_training(Split.of(rest), model.spec)
-    return Task(model, settings, taught, Split.of(list(held.values())))
+        warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=4)
+    return Split.of([part for each in train for part in _parts(each)]), Split.of(
+        [*held_out.values()]
+    )
 
 
-def _distinct(paragraphs: list[inputs.Paragraph]) -> dict[tuple[bytes, ...], list[Sentence]]:
+def _distinct(paragraphs: list[TokenisedParagraph]) -> dict[tuple[bytes, ...], list[Sentence]]:
+    """Drop copies, and paragraphs with nothing to order."""
     return {tuple(s.tobytes() for s in p.tokens): p.tokens for p in paragraphs if len(p.tokens) > 1}
 
 
-def train(
-    task: Task,
-    reader: PairReader | None,
-    callbacks: Sequence[Callback],
-    resumed: Snapshot | None = None,
-) -> tuple[Params, evaluation.Validation]:
-    """The best epoch's weights, and what scored them."""
-    model, settings, taught, held = task
-    if reader:
-        reader.read_ahead([held, taught], always=True)
-    validation = evaluation.Validation(model.spec, model.decode, held, reader=reader)
-    attach = reader.attach if reader else None
-    batches = Batches.for_training(taught, model.spec, settings, attach=attach)
-    start = resumed or model.params
-    return loop.train(model.spec, settings, start, batches, validation, callbacks), validation
+def _parts(sentences: list[Sentence]) -> list[list[Sentence]]:
+    """Cut a long paragraph evenly, since every batch is padded to the longest of its shape."""
+    runs = np.array_split(np.arange(len(sentences)), math.ceil(len(sentences) / _MAX_SENTENCES))
+    return [[sentences[i] for i in run] for run in runs]
 
 
-def conclude(task: Task, weights: Params, validation: evaluation.Validation) -> Outcome:
-    """The new weights are kept only if they order better, and clearly better than chance."""
-    model, original, tuned = task.model, *map(validation.decoded, (task.model.params, weights))
+def conclude(model: SavedModel, job: jobs.Job, weights: Params) -> Adapted:
+    """Keep the new weights only if they order better than the old, and clearly beat chance."""
+    original, tuned = job.validation.decoded(model.params), job.validation.decoded(weights)
     before, after = evaluation.scores(original), evaluation.scores(tuned)
     if after["tau"] > before["tau"] and after["intervals"]["tau"][0] > 0:
-        fitted = evaluation.calibrate(tuned)
-        return Outcome(
-            dataclasses.replace(model, params=weights, calibration=fitted), before, after
-        )
+        model = dataclasses.replace(model, params=weights, calibration=evaluation.calibrate(tuned))
+        return Adapted(model, before, after)
     message = "training did not help on the validation paragraphs, so the original weights are kept"
     warnings.warn(message, InputWarning, stacklevel=3)
-    fitted = evaluation.calibrate(original, model.calibration)
-    return Outcome(dataclasses.replace(model, calibration=fitted), before, before)
+    calibration = evaluation.calibrate(original, model.calibration)
+    return Adapted(dataclasses.replace(model, calibration=calibration), before, before)

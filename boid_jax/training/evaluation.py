@@ -12,17 +12,18 @@ from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.errors import UserError
 from boid_jax.inference import calibration
-from boid_jax.inference.devices import predict_on_all
-from boid_jax.inference.predictor import Predictor
-from boid_jax.inference.readings import PairReader
+from boid_jax.inference.features import Featuriser
+from boid_jax.inference.predictor import Prediction, Predictor
+from boid_jax.inference.threads import parallel_map
 from boid_jax.models.model import Params
-from boid_jax.models.pairs import Sentence
 from boid_jax.progress import progress
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
+from boid_jax.text.preprocessing import Sentence
 from boid_jax.training import hosts
 
-_CHUNK, _READ_CHUNK = 4096, 64  # paragraphs for each device
+ABSENT = -2
+"""Pads an order that leaves sentences out."""
 
 
 class Decoded(NamedTuple):
@@ -35,15 +36,31 @@ class Decoded(NamedTuple):
     gates: np.ndarray | None  # [directions, n]
 
     def outcome(self, rank: int = 0) -> Outcome:
+        """Return the order of this rank, for scoring."""
         return Outcome([p for p in self.n_best[rank].tolist() if p != ABSENT], self.length)
 
 
-ABSENT = -2
+def predict_on_all_devices(
+    predictor: Predictor, paragraphs: Sequence[Sequence[Sentence]], gates: bool = False
+) -> list[Prediction]:
+    """Share the paragraphs among this host's devices, each with its own copy of the weights."""
+    devices = jax.local_devices()[: len(paragraphs)]
+
+    def predict(index: int) -> list[Prediction]:
+        with jax.default_device(devices[index]):
+            own = predictor.replace(params=jax.device_put(predictor.params, devices[index]))
+            return own.predict(paragraphs[index :: len(devices)], gates=gates)
+
+    if len(devices) < 2:
+        return predictor.predict(paragraphs, gates=gates)
+    shares = parallel_map(predict, range(len(devices)))
+    return [shares[row % len(devices)][row // len(devices)] for row in range(len(paragraphs))]
 
 
 def decode_split(
     predictor: Predictor, split: Split, seed: int, noise: float, gates: bool = False
 ) -> list[Decoded]:
+    """Shuffle and order every paragraph of a split. Each host does its share, and gets all."""
     gates = gates and predictor.spec.partner != "none"
 
     def positions(orders: list[tuple[int, ...]], truth: np.ndarray) -> np.ndarray:
@@ -53,16 +70,15 @@ def decode_split(
         return table
 
     def decode_share() -> dict[int, Decoded]:
-        share = np.argsort(split.lengths, kind="stable")[
-            jax.process_index() :: jax.process_count()
-        ].tolist()
+        by_length = np.argsort(split.lengths, kind="stable").tolist()
+        share = by_length[jax.process_index() :: jax.process_count()]
         results = {}
-        chunk = (_READ_CHUNK if predictor.reader else _CHUNK) * jax.local_device_count()
+        chunk = predictor.featuriser.paragraphs_per_call * jax.local_device_count()
         starts = range(0, len(share), chunk)
         for start in progress(starts, "decoding") if hosts.is_primary() else starts:
             indices = share[start : start + chunk]
             shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
-            found = predict_on_all(predictor, [each.sentences for each in shuffled], gates)
+            found = predict_on_all_devices(predictor, [each.sentences for each in shuffled], gates)
             for index, (_, truth), prediction in zip(indices, shuffled, found, strict=True):
                 results[index] = Decoded(
                     int(split.lengths[index]),
@@ -93,6 +109,7 @@ def _intruders(decoded: list[Decoded]) -> dict[str, float]:
 
 
 def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool]]:
+    """Return what calibration needs: each best order's score, its length, and if it is right."""
     right = [each.outcome().order == list(range(each.length)) for each in decoded]
     return (
         [float(each.scores[0]) for each in decoded],
@@ -104,6 +121,7 @@ def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool
 def calibrate(
     decoded: list[Decoded], start: Sequence[float] = calibration.UNCALIBRATED
 ) -> tuple[float, ...]:
+    """Fit the weights of the confidence."""
     return calibration.fit(*_evidence(decoded), start)
 
 
@@ -153,7 +171,7 @@ def summarise(
 
 
 class Validation:
-    """Scores weights by their `criterion` on a held-out split: a `validate` for `loop.train`."""
+    """Scores weights by their `criterion` on a held-out split."""
 
     def __init__(
         self,
@@ -162,11 +180,12 @@ class Validation:
         split: Split,
         seed: int = 0,
         noise: float = 0.0,
-        reader: PairReader | None = None,
+        featuriser: Featuriser | None = None,
     ) -> None:
+        """With no `featuriser`, one is made from the weights at each call."""
         self.criterion = criterion(spec)
         self._decode = lambda weights: decode_split(
-            Predictor(spec, weights, decode, reader=reader), split, seed, noise
+            Predictor(spec, weights, decode, featuriser), split, seed, noise
         )
         self._best: tuple[float, Params, list[Decoded]] = -math.inf, {}, []
 
@@ -179,7 +198,7 @@ class Validation:
         return score
 
     def decoded(self, weights: Params) -> list[Decoded]:
-        """The split's results. Those of the best weights that it has scored are at hand."""
+        """Return the split's results under some weights. Those of the best weights are cached."""
         _, best, decoded = self._best
         same = all(value is best.get(path) for path, value in weights.items())
         return decoded if same else self._decode(weights)

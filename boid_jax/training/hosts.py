@@ -1,4 +1,4 @@
-"""Several devices and several hosts. With one of each, all of this does next to nothing."""
+"""Several devices and several hosts. With one of each, these functions are trivial."""
 
 import concurrent.futures
 import os
@@ -39,10 +39,12 @@ def join(coordinator: str, count: int, index: int) -> None:
 
 
 def is_alone() -> bool:
+    """Whether this is the only host."""
     return jax.process_count() == 1
 
 
 def is_primary() -> bool:
+    """Whether this is the first host, which alone writes files."""
     return jax.process_index() == 0
 
 
@@ -114,10 +116,12 @@ def local_rows(batch_size: int) -> range:
 
 
 def shard(batch: PyTree) -> PyTree:
+    """Divide this host's batch among its devices, along a new first axis."""
     return jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
 
 
 def replicate(tree: PyTree) -> PyTree:
+    """Give each local device a copy, along a new first axis."""
     mesh = jax.sharding.Mesh(np.array(jax.local_devices()), "devices")
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))
     copies = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], mesh.size, 0), tree)

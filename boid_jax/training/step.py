@@ -30,7 +30,7 @@ class TrainState(NamedTuple):
 
 
 class StepResult(NamedTuple):
-    """The same on every device of every host."""
+    """What a step reports, which is the same on every device. `stop` is 1 if any host asked."""
 
     loss: Float[Array, ""]
     gradient_norm: Float[Array, ""]
@@ -39,7 +39,7 @@ class StepResult(NamedTuple):
 
 
 def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, Params]:
-    """(trained, frozen). An entry of `freeze` names whole parts of a path, as `bert/norm` does."""
+    """Return the weights that train, and the rest. `freeze` lists parts of their paths."""
     frozen = set(inventory(spec).fixed)
     for entry in split_list(freeze):
         matched = {path for path in params if f"/{entry.strip('/')}/" in f"/{path}/"}
@@ -57,8 +57,9 @@ def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, 
 def make_optimizer(
     spec: ModelSpec, train: TrainSpec, total_steps: int
 ) -> optax.GradientTransformation:
+    """Return the optimiser, with its own learning rate for pretrained weights."""
     warmup = max(1, round(_WARMUP * total_steps))
-    special = dict.fromkeys(inventory(spec).pretrained, train.pretrained_learning_rate)
+    pretrained_rates = dict.fromkeys(inventory(spec).pretrained, train.pretrained_learning_rate)
 
     def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
         if train.schedule == "constant":
@@ -66,7 +67,10 @@ def make_optimizer(
         return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
 
     def rates(updates: Params, _: Params | None) -> Params:
-        return {path: -special.get(path, train.learning_rate) * x for path, x in updates.items()}
+        return {
+            path: -pretrained_rates.get(path, train.learning_rate) * x
+            for path, x in updates.items()
+        }
 
     direction = {
         "adamw": optax.scale_by_adam(eps=1e-6),
@@ -88,6 +92,7 @@ def make_optimizer(
 def initial_state(
     params: Params, optimizer: optax.GradientTransformation, average: float
 ) -> TrainState:
+    """Return the state at step 0."""
     return TrainState(jnp.int32(0), params, params if average else {}, optimizer.init(params))
 
 
@@ -98,7 +103,7 @@ def make_step(
     average: float = 0.0,
     micro_batch_size: int = 0,
 ) -> Callable[[TrainState, Params, Batch, ArrayLike], tuple[TrainState, StepResult]]:
-    """The step takes a leading axis of local devices on every argument.
+    """Return the training step, whose arguments all have a leading axis of local devices.
 
     Each host passes 1 if it wants to stop, or else 0; the result tells all hosts of any host's.
     """
@@ -129,15 +134,19 @@ def make_step(
         loss, grads = jax.tree.map(lambda x: x / jnp.maximum(count, 1), sums)
         updates, moments = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
-        pull = 1 - jnp.minimum(average, state.step / (state.step + 10))
-        averaged = optax.incremental_update(params, state.average, pull) if average else {}
+        rate = 1 - jnp.minimum(average, state.step / (state.step + 10))
+        averaged = optax.incremental_update(params, state.average, rate) if average else {}
         result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(stop, "devices"))
         return TrainState(state.step + 1, params, averaged, moments), result  # type: ignore[arg-type]
 
-    return jax.pmap(step, "devices", donate_argnums=0)
+    if jax.process_count() > 1:
+        return jax.pmap(step, "devices", donate_argnums=0)
+    # `pmap` keeps what it compiles until the process ends. Under `jit`, it goes with the function.
+    return jax.jit(jax.pmap(step, "devices"), donate_argnums=0)
 
 
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
+    """Sum the gradient over micro-batches of `size` rows."""
     if not 0 < size < len(batch.rows):
         return gradient(batch)
     pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)

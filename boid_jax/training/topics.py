@@ -14,7 +14,7 @@ _MAX_PARAGRAPHS = 20_000
 def fit_topics(
     split: Split, vocabulary: list[str], topics: int, seed: int
 ) -> Float[np.ndarray, "words topics"]:
-    """exp E[log p(word | topic)], each row scaled to sum to 1, which inference does not notice."""
+    """Exp E[log p(word | topic)], each row scaled to sum to 1, which inference does not notice."""
     chosen = np.random.default_rng(seed).permutation(len(split))[:_MAX_PARAGRAPHS]
     documents = [np.concatenate(split[index]) for index in chosen]
     words = np.concatenate(documents)

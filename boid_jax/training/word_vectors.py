@@ -8,8 +8,8 @@ from jaxtyping import Float
 
 from boid_jax import files
 from boid_jax.errors import UserError
+from boid_jax.persistence.pretrained import load_tensors, load_tokenizer
 from boid_jax.text.lines import read_lines
-from boid_jax.training.pretrained import load_tensors, load_tokenizer
 
 
 def load_word_vectors(

@@ -1,5 +1,6 @@
 import pytest
 
+from boid_jax.config import make_config
 from boid_jax.config.loading import load_config
 from boid_jax.errors import UserError
 
@@ -21,3 +22,10 @@ def test_each_spelling_of_a_flag_works_outside_a_checkout(words, tmp_path, monke
 def test_a_misspelt_key_is_named_in_full():
     with pytest.raises(UserError, match="'train.epoch'; did you mean 'train.epochs'"):
         load_config("configs/custom.py", ["--config.train.epoch=3"])
+
+
+def test_a_preset_that_replaces_a_config_files_value_says_so(caplog):
+    config = make_config("custom", "berson", {"train.epochs": 9, "train.patience": 1})
+    assert (config.train.epochs, config.train.patience) == (2, 1)
+    (message,) = caplog.messages
+    assert "berson sets train.epochs to 2, in place of the config file's 9" in message

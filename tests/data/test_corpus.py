@@ -18,7 +18,9 @@ def prepared(path, max_tokens=8, **data):
     settings = {
         f"data.{key}": value for key, value in {"path": str(path), "min_count": 1, **data}.items()
     }
-    return Corpus.open(prepare(make_config("custom", "", settings).data, max_tokens, None))
+    return Corpus.open(
+        prepare(make_config("custom", "", settings).data, tiny_spec(max_tokens=max_tokens), None)
+    )
 
 
 def paragraph(seed, length=3):
@@ -91,7 +93,7 @@ def test_extra_corpora_never_bring_in_held_out_text(tmp_path):
 
 
 def in_true_order(batch, stop=False):
-    for ids, sizes, order in zip(*batch.tokens, batch.orders, strict=True):
+    for ids, sizes, order in zip(*batch.inputs, batch.targets, strict=True):
         sentences = np.split(ids, np.cumsum(sizes))
         slots = order[: order.tolist().index(0)] - 1 if stop else order[: (sizes > 0).sum()]
         if sizes.any():
@@ -113,7 +115,7 @@ def test_an_epoch_holds_each_paragraph_once_with_the_right_target(corpus, noise)
     found = [[p for batch in epoch for p in in_true_order(batch, noise > 0)] for epoch in epochs]
     assert sorted(found[0]) == sorted(found[1]) == expected
     assert found[0] != found[1]
-    intruders = sum((batch.tokens.sizes > 0).sum() for batch in epochs[0]) - split.lengths.sum()
+    intruders = sum((batch.inputs.sizes > 0).sum() for batch in epochs[0]) - split.lengths.sum()
     assert intruders / len(split) == pytest.approx(noise, abs=0.15 * (noise == 0.5))
 
 
@@ -129,7 +131,7 @@ def test_a_batch_depends_on_seed_and_step_alone(corpus):
         lambda x, *parts: np.testing.assert_array_equal(x, np.concatenate(parts)), whole, *halves
     )
     assert not np.array_equal(
-        whole.tokens.ids, Batches(split, 8, seed=2).at(40, range(8)).tokens.ids
+        whole.inputs.ids, Batches(split, 8, seed=2).at(40, range(8)).inputs.ids
     )
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer, sweep
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
+from boid_jax.persistence.saved import load_model
 from tests.support import TINY, flags, write_corpus
 
 

@@ -14,8 +14,8 @@ import pytest
 from boid_jax import files
 from boid_jax.data.batches import Batches
 from boid_jax.experiment import checkpoints
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
+from boid_jax.persistence.saved import load_model
 from boid_jax.training import loop
 from tests.experiment.test_modes import refusal
 from tests.support import flags, python

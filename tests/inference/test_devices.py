@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference import programs
-from boid_jax.inference.devices import predict_on_all
+from boid_jax.inference import jit_cache
 from boid_jax.inference.predictor import Predictor
+from boid_jax.training.evaluation import predict_on_all_devices
 from tests.support import python, random_params, random_tokens, tiny_spec
 
 
@@ -16,13 +16,13 @@ def compare_with_one_device():
     paragraphs = [random_tokens(2 + seed % 2, seed) for seed in range(7)]
     expected = predictor.predict(paragraphs)
 
-    def watched(*arguments, run=programs.Version.__call__):
+    def watched(*arguments, run=jit_cache.run):
         found = run(*arguments)
         used.extend(jax.tree.leaves(found)[0].devices())
         return found
 
-    programs.Version.__call__ = watched
-    for found, alone in zip(predict_on_all(predictor, paragraphs), expected, strict=True):
+    jit_cache.run = watched
+    for found, alone in zip(predict_on_all_devices(predictor, paragraphs), expected, strict=True):
         assert [c.order for c in found.candidates] == [c.order for c in alone.candidates]
         np.testing.assert_allclose(found.candidates[0].score, alone.candidates[0].score, atol=1e-6)
     assert [used.count(device) for device in jax.local_devices()] == [8, 6]

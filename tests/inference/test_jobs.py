@@ -9,16 +9,16 @@ import pytest
 from boid_jax import Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, checking
-from boid_jax.inference.saved import SavedModel
+from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
-from tests.support import NOUNS, random_params, reading_spec
+from tests.support import NOUNS, frozen_spec, random_params
 
 TEXT = ["ant bee cat", "dog eel", "fox ant gnu", "hen ibis dog jay"]
 
 
 @pytest.fixture(scope="module")
 def orderer():
-    spec, words = reading_spec(), WordTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *NOUNS])
+    spec, words = frozen_spec(), WordTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *NOUNS])
     params = random_params(spec, scale=0.5)
     return Orderer(SavedModel(spec, params, words, DecodeSpec(24), calibration.UNCALIBRATED))
 

@@ -9,12 +9,13 @@ from boid_jax.config.spec import DecodeSpec
 from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
-from boid_jax.inference.readings import PairReader
-from boid_jax.inference.saved import SavedModel
+from boid_jax.inference.features import PairFeaturiser
 from boid_jax.models import model, needs
 from boid_jax.models.backbones import integers
+from boid_jax.orderer import pipeline_of
+from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
-from tests.support import random_params, random_tokens, reading_spec, tiny_spec
+from tests.support import frozen_spec, python, random_params, random_tokens, tiny_spec
 
 
 @pytest.mark.parametrize("width", [7, 96])
@@ -23,7 +24,7 @@ def test_integer_products_stay_near_the_true_ones_beside_a_huge_input(width):
     x, kernel = (rng.normal(size=s).astype(np.float32) for s in ((3, 20, width), (width, 11)))
     x[..., 2] *= 100
     kernel[2] /= 100
-    matrix = integers.prepare(kernel, np.sqrt((x**2).mean((0, 1))))
+    matrix = integers.quantise(kernel, np.sqrt((x**2).mean((0, 1))))
     found = jax.jit(jax.vmap(integers.product, (0, None)))(x, matrix)
     plain = np.round(x / abs(x).max(-1, keepdims=True) * 127) * abs(x).max(-1, keepdims=True) / 127
     errors = [np.std(each - x @ kernel) / np.std(x @ kernel) for each in (found, plain @ kernel)]
@@ -31,30 +32,30 @@ def test_integer_products_stay_near_the_true_ones_beside_a_huge_input(width):
 
 
 def test_input_sizes_are_measured_for_every_matrix():
-    spec = reading_spec(dtype="int8")
+    spec = frozen_spec(dtype="int8")
     params, first = random_params(spec), model.BACKBONE + "bert/layer_0/"
     params[first + "attended_norm/scale"][:] = 0
-    found = precision.input_sizes(spec, jax.device_put(params), [tuple(random_tokens(2))])
+    found = precision.activation_rms(spec, jax.device_put(params), [tuple(random_tokens(2))])
     assert found.keys() == {path for path in params if path.endswith("input_sizes")}
     expected = abs(params[first + "attended_norm/bias"])
     np.testing.assert_allclose(found[first + "inner/input_sizes"], expected, rtol=1e-5)
 
 
 def test_every_precision_reads_nearly_the_same(monkeypatch):
-    spec, pairs = reading_spec(dtype="int8"), [tuple(random_tokens(2, seed)) for seed in range(9)]
+    spec, pairs = frozen_spec(dtype="int8"), [tuple(random_tokens(2, seed)) for seed in range(9)]
     params = random_params(spec, scale=0.4)
-    params |= precision.input_sizes(spec, params, pairs)
+    params |= precision.activation_rms(spec, params, pairs)
     found = {}
     for dtype in ("float32", "bfloat16", "int8"):
         monkeypatch.setattr(precision, "available", lambda _, dtype=dtype: dtype)
-        found[dtype] = PairReader(spec, params).read([pairs])[0].astype(float)
+        found[dtype] = PairFeaturiser(spec, params).features([pairs])[0].astype(float)
     for dtype in ("bfloat16", "int8"):
         assert 0 < abs(found[dtype] - found["float32"]).max() < 0.02
 
 
 def one_pass_model(**fields):
     changes = {"sentence_encoder": "bert_one_pass", "decoder": "summed"}
-    spec, words = reading_spec(**changes), WordTokenizer(list("..abcdefgh"))
+    spec, words = frozen_spec(**changes), WordTokenizer(list("..abcdefgh"))
     return SavedModel(
         spec, random_params(spec, scale=0.3), words, DecodeSpec(2), (0, 1, 0, 0), **fields
     )
@@ -78,7 +79,20 @@ def test_a_model_in_format_1_is_never_narrowed_unasked(version, expected, tmp_pa
     path.write_text(json.dumps(description))
     Orderer.load(tmp_path / "old").save(tmp_path / "again")
     for name in ("old", "again"):
-        assert Orderer.load(tmp_path / name)._predictor.spec.dtype == expected
+        assert pipeline_of(Orderer.load(tmp_path / name)).predictor.spec.dtype == expected
+
+
+def test_a_backbone_is_converted_whatever_its_name():
+    params = random_params(one_pass_model().spec)
+    renamed = {path.replace("/bert/", "/trunk/"): x for path, x in params.items()}
+    renamed["decoder/bert/layer_0/kernel"] = np.ones((2, 2), np.float32)
+    narrow = {p for p, x in precision.convert(renamed, "bfloat16").items() if x.dtype != np.float32}
+    assert narrow == {p for p in renamed if "/trunk/layer_" in p and p.endswith("/kernel")} != set()
+
+
+def test_only_int8_imports_the_custom_primitive():
+    code = "import sys, boid_jax.orderer; print(*sys.modules)"
+    assert integers.__name__ not in python("-c", code).stdout.split()
 
 
 def test_integers_are_refused_for_a_backbone_that_trains():

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy.special import log_expit
 
-from boid_jax.inference import choice
+from boid_jax.inference import ranking
 from boid_jax.models import model, objective
 from boid_jax.models.backbones.bert import Bert
 from boid_jax.models.encoders.slm import SlmEncoder
 from boid_jax.models.records import pack
-from tests.support import random_paragraph, random_params, random_tokens, reading_spec, tiny_spec
+from tests.support import frozen_spec, random_paragraph, random_params, random_tokens, tiny_spec
 
 TABLE = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)
 
@@ -33,7 +33,7 @@ def test_a_wide_beam_ranks_all_orders_by_the_papers_score(score, direction):
     pairs = paragraph.mask[:, None] & paragraph.mask & ~np.eye(6, dtype=bool)
     paragraph = paragraph._replace(follows=TABLE, before=TABLE, pairs=pairs)
     found = jax.jit(lambda p: objective.search(spec, {}, p, None, 24, compact=True))(paragraph)
-    orders, scores = zip(*choice.live(found.orders[0], found.scores[0], 4, False), strict=True)
+    orders, scores = zip(*ranking.live(found.orders[0], found.scores[0], 4, False), strict=True)
     assert list(orders) == sorted(itertools.permutations(range(4)), key=score, reverse=True)
     assert np.ptp(np.subtract(scores, list(map(score, orders)))) < 1e-4
     assert max(scores) <= 0
@@ -58,7 +58,7 @@ def test_seq2seq_trains_what_it_scores():
 
 
 def test_slm_reads_each_sentence_as_sentence_bert_would():
-    spec, sentences = reading_spec(sentence_encoder="slm", decoder="adjacent"), random_tokens(3)
+    spec, sentences = frozen_spec(sentence_encoder="slm", decoder="adjacent"), random_tokens(3)
     weights = jax.device_put(model._variables(random_params(spec))["params"]["sentence_encoder"])
     found = SlmEncoder(spec).apply(
         {"params": weights}, jax.device_put(one(sentences, 4, 20)), 0.0, method="sentence_bert"

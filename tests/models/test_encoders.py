@@ -205,5 +205,5 @@ def test_pairwise_score_is_the_sum_over_all_pairs():
         for j in order[k + 1 :]
     )
     assert float(
-        objective.follow(spec, params, paragraph, np.array(order)).log_probs.sum()
+        objective.teacher_force(spec, params, paragraph, np.array(order)).log_probs.sum()
     ) == pytest.approx(expected, abs=1e-4)

@@ -1,5 +1,6 @@
 """A user's part is checked as ours are, and a weight is known by the module that holds it."""
 
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,8 +8,9 @@ import pytest
 
 from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
-from boid_jax.models import DECODERS, SENTENCE_ENCODERS, Encoded, Tokens, model, needs, parts
+from boid_jax.models import DECODERS, SENTENCE_ENCODERS, Encoded, Part, Tokens, model, needs, parts
 from boid_jax.models.encoders.bert import BertEncoder
+from boid_jax.models.records import TokensWithPairs
 from boid_jax.models.weights import for_search, inventory
 from tests.support import random_params, tiny_spec
 
@@ -40,6 +42,8 @@ def test_parts_are_refused_by_what_they_declare_whatever_their_names(changes, me
 def test_an_encoder_gives_what_it_declares(name):
     spec = tiny_spec(sentence_encoder=name, paragraph_encoder="none", **BERT)
     tokens = Tokens(jnp.zeros(4, int), jnp.ones(2, int))
+    if parts.uses_pair_features(spec):
+        tokens = TokensWithPairs(*tokens, jnp.zeros((1, 2), int), jnp.zeros((1, 6 * 8)))
     found = jax.eval_shape(lambda w: model.encode(spec, w, tokens), inventory(spec).shapes)
     declared = {"sentences", "keys", "mask", "start", *SENTENCE_ENCODERS[name].gives}
     assert set(found.filled) == declared
@@ -94,3 +98,15 @@ def test_a_backbone_is_known_by_its_class_and_not_by_its_name(monkeypatch):
 def test_the_search_takes_no_weight_of_an_encoder():
     params = random_params(tiny_spec(topics=2, stop=True))
     assert {path.split("/")[0] for path in for_search(params)} == {"decoder", "pointer", "stop"}
+
+
+def test_flax_refuses_two_weights_of_one_name_and_a_weight_of_another_shape():
+    class Twice(Part):
+        @nn.compact
+        def __call__(self, names):
+            return [self.matrix(name, 2, 3) for name in names]
+
+    with pytest.raises(flax.errors.NameInUseError):
+        Twice(None).init(jax.random.key(0), "ww")
+    with pytest.raises(flax.errors.ScopeParamShapeError):
+        Twice(None).apply({"params": {"w": jnp.zeros((5, 7))}}, "w")

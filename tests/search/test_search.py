@@ -6,14 +6,15 @@ import jax
 import numpy as np
 import pytest
 
-from boid_jax.inference import choice
+from boid_jax.inference import ranking
 from boid_jax.models import objective
 from tests.equations import Paper
 from tests.support import random_paragraph, random_params, tiny_spec
 
 BOID = tiny_spec(direction="both", partner="gold")
-_search = jax.jit(objective.search, static_argnums=(0, 4, 5, 6, 7, 8))
-follow = jax.jit(objective.follow, static_argnums=(0, 4))
+_OPTIONS = ("reduction", "hard", "partners", "compact")
+_search = jax.jit(objective.search, static_argnums=(0, 4), static_argnames=_OPTIONS)
+follow = jax.jit(objective.teacher_force, static_argnums=(0, 4))
 
 
 def search(
@@ -27,10 +28,10 @@ def search(
     partners=0,
     compact=True,
 ):
-    options = beam_size, reduction, hard, partners, compact
-    found = jax.device_get(_search(spec, params, paragraph, precedes, *options))
+    options = dict(zip(_OPTIONS, (reduction, hard, partners, compact), strict=True))
+    found = jax.device_get(_search(spec, params, paragraph, precedes, beam_size, **options))
     return [
-        choice.live(*beam, paragraph.mask.sum(), spec.stop) for beam in zip(*found, strict=True)
+        ranking.live(*beam, paragraph.mask.sum(), spec.stop) for beam in zip(*found, strict=True)
     ]
 
 
@@ -76,7 +77,7 @@ def test_a_compact_search_takes_a_batch_of_mixed_lengths():
     for paragraph, orders, scores in zip(paragraphs, *found, strict=True):
         for way, expected in enumerate(Paper(params, paragraph).search(3, "marginal")):
             assert_same(
-                choice.live(orders[way], scores[way], paragraph.mask.sum(), False), expected
+                ranking.live(orders[way], scores[way], paragraph.mask.sum(), False), expected
             )
 
 
@@ -206,7 +207,7 @@ def test_stop_action_ranges_over_all_partial_orders(way):
         assert score == pytest.approx(
             sum(paper.step(way, slots[:i], ())[0][s] for i, s in enumerate(slots)), abs=1e-4
         )
-        forced = follow(spec, params, paragraph, np.array(choice.to_slots(order, 4, True)), False)
+        forced = follow(spec, params, paragraph, np.array(ranking.to_slots(order, 4, True)), False)
         assert score == pytest.approx(float(forced.log_probs.sum()), abs=1e-4)
 
 

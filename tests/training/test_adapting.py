@@ -1,12 +1,17 @@
+import gc
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from boid_jax import InputWarning, Orderer
+from boid_jax.orderer import pipeline_of
 from boid_jax.training import adapting
 from tests.support import story
+
+MAPS = Path("/proc/self/maps")
 
 
 def stories(count, seed=0):
@@ -50,14 +55,40 @@ def test_text_that_is_too_little_and_does_not_help_leaves_the_weights(trained):
         "original" in str(caught[1].message),
     ] == [True] * 2
     assert {warning.filename for warning in caught} == {__file__}
-    for path, value in orderer._model.params.items():
-        np.testing.assert_array_equal(tuned._model.params[path], value)
+    for path, value in pipeline_of(orderer).model.params.items():
+        np.testing.assert_array_equal(pipeline_of(tuned).model.params[path], value)
 
 
 def test_no_paragraph_is_both_trained_and_validated_on(trained):
-    model, texts = Orderer.load(trained)._model, stories(40)
-    task = adapting.prepare(model, [*texts, *texts, ["Alone."], []], None, None, 0)
-    assert (len(task.taught), len(task.held_out)) == (34, 6)
-    assert len(adapting.prepare(model, texts, texts[:5], None, 0).taught) == 35
+    pipeline, texts = pipeline_of(Orderer.load(trained)), stories(40)
+
+    def contents(split):
+        return {np.concatenate(split[i]).tobytes() for i in range(len(split))}
+
+    copies = [[sentence.upper() for sentence in text] for text in texts]
+    for validation, sizes in ((None, (34, 6)), (copies[:5], (35, 5))):
+        train, held = adapting.split(pipeline, [*texts, *copies, ["Alone."], []], validation, 0)
+        assert (len(train), len(held)) == sizes
+        assert not contents(train) & contents(held)
+        assert len(contents(train) | contents(held)) == 40
     with pytest.raises(ValueError, match="0 paragraphs to train on"):
-        adapting.prepare(model, texts[:1], None, None, 0)
+        adapting.split(pipeline, texts[:1], None, 0)
+
+
+def test_a_long_paragraph_is_trained_on_in_parts(trained):
+    long = [sentence for text in stories(15, seed=2) for sentence in text]
+    train, _ = adapting.split(
+        pipeline_of(Orderer.load(trained)), [long, *stories(20)], stories(2, 1), 0
+    )
+    assert train.lengths.tolist() == [15] * 3 + [3] * 20
+
+
+@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists its memory mappings")
+def test_fit_frees_what_it_compiled(trained_general):
+    orderer, counts = Orderer.load(trained_general), []
+    for epochs in (1, 1, 2, 3):
+        with pytest.warns(InputWarning):
+            orderer.fit(stories(4), epochs=epochs)
+        gc.collect()
+        counts.append(MAPS.read_text().count("\n"))
+    assert counts[-1] - counts[1] < 100

@@ -11,6 +11,7 @@ from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
 from boid_jax.training import evaluation, loop
 from boid_jax.training.callbacks import Callback
+from boid_jax.training.jobs import Job
 from tests.support import python, random_params, tiny_spec
 
 SPEC = tiny_spec(sentence_encoder="cbow", paragraph_encoder="none", dropout=0.0)
@@ -26,14 +27,14 @@ def split(count, seed):
 def train(start, validate, *callbacks, **changes):
     settings = dataclasses.replace(SETTINGS, **changes)
     batches = Batches.for_training(split(40, 0), SPEC, settings)
-    return loop.train(SPEC, settings, start, batches, validate, callbacks)
+    return loop.train(Job(SPEC, settings, batches, validate), start, callbacks)
 
 
 class Watcher(Callback):
     def __init__(self, stop_after=np.inf):
         self.steps, self.snapshots, self.stop_after = [], [], stop_after
 
-    def stepped(self, step, result):
+    def stepped(self, step, result, timing):
         self.steps.append(step)
 
     def checkpoint(self, snapshot):

@@ -22,7 +22,9 @@ def update(micro_batch_size=0, seed=0):
     paragraphs = [
         random_tokens(length, seed) for seed, length in enumerate((4, 2, 3, 4, 2, 0, 0, 0))
     ]
-    batch = Batch(pack(paragraphs, 4, 24), np.tile(np.arange(4), (8, 1)), np.arange(8))
+    batch = Batch(
+        pack(paragraphs, 4, 24), np.tile(np.arange(4), (8, 1)), np.arange(8), np.arange(8) < 5
+    )
     state = hosts.replicate(initial_state(random_params(spec, scale=0.3), optimizer, 0))
     step = make_step(spec, optimizer, seed, micro_batch_size=micro_batch_size)
     state, result = hosts.first_replica(

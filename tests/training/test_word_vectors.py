@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boid_jax.errors import UserError
-from boid_jax.training import pretrained
+from boid_jax.persistence import pretrained
 from boid_jax.training.word_vectors import load_word_vectors
 
 

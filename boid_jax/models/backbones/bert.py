@@ -9,17 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from boid_jax.config.spec import BertShape
-from boid_jax.models.backbones import integers
-from boid_jax.models.layers import Dense, Module, attend, dropout
+from boid_jax.models.layers import attend, dropout
 
 BiasAt = Callable[[int | Int[Array, ""]], Float[Array, "#w w"]]
 """The attention mask as a bias, given the layer's depth."""
 
 
-class Linear(Module):
-    """A dense layer with narrow inputs and a wide sum, for which alone XLA has fast CPU kernels.
+class Linear(nn.Module):
+    """A dense layer that multiplies in `dtype` and accumulates in 32 bits.
 
-    Under `int8` it is exact until its weights are replaced by those of `integers.prepare`.
+    Under `int8` it computes in float32 until `integers.quantise` has replaced its kernel. The
+    weight `input_sizes` holds the root mean square of each input, which that step uses.
     """
 
     features: int
@@ -27,7 +27,10 @@ class Linear(Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "w k"]) -> Float[Array, "w n"]:
-        if self.has_variable("params", "levels"):
+        if self.has_variable("params", "quantised"):
+            # This uses JAX's internals, so no other precision depends on it.
+            from boid_jax.models.backbones import integers
+
             own = self.variables["params"]
             return integers.product(x, own) + own["bias"]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
@@ -40,6 +43,8 @@ class Linear(Module):
 
 
 class BertLayer(nn.Module):
+    """A post-norm transformer layer, with dropout at `rate`."""
+
     shape: BertShape
     rate: float
     dtype: str
@@ -62,7 +67,9 @@ class BertLayer(nn.Module):
         )
 
 
-class Bert(Module):
+class Bert(nn.Module):
+    """The embeddings and layers. `rate` is the dropout, and `remat` recomputes to save memory."""
+
     shape: BertShape
     vocab_size: int
     rate: float = 0.0
@@ -78,12 +85,13 @@ class Bert(Module):
         if shape.distance_buckets:
             self.distances = self.param("distances", normal, (shape.distance_buckets, shape.heads))
         self.norm = nn.LayerNorm(shape.layer_norm_eps)
-        self.widen, self.pooler = Dense(shape.hidden_size), Dense(shape.hidden_size)
+        self.widen, self.pooler = nn.Dense(shape.hidden_size), nn.Dense(shape.hidden_size)
         layer = nn.remat(BertLayer) if self.remat else BertLayer
         count = 1 if shape.shared_layer else shape.layers
         self.layer = [layer(shape, self.rate, self.dtype) for _ in range(count)]
 
     def embed(self, ids: Int[Array, "*shape"]) -> Float[Array, "*shape e"]:
+        """Look up word vectors."""
         return self.words[ids]
 
     def __call__(
@@ -93,9 +101,10 @@ class Bert(Module):
         segments: Int[Array, " w"],
         bias_at: BiasAt,
     ) -> Float[Array, "w h"]:
+        """Return the last layer's states, given the word vectors of `embed`."""
         return self._layers(words, positions, segments, bias_at, self.shape.layers)
 
-    def read_rows(
+    def last_layer_at(
         self,
         words: Float[Array, "w e"],
         positions: Int[Array, " w"],
@@ -103,19 +112,19 @@ class Bert(Module):
         bias: Float[Array, "w w"],
         rows: Int[Array, " q"],
     ) -> tuple[Float[Array, "w h"], Float[Array, "q h"]]:
-        """What enters the last layer, and some rows of what leaves it. The rest is never made."""
+        """Return the last layer's whole input, and its output at only the tokens `rows`."""
         x = self._layers(words, positions, segments, lambda _: bias, self.shape.layers - 1)
         bias = bias[rows] + self._distance_bias(positions[rows], positions)
         return x, self.layer[-1](x[rows], x, bias)
 
     def pool(self, first: Float[Array, "... h"]) -> Float[Array, "... h"]:
-        """What the pretraining's classifier of sentence pairs saw of `[CLS]`."""
+        """Apply BERT's pooler to the last state of `[CLS]`."""
         return jnp.tanh(self.pooler(first))
 
     def _layers(
         self, words: Array, positions: Array, segments: Array, bias_at: BiasAt, count: int
     ) -> Float[Array, "w h"]:
-        """Positions past the pretrained range share the last one."""
+        """Run the first `count` layers. Positions past the pretrained range share the last one."""
         places = self.positions[jnp.minimum(positions, self.shape.positions - 1)]
         x = dropout(self, self.norm(words + places + self.segments[segments]), self.rate)
         if self.shape.embedding_size:
@@ -136,7 +145,7 @@ class Bert(Module):
     def _distance_bias(
         self, queries: Int[Array, " q"], keys: Int[Array, " w"]
     ) -> Float[Array, "heads q w"] | float:
-        """MPNet's, after T5: a bucket for each short distance, and ever wider ones up to 128."""
+        """MPNet's relative position bias: a bucket per short distance, then wider ones to 128."""
         if not self.shape.distance_buckets:
             return 0.0
         side, gaps = self.shape.distance_buckets // 2, np.arange(129)

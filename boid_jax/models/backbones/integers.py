@@ -1,7 +1,7 @@
 """Products of 8-bit integers, which a CPU with VNNI instructions makes four times as fast.
 
 A few of a transformer's inputs are a hundred times the size of the rest, and would leave those no
-precision. So the matrix takes over part of each input's usual size (SmoothQuant, Xiao et al. 2023),
+precision. So part of each input's scale moves into the matrix (SmoothQuant, Xiao et al. 2023),
 and a rotation spreads what is left over the neighbours (QuaRot, Ashkboos et al. 2024).
 """
 
@@ -28,28 +28,33 @@ def _rotate(x: Any) -> Any:
     return (x.reshape(-1, size) @ (signs / size**0.5).astype(np.float32)).reshape(x.shape)
 
 
-def prepare(
-    kernel: Float[np.ndarray, "k n"], input_sizes: Float[np.ndarray, " k"] | None
+def quantise(
+    kernel: Float[np.ndarray, "k n"], input_rms: Float[np.ndarray, " k"] | None
 ) -> dict[str, np.ndarray]:
-    """What `product` takes in place of a matrix, given its inputs' root mean squares, if known."""
-    columns, found = kernel.T, {}
-    if input_sizes is not None:
-        taken = np.sqrt(input_sizes + 1e-3)
-        columns, found = columns * taken, {"smoothing": 1 / taken}
+    """Return the arrays that `product` takes in place of a matrix.
+
+    Args:
+        kernel: The matrix.
+        input_rms: The root mean square of each of its inputs, if that is known.
+    """
+    columns, arrays = kernel.T, {}
+    if input_rms is not None:
+        smoothing = np.sqrt(input_rms + 1e-3)
+        columns, arrays = columns * smoothing, {"smoothing": 1 / smoothing}
     columns = _rotate(columns)
-    steps = np.abs(columns).max(1) / 127 + 1e-30
-    levels = np.round(columns / steps[:, None]).astype(np.int8)
-    offsets = 128 * levels.sum(1, np.int32)
-    return found | {"levels": levels.T, "steps": steps, "offsets": offsets}
+    scales = np.abs(columns).max(1) / 127 + 1e-30
+    values = np.round(columns / scales[:, None]).astype(np.int8)
+    offsets = 128 * values.sum(1, np.int32)
+    return arrays | {"quantised": values.T, "scales": scales, "offsets": offsets}
 
 
 @jax.jit
 def product(x: Float[Array, "w k"], matrix: Mapping[str, Array]) -> Float[Array, "w n"]:
-    """Each row of `x` is rounded on a scale of its own."""
+    """Multiply by a quantised matrix. Each row of `x` is quantised with a scale of its own."""
     x = _rotate(x * matrix["smoothing"] if "smoothing" in matrix else x)
-    steps = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
-    levels = (x * (1 / steps) + 128.5).astype(jnp.uint8)
-    return (dot.bind(levels, matrix["levels"]) - matrix["offsets"]) * steps * matrix["steps"]
+    scales = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
+    values = (x * (1 / scales) + 128.5).astype(jnp.uint8)
+    return (dot.bind(values, matrix["quantised"]) - matrix["offsets"]) * scales * matrix["scales"]
 
 
 # The instructions multiply unsigned bytes by signed ones. `lax.dot_general` would widen such a

@@ -18,14 +18,16 @@ class AdjacentDecoder(Part):
         assert paragraph.follows is not None
         count, mask = len(paragraph.mask), paragraph.mask
         pairs = mask[:, None] & mask & ~jnp.eye(count, dtype=bool)
-        # Less the best pair's, scores stay below 0, as log probabilities do.
+        # Subtracting the best pair's score keeps all scores below 0, like log probabilities.
         best = jnp.where(pairs, paragraph.follows, -jnp.inf).max()
         scores = jnp.where(pairs, paragraph.follows - best, 0)
         after = jnp.concatenate([scores, jnp.zeros((1, count))])
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
-            # The search places the last sentence unscored, so the step before pays for its pair.
-            closing = (position.unplaced.sum() == 2) * (scores @ position.unplaced)
-            return Reading(bias=take(after[last] + closing, position.candidates))
+            # The last pair is scored a step early, so that the beam is pruned by complete scores.
+            left = position.unplaced.sum()
+            last_pair = (left == 2) * (scores @ position.unplaced)
+            bias = jnp.where(left > 1, after[last] + last_pair, 0)
+            return Reading(bias=take(bias, position.candidates))
 
         return Decoder(jnp.int32(count), lambda _, placed: placed, read=read, normalised=False)

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from boid_jax.models.layers import Dense, Part, lstm_cell, take
+from boid_jax.models.layers import Part, lstm_cell, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
 
@@ -46,7 +46,7 @@ class LstmDecoder(Part):
 
 
 class RelationalDecoder(Part):
-    """BERSON's: an LSTM, with a candidate's relations to the other sentences in its key."""
+    """BERSON's decoder: an LSTM. A candidate's key includes its relations to other sentences."""
 
     gives = ("pointer",)
     needs = ("start", "relations", "pairs")
@@ -57,7 +57,7 @@ class RelationalDecoder(Part):
         lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
         size, length = self.spec.hidden_size, paragraph.mask.sum()
         # The projection is linear, so it is applied to the relations once, ahead of the sums.
-        projected = Dense(4 * size, use_bias=False, name="relations")(paragraph.relations)
+        projected = nn.Dense(4 * size, use_bias=False, name="relations")(paragraph.relations)
         last, second_last, outgoing, incoming = jnp.split(projected, 4, axis=-1)
         # Where training samples the pairs, a sum over the sample stands for the sum over all.
         sampled = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from boid_jax.models.layers import Dense, Part, take
+from boid_jax.models.layers import Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
 
@@ -18,23 +18,23 @@ class PairwiseDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         size = self.spec.hidden_size
-        first, second = jnp.split(Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
+        first, second = jnp.split(nn.Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
         logits = jnp.tanh(first[:, None] + second) @ self.matrix("classifier", size)
         before = logits - logits.T if direction == "forward" else logits.T - logits
         return _by_pairs(before, ~jnp.eye(len(before), dtype=bool))
 
 
 class JudgedDecoder(Part):
-    """SIM's: as the pairwise one, on the encoder's logits. Both readings of a pair are averaged."""
+    """SIM's decoder: the pairwise one, on the encoder's logits averaged over (i, j) and (j, i)."""
 
     gives = ()
     needs = ("before", "pairs", "no_stop")
 
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.before is not None and paragraph.pairs is not None
-        read = paragraph.pairs.astype(float)
-        logits, readings = paragraph.before * read, read + read.T
-        return _by_pairs((logits - logits.T) / jnp.maximum(readings, 1), readings > 0)
+        known = paragraph.pairs.astype(float)
+        logits, counts = paragraph.before * known, known + known.T
+        return _by_pairs((logits - logits.T) / jnp.maximum(counts, 1), counts > 0)
 
 
 def _by_pairs(before: Float[Array, "n n"], known: Bool[Array, "n n"]) -> Decoder:
@@ -47,13 +47,13 @@ def _by_pairs(before: Float[Array, "n n"], known: Bool[Array, "n n"]) -> Decoder
 
 
 class RankingDecoder(Part):
-    """BERT4SO's: one score a sentence. The loss is then ListMLE, and greedy search sorts."""
+    """BERT4SO's decoder: a score per sentence. The loss is ListMLE, and greedy search sorts."""
 
     gives = ()
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
-        inner = jnp.tanh(Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
+        inner = jnp.tanh(nn.Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
         scores = inner @ self.matrix(f"{direction}_score", self.spec.hidden_size)
         return Decoder(
             start=(),

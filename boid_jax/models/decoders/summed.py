@@ -4,15 +4,15 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from boid_jax.models.layers import Dense, Part, take
+from boid_jax.models.layers import Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
 from boid_jax.search.protocol import Position
 
 
 class SummedDecoder(Part):
-    """A candidate gains by following the last sentence, and by preceding the unplaced ones.
+    """Scores a candidate by how well it follows the last sentence and precedes the unplaced ones.
 
-    It loses where an unplaced sentence would lead to it better.
+    A candidate scores less if it would follow an unplaced sentence well.
     """
 
     gives = ()
@@ -21,13 +21,14 @@ class SummedDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.relations is not None and paragraph.before is not None
-        scores = Dense(4, name=f"{direction}_pairs")(paragraph.relations)
-        apart = 1 - jnp.eye(len(scores))
-        opens = Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
-        follows = jnp.concatenate([scores[..., 0], opens[None]])
-        leads = nn.log_sigmoid(paragraph.before + scores[..., 1])
-        rivals = jnp.exp(jnp.minimum(scores[..., 0] + scores[..., 2], 30))
-        tables = jnp.stack([leads.T, rivals, scores[..., 3]]) * apart
+        scores = nn.Dense(4, name=f"{direction}_pairs")(paragraph.relations)
+        adjacency, lead_bias, rival_bias, drifts = jnp.moveaxis(scores, -1, 0)
+        opens = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
+        follows = jnp.concatenate([adjacency, opens[None]])  # The last row is for the first step.
+        leads = nn.log_sigmoid(paragraph.before + lead_bias)
+        rivals = jnp.exp(jnp.minimum(adjacency + rival_bias, 30))
+        # Three tables of [unplaced sentence, candidate], which each step sums over the unplaced.
+        tables = jnp.stack([leads.T, rivals, drifts]) * (1 - jnp.eye(len(scores)))
         damping = self.param(f"{direction}_damping", nn.initializers.constant(0.5), ())
 
         def read(last: Int[Array, ""], position: Position) -> Reading:

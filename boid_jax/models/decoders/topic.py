@@ -20,8 +20,9 @@ class _State(NamedTuple):
 
 
 class TopicDecoder(Part):
-    """One block of causal self-attention over the placed sentences, which also attends to the
-    encoder. The match between the prefix's topics and a candidate's is the pointer's bias.
+    """One block of causal self-attention over the placed sentences, and attention to the encoder.
+
+    The match between the prefix's topics and a candidate's is the pointer's bias.
     """
 
     gives = ("pointer",)

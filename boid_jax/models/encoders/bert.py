@@ -1,6 +1,6 @@
 """Sentence encoders over a pretrained BERT: by pairs (BERSON), or all sentences in one pass."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,16 +8,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.models.layers import Dense, Part, mask_bias, masked_mean, masked_softmax
+from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, Tokens
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
 
 
 class BertEncoder(Part):
+    """What the sentence encoders over a pretrained model share."""
+
     needs: ClassVar[tuple[str, ...]] = ("pretrained",)
+    fit_settings: ClassVar[dict[str, Any]] = {"epochs": 2, "sentence_cost": 2}
 
     def make_bert(self, name: str | None = "bert") -> Bert:
+        """Create the backbone that the spec describes."""
         spec = self.spec
         assert spec.bert is not None
         return Bert(
@@ -25,6 +29,7 @@ class BertEncoder(Part):
         )
 
     def markers(self, bert: Bert) -> Float[Array, "2 h"]:
+        """Return the word vectors of `[CLS]` and `[SEP]`."""
         return bert.embed(jnp.array([bert.shape.cls_id, bert.shape.sep_id]))
 
     def relate(
@@ -35,7 +40,10 @@ class BertEncoder(Part):
         before: Float[Array, "n n"],
         pairs: Bool[Array, "n n"],
     ) -> Encoded:
-        """r_ij = [c_ij; p_ij]. The probability is centred, so that an absent pair says nothing."""
+        """Build `Encoded` with BERSON's relations: each pair's vector and its order's probability.
+
+        The probability is centred on 0, so that a missing pair is neutral.
+        """
         relations = jnp.concatenate([joint, 4 * nn.sigmoid(before)[..., None] - 2], -1)
         relations = jnp.where(pairs[..., None], relations, 0)
         return Encoded(vectors, vectors, mask, None, before, relations, pairs)
@@ -49,7 +57,7 @@ class _Attention(Part):
         self, x: Float[Array, "... m h"], mask: Bool[Array, "... m"]
     ) -> Float[Array, "... h"]:
         size = self.spec.hidden_size // 2
-        logits = jnp.tanh(Dense(size, name="inner")(x)) @ self.matrix("score", size)
+        logits = jnp.tanh(nn.Dense(size, name="inner")(x)) @ self.matrix("score", size)
         return jnp.einsum("...m,...mh->...h", masked_softmax(logits, mask), x)
 
 
@@ -59,7 +67,7 @@ class _Pair(NamedTuple):
 
 
 class PairEncoder(BertEncoder):
-    """BERSON (Cui et al. 2020): BERT reads each ordered pair, and two levels of attention pool it.
+    """BERSON (Cui et al. 2020): BERT encodes each ordered pair, and attention pools it twice.
 
     Pairs go in rounds: in round k, sentence i meets the one k places on, cyclically. A scan over
     the rounds bounds the memory. The input is shuffled, so the first `train_pairs` rounds are a
@@ -69,7 +77,7 @@ class PairEncoder(BertEncoder):
     gives = ("relations", "pairs", "before")
 
     @nn.compact
-    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+    def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
         spec, count, mask = self.spec, len(tokens.sizes), tokens.sizes > 0
         rounds = max(count - 1, 1)
         if self.training and spec.train_pairs:
@@ -77,66 +85,76 @@ class PairEncoder(BertEncoder):
         slots, offsets, length = jnp.arange(count), jnp.arange(1, rounds + 1)[:, None], mask.sum()
         seconds = (slots + offsets) % jnp.maximum(length, 1)
         real = mask & (offsets < length)
-        found = _Rounds(spec, name="pairs")(tokens, nudge, seconds)
+        found = _Rounds(spec, name="pairs")(tokens, perturbation, seconds)
 
         meets = real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
         spread = meets.astype(found.joint.dtype)
         as_second = jnp.einsum("kij,kih->kjh", spread, found.pooled[:, :, 1])
         views = jnp.concatenate([found.pooled[:, :, 0], as_second]).swapaxes(0, 1)
         vectors = _Attention(spec, name="across_pairs")(views, jnp.concatenate([real, real]).T)
-        vectors = Dense(spec.hidden_size, name="resize")(self.drop(vectors))
+        vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
         joint = jnp.einsum("kij,kih->ijh", spread, self.drop(found.joint))
-        before = Dense(1, name="before")(joint)[..., 0]
+        before = nn.Dense(1, name="before")(joint)[..., 0]
         # A small scale keeps the many entries of c from drowning p.
         return self.relate(vectors, mask, 0.3 * joint, before, meets.any(0))
 
 
 class _Rounds(BertEncoder):
+    """Encodes each sentence with its partner of each round, which `seconds` gives."""
+
     def setup(self) -> None:
         self.bert = self.make_bert(name=None)
         self.within_pair = _Attention(self.spec)
 
     def __call__(
-        self, tokens: Tokens, nudge: Array | float, seconds: Int[Array, "rounds n"]
+        self, tokens: Tokens, perturbation: Array | float, seconds: Int[Array, "rounds n"]
     ) -> _Pair:
-        words = jnp.concatenate([self.markers(self.bert), self.bert.embed(tokens.ids) + nudge])
-        place, firsts = jnp.arange(2 * self.spec.max_tokens + 3), jnp.arange(len(tokens.sizes))
+        words = jnp.concatenate(
+            [self.markers(self.bert), self.bert.embed(tokens.ids) + perturbation]
+        )
+        separators = self.bert.shape.separators
+        place = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
+        firsts = jnp.arange(len(tokens.sizes))
 
-        def read_pair(module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]) -> _Pair:
+        def encode_pair(module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]) -> _Pair:
             """[CLS] first [SEP] second [SEP], gathered from `words`, where the markers lead."""
-            middle = tokens.sizes[first] + 1
+            first_end = tokens.sizes[first] + 1
+            middle = first_end + separators - 1
             end = middle + tokens.sizes[second] + 1
-            in_first, in_second = (place > 0) & (place < middle), (place > middle) & (place < end)
+            in_first = (place > 0) & (place < first_end)
+            in_second = (place > middle) & (place < end)
             source = jnp.select(
                 [place == 0, in_first, in_second],
                 [0, tokens.starts[first] + place + 1, tokens.starts[second] + place - middle + 1],
                 1,
             )
             bias = mask_bias(place <= end)
-            x = module.bert(words[source], place, (place > middle).astype(int), lambda _: bias)
+            x = module.bert(words[source], place, (place > first_end).astype(int), lambda _: bias)
             return _Pair(x[0], module.within_pair(x[None], jnp.stack([in_first, in_second])))
 
-        def read_round(module: _Rounds, _: None, partners: Int[Array, " n"]) -> tuple[None, _Pair]:
-            each = nn.vmap(read_pair, variable_axes={"params": None}, split_rngs=splits)
+        def encode_round(
+            module: _Rounds, _: None, partners: Int[Array, " n"]
+        ) -> tuple[None, _Pair]:
+            each = nn.vmap(encode_pair, variable_axes={"params": None}, split_rngs=splits)
             return None, each(module, firsts, partners)
 
         splits: dict = {"params": False, "dropout": True}
         if len(seconds) == 1 or self.is_initializing():
-            found = read_round(self, None, seconds[0])[1]
+            found = encode_round(self, None, seconds[0])[1]
             return jax.tree.map(lambda x: jnp.stack([x] * len(seconds)), found)
-        return nn.scan(read_round, variable_broadcast="params", split_rngs=splits)(
+        return nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)(
             self, None, seconds
         )[1]
 
 
 def _with_markers(
-    encoder: BertEncoder, bert: Bert, tokens: Tokens, nudge: Array | float
+    encoder: BertEncoder, bert: Bert, tokens: Tokens, perturbation: Array | float
 ) -> tuple[Float[Array, "w+n h"], Tokens]:
     """The word vectors with [CLS] ahead of each sentence, and the layout of the result."""
     count = len(tokens.sizes)
     marked = Tokens(jnp.pad(tokens.ids, (0, count)), tokens.sizes + (tokens.sizes > 0))
     place, owners = jnp.arange(len(marked.ids)), marked.owners
-    words = (bert.embed(tokens.ids) + nudge)[place - owners - 1]
+    words = (bert.embed(tokens.ids) + perturbation)[place - owners - 1]
     is_marker = place == marked.starts[owners]
     return jnp.where(is_marker[:, None], encoder.markers(bert)[0], words), marked
 
@@ -148,19 +166,19 @@ def _pool(x: Float[Array, "w h"], marked: Tokens) -> Float[Array, "n 2*h"]:
 class SequenceEncoder(BertEncoder):
     """BERT4SO: the shuffled sentences as one sequence, each behind a marker.
 
-    A marker is read together with its sentence's mean: alone, MiniLM's markers all look alike.
+    A marker is pooled together with its sentence's mean: alone, MiniLM's markers all look alike.
     """
 
     gives = ()
     costs_by_token = True
 
     @nn.compact
-    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+    def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
         bert = self.make_bert()
-        words, marked = _with_markers(self, bert, tokens, nudge)
+        words, marked = _with_markers(self, bert, tokens, perturbation)
         bias = mask_bias(marked.owners < len(tokens.sizes))
         x = bert(words, jnp.arange(len(words)), marked.owners % 2, lambda _: bias)
-        vectors = Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
+        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
         return Encoded(vectors, vectors, tokens.sizes > 0)
 
 
@@ -175,9 +193,9 @@ class OnePassEncoder(BertEncoder):
     costs_by_token = True
 
     @nn.compact
-    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
+    def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
         spec, bert, mask = self.spec, self.make_bert(), tokens.sizes > 0
-        words, marked = _with_markers(self, bert, tokens, nudge)
+        words, marked = _with_markers(self, bert, tokens, perturbation)
         owners = marked.owners
         same = owners[:, None] == owners
         local = mask_bias(same)
@@ -190,11 +208,11 @@ class OnePassEncoder(BertEncoder):
             lambda depth: jnp.where(depth < spec.local_layers, local, wide),
         )
         pooled = self.drop(_pool(x, marked))
-        vectors = Dense(spec.hidden_size, name="resize")(pooled)
+        vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
 
         size = spec.hidden_size // 4
-        parts = jnp.split(Dense(4 * size, name="pair")(pooled), 4, axis=-1)
+        parts = jnp.split(nn.Dense(4 * size, name="pair")(pooled), 4, axis=-1)
         joint = nn.gelu(parts[0][:, None] + parts[1] + parts[2][:, None] * parts[3])
-        logits = Dense(1, name="before")(joint)[..., 0]
+        logits = nn.Dense(1, name="before")(joint)[..., 0]
         pairs = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
         return self.relate(vectors, mask, joint, logits - logits.T, pairs)

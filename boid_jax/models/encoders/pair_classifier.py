@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from boid_jax.models.backbones.reader import Row
+from boid_jax.models.backbones.cross_encoder import PackedRow
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.encoders.frozen import Backbone
-from boid_jax.models.records import Encoded, ReadTokens, Tokens
+from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
 
 _END_LOSS = 0.25
 _PAIRS_PER_ROW = 3  # the usual number, which makes a row's loss about that of one pair
@@ -78,24 +78,26 @@ class PairClassifier(BertEncoder):
 
     def classify(self, features: Float[Array, "p features"]) -> PairLabels:
         """Return the logits of pairs, given the backbone's features for them."""
-        logits = self.head(self.backbone.standardise(features))
+        logits = self.head(self.backbone.normalise(features))
         return PairLabels(logits[:, : len(Relation)], logits[:, len(Relation) :])
 
-    def own_loss(self, row: Row, targets: PairLabels) -> Float[Array, ""]:
+    def own_loss(self, row: PackedRow, targets: PairLabels) -> Float[Array, ""]:
         """Return the cross-entropy of the pairs that are packed in one row."""
-        logits = self.classify(self.backbone.read(row))
+        logits = self.classify(self.backbone.pair_features(row))
         relation_loss = -(targets.relations * nn.log_softmax(logits.relations)).sum()
         end_losses = nn.softplus(logits.ends) - targets.ends * logits.ends
-        end_loss = end_losses.sum(where=targets.ends >= 0)
+        end_loss = end_losses.sum(where=jnp.asarray(targets.ends) >= 0)
         return (relation_loss + _END_LOSS * end_loss) / _PAIRS_PER_ROW
 
-    def __call__(self, tokens: Tokens | ReadTokens, nudge: Array | float = 0.0) -> Encoded:
+    def __call__(
+        self, tokens: Tokens | TokensWithPairs, perturbation: Array | float = 0.0
+    ) -> Encoded:
         """Fill in `before` for the pairs whose features are given."""
         if self.is_initializing():
             self.backbone.embed(tokens.ids)
-            tokens = ReadTokens(*tokens[:2], jnp.zeros((1, 2), int), self.backbone.centre[None])
-        assert isinstance(tokens, ReadTokens)
-        logits = jnp.asarray(self.classify(tokens.readings).relations)
+            tokens = TokensWithPairs(*tokens[:2], jnp.zeros((1, 2), int), self.backbone.mean[None])
+        assert isinstance(tokens, TokensWithPairs)
+        logits = jnp.asarray(self.classify(tokens.features).relations)
         a_first = jax.nn.logsumexp(logits[:, _A_FIRST], 1)
         b_first = jax.nn.logsumexp(logits[:, _B_FIRST], 1)
 

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from boid_jax.models.layers import (
-    Dense,
     Part,
     attend,
     lstm_cell,
@@ -18,7 +17,7 @@ from boid_jax.models.records import Encoded
 
 
 class NoContext(Part):
-    """The RNN Decoder's: the decoder starts from zero."""
+    """No paragraph encoder, as in the RNN Decoder: the decoder starts from zero."""
 
     gives = ("start",)
 
@@ -40,7 +39,7 @@ class LstmContext(Part):
 
 
 class SetContext(Part):
-    """V-LSTM+PtrNet's: an LSTM reads the set of sentences by attention, again and again."""
+    """V-LSTM+PtrNet's encoder: an LSTM attends to the set of sentences `reads` times."""
 
     gives = ("start",)
 
@@ -49,7 +48,7 @@ class SetContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         size, sentences = self.spec.hidden_size, paragraph.sentences
-        keys = Dense(size, name="keys")(sentences) * size**-0.5
+        keys = nn.Dense(size, name="keys")(sentences) * size**-0.5
         weights = self.matrix("cell", 2 * size, 4 * size)
 
         def read(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
@@ -68,16 +67,16 @@ class SelfAttention(Part):
     def __call__(self, x: Float[Array, "n d"], mask: Bool[Array, " n"]) -> Float[Array, "n d"]:
         size = self.spec.hidden_size
         for _ in range(self.spec.layers):
-            queries, keys, values = jnp.split(Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
+            queries, keys, values = jnp.split(nn.Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
             mixed = attend(queries, keys, values, mask_bias(mask), self.spec.heads)
-            x += self.drop(Dense(size)(mixed))
-            inner = nn.relu(Dense(2 * size)(nn.LayerNorm()(x)))
-            x += self.drop(Dense(size)(inner))
+            x += self.drop(nn.Dense(size)(mixed))
+            inner = nn.relu(nn.Dense(2 * size)(nn.LayerNorm()(x)))
+            x += self.drop(nn.Dense(size)(inner))
         return nn.LayerNorm()(x)
 
 
 class AttentionContext(Part):
-    """ATTNet's: the mean of the attended sentences starts the decoder. The keys stay."""
+    """ATTNet's encoder: the decoder starts from the mean of the self-attended sentences."""
 
     gives = ("start",)
     needs = ("heads",)
@@ -89,7 +88,7 @@ class AttentionContext(Part):
 
 
 class KeyedAttentionContext(Part):
-    """BERSON's: as ATTNet's, but a key is made of a sentence before and after attention."""
+    """BERSON's encoder: as ATTNet's, but a key joins a sentence before and after attention."""
 
     gives = ("start",)
     needs = ("heads",)
@@ -97,7 +96,7 @@ class KeyedAttentionContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         attended = SelfAttention(self.spec, name="blocks")(paragraph.keys, paragraph.mask)
-        keys = Dense(self.spec.hidden_size, name="keys")(
+        keys = nn.Dense(self.spec.hidden_size, name="keys")(
             jnp.concatenate([paragraph.sentences, attended], -1)
         )
         return paragraph._replace(keys=keys, start=masked_mean(attended, paragraph.mask))

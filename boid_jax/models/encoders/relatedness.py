@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from boid_jax.models.layers import Dense, Part, masked_mean, masked_softmax
+from boid_jax.models.layers import Part, masked_mean, masked_softmax
 from boid_jax.models.records import Tokens
 
 _VIEWS = 2  # ways to weigh the words
@@ -25,7 +25,7 @@ class Relatedness(Part):
     @nn.compact
     def __call__(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n d"]:
         members, owners, mask = tokens.members, tokens.owners, tokens.sizes > 0
-        logits = Dense(_VIEWS, name="weights")(nn.relu(Dense(32, name="traits")(words)))
+        logits = nn.Dense(_VIEWS, name="weights")(nn.relu(nn.Dense(32, name="traits")(words)))
         weights = masked_softmax(logits.T[:, None], members)  # [view, sentence, word]
 
         elsewhere = (owners[:, None] != owners) & members.any(0)
@@ -35,4 +35,4 @@ class Relatedness(Part):
         cosines = jnp.concatenate([weights @ closest**2, (topics * rest).sum(-1)]).T
         size = jnp.log1p(tokens.sizes)[:, None] / 4
         found = jnp.concatenate([cosines, cosines - masked_mean(cosines, mask), size], -1)
-        return Dense(self.spec.hidden_size, name="vectors")(_GAIN * found)
+        return nn.Dense(self.spec.hidden_size, name="vectors")(_GAIN * found)

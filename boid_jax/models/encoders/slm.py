@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.encoders.paragraph import SelfAttention
-from boid_jax.models.layers import Dense, mask_bias, masked_mean
+from boid_jax.models.layers import mask_bias, masked_mean
 from boid_jax.models.records import Encoded, Tokens
 
 _SHARPNESS = 10.0  # of the softmax over cosines
@@ -26,13 +26,13 @@ class SlmEncoder(BertEncoder):
     costs_by_token = True
 
     @nn.compact
-    def __call__(self, tokens: Tokens, nudge: Float[Array, "w h"] | float = 0.0) -> Encoded:
-        spec, mask, vectors = self.spec, tokens.sizes > 0, self.sentence_bert(tokens, nudge)
-        x = Dense(spec.hidden_size, name="resize")(self.drop(nn.standardize(vectors)))
+    def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        spec, mask, vectors = self.spec, tokens.sizes > 0, self.sentence_bert(tokens, perturbation)
+        x = nn.Dense(spec.hidden_size, name="resize")(self.drop(nn.standardize(vectors)))
         block = SelfAttention(dataclasses.replace(spec, layers=1), name="block")
         for _ in range(spec.layers):
             x = block(x, mask)
-        predicted = Dense(vectors.shape[-1], name="next")(x)
+        predicted = nn.Dense(vectors.shape[-1], name="next")(x)
         return Encoded(x, x, mask, follows=_unit(predicted) @ _unit(vectors).T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
@@ -47,13 +47,13 @@ class SlmEncoder(BertEncoder):
         return jnp.where(mask[1:], losses, 0).sum() / jnp.maximum(mask.sum() - 1, 1)
 
     @nn.compact
-    def sentence_bert(self, tokens: Tokens, nudge: Array | float) -> Float[Array, "n h"]:
-        """The mean over `[CLS] sentence [SEP]`, with each sentence read apart from the others."""
+    def sentence_bert(self, tokens: Tokens, perturbation: Array | float) -> Float[Array, "n h"]:
+        """The mean over `[CLS] sentence [SEP]`, with each sentence encoded on its own."""
         bert, count = self.make_bert(), len(tokens.sizes)
         marked = Tokens(jnp.pad(tokens.ids, (0, 2 * count)), tokens.sizes + 2 * (tokens.sizes > 0))
         places, owners = jnp.arange(len(marked.ids)), marked.owners
         positions, (opening, closing) = places - marked.starts[owners], self.markers(bert)
-        words = (bert.embed(tokens.ids) + nudge)[places - 2 * owners - 1]
+        words = (bert.embed(tokens.ids) + perturbation)[places - 2 * owners - 1]
         words = jnp.where(positions[:, None] == 0, opening, words)
         words = jnp.where((positions == marked.sizes[owners] - 1)[:, None], closing, words)
         apart = mask_bias(owners[:, None] == owners)

@@ -7,7 +7,7 @@ from jax.scipy.special import digamma
 from jaxtyping import Array, Float
 
 from boid_jax.models.encoders.paragraph import KeyedAttentionContext
-from boid_jax.models.layers import Dense, Part
+from boid_jax.models.layers import Part
 from boid_jax.models.records import Encoded, Tokens
 
 
@@ -51,6 +51,6 @@ class TopicContext(Part):
         assert paragraph.topics is not None
         whole = jnp.broadcast_to(paragraph.mask @ paragraph.topics, paragraph.topics.shape)
         topics = jnp.concatenate([profile(paragraph.topics), profile(whole)], -1)
-        guide = self.drop(Dense(self.spec.hidden_size, name="topics")(topics))
+        guide = self.drop(nn.Dense(self.spec.hidden_size, name="topics")(topics))
         guided = paragraph._replace(keys=paragraph.keys + 0.3 * guide)
         return KeyedAttentionContext(self.spec, name="attention")(guided)

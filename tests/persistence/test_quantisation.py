@@ -1,7 +1,7 @@
 import numpy as np
 import safetensors.numpy
 
-from boid_jax.inference import quantisation
+from boid_jax.persistence import quantisation
 
 
 def test_a_weight_comes_back_within_half_a_step_of_its_own_run():

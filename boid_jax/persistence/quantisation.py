@@ -1,7 +1,7 @@
 """Matrices as 8-bit integers, with a scale for each run of 16 down a column.
 
 A scale for each row, which format 1 has, is too coarse for ALBERT: its few large weights then
-change what it reads by a third.
+change its features by a third.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ _SHIFTS = np.array([0, 2, 4], np.uint8)[:, None]
 
 
 def shrink(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays that stand for the weights. Those of `restore` shrink again without loss."""
+    """Quantise the large matrices. What `restore` returns can be quantised again without loss."""
     arrays = dict(weights)
     for path, matrix in weights.items():
         if matrix.ndim == 2 and matrix.size > 4096:
@@ -25,13 +25,13 @@ def shrink(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def restore(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Weights from a mix of plain arrays and those of `shrink`, in either format."""
+    """Return float weights from plain and quantised arrays, in any format."""
     weights = {path: array for path, array in arrays.items() if ":" not in path}
-    for path, levels in weights.items():
+    for path, values in weights.items():
         if path + _SCALES in arrays:
-            weights[path] = levels * _spread(arrays[path + _SCALES], len(levels))
+            weights[path] = values * _spread(arrays[path + _SCALES], len(values))
         elif path + _ROW_SCALE in arrays:
-            weights[path] = _unpack(levels) * arrays[path + _ROW_SCALE]
+            weights[path] = _unpack(values) * arrays[path + _ROW_SCALE]
     return weights
 
 
@@ -39,12 +39,12 @@ def _spread(scales: Float[np.ndarray, "runs columns"], rows: int) -> np.ndarray:
     return np.repeat(scales.astype(np.float32), _RUN, axis=0)[:rows]
 
 
-def _unpack(levels: np.ndarray) -> Int8[np.ndarray, "rows columns"]:
+def _unpack(values: np.ndarray) -> Int8[np.ndarray, "rows columns"]:
     """Format 1 keeps a table of words in 6 bits: unsigned, with four values in three bytes.
 
     A row's first three quarters fill the low bits, and its last is spread over the high ones.
     """
-    if levels.dtype != np.uint8:
-        return levels
-    last = np.bitwise_or.reduce((levels >> 6) << _SHIFTS, axis=1, keepdims=True)
-    return np.concatenate([levels & 63, last], 1).reshape(len(levels), -1).astype(np.int8) - 32
+    if values.dtype != np.uint8:
+        return values
+    last = np.bitwise_or.reduce((values >> 6) << _SHIFTS, axis=1, keepdims=True)
+    return np.concatenate([values & 63, last], 1).reshape(len(values), -1).astype(np.int8) - 32

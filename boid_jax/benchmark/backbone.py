@@ -3,28 +3,27 @@
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from boid_jax.benchmark import measure
 from boid_jax.inference import precision
-from boid_jax.inference.readings import texts_of
-from boid_jax.inference.saved import SavedModel
 from boid_jax.models import pairs, parts
 from boid_jax.orderer import Orderer
+from boid_jax.persistence.saved import SavedModel
+from boid_jax.text.preprocessing import Sentence
 
 
 def sequences(model: SavedModel, text: list[str]) -> list[list[int]]:
-    """What a bundled model's backbone reads of a paragraph."""
-    shape, read = model.spec.bert, sentences(model, text)
+    """Return the sequences that a bundled model's backbone encodes for a paragraph."""
+    shape, tokens = model.spec.bert, sentences(model, text)
     assert shape is not None
-    if not parts.reads_ahead(model.spec):
-        return [[token for each in read for token in (shape.cls_id, *each)]]
-    chosen = texts_of(read, pairs.choose(read))
+    if not parts.uses_pair_features(model.spec):
+        return [[token for each in tokens for token in (shape.cls_id, *each)]]
+    chosen = pairs.gather(tokens, pairs.choose(tokens))
     return [[shape.cls_id, *a, shape.sep_id, *b, shape.sep_id] for a, b in chosen]
 
 
-def sentences(model: SavedModel, text: list[str]) -> list[pairs.Sentence]:
-    return [np.array(ids[: model.spec.max_tokens]) for ids in model.tokenizer.encode(text)]
+def sentences(model: SavedModel, text: list[str]) -> list[Sentence]:
+    """Tokenise a paragraph."""
+    return list(map(model.preprocessor.truncate, model.preprocessor.tokenise(text), text))
 
 
 def needed_gflop(model: SavedModel, text: list[str]) -> float:
@@ -33,7 +32,7 @@ def needed_gflop(model: SavedModel, text: list[str]) -> float:
     assert shape is not None
     square, wide = shape.hidden_size**2, shape.hidden_size * shape.intermediate_size
     layer = 4 * square + 2 * wide
-    last = 2 * square if parts.reads_ahead(model.spec) else layer  # only keys and values
+    last = 2 * square if parts.uses_pair_features(model.spec) else layer  # only keys and values
     return 2 * sum(map(len, sequences(model, text))) * ((shape.layers - 1) * layer + last) / 1e9
 
 

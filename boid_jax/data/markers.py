@@ -1,4 +1,4 @@
-"""Labels that spell out an order: steps, ordinals, days, months, years and hours.
+"""Synthetic markers that spell out an order: steps, ordinals, days, months, years and hours.
 
 Published prose rarely has them on every sentence, but notes, diaries and instructions do.
 """
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boid_jax.models.pairs import Sentence, both_ends
+from boid_jax.text.preprocessing import Sentence, both_ends
 from boid_jax.text.tokenizer import Tokenizer
 
 _NUMBERS = [str(number) for number in range(1, 21)]
@@ -43,10 +43,13 @@ _SERIES: list[tuple[Sequence[str], list[str], bool]] = [
 """Each one's values, their wordings (`...` is the sentence), and whether it may have gaps."""
 
 
-def labelled(
+def add_markers(
     sentences: list[Sentence], rng: np.random.Generator, tokenizer: Tokenizer, limit: int
 ) -> list[Sentence]:
-    """Half of the time the sentences are shuffled first, and the labels alone give the order."""
+    """Give each sentence a marker from one series, in rising order.
+
+    Half of the time the sentences are shuffled first, so that the markers alone give the order.
+    """
     values, wordings, gaps = _SERIES[rng.integers(len(_SERIES))]
     sentences = sentences[: min(len(values), int(rng.integers(3, 21)))]
     if rng.random() < 0.5:

@@ -14,30 +14,48 @@ from boid_jax import files
 from boid_jax.config import values
 from boid_jax.config.spec import BertShape, DecodeSpec, ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.inference import quantisation
 from boid_jax.models import needs
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
+from boid_jax.persistence import quantisation
+from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
-FORMAT = 2
+FORMAT = 3
 BUNDLED = Path(files.__file__).parent / "bundled"
 
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
-    """`narrowest` is the type down to which `Orderer` may narrow a backbone; "" for none."""
+    """A trained model, in memory.
+
+    Attributes:
+        spec: Its architecture.
+        params: Its weights, in float32.
+        tokenizer: Its tokenizer.
+        decode: The settings of its search.
+        calibration: The weights of its confidence.
+        min_dtype: The lowest precision that `Orderer` may choose for a backbone; "" for no change.
+    """
 
     spec: ModelSpec
     params: Params
     tokenizer: Tokenizer
     decode: DecodeSpec
     calibration: tuple[float, ...]
-    narrowest: str = "bfloat16"
+    min_dtype: str = "bfloat16"
+
+    @property
+    def preprocessor(self) -> Preprocessor:
+        """The model's way from text to tokens."""
+        return Preprocessor(self.tokenizer, self.spec.max_tokens, self.spec.keep_ends)
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
-    """With `quantise`, large matrices are stored as 8-bit integers."""
+    """Write a model's folder. With `quantise`, large matrices are stored as 8-bit integers.
+
+    Writing model.json is the one step that replaces an older model, so a kill leaves one whole.
+    """
     arrays = {path: np.array(x, np.float32, order="C") for path, x in model.params.items()}
     if quantise:
         arrays = quantisation.shrink(arrays)
@@ -54,12 +72,29 @@ def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) ->
         "model": dataclasses.asdict(spec),
         "decode": dataclasses.asdict(model.decode),
         "calibration": model.calibration,
-        "narrowest": model.narrowest,
+        "narrowest": model.min_dtype,
         "sha256": digests | {"model": _digest(dataclasses.asdict(spec))},
     }
     for name, content in contents.items():
-        files.write(folder / name, content)
+        files.write(_staged(folder, name, digests[name]), content)
     files.write_json(folder / "model.json", description)
+    for name in contents:
+        _staged(folder, name, digests[name]).replace(folder / name)
+        for leftover in folder.glob(f"{name}.*.new"):
+            leftover.unlink()
+
+
+def _staged(folder: epath.Path, name: str, digest: str) -> epath.Path:
+    """Where a new file waits until model.json names it, so that the old model stays whole."""
+    return folder / f"{name}.{files.fingerprint(digest)}.new"
+
+
+def _read_checked(folder: epath.Path, name: str, digest: str) -> bytes:
+    staged = _staged(folder, name, digest)
+    content = (staged if staged.exists() else folder / name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise UserError(f"{folder / name}: the file is damaged, or belongs to another model")
+    return content
 
 
 def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
@@ -72,36 +107,31 @@ def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
 def load_model(path: files.AnyPath) -> SavedModel:
     """Open a model folder, or a workdir that holds one."""
     folder = files.resolve(path)
-    if (folder / "model" / "model.json").exists():
+    if not (folder / "model.json").exists() and (folder / "model" / "model.json").exists():
         folder /= "model"
     if not (folder / "model.json").exists():
         raise UserError(f"{folder}: no saved model here (it has no model.json)")
     description = files.read_json(folder / "model.json")
     try:
         check_format(description["format"], FORMAT, folder)
-        contents = {
-            name: (folder / name).read_bytes() for name in ("weights.safetensors", "tokenizer.json")
-        }
-        for name, content in contents.items():
-            if hashlib.sha256(content).hexdigest() != description["sha256"][name]:
-                raise UserError(
-                    f"{folder / name}: the file is damaged, or belongs to another model"
-                )
+        digests = description["sha256"]
+        weights = _read_checked(folder, "weights.safetensors", digests["weights.safetensors"])
+        tokenizer_json = _read_checked(folder, "tokenizer.json", digests["tokenizer.json"])
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'}: not a boid_jax model ({error!r})") from error
-    params = quantisation.restore(safetensors.numpy.load(contents["weights.safetensors"]))
+    params = quantisation.restore(safetensors.numpy.load(weights))
     try:
         spec, decode, calibration = _settings(description)
-        narrowest = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
-        if narrowest:
-            values.check("narrowest", narrowest)
+        min_dtype = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
+        if min_dtype:
+            values.check("narrowest", min_dtype)
         if description["sha256"].get("model") != _digest(description["model"]):
             _check_fit(spec, params)
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, UserError) else f"not a boid_jax model ({error!r})"
         raise UserError(f"{folder / 'model.json'}: {cause}") from error
-    tokenizer = tokenizer_from_json(contents["tokenizer.json"].decode())
-    return SavedModel(spec, params, tokenizer, decode, calibration, narrowest)  # type: ignore[arg-type]
+    tokenizer = tokenizer_from_json(tokenizer_json.decode())
+    return SavedModel(spec, params, tokenizer, decode, calibration, min_dtype)  # type: ignore[arg-type]
 
 
 def _digest(section: dict[str, Any]) -> str:
@@ -110,7 +140,8 @@ def _digest(section: dict[str, Any]) -> str:
 
 def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple[float, ...]]:
     bert, weights = description["model"]["bert"], description["calibration"]
-    spec = ModelSpec(**{**description["model"], "bert": bert and BertShape(**bert)})
+    defaults = {"keep_ends": description["format"] == 2}  # Formats 1 and 2 each had one rule.
+    spec = ModelSpec(**{**defaults, **description["model"], "bert": bert and BertShape(**bert)})
     decode = DecodeSpec(**description["decode"])
     for section, record in (("model", spec), ("model.bert", spec.bert), ("decode", decode)):
         if record:
@@ -123,13 +154,14 @@ def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple
 
 
 def _check_fit(spec: ModelSpec, params: dict[str, np.ndarray]) -> None:
-    """This traces the model, so it is skipped where a checksum shows that the spec is as saved."""
+    """Check the weights' shapes against an edited spec. This traces the model, which is slow."""
     for path, wanted in inventory(spec).shapes.items():
         if (found := params[path].shape if path in params else "missing") != wanted.shape:
             raise UserError(f"its settings need {path} of shape {wanted.shape}, which is {found}")
 
 
 def check_format(found: int, known: int, folder: epath.Path) -> None:
+    """Refuse a folder that a later version wrote."""
     if found > known:
         raise UserError(
             f"{folder}: it has format {found}, and this boid_jax reads up to {known}; "

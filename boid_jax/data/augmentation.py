@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from boid_jax.config.spec import ModelSpec
-from boid_jax.data import cues
+from boid_jax.data import markers
 from boid_jax.data.arrays import Split
 from boid_jax.data.documents import document_of
 from boid_jax.models import parts
-from boid_jax.models.pairs import Sentence, both_ends
+from boid_jax.text.preprocessing import Sentence, both_ends
 from boid_jax.text.tokenizer import Tokenizer
 
 _LABELLED = 0.06
@@ -79,7 +79,7 @@ def _lessons(
         if kind > 1 - _GARBLED:
             yield [*sentences, rng.permutation(own[rng.integers(len(own))])], True
         elif labeller and kind > 1 - _GARBLED - _LABELLED:
-            yield cues.labelled(own, rng, labeller, max_tokens), False
+            yield markers.add_markers(own, rng, labeller, max_tokens), False
         elif kind > _RELATIVE + _STRANGER or source == index:
             yield sentences, False
         else:

@@ -1,4 +1,4 @@
-"""From the beams to one list of orders, best first."""
+"""Turns the beams of a search into one list of orders, best first."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,14 +12,16 @@ Order = tuple[int, ...]
 
 
 class Candidate(NamedTuple):
+    """An order of a paragraph's sentences, and its log probability."""
+
     order: Order
-    score: float  # a log probability
+    score: float
 
 
 def live(
     orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
 ) -> list[Candidate]:
-    """The rows of a beam that hold an order, less the padding and all that follows a stop."""
+    """Return the orders in a beam, without dead rows, padding, or what follows a stop action."""
     rows = [(o, s) for o, s in zip(orders.tolist(), scores.tolist(), strict=True) if s > DEAD / 2]
     if stop:
         return [Candidate(tuple(slot - 1 for slot in o[: o.index(0)]), s) for o, s in rows]
@@ -27,7 +29,7 @@ def live(
 
 
 def to_slots(order: Order, size: int, stop: bool) -> list[int]:
-    """The inverse of `live`, for one order."""
+    """Pad an order of up to `size` sentences for the search: the inverse of `live`."""
     slots = [*(index + 1 for index in order), 0] if stop else list(order)
     return slots + sorted(set(range(size + stop)) - set(slots))
 
@@ -47,6 +49,7 @@ def by_expected_tau(beams: Sequence[Sequence[Candidate]], length: int) -> list[C
     """
 
     def signs(candidates: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
+        """+1 or -1 for each pair of sentences, by its order; 0 if one is left out."""
         places = np.full((len(candidates), length), np.nan)
         for row, candidate in zip(places, candidates, strict=True):
             row[list(candidate.order)] = np.arange(len(candidate.order))

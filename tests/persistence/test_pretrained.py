@@ -6,9 +6,9 @@ import pytest
 from flax import traverse_util
 
 from boid_jax.errors import UserError
-from boid_jax.models.backbones import reader
+from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.training import pretrained
+from boid_jax.persistence import pretrained
 
 SIZES = {"num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 16}
 TINY = {
@@ -70,9 +70,9 @@ def test_pairs_that_share_a_row_are_read_as_transformers_reads_each(tiny_bert, t
     shape, _ = pretrained.describe_bert(str(tmp_path))
     params = traverse_util.unflatten_dict(pretrained.load_bert(str(tmp_path), 3), sep="/")
     pairs = [tuple(rng.integers(4, 29, rng.integers(1, 9)) for _ in "ab") for _ in range(5)]
-    rows, places = reader.pack(pairs, shape)
-    row = reader.Row(*(x[0] for x in rows))
-    found = Bert(shape, 29).apply({"params": params}, row, method=reader.read_row)
+    rows, places = cross_encoder.pack(pairs, shape)
+    row = cross_encoder.PackedRow(*(x[0] for x in rows))
+    found = Bert(shape, 29).apply({"params": params}, row, method=cross_encoder.pair_features)
     for (a, b), place in zip(pairs, places, strict=True):
         ids = torch.tensor([[shape.cls_id, *a, shape.sep_id, *b, shape.sep_id]])
         segments = (torch.arange(ids.shape[1]) > len(a) + 1).long()[None]

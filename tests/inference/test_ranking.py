@@ -5,15 +5,15 @@ import pytest
 from scipy import special, stats
 
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference import calibration, choice
-from boid_jax.inference.choice import Candidate
+from boid_jax.inference import calibration, ranking
 from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.ranking import Candidate
 from tests.support import random_params, random_tokens, tiny_spec
 
 
 def test_an_order_scores_its_better_direction():
     beams = [[Candidate((0, 1), -1.0), Candidate((1, 0), -2.0)], [Candidate((1, 0), -0.5)]]
-    assert choice.merge(beams) == [((1, 0), -0.5), ((0, 1), -1.0)]
+    assert ranking.merge(beams) == [((1, 0), -0.5), ((0, 1), -1.0)]
 
 
 def test_expected_tau_by_enumeration():
@@ -23,9 +23,9 @@ def test_expected_tau_by_enumeration():
     )
     for seed in range(10):
         scores = np.random.default_rng(seed).normal(size=24)
-        beam = choice.merge([list(map(Candidate, orders, scores))])
+        beam = ranking.merge([list(map(Candidate, orders, scores))])
         assert (
-            choice.by_expected_tau([beam], 4)[0].order
+            ranking.by_expected_tau([beam], 4)[0].order
             == orders[(taus @ special.softmax(scores)).argmax()]
         )
 

@@ -2,10 +2,10 @@ import re
 
 import numpy as np
 
-from boid_jax.data import cues, lessons, mixture
+from boid_jax.data import augmentation, markers, mixture
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
-from tests.support import reading_spec, tiny_spec
+from tests.support import frozen_spec, tiny_spec
 
 
 def numbered(count=400):
@@ -15,7 +15,7 @@ def numbered(count=400):
 
 
 def test_lessons_keep_each_paragraph_whole_and_add_each_kind_of_intruder():
-    taught, kinds = lessons.for_training(numbered(), reading_spec(max_tokens=64)), set()
+    taught, kinds = augmentation.for_training(numbered(), frozen_spec(max_tokens=64)), set()
     for index, intruded in enumerate(taught.intruded):
         sentences = taught[index]
         stray = sentences.pop() if intruded else None
@@ -32,14 +32,16 @@ def test_lessons_keep_each_paragraph_whole_and_add_each_kind_of_intruder():
 
 def test_a_share_and_the_rest_part_the_paragraphs():
     split = numbered(50)
-    share, rest = (lessons.for_training(split, tiny_spec(), s) for s in (slice(9), slice(9, None)))
+    share, rest = (
+        augmentation.for_training(split, tiny_spec(), s) for s in (slice(9), slice(9, None))
+    )
     assert len(share) == 9
     assert sorted(share.ids + rest.ids) == sorted(split.ids)
 
 
 def test_small_corpora_come_more_often_in_the_first_stage():
-    evened = mixture._evened([numbered(count) for count in (90, 40, 15, 2)])
-    assert list(map(len, evened)) == [90, 40, 15, 15, 2, 2, 2]
+    repeated = mixture._repeat_small_corpora([("", numbered(n)) for n in (90, 40, 15, 2)])
+    assert [len(split) for _, split in repeated] == [90, 40, 15, 15, 2, 2, 2]
 
 
 def test_a_batch_keeps_the_intruder_last():
@@ -48,8 +50,8 @@ def test_a_batch_keeps_the_intruder_last():
         batch = Batches(Split.of(texts, intruded=[True, False]), 3, seed=0).at(step, range(3))
         row = int(batch.intruded.argmax())
         assert batch.intruded.sum() == 1
-        assert batch.tokens.ids[row, batch.orders[row]].tolist() == [10, 11, 12, 99]
-        assert batch.orders[row, 3] == 3
+        assert batch.inputs.ids[row, batch.targets[row]].tolist() == [10, 11, 12, 99]
+        assert batch.targets[row, 3] == 3
 
 
 class Letters:
@@ -60,7 +62,7 @@ class Letters:
 def test_labels_rise_along_the_lesson():
     own, numbered_lessons = [np.array([ord(mark), ord("!")]) for mark in "#$%&"], 0
     for seed in range(60):
-        found = cues.labelled(own, np.random.default_rng(seed), Letters(), 64)
+        found = markers.add_markers(own, np.random.default_rng(seed), Letters(), 64)
         texts = [bytes(each.tolist()).decode() for each in found]
         assert len({re.search("[#$%&]", text)[0] for text in texts}) == len(texts) >= 3
         numbers = [int(n) for text in texts for n in re.findall(r"\d+\b(?! [ap]m)", text)]

@@ -1,0 +1,55 @@
+"""Makes a stage's training job from its config and its corpus."""
+
+import logging
+
+from ml_collections import ConfigDict
+
+from boid_jax.config.sections import decode_spec, train_spec
+from boid_jax.config.spec import ModelSpec
+from boid_jax.data import mixture
+from boid_jax.data.batches import Batches
+from boid_jax.data.corpus import Corpus
+from boid_jax.data.pair_batches import PairBatches
+from boid_jax.data.pair_sampling import PairSampler
+from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.inference.features import make_featuriser
+from boid_jax.models import parts
+from boid_jax.models.model import Params
+from boid_jax.training import jobs
+from boid_jax.training.evaluation import Validation
+
+log = logging.getLogger(__name__)
+
+
+def make_job(config: ConfigDict, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
+    """Return the job of a stage. `frozen` are the weights that do not train."""
+    if parts.trains_on_pairs(spec):
+        return _on_pairs(config, spec, corpus)
+    job = jobs.on_paragraphs(
+        spec,
+        train_spec(config),
+        decode_spec(config),
+        corpus.train,
+        corpus.validation,
+        make_featuriser(spec, frozen).with_cache(DiskCache()),
+        noise=config.data.noise,
+        validation_seed=config.seed,
+        tokens_only=config.data.unread,
+    )
+    assert isinstance(job.batches, Batches)
+    log.info(
+        "%d steps an epoch; batch shapes: %d, with %.0f%% padding",
+        job.batches.steps_per_epoch,
+        len(job.batches.shapes),
+        100 * job.batches.padding,
+    )
+    return job
+
+
+def _on_pairs(config: ConfigDict, spec: ModelSpec, corpus: Corpus) -> jobs.Job:
+    """The backbone changes, so each validation computes its features anew."""
+    assert spec.bert is not None
+    sampler = PairSampler(corpus, mixture.shares(config.data))
+    batches = PairBatches(sampler, spec.bert, config.seed, config.tune.steps)
+    validation = Validation(spec, decode_spec(config), corpus.validation, config.seed)
+    return jobs.Job(spec, train_spec(config), batches, validation)

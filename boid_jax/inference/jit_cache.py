@@ -1,0 +1,53 @@
+"""A bounded cache of jitted functions.
+
+`jax.jit` keeps every executable that it compiles. Each holds up to a thousand memory mappings, and
+XLA crashes when a process has all that Linux allows, which is usually 65,530.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+
+import jax
+from jaxtyping import PyTree
+
+from boid_jax.inference.buckets import on_cpu
+
+MAX_EXECUTABLES = 100
+
+
+class _Executable:
+    """A function that is jitted for one shape. Of several threads, only the first compiles it."""
+
+    def __init__(self, function: Callable[..., PyTree], settings: Hashable) -> None:
+        def with_settings(*arrays: PyTree) -> PyTree:
+            return function(settings, *arrays)
+
+        with_settings.__name__ = function.__name__.strip("_")
+        # By default, XLA uses only half the width of a CPU's vectors.
+        options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+        self._jitted = jax.jit(with_settings, compiler_options=options)
+        self._lock, self._compiled = threading.Lock(), False
+
+    def __call__(self, *arrays: PyTree) -> PyTree:
+        with self._lock:
+            if not self._compiled:
+                outputs = self._jitted(*arrays)
+                self._compiled = True
+                return outputs
+        return self._jitted(*arrays)
+
+
+@functools.lru_cache(MAX_EXECUTABLES)
+def _lookup(function: Callable[..., PyTree], settings: Hashable, shapes: Hashable) -> _Executable:
+    return _Executable(function, settings)
+
+
+def run(function: Callable[..., PyTree], settings: Hashable, *arrays: PyTree) -> PyTree:
+    """Return `function(settings, *arrays)`, compiled for these settings and these shapes.
+
+    It computes in 32 bits even if the caller has turned on `jax_enable_x64`.
+    """
+    shapes = tuple(x.shape for x in jax.tree.leaves(arrays))
+    with jax.enable_x64(False):
+        return _lookup(function, settings, shapes)(*arrays)

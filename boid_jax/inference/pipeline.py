@@ -1,0 +1,77 @@
+"""A saved model, made ready for inference."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+
+from boid_jax.config import values
+from boid_jax.errors import UserError
+from boid_jax.inference import precision
+from boid_jax.inference.feature_cache import FeatureCache
+from boid_jax.inference.features import make_featuriser
+from boid_jax.inference.predictor import Predictor
+from boid_jax.persistence.saved import SavedModel
+from boid_jax.text.preprocessing import Sentence
+from boid_jax.text.readability import Readability
+
+
+class TokenisedParagraph(NamedTuple):
+    """A caller's paragraph, and what the model sees of it.
+
+    Attributes:
+        sentences: The caller's own strings.
+        kept: The indices of those that are not blank. The model sees only these.
+        tokens: The tokens of each kept sentence.
+        truncated: How many of them were cut short.
+        unreadable: Whether the script or the language is foreign to the model.
+    """
+
+    sentences: list[str]
+    kept: list[int]
+    tokens: list[Sentence]
+    truncated: int
+    unreadable: bool
+
+
+class Pipeline:
+    """What an `Orderer` works with. The commands, analyses and scripts use it directly.
+
+    Attributes:
+        model: The model as it was saved, in float32.
+        dtype: The precision that the caller asked for, if any.
+        predictor: The model on the device, in the precision that it runs in.
+    """
+
+    def __init__(self, model: SavedModel, dtype: str | None = None) -> None:
+        """Convert the model to `dtype`, or else to the fastest precision that it allows."""
+        self.model, self.dtype = model, dtype
+        if dtype is not None:
+            values.check("dtype", dtype)
+        if dtype == "int8" and not model.spec.bert:
+            raise UserError("dtype is 'int8', which only a model with a pretrained encoder can use")
+        min_dtype = "int8" if model.spec.dtype == "int8" else model.min_dtype
+        if model.spec.bert and min_dtype:
+            dtype = dtype or precision.available(min_dtype)
+
+        spec = dataclasses.replace(model.spec, dtype=dtype or model.spec.dtype)
+        params = jax.device_put(precision.convert(model.params, spec.dtype))
+        featuriser = make_featuriser(spec, params, spec.dtype)
+        low_precision = dtype not in (None, "float32")
+        self.predictor = Predictor(spec, params, model.decode, featuriser, low_precision)
+        self._readability = Readability(model.tokenizer)
+
+    def use_cache(self, cache: FeatureCache) -> None:
+        """From now on, keep any pair features in `cache`."""
+        featuriser = self.predictor.featuriser.with_cache(cache)
+        self.predictor = self.predictor.replace(featuriser=featuriser)
+
+    def tokenise(self, sentences: list[str]) -> TokenisedParagraph:
+        """Tokenise a paragraph's sentences, and note what the model cannot see of them."""
+        kept = [index for index, sentence in enumerate(sentences) if sentence.strip()]
+        texts, preprocessor = [sentences[index] for index in kept], self.model.preprocessor
+        whole = preprocessor.tokenise(texts)
+        tokens = list(map(preprocessor.truncate, whole, texts))
+        truncated = self.predictor.featuriser.count_truncated(list(map(len, whole)))
+        unreadable = self._readability.is_poor(texts, whole)
+        return TokenisedParagraph(sentences, kept, tokens, truncated, unreadable)

@@ -1,0 +1,86 @@
+"""A BERT as a cross-encoder of `[CLS] a [SEP] b [SEP]`. Pairs share rows, so little is padding."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from boid_jax.config.spec import BertShape
+from boid_jax.models.backbones.bert import Bert
+from boid_jax.models.layers import mask_bias, masked_mean
+from boid_jax.models.pairs import Pair
+
+VIEWS = 6
+"""A pair's features are the pooled and plain `[CLS]`, and each sentence's mean and first token."""
+WIDTH, SHORT_WIDTH = 160, 112
+"""The tokens in a row. A row that is only padding past the short width may be cut to it."""
+SLOTS = 8
+"""The most pairs in a row."""
+
+
+class PackedRow(NamedTuple):
+    """Pairs laid end to end. `slots` numbers each token's pair, and is -1 in the padding."""
+
+    tokens: Int[np.ndarray, "*rows w"]
+    positions: Int[np.ndarray, "*rows w"]
+    segments: Int[np.ndarray, "*rows w"]
+    slots: Int[np.ndarray, "*rows w"]
+
+
+def packed_size(pair: Pair, shape: BertShape) -> int:
+    """Return how many tokens a pair takes in a row, with its special tokens."""
+    return len(pair[0]) + len(pair[1]) + 2 + shape.separators
+
+
+def pack_row(pairs: Sequence[Pair], shape: BertShape) -> PackedRow:
+    """Lay pairs end to end in one row. The caller makes sure that they fit."""
+    tokens, positions, segments = np.zeros((3, WIDTH), np.int32)
+    slots = np.full(WIDTH, -1, np.int32)
+    start, middle = 0, [shape.sep_id] * shape.separators
+    for slot, (a, b) in enumerate(pairs):
+        end = start + packed_size((a, b), shape)
+        tokens[start:end] = np.concatenate([[shape.cls_id], a, middle, b, [shape.sep_id]])
+        positions[start:end] = np.arange(end - start)
+        segments[start + len(a) + 2 : end] = 1
+        slots[start:end] = slot
+        start = end
+    return PackedRow(tokens, positions, segments, slots)
+
+
+def pack(pairs: Sequence[Pair], shape: BertShape) -> tuple[PackedRow, list[int]]:
+    """Pack pairs into few rows: longest first, each into the first row that has room.
+
+    Returns:
+        The rows, and the index of each pair among all the rows' slots.
+    """
+    sizes = [packed_size(pair, shape) for pair in pairs]
+    rows: list[list[Pair]] = [[] for _ in pairs]
+    room, places = np.full(len(pairs), WIDTH), [0] * len(pairs)
+    for index in sorted(range(len(pairs)), key=lambda i: -sizes[i]):
+        row = int(np.argmax(room >= sizes[index]))
+        places[index] = row * SLOTS + len(rows[row])
+        rows[row].append(pairs[index])
+        room[row] = 0 if len(rows[row]) == SLOTS else room[row] - sizes[index]
+    packed = np.array([pack_row(row, shape) for row in rows if row], np.int32)
+    return PackedRow(*packed.reshape(-1, len(PackedRow._fields), WIDTH).swapaxes(0, 1)), places
+
+
+def pair_features(
+    bert: Bert, row: PackedRow, perturbation: Array | float = 0.0
+) -> Float[Array, "slots features"]:
+    """Return the features of each pair in a row.
+
+    The last layer runs only for `[CLS]`, so the sentences' features come from the layer below.
+    """
+    tokens, positions, segments, slots = map(jnp.asarray, row)
+    in_pair = slots == jnp.arange(SLOTS)[:, None]
+    bias = mask_bias(slots[:, None] == slots)
+    vectors = bert.embed(tokens) + perturbation
+    states, cls = bert.last_layer_at(vectors, positions, segments, bias, in_pair.argmax(1))
+    words = in_pair & (positions > 0) & (tokens != bert.shape.sep_id)
+    sides = [words & (segments == side) for side in (0, 1)]
+    means = [masked_mean(states, side) for side in sides]
+    firsts = [states[side.argmax(1)] for side in sides]
+    return jnp.concatenate([bert.pool(cls), cls, *means, *firsts], 1)

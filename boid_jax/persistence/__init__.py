@@ -1,0 +1,1 @@
+"""Models on disk: our own model folder, and pretrained encoders."""

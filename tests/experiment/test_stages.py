@@ -1,0 +1,79 @@
+"""The stages of a mixture: tuning a backbone, pretraining, and the paragraphs that each sees."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from boid_jax.config.loading import load_config
+from boid_jax.config.sections import model_spec
+from boid_jax.data import documents
+from boid_jax.experiment import modes, stages, start
+from boid_jax.experiment.tokens import open_corpus
+from boid_jax.files import resolve
+from boid_jax.main import main
+from boid_jax.persistence.pretrained import load_bert
+from boid_jax.persistence.saved import load_model
+from tests.support import flags, story, write_corpus, write_jsonl
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Two corpora of documents of three paragraphs. One has a small source, `rare`."""
+    root, rng = tmp_path_factory.mktemp("sources"), random.Random(0)
+    for seed, (name, sources) in enumerate({"a": ["news"] * 4 + ["rare"], "b": ["tales"]}.items()):
+        write_corpus(root / name, seed)
+        ids = [f"{sources[d % len(sources)]}:{d}#{p}" for d in range(150) for p in range(3)]
+        write_jsonl(root / name / "train.jsonl", [{"id": i, "sentences": story(rng)} for i in ids])
+    return root
+
+
+def arguments(data, workdir, tiny_bert, **changes):
+    settings = {"data__mixture": "a:30,b:30", "data__max_held_out": 10, "data__drop_overlap": False}
+    settings |= {"data__held_out_sources": "rare", "model__pretrained": tiny_bert}
+    settings |= {"tune__steps": 60, "tune__eval_every": 30, "tune__learning_rate": 0.003}
+    return ["--config=configs/tuned.py", *flags(data, workdir, **settings | changes)[1:]]
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_the_backbone_is_tuned_first_and_then_frozen(data, tiny_bert, tmp_path):
+    main(arguments(data, tmp_path, tiny_bert))
+    assert read(tmp_path / "tune/metrics.json")["validation"]["tau"] > 0.8
+    assert list(read(tmp_path / "tune/metrics.json")["by_corpus"]["validation"]) == ["rare"]
+    assert list(read(tmp_path / "metrics.json")["by_corpus"]["validation"]) == ["a", "b", "rare"]
+    assert read(tmp_path / "metrics.json")["test"]["tau"] > 0.8
+
+    original = load_bert(str(tiny_bert), 2)
+    tuned, final = (load_model(tmp_path / name).params for name in ("tune", "model"))
+    for name, trains in (("words", False), ("layer_0/inner/kernel", True)):
+        path = f"sentence_encoder/backbone/bert/{name}"
+        assert np.array_equal(tuned[path], original[name]) != trains
+        np.testing.assert_array_equal(final[path], tuned[path])
+    assert not np.allclose(*(each["sentence_encoder/backbone/centre"] for each in (tuned, final)))
+
+
+def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
+    config = load_config("configs/tuned.py", arguments(data, tmp_path, tiny_bert)[2:])
+    plan = stages.plan(config, resolve(tmp_path))
+    tokenizer = start.find_initialisation(config).tokenizer
+    tuning, pretraining, last = (
+        set(open_corpus(s.config, s.folder, model_spec(s.config), tokenizer).train.ids)
+        for s in plan
+    )
+    assert len(last) == 60 and not last & pretraining
+    assert not set(map(documents.document_of, tuning)) & set(map(documents.document_of, last))
+    assert len(tuning) > 0.8 * len(pretraining | last)
+    assert set(map(documents.source_of, tuning | pretraining | last)) == {"news", "tales"}
+
+
+def test_a_mixtures_extra_corpora_join_its_first_stage_once(data, corpus, tiny_bert, tmp_path):
+    changes = {"tune__steps": 0, "data__extra_paths": corpus}
+    config = load_config("configs/tuned.py", arguments(data, tmp_path, tiny_bert, **changes)[2:])
+    first, last = stages.plan(config, resolve(tmp_path))
+    assert (first.config.data.unread, last.config.data.extra_paths) == (True, "")
+    summary = modes.prepare(config, resolve(tmp_path)).summary
+    assert summary["train"]["read"] == 2 * 450 + 90
