@@ -1,4 +1,4 @@
-"""Bytes to text, whatever the compression, encoding and line ends."""
+"""Decode a file's bytes to text, whatever the compression, encoding and line ends."""
 
 import contextlib
 import gzip
@@ -16,17 +16,18 @@ from boid_jax.errors import UserError
 from boid_jax.text.paragraph import MAX_LINE, MAX_PARAGRAPH, Line, check_size, flag
 
 log = logging.getLogger(__name__)
-# Among all that it knows, chardet takes a short Windows-1252 text for a rare code page.
-_ENCODINGS = (
+# Given every encoding to choose from, chardet takes a short Windows-1252 text for a rare one.
+_COMMON_ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"),
     *("cp1250", "iso8859-2", "cp1251", "koi8-r", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
+_DECLARATION = re.compile(rb"""(?i)<(meta|\?xml)[^<>]*(charset|encoding)\s*=[\s"']*+(?!utf)""")
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
 class Text:
-    """A text file, to be read once. `head` is its start, from which to guess its layout."""
+    """A text file that can be read once. `head` is its start, from which to guess its layout."""
 
     def __init__(self, stream: IO[bytes], name: str, encoding: str = "") -> None:
         self.name, self._encoding = name, encoding
@@ -42,6 +43,7 @@ class Text:
             self.head = start.read(2**17).lstrip("\ufeff")
 
     def lines(self) -> Iterator[Line]:
+        """Stream the lines, without their line ends."""
         stream = io.TextIOWrapper(self._bytes, self._encoding, "surrogateescape")
         with self._errors():
             for number in itertools.count(1):
@@ -52,7 +54,11 @@ class Text:
                 yield Line(number, self._checked(text, number))
 
     def whole(self, megabytes: int, mark: bytes = b"") -> str:
-        """The format has a `mark` between its texts, by which to refuse a huge one undecoded."""
+        """The whole text, if the file is no larger than `megabytes`.
+
+        If the format puts `mark` around each text, as JSON does a quote, a text past the limit is
+        refused before the file is decoded.
+        """
         with self._errors():
             data = read_whole(self._bytes, self.name, megabytes)
             for end in range(MAX_LINE, len(data), MAX_LINE):
@@ -63,6 +69,7 @@ class Text:
             return self._checked(stream.read())
 
     def _checked(self, text: str, number: int = 1) -> str:
+        """Refuse NUL and undecodable bytes. Drop a byte-order mark and DOS's end-of-file mark."""
         if ("\x00" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
             number += text.count("\n", 0, found.start())
             cause = "a NUL byte, so this is not" if found[0] == "\x00" else "this is not"
@@ -74,6 +81,7 @@ class Text:
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
+        """Turn errors of decoding and decompression into messages that name the file."""
         try:
             yield
         except LookupError as error:
@@ -85,10 +93,12 @@ class Text:
 
 
 def read_lines(stream: IO[bytes], name: str, encoding: str = "") -> Iterator[Line]:
+    """Stream a text file's lines, with their numbers."""
     return Text(stream, name, encoding).lines()
 
 
 def read_whole(stream: IO[bytes], name: str, megabytes: int) -> bytes:
+    """All of a file's bytes, if there are no more than `megabytes`."""
     data = stream.read(megabytes * 10**6 + 1)
     if len(data) > megabytes * 10**6:
         raise UserError(f"{name}: the file is past the limit of {megabytes} MB for its format")
@@ -96,20 +106,22 @@ def read_whole(stream: IO[bytes], name: str, megabytes: int) -> bytes:
 
 
 def _detect(head: bytes, name: str) -> str:
-    found = chardet.detect(head, max_bytes=2**25, include_encodings=_ENCODINGS)
+    """Name the encoding of a file's start. chardet follows a page's own declaration."""
+    allowed = None if _DECLARATION.search(head[:4096]) else _COMMON_ENCODINGS
+    found = chardet.detect(head, max_bytes=2**25, include_encodings=allowed, prefer_superset=True)
     encoding, kind = found["encoding"], found["mime_type"]
     if not encoding and kind != "application/octet-stream":
         raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
     if encoding and encoding.lower().startswith("utf"):
         return encoding
-    if not encoding or head.isascii():  # It finds no encoding in a text of many control codes.
+    if not encoding or head.isascii():  # chardet finds none in a text of many control codes.
         return "utf-8"
     log.warning("warning: reading %s as %s; --encoding names another", name, encoding)
     return encoding
 
 
 class _Replay(io.RawIOBase):
-    """A stream with the bytes already taken from it put back; a pipe cannot seek."""
+    """Gives `head`, then the rest of the stream that it was read from. A pipe cannot seek back."""
 
     def __init__(self, head: bytes, rest: Any) -> None:
         self._head, self._read = io.BytesIO(head), getattr(rest, "read1", rest.read)

@@ -1,6 +1,7 @@
 """Model-written sentences, and ways to read them."""
 
 import io
+import zipfile
 
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.reader import read_paragraphs
@@ -64,3 +65,15 @@ def parquet(**columns):
     import pyarrow.parquet
 
     return saved(lambda buffer: pyarrow.parquet.write_table(pyarrow.table(columns), buffer))
+
+
+def rezipped(content, change):
+    """A Word or Excel file with `change` applied to the text of each XML part."""
+
+    def write(buffer):
+        with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(buffer, "w") as new:
+            for part in old.namelist():
+                if part.endswith((".xml", ".rels")):
+                    new.writestr(part, change(old.read(part).decode()))
+
+    return saved(write)

@@ -48,7 +48,7 @@ LONG = "x" * (MAX_PARAGRAPH + 1)
     ("name", "content", "message"),
     [
         ("x.gz", lambda: gzip.compress(b"x" * 10**6) * 5000, "the line"),
-        ("x.csv", lambda: f"id,text\n1,{LONG}", "line 2: a cell"),
+        ("x.csv", lambda: f"id,text\n1,{LONG}", "line 2: the paragraph"),
         ("x.json", lambda: json.dumps({"text": LONG}), "the paragraph"),
         ("x.json", lambda: json.dumps({"text": LONG * 21}), "a text"),
         ("x.md", lambda: LONG, "the paragraph"),

@@ -187,7 +187,7 @@ def test_flags_override_each_guess():
     [
         ("x.jsonl", '{"text": "Fine."}\n\n{"text": ', "x.jsonl, line 3: broken JSON"),
         ("x.json", '\n[\n"Fine.",\n]', "x.json, line 4: broken JSON"),
-        ("x.jsonl", '{"title": "T"}', "line 1: no field named sentences.*--field"),
+        ("x.jsonl", '{"title": "T"}', "line 1: .*none is named sentences.*--field"),
         ("x.jsonl", '{"sentences": ["Fine.", 3]}', "line 1: the sentences must be"),
         ("x.txt", f"{a}\n{B[0]}", "line 1: .*--format"),
         ("x.txt", "It rained all\nday.\n" + f"{B[0]}\n" * 9, "line 1: .*breaks off.*--format"),

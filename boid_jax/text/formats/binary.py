@@ -1,115 +1,140 @@
-"""Word documents, Excel workbooks and Parquet files. Each library is imported on first use."""
+"""Read Word documents, Excel workbooks and Parquet files. Each library is imported on first use."""
 
 import contextlib
 import io
-import itertools
 import logging
+import posixpath
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
+from xml.etree import ElementTree
 
 from boid_jax.errors import UserError
-from boid_jax.text.formats import pages, tables
+from boid_jax.text.formats import columns, pages, tables, word
 from boid_jax.text.lines import read_whole
-from boid_jax.text.paragraph import MAX_LINE, Passage, ReadOptions, check_size
+from boid_jax.text.paragraph import MAX_LINE, Passage, ReadOptions
 
 log = logging.getLogger(__name__)
 _MAX_FILE = 200  # MB
-_MAX_XML = {"docx": 20, "xlsx": 200}  # MB, unpacked
-_NOT_PROSE = (
-    "\n".join(f"p[style-name='{style}'] => h1:fresh" for style in ("Title", "Subtitle", "Caption"))
-    + "\np[style-name^='toc'] => h1:fresh"
-)
+_MAX_UNPACKED = {"docx": 20, "xlsx": 200}  # MB, not counting images
+_NOT_TEXT_OR_ID = re.compile("struct|map|binary|extension|time|duration|<.*(float|double)")
 
 
 def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """A paragraph's number stands for its line."""
-    import mammoth
-
+    """Read a Word document. A paragraph's number stands for its line."""
     with _damage(name, "docx"):
-        page = mammoth.convert_to_html(
-            _archive(stream, name, "docx"), style_map=_NOT_PROSE, convert_image=lambda image: []
-        ).value
-    page = re.sub(
-        r'<sup><a href="#(foot|end)note-.*?</sup>|<ol><li id="(foot|end)note-.*', "", page
-    )
-    page = page.replace("\n", " ").replace("<td><p>", "<td>").replace("</p></td>", "</td>")
-    page = re.sub(r"</(p|li|h\d|tr)>", "\\g<0>\n", page)
+        page = word.to_html(zipfile.ZipFile(_zip_bytes(stream, name, "docx")), name)
     return pages.read_html(page, name, options.language)
 
 
 def read_xlsx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """The visible sheets whose header names the text; if there is none, all that are visible."""
-    import openpyxl
+    """Read the visible sheets whose header names a text column or, if none does, all of them."""
+    with _damage(name, "xlsx"):
+        sheets = dict(_visible_sheets(_zip_bytes(stream, name, "xlsx"), name))
+    named = [title for title, rows in sheets.items() if tables.named_header(rows, options.field)]
+    for title, rows in sheets.items():
+        if title in named or not named:
+            where = f"{name}, sheet {title!r}" if len(sheets) > 1 else name
+            yield from tables.report(tables.read_grid(rows, where, options), where)
+        elif rows:
+            log.warning("warning: %s: skipped the sheet %r, with no text column", name, title)
 
-    def rows(sheet: Any) -> Iterator[tables.Row]:
-        sheet.reset_dimensions()  # Some programs state them wrongly, which would lose rows.
-        with _damage(name, "xlsx"):
-            for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-                if values:
-                    yield tables.make_row(line, values, name)
 
-    def has_header(sheet: Any) -> bool:
-        start = itertools.islice((row for row in rows(sheet) if any(row.cells)), tables.TITLE_ROWS)
-        return any(tables.is_header(row.cells, options.field) for row in start)
+def _visible_sheets(data: IO[bytes], name: str) -> Iterator[tuple[str, list[tables.Row]]]:
+    """Each visible sheet's title and visible rows. Hidden columns that hold words are emptied."""
+    import python_calamine
 
-    with _damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):  # about styles
-        book = openpyxl.load_workbook(
-            _archive(stream, name, "xlsx"), read_only=True, data_only=True
-        )
-    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    chosen = list(filter(has_header, visible)) or visible
-    for sheet in visible:
-        if sheet in chosen:
-            where = f"{name}, sheet {sheet.title!r}" if visible[1:] else name
-            yield from tables.read_grid(rows(sheet), where, options)
-        elif any(any(row.cells) for row in rows(sheet)):
-            log.warning("warning: %s: skipped the sheet %r, with no text column", name, sheet.title)
+    book, archive = python_calamine.load_workbook(data), zipfile.ZipFile(data)
+    links = ElementTree.parse(archive.open("xl/_rels/workbook.xml.rels")).getroot()
+    paths = {link.get("Id"): posixpath.join("/xl", link.get("Target", ""))[1:] for link in links}
+    for sheet in ElementTree.parse(archive.open("xl/workbook.xml")).iterfind(".//{*}sheet"):
+        title = sheet.attrib["name"]
+        [path] = [paths[link] for key, link in sheet.items() if key.endswith("}id")]
+        if sheet.get("state", "visible") != "visible" or "chartsheets/" in path:
+            continue
+        hidden = _hidden(archive.open(path))
+        if hidden["row"] or hidden["col"]:
+            log.warning("warning: %s: skipped the hidden rows and columns of %r", name, title)
+        grid = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+        for i in hidden["col"]:
+            # A hidden column of ids still groups the rows.
+            if any(columns.has_words(cell) for cells in grid for cell in cells[i - 1 : i]):
+                grid = [[*cells[: i - 1], "", *cells[i:]] for cells in grid]
+        rows = (tables.make_row(n, map(_excel_cell, cells)) for n, cells in enumerate(grid, 1))
+        yield title, [row for row in rows if any(row.cells) and row.line not in hidden["row"]]
+
+
+def _hidden(sheet: IO[bytes]) -> dict[str, set[int]]:
+    """The numbers of a sheet's hidden rows and columns, which calamine does not report."""
+    hidden: dict[str, set[int]] = {"row": set(), "col": set()}
+    for _, element in ElementTree.iterparse(sheet):
+        tag = element.tag.rpartition("}")[2]
+        if tag in hidden and element.get("hidden") in ("1", "true"):
+            first, last = (int(element.get(end) or element.get("r", "0")) for end in ("min", "max"))
+            hidden[tag].update(range(first, min(last, first + 16_384) + 1))
+        element.clear()
+    return hidden
+
+
+def _excel_cell(value: Any) -> Any:
+    """Excel stores the id 1 as 1.0, and a line break as either of two codes."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return re.sub("\r\n?", "\n", str(value))
 
 
 def read_parquet(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """A row's number stands for its line."""
+    """Read the columns that may hold text or ids. A row's number stands for its line."""
     import pyarrow.parquet
 
     with _damage(name, "parquet"):
         source = stream if stream.seekable() else io.BytesIO(read_whole(stream, name, _MAX_FILE))
         file = pyarrow.parquet.ParquetFile(source)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        huge = {
+            chunk.path_in_schema.split(".list.")[0]
+            for group in groups
+            for chunk in map(group.column, range(group.num_columns))
+            if chunk.total_uncompressed_size > MAX_LINE * max(group.num_rows, 1)
+        }
         kinds = {field.name: str(field.type) for field in file.schema_arrow}
-    names = [
-        key for key, kind in kinds.items() if not re.search("struct|binary|<.*(float|double)", kind)
-    ]
+    text = {each for each in kinds if columns.is_text_name(each, options.field)}
+    usable = {each for each in kinds.keys() - huge if not _NOT_TEXT_OR_ID.search(kinds[each])}
+    names = [each for each in kinds if each in text | usable or each == options.group_by]
+    if text & huge:
+        raise UserError(f"{name}: the row size is past the limit of {MAX_LINE:,} characters")
 
     def rows() -> Iterator[tables.Row]:
-        line = 1
         with _damage(name, "parquet"):
-            for index in range(file.num_row_groups):
-                group = file.metadata.row_group(index)
-                check_size(
-                    group.total_byte_size // max(group.num_rows, 1), MAX_LINE, "the row", name, line
-                )
-                for batch in file.iter_batches(64, [index], names, use_threads=False):
-                    for record in batch.to_pylist():
-                        yield tables.make_row(line, record.values(), name)
-                        line += 1
+            batches = file.iter_batches(64, columns=names, use_threads=False)
+            records = (record for batch in batches for record in batch.to_pylist())
+            for line, record in enumerate(records, 1):
+                yield tables.make_row(line, map(_decoded, record.values()))
 
-    return tables.read_columns(tables.Row(1, names), rows(), name, options)
+    return tables.report(tables.read_columns(tables.Row(1, names), rows(), name, options), name)
 
 
-def _archive(stream: IO[bytes], name: str, kind: str) -> IO[bytes]:
-    data = io.BytesIO(read_whole(stream, name, _MAX_FILE))
+def _decoded(value: Any) -> Any:
+    """Some programs store text as bytes. Invalid UTF-8 is refused later, if it is the text."""
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _zip_bytes(stream: IO[bytes], name: str, kind: str) -> IO[bytes]:
+    """Read a zip archive into memory, unless it is too large packed or unpacked."""
+    data, limit = io.BytesIO(read_whole(stream, name, _MAX_FILE)), _MAX_UNPACKED[kind]
     parts = (part for part in zipfile.ZipFile(data).infolist() if "/media/" not in part.filename)
-    if sum(part.file_size for part in parts) > _MAX_XML[kind] * 10**6:
-        raise UserError(
-            f"{name}: unpacked, it is past the limit of {_MAX_XML[kind]} MB for .{kind}"
-        )
+    if sum(part.file_size for part in parts) > limit * 10**6:
+        raise UserError(f"{name}: unpacked, it is past the limit of {limit} MB for .{kind}")
+    data.seek(0)
     return data
 
 
 @contextlib.contextmanager
 def _damage(name: str, kind: str) -> Iterator[None]:
-    """On a damaged file, these libraries raise errors of nearly every type."""
+    """Report any error as a damaged file, for which these libraries raise nearly every type."""
     try:
         yield
     except UserError:
