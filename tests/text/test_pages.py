@@ -35,6 +35,8 @@ def test_hidden_html_is_not_read(hidden):
         "<p style='overflow: hidden'>",
         "<style>@media print { i { top: 0 } .web { display: none } }</style><p class=web>",
         "<style>.web .ad, .web::after { display: none }</style><p class=web>",
+        "<style>.tab { display: none } .tab.on { display: block }</style><p class='tab on'>",
+        "<style>.tab { display: none }</style><p class=tab style='display: block'>",
         "<dialog open>",
         f"<p hidden>{NO}<div>",
     ],

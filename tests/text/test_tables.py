@@ -45,6 +45,7 @@ CLEAR = {
     "long name": {"Story": [a, b], "How many minutes did it take to write?": [5, 7]},
     "instruction as a name": {"Please tell us who you are.": ["Jo", "Al"], "Text": [a, b]},
     "scores": {"s1": [0.5, 0.1], "s2": [0.7, 0.2], "text": [a, b]},
+    "spreadsheet error": {"s1": ["#DIV/0!", "1"], "s2": ["2", "#NAME?"], "text": [a, b]},
     "scores named sentence": {"abstract": [a, b], "sentence_1": [1, 0], "sentence_2": [0, 1]},
     "sentiments": {"sent1": ["very good", "bad"], "sent2": ["good", "bad"], "body": [a, b]},
     "scores beside sentences": {"s1": [1, 2], "s2": [3, 4], **CELLS},
@@ -137,6 +138,12 @@ def test_a_header_of_questions(caplog):
         B,
     ]
     assert "took line 1 for a header" in caplog.text
+
+
+def test_a_table_with_no_text():
+    assert read("Name,Story,How many minutes did it take to write?", "x.csv") == []
+    with pytest.raises(UserError, match="'s1', 's2' holds no text"):
+        read("id,s1,s2\n" + "1,0.5,0.7\n" * 300, "x.csv")
 
 
 @pytest.mark.parametrize("labels", [("story", "news"), ("s1", "s2"), ("text", "text")])

@@ -55,15 +55,16 @@ def is_id_name(name: str) -> bool:
 
 
 def is_prose(cell: Any) -> bool:
-    """Whether a cell ends like a sentence, and is longer than an abbreviation such as "No."."""
-    return len(str(cell)) > 5 and ends_sentence(str(cell))
+    """Whether a cell ends like a sentence. "No." and a spreadsheet's "#DIV/0!" do not count."""
+    text = str(cell)
+    return len(text) > 5 and ends_sentence(text) and not re.fullmatch(r"#[A-Z/0]+[!?]", text)
 
 
 def has_words(cell: Any) -> bool:
     """Whether a cell holds more than a number, a date or a single word."""
     text = str(cell)
-    several = " " in text and any(map(str.isalpha, text))
-    return several or (len(text) > 3 and ends_sentence(text))
+    several = len(text.split(maxsplit=1)) > 1 and any(map(str.isalpha, text))
+    return several or is_prose(text) or (3 < len(text) <= 5 and ends_sentence(text))
 
 
 def is_sentence(cell: Any, language: str) -> bool:
@@ -177,6 +178,6 @@ def group_columns(sample: Sample, text: list[int], options: ReadOptions) -> list
     return []
 
 
-def _filled_down(cells: list[str]) -> list[Any]:
+def _filled_down(cells: list[str]) -> list[str]:
     """Repeat each value in the empty cells below it, as a merged cell does."""
-    return list(itertools.accumulate(cells, lambda above, cell: cell or above))
+    return list(itertools.accumulate(cells, lambda above, cell: cell or above, initial=""))[1:]

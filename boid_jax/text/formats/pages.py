@@ -150,7 +150,8 @@ class _Page(html.parser.HTMLParser):
         if "hidden" in given or (tag == "dialog" and "open" not in given):
             return True
         in_sheet = any({each, tag + each} & self._hidden_selectors for each in selectors)
-        return in_sheet or bool(_HIDING_STYLE.search(given.get("style", "")))
+        style = given.get("style", "")
+        return bool(_HIDING_STYLE.search(style)) or (in_sheet and "display" not in style)
 
     def _boundary(self, tag: str, opens: bool) -> None:
         """Handle a tag that may start or end raised text, a line, a cell or a block."""
@@ -187,11 +188,12 @@ class _Page(html.parser.HTMLParser):
 
 
 def _hidden_selectors(css: str) -> Iterator[str]:
-    """The selectors that a style sheet hides, leaving out conditional rules such as `@media`."""
+    """The selectors that a style sheet always hides: outside `@media`, and shown by no rule."""
+    shown = "".join(rule for rule in css.split("}") if re.search(r"display\s*:\s*+(?!none)", rule))
     for rule in re.sub(r"/\*.*?(\*/|$)|@[^{;]*\{.*?(\}\s*\}|$)", "", css, flags=re.S).split("}"):
         selectors, _, style = rule.partition("{")
         if _HIDING_STYLE.search(style):
-            yield from map(str.strip, selectors.split(","))
+            yield from (each for each in map(str.strip, selectors.split(",")) if each not in shown)
 
 
 def _labels(tag: str, attributes: dict[str, str]) -> Iterator[str]:

@@ -86,7 +86,8 @@ def named_header(rows: list[Row], field: str) -> Row | None:
         named = [i for i, cell in enumerate(cells) if columns.is_text_name(cell[:100], field)]
         below = [cell for row in rows[index + 1 :] for i in named for cell in row.cells[i : i + 1]]
         # A row of data may also hold the word "story", as a label beside its text.
-        is_data = any(is_prose(cell) or len(cell.split()) > 4 for cell in cells)
+        is_long = any(is_prose(cell) or len(cell.split()) > 4 for cell in cells)
+        is_data = is_long if below else any(map(_is_statement, cells))
         if named and (field or not is_data or any(map(is_prose, below))):
             found.append(rows[index])
     return max(found, key=_filled, default=None)  # A title of one cell may also be "Abstract".
@@ -131,7 +132,7 @@ def _find_header(start: list[Row], first: Row, name: str, options: ReadOptions) 
     # Column names are short or, in a survey, are questions above answers of several sentences.
     below = [cell for row in start if row.line > first.line for cell in row.cells if is_prose(cell)]
     phrases = [cell for cell in first.cells if is_prose(cell) or len(cell.split()) > 3]
-    if not below or any(is_prose(cell) and not cell.endswith("?") for cell in phrases):
+    if not below or any(map(_is_statement, phrases)):
         return None
     if phrases and any(columns.is_sentence(cell, options.language) for cell in below[:3]):
         return None
@@ -154,7 +155,8 @@ def read_columns(header: Row, rows: Iterable[Row], name: str, options: ReadOptio
         return []
     sample = Sample(f"{name}, line {header.line}", header.cells, [row.cells for row in start])
     text = columns.text_columns(sample, options)
-    if len(start) < _SAMPLE_ROWS and not sample.cells(text):
+    cells = sample.cells(text)
+    if not any(map(str.isalpha, "".join(map(str, cells)))) and (cells or len(start) < _SAMPLE_ROWS):
         raise sample.error(f"the column {sample.quote(text)} holds no text", flag("field"))
     groups = columns.group_columns(sample, text, options)
     rows = _with_text(rows, text, width, name)
@@ -210,6 +212,10 @@ def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) ->
             check_size(size, MAX_PARAGRAPH, "the paragraph", name, lines[0].number)
         seen.add(group)
         yield Passage("sentences", lines, "/".join(group) or None)
+
+
+def _is_statement(cell: str) -> bool:
+    return is_prose(cell) and not cell.endswith("?")
 
 
 def _filled(row: Row) -> int:
