@@ -1,4 +1,4 @@
-"""Labels, such as "A.", "(ii)", "S1:" or a bullet, which tell sentences apart and are not text."""
+"""Labels, such as "A.", "(ii)", "S1:" or a bullet, which name sentences and are not text."""
 
 import re
 
@@ -21,8 +21,9 @@ _Mark = re.Match[str]
 
 
 def leading(text: str) -> str:
-    """What may be a label at the start of a text. Only the rest of its list can tell."""
-    return _name(mark) if (mark := _LABEL.match(text.lstrip())) and not _is_bare(mark) else ""
+    """Return the possible label at the start of a text, or "". It may still be an initial."""
+    mark = _LABEL.match(text.lstrip())
+    return _name(mark) if mark and not _is_bare(mark) else ""
 
 
 def follows(first: str, second: str) -> bool:
@@ -32,20 +33,20 @@ def follows(first: str, second: str) -> bool:
 
 
 def from_sentences(sentences: list[str]) -> list[tuple[str, str]]:
-    """Each sentence's label and text. Labels count only where most sentences have one."""
+    """Return each sentence's label and text. Labels count only if most sentences have one."""
     found = [_LABEL.match(text.lstrip()) for text in sentences]
     marks = [mark for mark in found if mark and mark.end() < len(mark.string)]
     kept = set(_confirmed(marks, {mark for mark in marks if not _is_weak(mark)}))
+    if 2 * len(kept) <= len(sentences):
+        kept = set()
     return [
-        (_name(mark), mark.string[mark.end() :])
-        if mark and mark in kept and 2 * len(kept) > len(sentences)
-        else ("", text)
+        (_name(mark), mark.string[mark.end() :]) if mark and mark in kept else ("", text)
         for mark, text in zip(found, sentences, strict=True)
     ]
 
 
 def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
-    """Cut a text at its labels, on their own lines or inline. What precedes them has no label."""
+    """Cut a text into (label, text) items. Text before the first label gets the label ""."""
     text = text.strip()
     marks = _confirmed(*_candidates(text))
     if len(marks) == 1 and not _stands_alone(marks[0], language):
@@ -56,11 +57,11 @@ def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
 
 
 def _candidates(text: str) -> tuple[list[_Mark], set[_Mark]]:
-    """The marks that stand where a label may, and those of them that can be nothing else."""
+    """Return the matches that stand where a label may, and those that are certainly labels."""
     opening = _LABEL.match(text)
     marks: list[_Mark] = []
     sure: set[_Mark] = set()
-    loose: set[_Mark] = set()
+    loose: set[_Mark] = set()  # inline, after an item that has no full stop
     for mark in _LABEL.finditer(text):
         before = text[max(mark.start() - 40, 0) : mark.start()]
         own_line = not mark.start() or before.rstrip(" \t\xa0").endswith("\n")
@@ -76,10 +77,9 @@ def _candidates(text: str) -> tuple[list[_Mark], set[_Mark]]:
             continue  # "Fig. 2."
         elif marks and marks[-1].end() == mark.start() and marks[-1] not in loose:
             continue  # initials
-        elif not stop:  # Between items that have no full stop.
-            if not (
-                opening and alike and (mark["bullet"] or _places(marks[-1], 1) & _places(mark))
-            ):
+        elif not stop:
+            is_next = alike and (mark["bullet"] or _places(marks[-1], 1) & _places(mark))
+            if not (opening and is_next):
                 continue
             loose.add(mark)
         elif not opening and (mark["open"] == "[" or text[mark.end() : mark.end() + 1].islower()):
@@ -93,19 +93,18 @@ def _candidates(text: str) -> tuple[list[_Mark], set[_Mark]]:
 
 
 def _stands_alone(mark: _Mark, language: str) -> bool:
-    """One label must open its text, and be no ordinal ("3. Mai"), citation or dialogue's dash."""
+    """Whether a lone label counts: it opens the text and is no ordinal, citation or dash."""
     ordinal = language != "en" and mark["close"] == "."
     cited = mark["open"] and mark.string[mark.end() : mark.end() + 1].islower()
     return not (mark.start() or ordinal or cited or _name(mark) in "–—")
 
 
 def _confirmed(marks: list[_Mark], sure: set[_Mark]) -> list[_Mark]:
-    """The marks that are sure, or part of a series, in any order: initials and years are not."""
+    """Keep the certain labels and those in a series, in any order. This drops initials."""
     places = {place for mark in marks for place in _places(mark)}
     serial = {mark for mark in marks if (_places(mark, 1) | _places(mark, -1)) & places}
-    if len(serial) < 3 and not any(
-        number == 1 and not _is_bare(mark) for mark in serial for _, number in _places(mark)
-    ):
+    numbers = {number for mark in serial if not _is_bare(mark) for _, number in _places(mark)}
+    if len(serial) < 3 and 1 not in numbers:
         serial = set()
     bullets = sum(bool(mark["bullet"]) for mark in marks) > 1
     return [m for m in marks if m in sure or m in serial or (bullets and m["bullet"])]
@@ -120,11 +119,12 @@ def _style(mark: _Mark) -> tuple[str | None, ...]:
 
 
 def _is_bare(mark: _Mark) -> bool:
+    """Whether only a space follows the letter or number."""
     return mark["close"] == "" and "\t" not in mark[0]
 
 
 def _is_weak(mark: _Mark) -> bool:
-    """Whether sentences also start so: "J. Smith", "Q: Why", "3 Men", "1 - 2"."""
+    """Whether a sentence could start the same way: "J. Smith", "Q: Why", "3 Men", "1 - 2"."""
     if _is_bare(mark):
         return True
     if mark["bullet"] or mark["word"] or ")" in mark["close"] or mark["open"] and mark["close"]:
@@ -133,7 +133,7 @@ def _is_weak(mark: _Mark) -> bool:
 
 
 def _places(mark: _Mark, step: int = 0) -> set[tuple[tuple, int]]:
-    """Each series that a mark may belong to, with its number there plus `step`: "i" has two."""
+    """Return (series, position + step) for each series of a label. "i" is a letter and roman."""
     section, _, value = (mark["value"] or "").lower().rpartition(".")
     numbers = {
         "digits": value.isdecimal() and int(value),

@@ -23,10 +23,10 @@ class Line(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """A paragraph as its file gives it, with its labels still on.
+    """A paragraph before its labels are removed and its sentences are split.
 
-    Its lines are `sentences`, or the wrapped lines of `prose`, or a `list`'s labelled items, or
-    `text` that may be any of these.
+    `kind` says what its lines are: `sentences`, the wrapped lines of `prose`, a `list`'s labelled
+    items, or `text` that may be any of these.
     """
 
     kind: Literal["sentences", "prose", "list", "text"]
@@ -35,6 +35,8 @@ class Passage(NamedTuple):
 
 
 class Paragraph(NamedTuple):
+    """A paragraph split into sentences. `line` is where it starts in its file, from 1."""
+
     sentences: list[str]
     line: int
     id: str | None = None
@@ -56,7 +58,7 @@ class ReadOptions:
 
 
 def flag(option: str) -> str:
-    """How to set an option, for messages that both the command and a training run may show."""
+    """Name an option as a flag and as a config key, for an error message."""
     return f"--{option} (data.{option} in a config)"
 
 

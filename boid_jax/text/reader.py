@@ -1,14 +1,15 @@
-"""The one reader, for training and for the commands: a file's format, then its sentences."""
+"""Reads a file for training and for the commands: find its format, then split its sentences."""
 
 import bisect
 import itertools
 import json
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import IO
 
 from boid_jax.errors import UserError
-from boid_jax.text import labels
+from boid_jax.text import labels, sentences
 from boid_jax.text.formats import binary, delimited, markdown, pages, plain, records
 from boid_jax.text.lines import Text
 from boid_jax.text.paragraph import (
@@ -24,33 +25,35 @@ from boid_jax.text.paragraph import (
 )
 from boid_jax.text.sentences import ends_sentence, language_code, split_sentences, unwrap
 
-_SUFFIXES = {
-    **dict.fromkeys(("md", "markdown", "mdown", "qmd", "rmd"), "markdown"),
+SUFFIXES = {
+    **dict.fromkeys(("md", "markdown", "mdown", "mdx", "qmd", "rmd"), "markdown"),
     **dict.fromkeys(("html", "htm", "xhtml"), "html"),
     **{"docx": "docx", "xlsx": "xlsx", "xlsm": "xlsx", "parquet": "parquet"},
 }
-_UNREAD = re.compile(r"pdf|rtf|doc|xls|pptx?|od[tsp]|pages|epub|srt|vtt|ass|tex|xml|ya?ml|ipynb")
+_UNREAD = "pdf|rtf|doc|xls|pptx?|od[tsp]|pages|epub|srt|vtt|ass|tex|xml|ya?ml|ipynb|re?st|adoc"
 # How the formats begin, for standard input and for files whose name does not say.
 _SIGNS = {
     "json": r'(\[\s*)*+\{\s*["}]|(\[\s*)++"|(\[\s*){3}|\[\s*\]\s*$',
     "html": r"(?i)(<\?xml.*>\s*)?<(!doctype html|html|body|div|p|h[1-6]|[ou]l)[\s>]",
     "markdown": r"(?s)---\n\w+:|(?=(.*\n)?#{1,6} ).*(\n```|\n> |\n\|? ?:?---+:? ?\||\]\(http)",
+    "rst": r"(?s)(.*\n)?\.\. ([\w:-]+::|_[\w -]+:)\s",
     "xml": r"<\?xml ",
     "rtf": r"\{\\rtf",
     "srt": r"WEBVTT|\d+\s*\n[\d:,.]+ --> ",
 }
 _FENCE = re.compile(r"```\w*\s*")  # left by a paste from Markdown
 _BINARY = {"docx": binary.read_docx, "xlsx": binary.read_xlsx, "parquet": binary.read_parquet}
-_MAX_MEGABYTES = {"json": 250, "html": 20, "markdown": 10}
+MAX_MEGABYTES = {"json": 250, "html": 20, "markdown": 10}
 
 
 def read_paragraphs(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Paragraph]:
     """Stream the paragraphs of a file. `name` serves for messages, and its suffix as the format."""
-    return (divide(passage, options.language) for passage in read_passages(stream, name, options))
+    for passage in _passages(stream, name, options):
+        yield divide(_within_limit(passage, name), options.language)
 
 
 def read_string(text: str, language: str = "en") -> list[str]:
-    """The sentences of a string that holds one paragraph, in any plain layout, less its labels."""
+    """Split a string that holds one paragraph, in any plain layout, and remove its labels."""
     check_size(len(text), MAX_PARAGRAPH, "the paragraph", "the text", 1)
     lines = list(map(Line, itertools.count(1), text.splitlines()))
     language = language_code(language)
@@ -65,74 +68,88 @@ def read_string(text: str, language: str = "en") -> list[str]:
 
 
 def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """A file's paragraphs, before they are divided into sentences."""
+    """Stream a file's paragraphs unsplit, for a caller that has a sentence splitter of its own."""
+    for passage in _passages(stream, name, options):
+        lines = [Line(number, sentences.without_code_marks(text)) for number, text in passage.lines]
+        yield _within_limit(passage._replace(lines=lines), name)
+
+
+def _within_limit(passage: Passage, name: str) -> Passage:
+    size = sum(len(line.text) for line in passage.lines)
+    check_size(size, MAX_PARAGRAPH, "the paragraph", name, passage.lines[0].number)
+    return passage
+
+
+def named_format(name: str, options: ReadOptions) -> str:
+    """Check the options, and return the format that they or the suffix name, or else `auto`."""
     for option, allowed in (("format", FORMATS), ("header", HEADERS)):
         if getattr(options, option) not in allowed:
             raise UserError(f"{flag(option)} must be one of {', '.join(allowed)}")
     language_code(options.language)
-    for passage in _passages(stream, name, options):
-        size = sum(len(line.text) for line in passage.lines)
-        check_size(size, MAX_PARAGRAPH, "the paragraph", name, passage.lines[0].number)
-        yield passage
+    return _format_of_suffix(_suffix(name), name) if options.format == "auto" else options.format
 
 
 def _passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    suffix = "".join(name.lower().removesuffix(".gz").rsplit(".", 1)[1:])
-    kind = _readable(suffix, name) if options.format == "auto" else options.format
+    kind = named_format(name, options)
     if kind in _BINARY:
         return _BINARY[kind](stream, name, options)
     text = Text(stream, name, options.encoding)
-    start = text.head.split("\n")
-    sample = itertools.dropwhile(
-        lambda x: not x.text.strip(), _unfenced(map(Line, itertools.count(1), start))
-    )
-    head = list(itertools.islice(sample, 200))
     if kind == "auto":
-        kind = _guess_format(head, text.head, suffix, name, options)
+        kind = guess_format(text.head, name, options)
     if kind in ("html", "markdown"):
         read = pages.read_html if kind == "html" else markdown.read_markdown
-        return read(text.whole(_MAX_MEGABYTES[kind]), name, options.language)
+        return read(text.whole(MAX_MEGABYTES[kind]), name, options.language)
     if kind == "json":
-        values = records.json_documents(text.whole(_MAX_MEGABYTES[kind], b'"'), name)
+        values = records.json_documents(text.whole(MAX_MEGABYTES[kind], b'"'), name)
         return records.read_values(values, name, options)
     lines = _unfenced(text.lines())
     if kind == "jsonl":
         return records.read_values(records.json_lines(lines, name), name, options)
     if kind == "table":
-        return delimited.read_delimited(head, lines, name, options)
+        return delimited.read_delimited(_first_lines(text.head), lines, name, options)
     return plain.read_plain(lines, kind, name)
+
+
+def _first_lines(text: str) -> list[Line]:
+    """Return up to 200 lines, from the first that is not blank."""
+    lines = _unfenced(map(Line, itertools.count(1), text.split("\n")))
+    return list(itertools.islice(itertools.dropwhile(lambda x: not x.text.strip(), lines), 200))
 
 
 def _unfenced(lines: Iterator[Line]) -> Iterator[Line]:
     return (Line(line.number, "") if _FENCE.fullmatch(line.text) else line for line in lines)
 
 
-def _readable(suffix: str, name: str) -> str:
-    if _UNREAD.fullmatch(suffix):
+def _suffix(name: str) -> str:
+    return PurePath(name.lower().removesuffix(".gz")).suffix.removeprefix(".")
+
+
+def _format_of_suffix(suffix: str, name: str) -> str:
+    if re.fullmatch(_UNREAD, suffix):
         raise UserError(
             f"{name}: the format .{suffix} is not read; save it as plain text, .docx, .xlsx or "
             f"CSV, or if it is plain text, set {flag('format')}"
         )
-    return _SUFFIXES.get(suffix, "auto")
+    return SUFFIXES.get(suffix, "auto")
 
 
-def _guess_format(head: list[Line], raw: str, suffix: str, name: str, options: ReadOptions) -> str:
+def guess_format(raw: str, name: str, options: ReadOptions) -> str:
+    """Guess a format or a plain layout from the start of a text, its name and the options."""
+    head, suffix = _first_lines(raw), _suffix(name)
     texts = [line.text for line in head if line.text.strip()]
     start = raw[raw.find(texts[0]) :].lstrip() if texts else ""
     sign = next((kind for kind, pattern in _SIGNS.items() if re.match(pattern, start)), "")
     if sign == "json" or suffix in ("json", "jsonl", "ndjson"):
-        whole = texts and texts[0].strip() in ("{", "[")
-        by_line = (suffix in ("jsonl", "ndjson") and not whole) or (
-            texts[1:] and _is_json(texts[0])
-        )
-        return "jsonl" if by_line else "json"
+        indented = texts and texts[0].strip() in ("{", "[")
+        named_jsonl = suffix in ("jsonl", "ndjson") and not indented
+        return "jsonl" if named_jsonl or (len(texts) > 1 and _is_json(texts[0])) else "json"
     if options.delimiter or options.field or options.group_by or options.header != "auto":
         return "table"
     if sum(" <eos> " in text for text in texts) * 2 < len(texts):
         if suffix in ("csv", "tsv", "tab"):
             return "table"
         if sign:
-            return _readable(sign, name)
+            return _format_of_suffix(sign, name)
         if delimited.looks_like_table(head):
             return "table"
     return plain.guess_layout(head, name, options.language)
@@ -147,7 +164,7 @@ def _is_json(text: str) -> bool:
 
 
 def divide(passage: Passage, language: str) -> Paragraph:
-    """Take a passage's labels off, and split what is not yet split."""
+    """Remove a passage's labels, and split it into sentences unless it is split already."""
     kind, lines, identity = passage
     if kind == "sentences":
         kept = [line for line in lines if line.text.strip()]
@@ -166,12 +183,12 @@ def divide(passage: Passage, language: str) -> Paragraph:
             ]
         numbers = _line_numbers(lines, items)
     names = [label for label, _ in items]
-    sentences = [text for _, text in items]
-    return Paragraph(sentences, lines[0].number, identity, names if any(names) else (), numbers)
+    texts = [sentences.without_code_marks(text) for _, text in items]
+    return Paragraph(texts, lines[0].number, identity, names if any(names) else (), numbers)
 
 
 def _split_text(text: str, language: str) -> list[str]:
-    """A field, a cell or a document's paragraph, whose line breaks may or may not end sentences."""
+    """Split a field, a cell or a document's paragraph, whose line breaks may end sentences."""
     if " <eos> " in text:
         return [part.strip() for part in unwrap(text).split("<eos>") if part.strip()]
     lines = [line for line in map(str.strip, text.split("\n")) if line]
@@ -179,19 +196,22 @@ def _split_text(text: str, language: str) -> list[str]:
     if lines[1:] and sum(line.endswith(" .") for line in lines) * 2 > len(lines):
         return lines
     wide = max(map(len, lines), default=0) >= 60 and ends_sentence(text)
-    if not lines[1:] or wide or plain.broken_off([Line(0, line) for line in lines], language):
+    leads_on = text.rstrip().endswith((":", "：", ","))  # into code, a formula or a list
+    if (
+        len(lines) < 2
+        or wide
+        or leads_on
+        or plain.broken_off([Line(0, line) for line in lines], language)
+    ):
         return split_sentences(text, language)
     return [sentence for line in lines for sentence in split_sentences(line, language)]
 
 
 def _line_numbers(lines: list[Line], items: list[tuple[str, str]]) -> list[int]:
-    """Where each item starts. Dividing loses no letter or digit, so counting those tells."""
+    """Find the line where each item starts, by counting letters and digits, which are all kept."""
     if len(lines) == 1:
         return [lines[0].number] * len(items)
-    ends = list(itertools.accumulate(len(re.sub(r"\W+", "", line.text)) for line in lines))
-    starts = itertools.accumulate(
-        (len(re.sub(r"\W+", "", a + b)) for a, b in items[:-1]), initial=0
-    )
-    return [lines[min(bisect.bisect(ends, at), len(lines) - 1)].number for at in starts][
-        : len(items)
-    ]
+    line_ends = list(itertools.accumulate(len(re.sub(r"\W+", "", line.text)) for line in lines))
+    sizes = (len(re.sub(r"\W+", "", label + text)) for label, text in items)
+    starts = list(itertools.accumulate(sizes, initial=0))[:-1]
+    return [lines[bisect.bisect(line_ends, at, hi=len(lines) - 1)].number for at in starts]

@@ -9,32 +9,40 @@ import sentencex
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import flag
 
+# The Markdown reader puts inline code between these noncharacters, so that it is never split.
+CODE_START, CODE_END = "\ufdd0", "\ufdd1"
+_CODE = re.compile(f"{CODE_START}[^{CODE_START}{CODE_END}]*{CODE_END}")
+# Marks that end a sentence in one language only: the Greek question mark, the Armenian full stop.
+_OWN_STOPS = {"el": str.maketrans(";\u037e", "??"), "hy": str.maketrans(":", "։")}
+
+# A stop, and the quotes, brackets, footnote marks and emoji that may follow it.
 _END = re.compile(
     r"[.!?…。．！？｡؟۔।॥։።፧။។](?:[\"'“”‘’«»)\]}」』）*_\s¹²³⁰-⁹]|\[\w{1,4}\]"
     r"|[\u2600-\u27bf\U0001f000-\U0001faff\ufe0f\u200d]|[:;]-?[()DP])*+$"
 )
-# The splitter takes quadratic time on text with no spaces, so a long one goes to it in parts.
+# sentencex takes quadratic time on text with no spaces, so it gets a long text in windows.
 _WINDOW = re.compile(r".{1,5000}[^。]*。?", re.DOTALL)
 
-# What is hidden from the splitter. A formula is bounded, so that one stray dollar sign cannot
-# swallow a paragraph; a sign beside a number and a space is a price.
+# The next patterns are hidden from sentencex. A formula has a maximum length, so that one stray
+# dollar sign cannot hide a paragraph. A dollar sign beside a number and a space is a price.
 _MATH = re.compile(
     r"\$\$.{1,300}?\$\$|\\\(.{1,150}?\\\)|\\\[.{1,300}?\\\]|\$(?!(?<=\d\$)[\s.,])"
     r"(?:(?!\d)[^$]{1,150}\$|(?![\d,.]+[kKmMB]?\s[A-Za-z]{2})[^$]{1,150}\$(?!\d))"
 )
-# Other spaces, a terminal's colour codes, and the lone surrogates that it cannot take.
+# Unusual spaces, a terminal's colour codes, and lone surrogates, which sentencex rejects.
 _SPACE = re.compile(r"[\t\xa0\u202f\ud800-\udfff]|\x1b\[[\d;]*m")
 # Apostrophes, LaTeX accents and LaTeX quotes, which would pair up as one long quotation.
 _FALSE_QUOTE = re.compile(r"""`|"(?<=\\")|'(?<![.!?]')(?<![.!?]'')""")
-# Words and symbols that it takes for abbreviations: "past me. I".
+# Words that often start a sentence.
 _OPENER = (
     r"(?:I|We|You|He|She|It|They|The|This|That|These|Those|There|Then|Our|My|His|Her|Their|Its"
     r"|A|An|In|As|For|But|When|What|Why|How|If|After|Here|However)[ ,'’]"
 )
+# Short last words that sentencex mistakes for abbreviations, as in "past me. I".
 _LAST_WORD = re.compile(rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {_OPENER}))")
 
-# Boundaries that it misses: after a sentence in brackets, before a number, and after a symbol
-# ("of order p. We").
+# Boundaries that sentencex misses: after a sentence in brackets, before a number, and after a
+# symbol ("of order p. We").
 _MISSED = re.compile(
     r"[.!?](?<=[a-z]{4}.)[)\]] (?=[A-Z])|\.(?<=[a-zß-ÿ]{5}\.) (?=\d)|[。！？](?=\d)"
     rf"|\.(?<=[ /-]\w\.) (?={_OPENER})"
@@ -45,7 +53,7 @@ _TRAILER = re.compile(
     r"|(?<=\S)[¹²³⁰-⁹])*"
 )
 
-# Boundaries that it should not draw.
+# Patterns by which `_is_boundary` rejects a proposed boundary.
 BEFORE_A_NUMBER = re.compile(
     r"\b(eqn?s?|refs?|thms?|figs?|secs?|sect|tab|lem|prop|cor|def|alg|app|chap|ch|vol|nos?|pp?"
     r"|approx|ca)\.\s*$",
@@ -65,6 +73,7 @@ _ABBREVIATION = {
     "fr": r"\bMM?\.$",
 }
 
+# Patterns by which `unwrap` joins lines.
 _CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
 _WORD_START = re.compile(r"[\w-]*\w[-‐\xad]$")
 _WORD_END = re.compile(r"(?!(and|or|to|und|oder) )\w[\w-]{0,40}")  # not in "two- and three-way"
@@ -77,7 +86,7 @@ _COMPOUND = re.compile(
 
 @functools.cache
 def language_code(language: str) -> str:
-    """`de` for `de`, `DE` or `de-AT`."""
+    """Return the lower-case language without its region: `de` for `DE` or `de-AT`."""
     if not (found := re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", language.lower())):
         raise UserError(f"{flag('language')} is {language!r}, and must be a code such as en or de")
     return found[1]
@@ -110,9 +119,12 @@ def _is_compound(word: str, context: str) -> bool:
 
 
 def split_sentences(text: str, language: str = "en") -> list[str]:
-    """Split one paragraph. Only space, and hyphens that broke a word, are lost."""
+    """Split one paragraph. Only whitespace and hyphens that broke a word are removed."""
     text, language = unwrap(text), language_code(language)
-    plain = _SPACE.sub(lambda found: " " * len(found[0]), text)
+    # Each substitution keeps the length, so a position in the masked text is one in the original.
+    plain = _CODE.sub(lambda found: "X".ljust(len(found[0]), "x"), text)
+    plain = _SPACE.sub(lambda found: " " * len(found[0]), plain)
+    plain = plain.translate(_OWN_STOPS.get(language, {}))
     plain = _FALSE_QUOTE.sub("x", _MATH.sub(_hide_math, plain))
     masked = _LAST_WORD.sub(_hide_word, plain) if language == "en" else plain
     proposed = {
@@ -130,8 +142,12 @@ def split_sentences(text: str, language: str = "en") -> list[str]:
     return [piece for piece in pieces if piece]
 
 
+def without_code_marks(text: str) -> str:
+    return text.replace(CODE_START, "").replace(CODE_END, "")
+
+
 def _hide_math(found: re.Match[str]) -> str:
-    """A word of the same length, which keeps a full stop that closes the formula."""
+    """Replace a formula by a word of the same length. A closing full stop is kept."""
     stop = "." if found[0].rstrip("$\\)] ").endswith(".") else "x"
     return "$" + "x" * (len(found[0]) - 2) + stop
 
@@ -141,6 +157,7 @@ def _hide_word(found: re.Match[str]) -> str:
 
 
 def _is_boundary(before: str, after: str, language: str, cased: bool) -> bool:
+    """Whether to accept a proposed boundary. `cased` says that the paragraph has capitals."""
     glued = before[-1:] == "." and not after[:1].isspace()
     before, after = before.strip(), after.lstrip()
     if not (re.search(r"[^\W\d_]", before) and re.search(r"\w", after) and ends_sentence(before)):

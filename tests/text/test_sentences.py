@@ -127,3 +127,9 @@ def test_raw_and_tokenised_text_get_the_same_tokens():
     )
     assert raw == tokenised
     assert empty == [tokenizer.unknown]
+
+
+def test_a_semicolon_ends_a_question_only_in_greek():
+    sentences = ["Πότε ανοίγει ο φούρνος;", "Έχεις Linux\u037e", "Ανοίγει στις επτά."]
+    assert split_sentences(" ".join(sentences), "el") == sentences
+    assert len(split_sentences("The kiln is hot; Anna waits.")) == 1

@@ -14,21 +14,21 @@ _CHEN_RECORD = re.compile(r"(?=[^\n]*\d)(?=.*[.-])[\w./:-]*\w\n([a-z-]+(\.[\w-]+
 
 
 def guess_layout(head: list[Line], name: str, language: str) -> str:
-    """Name the layout of a text from its first lines."""
+    """Guess the layout of a text from its first lines, by the rules in docs/files.md."""
     blocks = list(_blocks(head, name))
     lines = [line for block in blocks for line in block]
     if sum("<eos>" in line.text for line in lines) * 2 >= len(lines):
         return "eos"
     if len(blocks[0]) > 2 and all(_CHEN_RECORD.fullmatch(_text(b[:2])) for b in blocks if b[1:]):
         return "chen"
-    questions = sum(len(labels.from_text(line.text)) > 1 for line in lines)
-    if questions == len(lines) > len({labels.leading(line.text) for line in lines}):
+    labels_repeat = len({labels.leading(line.text) for line in lines}) < len(lines)
+    if labels_repeat and all(len(labels.from_text(line.text)) > 1 for line in lines):
         return "paragraphs"  # Each line is a whole list.
     listed = sum(bool(labels.leading(b[0].text) or labels.from_text(_text(b))[1:]) for b in blocks)
     if listed * 2 >= len(blocks) and len(labels.from_text(_text(lines))) > 1:
         return "list"
     several = [line for line in lines if len(split_sentences(line.text[:2000], language)) > 1]
-    if not (breaks := len(lines) - len(blocks)):
+    if not (breaks := len(lines) - len(blocks)):  # the line breaks inside blocks
         return "prose" if several else "spaced"
     broken = [line for block in blocks for line in broken_off(block, language)]
     if len(broken) * 5 >= breaks:
@@ -49,8 +49,9 @@ def guess_layout(head: list[Line], name: str, language: str) -> str:
 
 
 def broken_off(block: list[Line], language: str) -> list[Line]:
-    """The lines whose last sentence plainly goes on in the next line."""
-    if not any(map(_closed, block)) and len(split_sentences(_text(block[:9]), language)) < 2:
+    """Return the lines whose last sentence clearly continues on the next line."""
+    punctuated = any(map(_closed, block)) or block[-1].text.endswith(":")
+    if not punctuated and len(split_sentences(_text(block[:9]), language)) < 2:
         return []
     width, cased = max(len(line.text) for line in block), not block[0].text[0].islower()
 
@@ -64,15 +65,15 @@ def broken_off(block: list[Line], language: str) -> list[Line]:
 
 
 def read_plain(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passage]:
+    """Group lines into paragraphs. `spaced` is one paragraph with blank lines in it."""
     if layout in ("spaced", "paragraphs", "eos"):
         lines = (line for line in lines if line.text.strip())
     if layout == "paragraphs":
         yield from (Passage("prose", [line]) for line in lines if not _HEADING.match(line.text))
     elif layout == "eos":
         for number, text in lines:
-            if parts := [
-                Line(number, part.strip()) for part in text.split("<eos>") if part.strip()
-            ]:
+            parts = [Line(number, part.strip()) for part in text.split("<eos>") if part.strip()]
+            if parts:
                 yield Passage("sentences", parts)
     elif layout == "list":
         yield from gather_lists((Passage("text", block) for block in _blocks(lines, name)), name)
@@ -81,14 +82,15 @@ def read_plain(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passag
             yield Passage("sentences", rest[1:] or [first._replace(text="")], first.text)
     elif layout == "prose":
         for block in _blocks(lines, name):
-            titled = len(block) > 1 and _is_title(block[0], block[1])
-            yield from (Passage("prose", part) for part in (block[:titled], block[titled:]) if part)
+            if len(block) > 1 and _is_title(block[0], block[1]):
+                yield Passage("prose", [block.pop(0)])
+            yield Passage("prose", block)
     else:
         yield from (Passage("sentences", block) for block in _blocks(lines, name))
 
 
 def gather_lists(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
-    """Join a list's items across blank lines, and part it from the text that introduces it."""
+    """Join a list's items across blank lines, and separate it from its introduction."""
     held: list[Passage] = []
     seen: list[str] = []
     size = 0
@@ -98,10 +100,9 @@ def gather_lists(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
         if not (seen and marks and found[0]):
             goes_on = False
         elif any(map(str.isalnum, marks[0])):
-            goes_on = marks[0] not in seen and (
-                len(marks) == 1 or labels.follows(seen[-1], marks[0])
-            )
-        else:  # Bullets have no series, so only a list that is spaced throughout goes on.
+            is_next = len(marks) == 1 or labels.follows(seen[-1], marks[0])
+            goes_on = is_next and marks[0] not in seen
+        else:  # Bullets have no order, so a list continues only if every item has its own block.
             goes_on = len(marks) == 1 and len(seen) == len(held)
         if not goes_on:
             yield from _list(held)
@@ -114,20 +115,21 @@ def gather_lists(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
 
 
 def _list(held: list[Passage]) -> Iterator[Passage]:
+    """Yield the passages as an introduction and a list, or unchanged if they hold no list."""
     lines = [line for passage in held for line in passage.lines]
     items = labels.from_text(_text(lines)) if held and held[0].kind == "text" else []
     if len(items) < 2:
         yield from held
         return
-    label, lead = items[0]
-    start = 0 if label or not lead.rstrip(" \t").endswith("\n") else lead.count("\n")
-    if start:
-        yield Passage("text", lines[:start])
-    yield Passage("list", lines[start:])
+    label, introduction = items[0]
+    if not label and introduction.rstrip(" \t").endswith("\n"):
+        yield Passage("text", lines[: introduction.count("\n")])
+        lines = lines[introduction.count("\n") :]
+    yield Passage("list", lines)
 
 
 def _blocks(lines: Iterable[Line], name: str, headings: bool = True) -> Iterator[list[Line]]:
-    """The runs of lines between blank lines and Markdown headings."""
+    """Yield the runs of lines between blank lines and Markdown headings."""
     block: list[Line] = []
     size = 0
     for number, text in itertools.chain(lines, [Line(0, "")]):
@@ -141,6 +143,7 @@ def _blocks(lines: Iterable[Line], name: str, headings: bool = True) -> Iterator
 
 
 def _is_title(line: Line, following: Line) -> bool:
+    """Whether a line has no stop and is much shorter than the next, which starts a sentence."""
     short = 2 * len(line.text) + len(following.text.split()[0]) < len(following.text)
     return short and line.text[-1].isalnum() and following.text[0].isupper()
 
