@@ -1,10 +1,11 @@
-"""`boid insert`. The file is one text, and the sentence goes into it once."""
+"""`boid insert`: print a file with a new sentence in its place. The whole file is one text."""
 
 import dataclasses
 from argparse import ArgumentParser, Namespace
 
 from boid_jax.cli import reading, running
 from boid_jax.config import limits
+from boid_jax.linting import documents, splicing
 from boid_jax.text.terminal import json_line, printable
 
 
@@ -16,23 +17,18 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    paragraphs: list[list[str]] = []
-    count = 1
-    for paragraph in reading.read(flags.file, flags):
-        paragraphs.append(paragraph.sentences)
-        count += len(paragraph.sentences)
-        where = f"{reading.name_of(flags.file)}, up to line {paragraph.line}, with the new sentence"
-        limits.check_length(count, where)
+    with reading.opened(flags.file) as (stream, name):
+        document = documents.load(stream, name, documents.options_of(flags))
+    paragraphs, sentences = [], []
+    for paragraph in document.paragraphs():
+        paragraphs.append(paragraph)
+        sentences += paragraph.sentences
+        where = f"{name}, up to line {paragraph.line}, with the new sentence"
+        limits.check_length(len(sentences) + 1, where)
     with running.orderer(flags) as orderer, running.logged_warnings():
-        found = orderer.insert([s for each in paragraphs for s in each], flags.sentence)
+        found = orderer.insert(sentences, flags.sentence)
     if flags.json:
         print(json_line(dataclasses.asdict(found)))
         return
-    # At the break between two paragraphs, the sentence ends the first.
-    place, paragraphs = found.place, paragraphs or [[]]
-    for sentences in paragraphs:
-        if place <= len(sentences):
-            sentences.insert(place, flags.sentence)
-            break
-        place -= len(sentences)
-    print("\n\n".join("\n".join(map(printable, sentences)) for sentences in paragraphs))
+    for line in splicing.lines_with(document, paragraphs, found.place, flags.sentence):
+        print(printable(line), end=document.line_end)

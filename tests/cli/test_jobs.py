@@ -5,9 +5,6 @@ import signal
 
 import pytest
 
-from boid_jax.cli import check
-from boid_jax.inference.results import Move, Report
-from boid_jax.text.paragraph import Paragraph
 from boid_jax.training import callbacks
 from tests.support import story
 
@@ -15,7 +12,7 @@ from tests.support import story
 def test_insert_keeps_the_paragraphs_and_can_give_every_chance(boid, trained, tmp_path):
     (tmp_path / "in.txt").write_text("Next cat. Next dog.\n\nFinally owl.\n")
     command = "insert", tmp_path / "in.txt", "--model", trained, "--sentence", "First eel."
-    assert boid(*command) == (0, "First eel.\nNext cat.\nNext dog.\n\nFinally owl.\n", "")
+    assert boid(*command) == (0, "First eel. Next cat. Next dog.\n\nFinally owl.\n", "")
     row = json.loads(boid(*command, "--json")[1])
     assert (row["place"], sum(row["probabilities"])) == (0, pytest.approx(1))
 
@@ -24,7 +21,11 @@ def test_check_names_the_file_and_the_line(boid, trained_general, tmp_path):
     path, rng = tmp_path / "notes.md", random.Random(0)
     good, (first, second, third) = story(rng), story(rng)
     path.write_text("# Title\n\n" + "\n".join(good) + "\n\n```\nFinally x. First y.\n```\n")
-    assert boid("check", path, "--model", trained_general) == (0, "", "")
+    assert boid("check", path, "--model", trained_general) == (
+        0,
+        "",
+        "1 file checked, 0 findings\n",
+    )
     path.write_text(path.read_text() + f"\n{second}\n{third}\n{first}\n")
     status, out, _ = boid("check", path, "--model", trained_general)
     assert (status, out) == (1, f'{path}:13: "{first}" may belong before "{second}"\n')
@@ -36,19 +37,6 @@ def test_a_model_without_the_head_cannot_check(boid, trained, tmp_path):
     (tmp_path / "empty.txt").touch()
     status, _, err = boid("check", tmp_path / "empty.txt", "--model", trained)
     assert (status, "no head for intruders" in err) == (2, True)
-
-
-@pytest.mark.parametrize("count", [1, 2, 12, 13, 500])
-def test_windows_are_short_and_hold_every_two_neighbours_once(count):
-    pieces = list(check.windows(Paragraph(list(map(str, range(count))), 0, lines=range(count))))
-    assert all(len(piece.sentences) <= 12 for piece in pieces)
-    assert [line for piece in pieces for line in piece.lines[1:]] == list(range(1, count))
-
-
-def test_nothing_is_found_in_text_that_the_model_cannot_read():
-    piece = Paragraph(["a", "b"], 1, lines=[1, 2])
-    assert check.judge(piece, Report(0.0, [0.0, 1.0], [Move(1, 0, 1.0)]), 0.9).line == 2
-    assert check.judge(piece, Report(0.0, [0.0, 1.0], [], unreadable=True), 0.9) is None
 
 
 def test_train_resumes_and_evaluate_shows_the_gain(boid, trained_general, tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""What `boid check` needs besides the model: files, settings, running prose and findings."""
