@@ -1,1 +1,1 @@
-"""What `boid check` needs besides the model: files, settings, running prose and findings."""
+"""What `boid check` and `boid insert` need to work on whole documents, besides the model."""

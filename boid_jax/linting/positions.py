@@ -11,7 +11,7 @@ _INLINE_TAGS = "a|abbr|b|cite|code|em|font|i|ins|kbd|mark|q|s|small|span|strong|
 # Markup that may repeat a sentence's words. Inline markup belongs to the word that it touches.
 _MARKUP = re.compile(
     rf"(?P<inline>\]\((?:[^()]|\([^()]*\))*\)|\]\[[^\[\]]*\]|\[\^[^\[\]\s]+\]"
-    rf"|</?(?i:{_INLINE_TAGS})\b[^<>]*>)"
+    rf"|&#?\w+;|</?(?i:{_INLINE_TAGS})\b[^<>]*>)"
     r"|<(?P<address>\w+[:@][^\s<>]+)>"
     r"|<!--(?:[^<]|<(?!!--))*?-->|</?[A-Za-z][\w-]*(?:\s[^<>]*)?/?>"
 )
@@ -38,7 +38,9 @@ def locate(sentences: Sequence[str], source: str) -> list[Span]:
         owners += [index] * len(found)
 
     matches: list[list[re.Match[str]]] = [[] for _ in sentences]
-    matcher = difflib.SequenceMatcher(None, tokens, [token[0] for token in in_source])
+    source_tokens = [token[0] for token in in_source]
+    # Skipping frequent tokens is less exact, but a very long paragraph would take minutes.
+    matcher = difflib.SequenceMatcher(None, tokens, source_tokens, autojunk=len(tokens) > 1000)
     for own, other, size in matcher.get_matching_blocks():
         for step in range(size):
             matches[owners[own + step]].append(in_source[other + step])

@@ -56,7 +56,7 @@ def _complete_runs(sentences: list[str]) -> Iterator[list[int]]:
 
 
 def _windows(run: list[int]) -> Iterator[tuple[int, int]]:
-    """Cut a run into even (start, end) slices. Each starts with the last one's last sentence."""
+    """Cut a run into even (start, end) slices. Neighbouring slices share one sentence."""
     gaps = len(run) - 1
     count = math.ceil(gaps / (_WINDOW - 1))
     for index in range(count):

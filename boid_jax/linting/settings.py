@@ -27,7 +27,7 @@ def find(paths: Sequence[str]) -> Settings:
     """Use the nearest `[tool.boid]` at or above `paths`, or else above the working directory."""
     here = Path.cwd()
     absolute = [os.path.abspath(os.path.expanduser(path)) for path in paths]
-    common = Path(os.path.commonpath(absolute or [here]))
+    common = Path(os.path.commonpath(absolute or [str(here)]))
     for folder in (common, *common.parents, here, *here.parents):
         file = folder / "pyproject.toml"
         if file.is_file() and (table := _read_table(file)) is not None:

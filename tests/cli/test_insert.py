@@ -46,6 +46,7 @@ CASES = [
     ("x.txt", 1, "Hens slept.«\n\n{}»\n\nThey woke.\n"),
     ("x.txt", 2, "Hens slept . <eos> They woke .« <eos> {}»\n"),
     ("x.txt", 1, "鶏が寝た。«{}»朝が来た。\n"),
+    ("x.html", 1, "<p>&ldquo;Hens slept.&rdquo;« {}» They woke.</p>\n"),
     ("x.txt", 0, "«{}\n»"),
     ("x.html", 1, '<h1>Hens</h1><p>Hens <a href="a b">slept.</a>« {}» They woke.</p><p>Up.</p>\n'),
 ]
