@@ -197,12 +197,8 @@ def _split_text(text: str, language: str) -> list[str]:
         return lines
     wide = max(map(len, lines), default=0) >= 60 and ends_sentence(text)
     leads_on = text.rstrip().endswith((":", "：", ","))  # into code, a formula or a list
-    if (
-        len(lines) < 2
-        or wide
-        or leads_on
-        or plain.broken_off([Line(0, line) for line in lines], language)
-    ):
+    wrapped = len(lines) < 2 or wide or leads_on
+    if wrapped or plain.broken_off([Line(0, line) for line in lines], language):
         return split_sentences(text, language)
     return [sentence for line in lines for sentence in split_sentences(line, language)]
 
