@@ -13,8 +13,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from boid_jax import InputWarning, Orderer, Report
 from boid_jax.inference.store import stored_reader
+
+from boid_jax import InputWarning, Orderer, Report
 from boid_jax.linting import documents, findings, prose
 from boid_jax.linting.blocks import Block, blocks_of
 from boid_jax.progress import progress

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from boid_jax.inference.buckets import Bucket
 from boid_jax.inference.constraints import Precedence, pad_precedence
 from boid_jax.inference.features import Featuriser, WantedPairs, make_featuriser
 from boid_jax.inference.ranking import Candidate, Order
-from boid_jax.inference.threads import parallel_map
+from boid_jax.inference.threads import in_background, parallel_map
 from boid_jax.models import pairs
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
@@ -66,6 +67,7 @@ class Predictor:
         self.spec, self.decode, self.canonical_order = spec, decode, canonical_order
         self.params = jax.device_put(params)
         self.featuriser = featuriser or make_featuriser(spec, self.params)
+        self._used = threading.Event()  # Copies share it.
 
     def replace(self, **changes: object) -> "Predictor":
         """Return a copy in which some attributes differ."""
@@ -95,8 +97,26 @@ class Predictor:
             for row, prediction in zip(rows, self._predict(bucket, *own, gates), strict=True):
                 predictions[row] = prediction
 
-        parallel_map(predict_chunk, list(buckets.plan(self.spec, self.decode, paragraphs)))
+        chunks = list(buckets.plan(self.spec, self.decode, paragraphs))
+        if len(paragraphs) == len(chunks) == 1 and rules[0] is None and not self._used.is_set():
+            self._compile_ahead(chunks[0][0], paragraphs[0])
+        self._used.set()
+        parallel_map(predict_chunk, chunks)
         return predictions
+
+    def _compile_ahead(self, bucket: Bucket, paragraph: Sequence[Sentence]) -> None:
+        """Compile the later steps while the first ones run, which shortens a first answer."""
+        shape = buckets.encoder_shape(self.spec, len(paragraph), sum(map(len, paragraph)))
+        blank = self.featuriser([[]], *shape)
+        encoded = jit_cache.compile_ahead(device_steps.encode, self.spec, self.params, blank)
+
+        def compile_search() -> None:
+            slots = np.zeros((1, self.spec.stop + bucket.sentences), np.int32)
+            padded = jit_cache.compile_ahead(device_steps.select_slots, None, encoded, slots)
+            settings, weights = (self.spec, self.decode, bucket.compact), for_search(self.params)
+            jit_cache.compile_ahead(device_steps.search, settings, weights, padded, None)
+
+        in_background(compile_search)
 
     def _predict(
         self,
@@ -153,8 +173,6 @@ class Predictor:
         shape = buckets.encoder_shape(self.spec, max(map(len, paragraphs)), most_tokens)
         inputs = jax.device_put(self.featuriser(texts, *shape, preferred))
         encoded = jit_cache.run(device_steps.encode, self.spec, self.params, inputs)
-        if shape[0] == bucket.sentences and not self.canonical_order:
-            return encoded
         return jit_cache.run(device_steps.select_slots, None, encoded, jax.device_put(slots))
 
     def search(
@@ -243,6 +261,7 @@ class Predictor:
 
     def warm_up(self, max_sentences: int, batches: bool, constraints: bool) -> None:
         """Compile what paragraphs up to a length need, by running a dummy one of each shape."""
+        self._used.set()
         self.featuriser.warm_up()
         predictor = self.replace(featuriser=self.featuriser.with_cache({}))
         counts = [1, math.inf] if batches else [1]
