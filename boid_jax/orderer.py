@@ -26,8 +26,8 @@ class Orderer:
     sentences. Indices count from 0. Threads may share an `Orderer`.
 
     Every method that takes text raises `TypeError` for something that is not text, such as `None`,
-    and `ValueError` for a paragraph past the limit of 128 sentences. It gives an `InputWarning` if
-    sentences are too long for the encoder, or foreign to the model.
+    and, except in `check`, `ValueError` past the limit of 128 sentences. It gives an `InputWarning`
+    if sentences are too long for the encoder, or foreign to the model.
 
     Examples:
         >>> from boid_jax import Orderer
@@ -104,7 +104,7 @@ class Orderer:
         beam_size: int | None = None,
         language: str = "en",
     ) -> Result:
-        """Put a paragraph's sentences in order.
+        """Put a paragraph's sentences in the likeliest order that the search finds.
 
         Args:
             sentences: The paragraph. Blank sentences come back last, and change nothing else.
@@ -172,7 +172,7 @@ class Orderer:
         """Go from text to results: tokenise, then encode, search and rank, and then calibrate."""
         model, predictor = self._pipeline.model, self._pipeline.predictor
         constrained = any(own is not None for own in rules)
-        decode = ordering.search_settings(model.decode, beam_size, alternatives, constrained)
+        decode = ordering.search_settings(predictor.decode, beam_size, alternatives, constrained)
         paragraphs = self._tokenise(texts, stacklevel=4)
         predictions = predictor.replace(decode=decode).predict(
             [paragraph.tokens for paragraph in paragraphs],
@@ -249,6 +249,9 @@ class Orderer:
     def check(self, sentences: Text, *, language: str = "en") -> Report:
         """Judge how coherent a text is, and find sentences that do not belong or should move.
 
+        A text of over 20 sentences is judged in windows of up to 12, so it may have any length.
+        One of fewer than two sentences gives an `InputWarning`, and a coherence of NaN.
+
         Args:
             sentences: The text.
             language: The code of the rules by which a string is split.
@@ -265,8 +268,8 @@ class Orderer:
             >>> intruders.index(max(intruders))
             2
         """
-        paragraphs = self._tokenise([inputs.sentences_of(sentences, "the paragraph", language)])
-        return checking.check(self._pipeline.predictor, paragraphs)[0]
+        text = inputs.sentences_of(sentences, "the paragraph", language, limited=False)
+        return checking.check(self._pipeline.predictor, self._tokenise([text], judging=True))[0]
 
     def check_batch(self, paragraphs: Iterable[Text], *, language: str = "en") -> list[Report]:
         """Check many texts.
@@ -281,8 +284,8 @@ class Orderer:
         Raises:
             ValueError: If the model was not trained to find intruders.
         """
-        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language))
-        return checking.check(self._pipeline.predictor, tokenised)
+        texts = inputs.paragraphs_of(paragraphs, language, limited=False)
+        return checking.check(self._pipeline.predictor, self._tokenise(texts, judging=True))
 
     def fit(
         self,
@@ -360,11 +363,13 @@ class Orderer:
         limits.check_length(max_sentences, "warm_up")
         self._pipeline.predictor.warm_up(max_sentences, batches, constraints)
 
-    def _tokenise(self, texts: list[list[str]], stacklevel: int = 3) -> list[TokenisedParagraph]:
+    def _tokenise(
+        self, texts: list[list[str]], stacklevel: int = 3, judging: bool = False
+    ) -> list[TokenisedParagraph]:
         """Tokenise, and warn the caller that is `stacklevel` frames up of what the model misses."""
         fork.check()
         paragraphs = list(map(self._pipeline.tokenise, texts))
-        inputs.warn_about(paragraphs, stacklevel)
+        inputs.warn_about(paragraphs, stacklevel, judging)
         return paragraphs
 
 

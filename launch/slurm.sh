@@ -14,4 +14,6 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-exec srun --kill-on-bad-exit=1 "${PYTHON:-python}" -m boid_jax.main --distributed "$@"
+# In Slurm 22.05 to 23.11, srun does not inherit the number of CPUs from sbatch.
+exec srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+  "${PYTHON:-python}" -m boid_jax.main --distributed "$@"

@@ -6,18 +6,17 @@ Each FOLDER is one manual. docs/checking.md explains the figures. Every draw is 
 """
 
 import argparse
-import dataclasses
 import random
 import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from boid_jax.inference.store import stored_reader
-
 from boid_jax import InputWarning, Orderer, Report
+from boid_jax.inference.feature_cache import DiskCache
 from boid_jax.linting import documents, findings, prose
 from boid_jax.linting.blocks import Block, blocks_of
+from boid_jax.orderer import pipeline_of
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.sentences import ends_sentence
@@ -97,8 +96,7 @@ def complete_sentences(blocks: list[Block]) -> list[str]:
 def load_model(path: str | None) -> Orderer:
     """Pair features are kept on disk, so a moved sentence or a second run needs no new ones."""
     orderer = Orderer.load(path)
-    reader = stored_reader(orderer._model.spec, orderer._model.params)
-    orderer._shared = dataclasses.replace(orderer._shared, reader=reader)
+    pipeline_of(orderer).use_cache(DiskCache())
     return orderer
 
 

@@ -8,11 +8,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from boid_jax import Orderer
-from boid_jax.cli import check
 from boid_jax.data.documents import document_of
 from boid_jax.data.sources import Example
+from boid_jax.linting import findings, prose
+from boid_jax.linting.blocks import Block
 from boid_jax.scoring import metrics
-from boid_jax.text.paragraph import Paragraph
 
 Figures = dict[str, Any]
 
@@ -78,11 +78,11 @@ def _flagged(orderer: Orderer, texts: list[list[str]]) -> list[set[int]]:
     pieces = [
         (row, piece)
         for row, text in enumerate(texts)
-        for piece in check.windows(Paragraph(text, 0, lines=range(len(text))))
+        for piece in prose.pieces(Block(text, list(range(len(text)))))
     ]
     reports = orderer.check_batch([piece.sentences for _, piece in pieces])
     for (row, piece), report in zip(pieces, reports, strict=True):
-        if finding := check.judge(piece, report, check.THRESHOLD):
+        if finding := findings.judge(piece, report, findings.THRESHOLD):
             lines[row].add(finding.line)
     return lines
 

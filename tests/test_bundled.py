@@ -55,6 +55,11 @@ def test_nonsense_is_less_coherent_than_a_good_text(general):
     assert good > bad
 
 
+@pytest.mark.parametrize("text", [[ABSTRACT[0]] * 4, [*ABSTRACT, ABSTRACT[2]]])
+def test_a_repeated_sentence_is_not_coherent(general, text):
+    assert general.check(text).coherence < 0.5 < general.check(ABSTRACT).coherence
+
+
 def test_the_fast_model_orders_an_abstract_and_cannot_check():
     fast = Orderer.load(fast=True)
     assert fast.order(ABSTRACT[::-1]).sentences == ABSTRACT

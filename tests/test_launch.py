@@ -191,8 +191,10 @@ def test_arguments_reach_the_workers_intact_and_a_run_starts_once(launch, tmp_pa
     assert json.loads(log.read_text()) == ["-m", "boid_jax.main", "--distributed", *arguments]
 
 
-def test_arguments_reach_srun_intact(launch):
-    assert launch("slurm.sh", *AWKWARD)[1][0][-3:] == AWKWARD
+def test_arguments_and_the_cpu_count_reach_srun_intact(launch, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
+    (call,) = launch("slurm.sh", *AWKWARD)[1]
+    assert call[-3:] == AWKWARD and "--cpus-per-task=8" in call
 
 
 def test_a_dry_run_prints_the_same_command_and_calls_nothing(launch, tmp_path):

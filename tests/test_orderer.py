@@ -87,8 +87,11 @@ def test_a_ligature_is_read_as_its_letters(orderer):
 
 
 @pytest.mark.parametrize(("version", "last_words"), [(1, ["next", "dog"]), (2, ["owl", "."])])
-def test_a_long_passage_is_cut_by_the_rule_of_the_models_format(version, last_words):
-    pipeline = pipeline_of(Orderer.load(FIXTURES / f"format-{version}/model"))
+def test_a_long_passage_is_cut_by_the_rule_of_the_models_format(version, last_words, tmp_path):
+    path = shutil.copytree(FIXTURES / "format-1/model", tmp_path / "old") / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": version}))
+    Orderer.load(path.parent).save(tmp_path / "again")
+    pipeline = pipeline_of(Orderer.load(tmp_path / "again"))
     passage = "First cat. " + "Next dog. " * 9 + "Finally owl."
     sentence = "First cat " + "dog " * 20 + "owl."
     tokens = pipeline.tokenise([passage, sentence]).tokens

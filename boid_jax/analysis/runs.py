@@ -25,6 +25,7 @@ _NOT_A_SETTING = (
     "data.path",
     "train.checkpoint_every",
     "train.score_test",
+    "train.profile_steps",
     "benchmark.",
     "versions.",
     "devices.",

@@ -21,6 +21,7 @@ COMMANDS = {
     "order": "order the sentences of each paragraph",
     "insert": "find the place for a new sentence",
     "check": "find sentences that are out of place",
+    "coherence": "score how coherent each paragraph or row is",
     "train": "adapt a model to your own paragraphs",
     "evaluate": "score a model on paragraphs in their true order",
     "score": "score any system's predictions, or compare two",

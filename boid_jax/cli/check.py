@@ -81,7 +81,7 @@ def _read_files(
     for file in discovery.find_files(flags.files or ["-"], exclusions, report):
         try:
             with reading.opened(file) as (stream, name):
-                document = documents.load(stream, name, documents.options_of(flags))
+                document = documents.load(stream, name, reading.options_of(flags))
             own = [piece for block in blocks.blocks_of(document) for piece in prose.pieces(block)]
         except (UserError, OSError) as error:
             report(error)

@@ -5,7 +5,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from boid_jax import files
-from boid_jax.cli import reading, running
+from boid_jax.cli import output, reading, running
 from boid_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -22,16 +22,8 @@ def add_flags(parser: ArgumentParser) -> None:
     )
 
 
-def _check_output(flags: Namespace) -> None:
-    source, target = files.resolve(flags.file), files.resolve(flags.output)
-    if files.is_local(source) and files.is_local(target) and source.resolve() == target.resolve():
-        raise UserError(
-            f"{flags.output}: the page would replace the input; choose another --output"
-        )
-
-
 def run(flags: Namespace) -> None:
-    _check_output(flags)
+    output.check(flags.output, output.HTML_SUFFIXES, [flags.file, flags.model])
     if flags.limit < 1:
         raise UserError("--limit must be at least 1")
     paragraphs = list(itertools.islice(reading.paragraphs(flags), flags.limit + 1))

@@ -18,7 +18,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     with reading.opened(flags.file) as (stream, name):
-        document = documents.load(stream, name, documents.options_of(flags))
+        document = documents.load(stream, name, reading.options_of(flags))
     paragraphs, sentences = [], []
     for paragraph in document.paragraphs():
         paragraphs.append(paragraph)

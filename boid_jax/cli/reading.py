@@ -62,12 +62,17 @@ def opened(file: str) -> Iterator[tuple[IO[bytes], str]]:
             yield stream, file
 
 
-def read(file: str, flags: Namespace) -> Iterator[Paragraph]:
-    """A file's paragraphs, of any length. One without an id gets its number, counted from 1."""
+def options_of(flags: Namespace) -> ReadOptions:
+    """The reader's options, from the flags of the same names."""
     fields = dataclasses.fields(ReadOptions)
-    options = ReadOptions(**{field.name: getattr(flags, field.name) for field in fields})
+    return ReadOptions(**{field.name: getattr(flags, field.name) for field in fields})
+
+
+def read(file: str, flags: Namespace, keep_blank: bool = False) -> Iterator[Paragraph]:
+    """A file's paragraphs, of any length. One without an id gets its number, counted from 1."""
     with opened(file) as (stream, name):
-        for number, paragraph in enumerate(read_paragraphs(stream, name, options), 1):
+        found = read_paragraphs(stream, name, options_of(flags), keep_blank)
+        for number, paragraph in enumerate(found, 1):
             yield paragraph._replace(id=paragraph.id or str(number))
 
 

@@ -4,6 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from boid_jax import files
+from boid_jax.cli import output
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ def run(flags: Namespace) -> None:
     from boid_jax.analysis.report import markdown_table, report_page
     from boid_jax.analysis.runs import load_systems
 
+    output.check(flags.output, [*output.HTML_SUFFIXES, *tables.BY_SUFFIX], flags.runs)
     systems = load_systems(flags.runs)
     target = files.resolve(flags.output)
     as_text = tables.BY_SUFFIX.get(target.suffix.lower())

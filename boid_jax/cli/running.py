@@ -57,10 +57,11 @@ def orderer(flags: Namespace) -> Iterator["Orderer"]:
         )
 
 
-def warn(truncated: int, unreadable: int) -> None:
+def warn(truncated: int, unreadable: int, unjudged: int = 0) -> None:
+    """Log one warning for each kind of problem that the whole input had."""
     from boid_jax.inference.inputs import input_warnings
 
-    for message in input_warnings(truncated, unreadable):
+    for message in input_warnings(truncated, unreadable, unjudged):
         log.warning("warning: %s", message)
 
 

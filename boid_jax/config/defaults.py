@@ -45,7 +45,13 @@ def _defaults() -> dict[str, Any]:
             "noise": 0.0,
         },
         "model": model,
-        "train": {**train, "pretrain_epochs": 0, "init_from": "", "score_test": True},
+        "train": {
+            **train,
+            "pretrain_epochs": 0,
+            "init_from": "",
+            "score_test": True,
+            "profile_steps": 0,
+        },
         "tune": {
             "steps": 0,
             "batch_size": 8,

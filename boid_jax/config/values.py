@@ -17,6 +17,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "model.direction": ("forward", "backward", "both"),
     "model.partner": ("none", "gold", "masked", "predicted", "sampled"),
     **dict.fromkeys(("model.dtype", "dtype", "narrowest"), DTYPES),
+    "tune.dtype": ("float32", "bfloat16"),
     "train.optimizer": ("adamw", "adagrad", "adadelta"),
     "train.schedule": ("linear", "constant"),
     "decode.search": ("joint", "forward", "backward", "hard"),
@@ -29,7 +30,7 @@ _AT_LEAST = {
     **dict.fromkeys(("train.batch_size", "train.epochs", "train.shapes", "decode.beam_size"), 1),
     **dict.fromkeys(("model.hidden_size", "model.embedding_size", "model.encoder_size"), 1),
     **dict.fromkeys(("model.heads", "model.max_tokens", "benchmark.repeats", "benchmark.size"), 1),
-    **dict.fromkeys(("model.bert.heads", "model.bert.layers"), 1),
+    **dict.fromkeys(("model.bert.heads", "model.bert.layers", "tune.batch_size"), 1),
 }
 _BELOW_ONE = ("dropout", "train.average")
 

@@ -17,7 +17,7 @@ import tensorflow_datasets as tfds
 from tqdm import tqdm
 
 from boid_jax import files
-from boid_jax.data.sources import SPLITS, Example, Source
+from boid_jax.data.sources import SPLITS, Example, Source, reader_version
 from boid_jax.errors import UserError
 
 # Otherwise TFDS looks for community data sets on Google Cloud Storage.
@@ -34,8 +34,8 @@ class Custom(tfds.core.GeneratorBasedBuilder, skip_registration=True):
 
     def __init__(self, source: Source, data_dir: Path) -> None:
         self._source = source
-        # TFDS reuses a data set by name, so the name must change with the content.
-        config = tfds.core.BuilderConfig(name=f"sha_{source.digest}")
+        # TFDS reuses a data set by name, so the name must change with the content and the reader.
+        config = tfds.core.BuilderConfig(name=f"sha_{source.digest}_{reader_version()}")
         super().__init__(config=config, data_dir=data_dir, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:

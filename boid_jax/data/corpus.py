@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import json
 import logging
@@ -17,7 +18,7 @@ from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
-from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv
+from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv, reader_version
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.preprocessing import Preprocessor
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from boid_jax.data.builders import Custom
 
 log = logging.getLogger(__name__)
-_CACHE_VERSION = 1
 _HELD_OUT = ("validation", "test")
 _SELECTION_KEYS = (
     "drop_overlap",
@@ -40,7 +40,11 @@ _SELECTION_KEYS = (
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Tokenised splits. In a mixture, `origins` names the corpus of each held-out paragraph."""
+    """Tokenised splits, with the counts of `summary`.
+
+    In a mixture, `origins` names the corpus of each paragraph, by split. `folders` are where the
+    arrays are in the cache, by the hash of their data.
+    """
 
     tokenizer: Tokenizer
     summary: dict[str, Any]
@@ -48,6 +52,7 @@ class Corpus:
     validation: Split
     test: Split
     origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    folders: dict[str, Path] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: Path, max_held_out: int = 0) -> "Corpus":
@@ -60,6 +65,7 @@ class Corpus:
         return cls(tokenizer, summary, train, validation, test)
 
     def report(self) -> None:
+        """Log the counts of each split."""
         for split in SPLITS:
             counts = self.summary[split].items()
             if shown := [
@@ -79,58 +85,78 @@ def main_source(data: ConfigDict) -> Source:
     return find_source(data.name, data.path, options, data.splitter)
 
 
-def prepare(
-    data: ConfigDict, spec: ModelSpec, tokenizer: Tokenizer | None, train: bool = True
-) -> Path:
-    """The folder of the token cache for a config's `data` section, made if it is not there yet.
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """A request for the token arrays of one corpus.
 
-    With no `tokenizer`, one is learned from the training paragraphs. Without `train`, only the
-    held-out splits are prepared.
+    Attributes:
+        data: A config's `data` section.
+        spec: The model, for its way of truncating.
+        tokenizer: If None, one is learned from the training paragraphs.
+        train: If False, only the held-out splits are prepared.
     """
-    main = main_source(data)
-    options = ReadOptions(language=data.language)
-    extras, excluded = (
-        [find_source("custom", path, options, data.splitter) for path in split_list(paths) if train]
-        for paths in (data.extra_paths, data.exclude_paths)
-    )
-    digests = [[source.digest for source in group] for group in ([main], extras, excluded)]
-    settings = [data[key] for key in _SELECTION_KEYS] if train else None
-    if settings and data.mixture:  # A mixture needs the training ids, which older caches lack.
-        settings.append("ids")
-    key = files.fingerprint(
-        [_CACHE_VERSION, digests, settings, spec.max_tokens, tokenizer and tokenizer.to_json()]
-    )
-    target = files.cache_dir() / "tokens" / key
-    with files.building(target) as folder:
-        if folder is None:
-            return target
-        log.info("preparing %s", main.label)
+
+    data: ConfigDict
+    spec: ModelSpec
+    tokenizer: Tokenizer | None
+    train: bool = True
+
+    @functools.cached_property
+    def _sources(self) -> tuple[list[Source], list[Source], list[Source]]:
+        """The main corpus, the extra ones, and those whose held-out splits are excluded."""
+        data, options = self.data, ReadOptions(language=self.data.language)
+
+        def find(paths: str) -> list[Source]:
+            used = split_list(paths) if self.train else []
+            return [find_source("custom", path, options, data.splitter) for path in used]
+
+        return [main_source(data)], find(data.extra_paths), find(data.exclude_paths)
+
+    @functools.cached_property
+    def hash(self) -> str:
+        """Stands for the files and the settings, and is the same in every version."""
+        digests = [[source.digest for source in group] for group in self._sources]
+        settings = [self.data[key] for key in _SELECTION_KEYS] if self.train else None
+        if settings and self.data.mixture:
+            settings.append("ids")
+        tokenizer = self.tokenizer and self.tokenizer.to_json()
+        return files.fingerprint([1, digests, settings, self.spec.max_tokens, tokenizer])
+
+    def prepare(self) -> Path:
+        """Return the cache's folder of the arrays, and make it if this reader has not yet."""
+        key = files.fingerprint([self.hash, reader_version(), self.spec.keep_ends])
+        target = files.cache_dir() / "tokens" / key
+        with files.building(target) as folder:
+            if folder:
+                summary = self._write(folder) | {"cache_key": key}
+                (folder / "summary.json").write_text(json.dumps(summary))
+        return target
+
+    def _write(self, folder: Path) -> dict[str, Any]:
+        """Write the arrays and the tokenizer, and return their summary."""
         from boid_jax.data.builders import build
 
-        selection = _Selection(
-            build(main), list(map(build, extras)), list(map(build, excluded)), data, train
-        )
+        (main,), extras, excluded = self._sources
+        log.info("preparing %s", main.label)
+        builders = build(main), list(map(build, extras)), list(map(build, excluded))
+        selection, tokenizer = _Selection(*builders, self.data, self.train), self.tokenizer
         if tokenizer is None:
-            sentences = (
-                text for example in selection.examples("train") for text in example.sentences
-            )
-            tokenizer = WordTokenizer.learn(sentences, data.vocab_size, data.min_count)
-        preprocessor = Preprocessor(tokenizer, spec.max_tokens, spec.keep_ends)
+            sentences = (s for example in selection.examples("train") for s in example.sentences)
+            tokenizer = WordTokenizer.learn(sentences, self.data.vocab_size, self.data.min_count)
+        (folder / "tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
+
+        preprocessor = Preprocessor(tokenizer, self.spec.max_tokens, self.spec.keep_ends)
         written = {s: write_split(folder, s, selection.examples(s), preprocessor) for s in SPLITS}
         summary: dict = {split: {**selection.counts[split], **written[split]} for split in SPLITS}
-        for split in SPLITS if train else ("test",):
+        for split in SPLITS if self.train else ("test",):
             if not written[split]["kept"]:
                 raise UserError(
-                    f"{main.label}: no paragraph of two or more sentences is left for "
-                    f"the {split} split "
-                    f"({summary[split].get('read', 0)} read). One file is split 90/5/5; for "
-                    "a small corpus, "
-                    "give a folder with train, validation and test files"
+                    f"{main.label}: no paragraph of two or more sentences is left for the {split} "
+                    f"split ({summary[split].get('read', 0)} read). One file is split 90/5/5; for "
+                    "a small corpus, give a folder with train, validation and test files"
                 )
-        summary |= {"hash": key, "source_hashes": digests[0] + digests[1]}
-        (folder / "tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
-        (folder / "summary.json").write_text(json.dumps(summary))
-    return target
+        source_hashes = [source.digest for source in (main, *extras)]
+        return summary | {"hash": self.hash, "source_hashes": source_hashes}
 
 
 class _Selection:

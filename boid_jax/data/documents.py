@@ -27,6 +27,14 @@ def is_reserved(paragraph_id: str) -> bool:
     return int(digest, 16) % 10 == 0
 
 
+def group_by_source(ids: Sequence[str]) -> dict[str, list[int]]:
+    """Return the indices of each source's paragraphs."""
+    sources: dict[str, list[int]] = {}
+    for index, paragraph_id in enumerate(ids):
+        sources.setdefault(source_of(paragraph_id), []).append(index)
+    return sources
+
+
 def group_by_document(ids: Sequence[str]) -> dict[str, list[int]]:
     """Return the indices of each document's paragraphs, in reading order."""
     documents: dict[str, list[int]] = {}

@@ -10,6 +10,7 @@ from boid_jax import files
 from boid_jax.errors import UserError
 
 LISTS = Path(__file__).parent / "checksums"
+_RETRIES = 3
 _ADVICE = (
     "Set --config.data.path to a local copy, or try --config=configs/demo.py, which needs no data."
 )
@@ -32,9 +33,10 @@ def download(name: str) -> Path:
 
 def _fetch(url: str, checksum: str, target: Path) -> None:
     """By way of a hidden folder, so that what a kill leaves behind is never read as data."""
-    hidden, downloader = target.parent / ".partial", pooch.HTTPDownloader(timeout=(3, 10))
+    hidden, name = target.parent / ".partial", target.name
+    source = pooch.Pooch(hidden, "", {name: checksum}, {name: url}, retry_if_failed=_RETRIES)
     try:
-        Path(pooch.retrieve(url, checksum, target.name, hidden, None, downloader)).replace(target)
+        Path(source.fetch(name, downloader=pooch.HTTPDownloader(timeout=(3, 10)))).replace(target)
     except requests.RequestException as error:
         raise UserError(f"cannot download {url} ({type(error).__name__}). {_ADVICE}") from error
     except ValueError as error:

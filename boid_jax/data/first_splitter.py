@@ -1,4 +1,7 @@
-"""`data.splitter=1`: how the published corpora were split. Frozen, so that runs score alike."""
+"""`data.splitter=1`: how the published corpora were split.
+
+Our own rules here never change. Those of sentencex may, so a run records its version.
+"""
 
 import re
 

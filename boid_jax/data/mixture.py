@@ -3,6 +3,7 @@
 import collections
 import copy
 import itertools
+import logging
 
 from ml_collections import ConfigDict
 
@@ -17,6 +18,7 @@ from boid_jax.data.sources import SPLITS
 from boid_jax.errors import UserError
 from boid_jax.models import parts
 
+log = logging.getLogger(__name__)
 _MAX_REPEATS = 3
 
 
@@ -32,6 +34,19 @@ def shares(data: ConfigDict) -> dict[str, int | None]:
             )
         found[name] = int(count) if colon else None
     return found
+
+
+def unless_one_corpus(config: ConfigDict) -> ConfigDict:
+    """Drop the mixture if `data.path` is one corpus: a file, or a folder with none of its names."""
+    names = shares(config.data)
+    if not (names and config.data.path and (root := files.resolve(config.data.path)).exists()):
+        return config
+    if root.is_dir() and any((root / name.partition("/")[0]).exists() for name in names):
+        return config
+    log.info("%s holds none of %s, so it is read as one corpus", root, ", ".join(names))
+    config = copy.deepcopy(config)
+    config.data.update(mixture="", held_out_sources="", reserve_documents=False)
+    return config
 
 
 def sections(data: ConfigDict) -> dict[str, ConfigDict]:
@@ -65,8 +80,9 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
         else:
             # An extra corpus goes whole into whichever stage still names it.
             count = counts.get(name, 0 if data.unread else None)
-            share = slice(count, None) if data.unread else slice(count)
-            train = augmentation.for_training(train, spec, share, tokenizer)
+            share, leftovers = _divide(train, count, data.reserve_documents)
+            own = leftovers if data.unread else share
+            train = augmentation.for_training(train, spec, tokenizer, own, english=True)
         groups["train"].append((name, train))
         # Validation is costly while the backbone trains, so then the held-out sources suffice.
         if counts.get(name, 0) != 0 and not (tuning and sources):
@@ -85,7 +101,19 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
     summary["source_hashes"] = [h for c in corpora.values() for h in c.summary["source_hashes"]]
     train, validation, test = (Split.joined([s for _, s in groups[split]]) for split in SPLITS)
     origins = {split: [name for name, s in groups[split] for _ in s.ids] for split in SPLITS}
-    return Corpus(tokenizer, summary, train, validation, test, origins)
+    folders = {key: path for corpus in corpora.values() for key, path in corpus.folders.items()}
+    return Corpus(tokenizer, summary, train, validation, test, origins, folders)
+
+
+def _divide(split: Split, count: int | None, only_reserved: bool) -> tuple[list[int], list[int]]:
+    """Return the indices of a random share of the paragraphs, and those for the first stage.
+
+    With no `count`, both stages get all that they may.
+    """
+    order = sorted(range(len(split)), key=lambda index: augmentation.seed_of(split.ids[index]))
+    eligible = [index for index in order if not only_reserved or is_reserved(split.ids[index])]
+    taken = set(eligible[: count or 0])
+    return eligible[:count], [index for index in order if index not in taken]
 
 
 def _held_out(corpora: dict[str, Corpus], source: str, limit: int) -> Split:

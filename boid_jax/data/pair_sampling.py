@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from boid_jax.data import documents, markers
-from boid_jax.data.augmentation import WordShuffler
+from boid_jax.data.augmentation import WordShuffler, join_into_passages
 from boid_jax.data.corpus import Corpus
 from boid_jax.models.encoders.pair_classifier import Relation
 from boid_jax.models.pairs import fit_pair
@@ -101,9 +101,7 @@ class PairSampler:
         self._cumulative_weights = np.cumsum(weights)[:-1]
         self._cumulative_kinds = np.cumsum(list(_KINDS.values()))[:-1]
         self._documents = documents.group_by_document(split.ids)
-        self._sources = collections.defaultdict(list)
-        for index, paragraph_id in enumerate(split.ids):
-            self._sources[documents.source_of(paragraph_id)].append(index)
+        self._sources = documents.group_by_source(split.ids)
 
     def draw(self, seed: int) -> LabelledPair:
         """Return one pair, whose sides are swapped half of the time."""
@@ -120,7 +118,8 @@ class PairSampler:
         """A paragraph that cannot give this kind of pair gives two of its own sentences."""
         sentences = self._split[index]
         if kind == "passages" and len(sentences) > 3:
-            return _two_of(_join_into_passages(sentences, rng), rng)
+            count = 1 + int(rng.integers(1, min(len(sentences) - 1, 5)))
+            return _two_of(join_into_passages(sentences, count, rng), rng)
         if kind == "other_paragraph" and (nearby := self._later_paragraphs(index)):
             other = self._split[nearby[rng.integers(len(nearby))]]
             a, b = _one_of(sentences, rng), _one_of(other, rng)
@@ -182,11 +181,3 @@ def _two_of(
         first, second = (other, second) if other <= first else (first, other)
     relation = Relation(min(second - first - 1, Relation.FURTHER_ON))
     return LabelledPair(_segment(sentences, first), _segment(sentences, second), relation)
-
-
-def _join_into_passages(sentences: list[Sentence], rng: np.random.Generator) -> list[Sentence]:
-    """Two to five runs of consecutive sentences."""
-    count = rng.integers(1, min(len(sentences) - 1, 5))
-    cuts = np.sort(rng.choice(len(sentences) - 1, count, replace=False)) + 1
-    runs = np.split(np.arange(len(sentences)), cuts)
-    return [np.concatenate([sentences[i] for i in run]) for run in runs]

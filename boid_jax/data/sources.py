@@ -1,9 +1,12 @@
 """Finds the splits of a corpus in a file or folder, in any of the layouts of docs/data.md."""
 
 import dataclasses
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
 from etils import epath
@@ -31,7 +34,18 @@ _ARXIV_LISTS = ("arxiv", "arxiv_rest")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
 
 
+@functools.cache
+def reader_version() -> str:
+    """Return a name that changes with any code that turns files into sentences or tokens."""
+    package = Path(files.__file__).parent
+    code = sorted(package.glob("text/**/*.py")) + [Path(first_splitter.__file__), Path(__file__)]
+    libraries = ("sentencex", "markdown-it-py", "mdit-py-plugins", "mammoth", "tokenizers")
+    return files.fingerprint([*map(files.sha256, code), *map(metadata.version, libraries)])
+
+
 class Example(NamedTuple):
+    """A paragraph in its true order."""
+
     id: str
     sentences: list[str]
 
@@ -227,7 +241,10 @@ def _prepared_tfds(root: epath.Path, options: ReadOptions) -> list[_Part]:
     def part(split: str) -> _Part:
         def read() -> Iterator[Passage]:
             for number, record in enumerate(builder.as_data_source(split), 1):
-                yield Passage("text", [Line(number, record[field].decode())])
+                if isinstance(value := record[field], bytes):
+                    yield Passage("text", [Line(number, value.decode())])
+                else:
+                    yield _whole([sentence.decode() for sentence in value], number)
 
         return _Part(_split_of(split), split, read)
 

@@ -12,37 +12,40 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
+from boid_jax.data import mixture
 from boid_jax.data.corpus import Corpus
 from boid_jax.experiment import stages, start
 from boid_jax.experiment import workdir as folders
 from boid_jax.experiment.allocator import release_freed_memory
+from boid_jax.experiment.profiler import Profiler
 from boid_jax.experiment.results import write_results
 from boid_jax.experiment.resumable import ResumableTraining
 from boid_jax.experiment.stage_job import make_job
 from boid_jax.experiment.tensorboard import TensorBoard
-from boid_jax.experiment.tokens import open_corpus
+from boid_jax.experiment.tokens import keep, open_corpus
 from boid_jax.inference.feature_cache import DiskCache
 from boid_jax.inference.features import make_featuriser
 from boid_jax.inference.predictor import Predictor
 from boid_jax.models import needs
 from boid_jax.persistence.saved import SavedModel, load_model, save_model
 from boid_jax.training import evaluation, hosts, loop
+from boid_jax.training.callbacks import Callback
 
 log = logging.getLogger(__name__)
 
 
 def prepare(config: ConfigDict, workdir: epath.Path) -> Corpus:
     """The first stage's data. A later stage's tokenizer comes from the model before it."""
-    config = start.with_bundled_model(config)
+    config = mixture.unless_one_corpus(start.with_bundled_model(config))
     needs.check(model_spec(config))
     first = stages.plan(config, workdir)[0].config
-    spec, tokenizer, _ = hosts.on_primary(lambda: start.find_initialisation(first))
+    spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(first))
     return open_corpus(first, workdir, spec, tokenizer)
 
 
 def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     """Train or resume each stage in turn. Returns what the last one's metrics.json holds."""
-    config = start.with_bundled_model(config)
+    config = mixture.unless_one_corpus(start.with_bundled_model(config))
     loop.check(model_spec(config), train_spec(config))
     decode_spec(config).check(model_spec(config))
     plan = stages.plan(config, workdir)
@@ -64,17 +67,24 @@ def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _train_stage(stage: stages.Stage) -> dict[str, Any]:
     """Train or resume, export the best model, and score it."""
     folder, config, recorded = stage
-    spec, tokenizer, saved = hosts.on_primary(lambda: start.find_initialisation(config))
+    initialisation = hosts.on_primary(
+        lambda: start.find_initialisation(config, folders.previous_record(folder))
+    )
+    spec, tokenizer, saved, source = initialisation
     corpus = open_corpus(config, folder, spec, tokenizer)
-    hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary["hash"]))
+    hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary))
+    hosts.on_primary(lambda: keep(corpus, folder))
     spec = dataclasses.replace(spec, vocab_size=len(corpus.tokenizer.vocabulary))
 
-    first_weights = functools.partial(start.first_weights, config, spec, corpus, saved)
+    first_weights = functools.partial(start.first_weights, config, spec, corpus, saved, source)
     training = ResumableTraining(folder / "checkpoints", spec, train_spec(config), first_weights)
-    hosts.on_primary(lambda: folders.record_config(folder, recorded, corpus.summary))
+    hosts.on_primary(lambda: folders.record_config(folder, recorded, corpus.summary, source))
     job = make_job(config, spec, corpus, training.frozen)
+    callbacks: list[Callback] = [TensorBoard(folder / "tensorboard", job.validation.criterion)]
+    if config.train.profile_steps:
+        callbacks.append(Profiler(folder / "profile", config.train.profile_steps))
     release_freed_memory()
-    weights = training.run(job, [TensorBoard(folder / "tensorboard", job.validation.criterion)])
+    weights = training.run(job, callbacks)
 
     validation = job.validation.decoded(weights)
     model = SavedModel(
@@ -86,6 +96,7 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
 
 def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     """Score the workdir's model, or `train.init_from`, into a new subfolder `eval-N`."""
+    config = mixture.unless_one_corpus(config)
     if config.train.init_from and not (workdir / "model").exists():
         model = start.first_model(config)
     else:

@@ -35,11 +35,13 @@ class Initialisation(NamedTuple):
         spec: Its settings, but for the size of its vocabulary.
         tokenizer: The pretrained or saved model's. If None, one is learned from the corpus.
         saved: The model of `train.init_from`, if any.
+        source: The pretrained model that it starts from, if it has no saved one.
     """
 
     spec: ModelSpec
     tokenizer: Tokenizer | None = None
     saved: SavedModel | None = None
+    source: pretrained.Source | None = None
 
 
 def _means_bundled(config: ConfigDict) -> bool:
@@ -64,8 +66,11 @@ def with_bundled_model(config: ConfigDict) -> ConfigDict:
     return config
 
 
-def find_initialisation(config: ConfigDict) -> Initialisation:
-    """Look up the saved or pretrained model that a config starts from."""
+def find_initialisation(config: ConfigDict, record: dict | None = None) -> Initialisation:
+    """Look up the saved or pretrained model that a config starts from.
+
+    A run that resumes passes its `record`, and gets the pretrained model as it was loaded then.
+    """
     spec = model_spec(config)
     if config.train.init_from:
         saved = first_model(config)
@@ -79,18 +84,25 @@ def find_initialisation(config: ConfigDict) -> Initialisation:
         spec = dataclasses.replace(spec, bert=saved.spec.bert)
         return Initialisation(spec, saved.tokenizer, saved)
     if spec.pretrained:
-        shape, tokenizer = pretrained.describe_bert(spec.pretrained, spec.pretrained_layers)
-        return Initialisation(dataclasses.replace(spec, bert=shape), tokenizer)
+        versions: dict = record["versions"] if record else {"loader": pretrained.LOADER}
+        source = pretrained.find(spec.pretrained, versions.get("pretrained", ""))
+        source = source._replace(loader=versions.get("loader", 1))
+        shape, tokenizer = pretrained.describe_bert(source, spec.pretrained_layers)
+        return Initialisation(dataclasses.replace(spec, bert=shape), tokenizer, source=source)
     return Initialisation(spec)
 
 
 def first_weights(
-    config: ConfigDict, spec: ModelSpec, corpus: Corpus, saved: SavedModel | None
+    config: ConfigDict,
+    spec: ModelSpec,
+    corpus: Corpus,
+    saved: SavedModel | None,
+    source: pretrained.Source | None,
 ) -> Params:
     """Return random weights, with those replaced that a saved or pretrained model has."""
     fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     params: dict = {path: np.array(value) for path, value in fresh.items()}
-    given, vocabulary = _inherited(spec, saved), corpus.tokenizer.vocabulary
+    given, vocabulary = _inherited(spec, saved, source), corpus.tokenizer.vocabulary
     if config.data.word_vectors and not saved:
         if "sentence_encoder/words" not in params:
             raise UserError(
@@ -132,7 +144,7 @@ def _feature_statistics(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[s
     return statistics
 
 
-def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
+def _inherited(spec: ModelSpec, saved: SavedModel | None, source: pretrained.Source | None) -> dict:
     """Return the weights of a saved or pretrained model, under the paths that `spec` uses."""
     if saved and saved.spec.sentence_encoder == spec.sentence_encoder:
         return dict(saved.params)
@@ -145,8 +157,8 @@ def _inherited(spec: ModelSpec, saved: SavedModel | None) -> dict:
             fits = path in weights.shapes and weights.shapes[path].shape == value.shape
             if not path.startswith("sentence_encoder/") or (fits and not path.startswith(BACKBONE)):
                 given[path] = value
-    elif spec.bert:
-        backbone = pretrained.load_bert(spec.pretrained, spec.bert.layers)
+    elif source and spec.bert:
+        backbone = pretrained.load_bert(source, spec.bert.layers)
         backbone["words"] = backbone["words"][: spec.vocab_size]
     else:
         return {}

@@ -1,12 +1,15 @@
-"""Whether a paragraph hangs together. Each figure weighs the text against ways to spoil it."""
+"""Judges how coherent a text is, by weighing it against the ways in which it could be spoilt."""
 
+import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from boid_jax.config.limits import windows
 from boid_jax.errors import UserError
 from boid_jax.inference.pipeline import TokenisedParagraph
 from boid_jax.inference.predictor import Predictor
@@ -14,13 +17,16 @@ from boid_jax.inference.ranking import Order
 from boid_jax.inference.results import Move, Report
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import parts
-from boid_jax.models.records import Encoded
+from boid_jax.text.preprocessing import Sentence
 
+_LONGEST_WHOLE = 20  # sentences, which is the most that models train on by default
 _MOVES_SCORED = 31
+_REPEAT_LOG_ODDS = 3.0  # the least log odds that a copy of an earlier sentence is an intruder
+_MIN_REPEAT_TOKENS = 4  # Shorter sentences, such as "No.", are repeated on purpose.
 
 
 def check(predictor: Predictor, paragraphs: Sequence[TokenisedParagraph]) -> list[Report]:
-    """Return a report for each paragraph."""
+    """Return a report for each text."""
     if not parts.finds_intruders(predictor.spec):
         raise UserError(
             "this model has no head for intruders, so it cannot check a text; use the default "
@@ -29,35 +35,63 @@ def check(predictor: Predictor, paragraphs: Sequence[TokenisedParagraph]) -> lis
     return parallel_map(functools.partial(_report, predictor), paragraphs)
 
 
-def _report(predictor: Predictor, paragraph: TokenisedParagraph) -> Report:
-    """One sentence is in order, and belongs with itself."""
-    if len(paragraph.kept) < 2:
-        return Report(1.0, [0.0] * len(paragraph.sentences), [])
-    encoded = predictor.encode_one(paragraph.tokens)
-    assert encoded.intruders is not None
-    kept, count = paragraph.kept, len(paragraph.kept)
-    edits = _promising_moves(encoded, count)
+def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
+    """Judge a text in windows. Its log odds of being intact are the mean of theirs."""
+    kept, count = text.kept, len(text.kept)
+    intruders = np.zeros(len(text.sentences))
+    if count < 2:
+        return Report(math.nan, intruders.tolist(), [])
+    repeats, log_odds, moves = _repeats(text.tokens), [], []
+    for start, end in windows(count) if count > _LONGEST_WHOLE else [(0, count)]:
+        own = kept[start:end]
+        odds, chances, edits = _judge(predictor, text.tokens[start:end], repeats[start:end])
+        log_odds.append(odds)
+        intruders[own] = np.maximum(intruders[own], chances)
+        moves += [
+            dataclasses.replace(m, sentence=own[m.sentence], place=own[m.place]) for m in edits
+        ]
+    coherence = float(np.exp(-np.logaddexp(0, -np.mean(log_odds))))
+    moves.sort(key=lambda move: -move.confidence)
+    return Report(coherence, intruders.tolist(), moves, text.unreadable)
+
+
+def _repeats(sentences: list[Sentence]) -> list[bool]:
+    """Whether each sentence is a copy of an earlier one."""
+    first: dict[bytes, int] = {}
+    return [
+        first.setdefault(tokens.tobytes(), index) < index and len(tokens) >= _MIN_REPEAT_TOKENS
+        for index, tokens in enumerate(sentences)
+    ]
+
+
+def _judge(
+    predictor: Predictor, sentences: list[Sentence], repeats: list[bool]
+) -> tuple[float, Float[np.ndarray, " n"], list[Move]]:
+    """Return the log odds that a window is intact, each sentence's of intruding, and the moves."""
+    count, encoded = len(sentences), predictor.encode_one(sentences)
+    before = np.zeros((count, count)) if encoded.before is None else np.asarray(encoded.before)[0]
+    edits = _promising_moves(before[:count, :count])
     orders = [tuple(range(count)), *(_moved(count, *edit) for edit in edits)]
     own, *others = predictor.log_probabilities(encoded, orders)
 
-    # The odds that the text was shuffled, and that it has an intruder, against its being whole.
+    # The prior is 1/2 for intact, and 1/4 each for shuffled and for having an intruder.
     odds = np.asarray(encoded.intruders, float)[0, :count]
+    odds = np.where(repeats, np.maximum(odds, _REPEAT_LOG_ODDS), odds)
     shuffled, intruded = -own - math.lgamma(count + 1), np.logaddexp.reduce(odds)
-    coherence = np.exp(-np.logaddexp(0, np.logaddexp(shuffled, intruded) - math.log(2)))
-    intruders = np.zeros(len(paragraph.sentences))
-    intruders[kept] = np.exp(odds - np.logaddexp(0, intruded))
+    intact = math.log(2) - np.logaddexp(shuffled, intruded)
+    intruders = np.exp(odds - np.logaddexp(0, intruded))
 
-    # Beforehand, the text is as likely whole as spoilt by one of the (n - 1)² distinct moves.
+    # For moves, the prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves.
     gains = np.array(others) - own
-    chances = gains - 2 * math.log(count - 1)
-    chances = np.exp(chances - np.logaddexp.reduce([0, *chances]))
-    texts = [paragraph.sentences[i] for i in kept]
+    move_odds = gains - 2 * math.log(count - 1)
+    confidences = np.exp(move_odds - np.logaddexp.reduce([0, *move_odds]))
+    texts = [tokens.tobytes() for tokens in sentences]
     moves = [
-        Move(kept[edits[i][0]], kept[edits[i][1]], float(chances[i]))
+        Move(edits[i][0], edits[i][1], float(confidences[i]))
         for i in np.argsort(-gains, kind="stable")
         if gains[i] > 0 and [texts[j] for j in orders[i + 1]] != texts
     ]
-    return Report(float(coherence), intruders.tolist(), moves, paragraph.unreadable)
+    return float(intact), intruders, moves
 
 
 def _moved(count: int, sentence: int, place: int) -> Order:
@@ -66,16 +100,16 @@ def _moved(count: int, sentence: int, place: int) -> Order:
     return tuple(order)
 
 
-def _promising_moves(encoded: Encoded, count: int) -> list[tuple[int, int]]:
-    """All of a short paragraph's, or those that the pairs favour most."""
-    before = np.zeros((count, count)) if encoded.before is None else np.asarray(encoded.before)[0]
-    gains = _passing_gains(before[:count, :count])
+def _promising_moves(before: Float[np.ndarray, "n n"]) -> list[tuple[int, int]]:
+    """Return all of a short text's moves, or else those that the pairs' logits favour most."""
+    gains = _passing_gains(before)
     # A swap of neighbours is counted once, as the later one's move.
-    edits = [(i, j) for i in range(count) for j in range(count) if j not in (i, i + 1)]
+    edits = [(i, j) for i, j in itertools.permutations(range(len(before)), 2) if j != i + 1]
     return sorted(edits, key=lambda edit: -gains[edit])[:_MOVES_SCORED]
 
 
 def _passing_gains(before: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
     """What sentence i gains in log odds from the sentences that it passes on its way to place j."""
-    onward = -np.triu(before, 1).cumsum(1)
-    return onward + np.tril(before, -1)[:, ::-1].cumsum(1)[:, ::-1]
+    moving_later = -np.triu(before, 1).cumsum(1)
+    moving_earlier = np.tril(before, -1)[:, ::-1].cumsum(1)[:, ::-1]
+    return moving_later + moving_earlier

@@ -20,24 +20,30 @@ class InputWarning(UserWarning):
     """
 
 
-def sentences_of(text: Text, where: str, language: str) -> list[str]:
-    """Return a paragraph as a list of strings. `where` names it in any error."""
+def sentences_of(text: Text, where: str, language: str, limited: bool = True) -> list[str]:
+    """Return a paragraph as a list of strings. `where` names it in any error.
+
+    If `limited`, a paragraph that is too long to order is refused.
+    """
     sentences = read_string(text, language) if isinstance(text, str) else _items(text, where)
     for index, sentence in enumerate(sentences):
         if not isinstance(sentence, str):
             raise TypeError(
                 f"{where}: a sentence must be a str, and number {index} is {_kind(sentence)}"
             )
-    limits.check_length(len(sentences), where)
+    if limited:
+        limits.check_length(len(sentences), where)
     return sentences
 
 
-def paragraphs_of(texts: Iterable[Text], language: str, name: str = "paragraph") -> list[list[str]]:
+def paragraphs_of(
+    texts: Iterable[Text], language: str, name: str = "paragraph", limited: bool = True
+) -> list[list[str]]:
     """Return each paragraph as a list of strings. `name` is what an error calls one."""
     if isinstance(texts, str):
         raise TypeError(f"expected a list of {name}s, and found one str")
     rows = _items(texts, f"the {name}s", "paragraphs")
-    return [sentences_of(text, f"{name} {row}", language) for row, text in enumerate(rows)]
+    return [sentences_of(text, f"{name} {row}", language, limited) for row, text in enumerate(rows)]
 
 
 def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:
@@ -56,20 +62,24 @@ def _kind(value: object) -> str:
     return f"a missing value ({value})" if missing else f"of type {type(value).__name__}"
 
 
-def input_warnings(truncated: int, unreadable: int) -> list[str]:
-    """Return the messages for so many truncated sentences and unreadable paragraphs."""
+def input_warnings(truncated: int, unreadable: int, unjudged: int = 0) -> list[str]:
+    """Return the messages for each kind of problem that occurred, given their counts."""
     messages = {
         f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole": truncated,
         f"the model cannot read most words of {unreadable:,} paragraph(s), so it can only guess; "
         "is the text in another language or script?": unreadable,
+        f"{unjudged:,} text(s) have fewer than two sentences, so their coherence is NaN": unjudged,
     }
     return [message for message, count in messages.items() if count]
 
 
-def warn_about(paragraphs: Sequence[TokenisedParagraph], stacklevel: int) -> None:
+def warn_about(
+    paragraphs: Sequence[TokenisedParagraph], stacklevel: int, judging: bool = False
+) -> None:
     """Give an `InputWarning` for each problem. Single sentences never reach the model."""
     used = [paragraph for paragraph in paragraphs if len(paragraph.kept) > 1]
     truncated = sum(paragraph.truncated for paragraph in used)
     unreadable = sum(paragraph.unreadable for paragraph in used)
-    for message in input_warnings(truncated, unreadable):
+    unjudged = judging * (len(paragraphs) - len(used))
+    for message in input_warnings(truncated, unreadable, unjudged):
         warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)

@@ -49,13 +49,15 @@ def to_result(
     distinct = _merge_equal_texts(candidates, [sentences[i] for i in kept])
     scores = [candidate.score for candidate in distinct]
     confidences = calibration.confidence(calibration_weights, scores, [len(kept)] * len(scores))
+    first, *others = np.argsort(-confidences, kind="stable")
     # The other orders share at most the probability that the best one leaves.
-    confidences[1:] *= min(1, (1 - confidences[0]) / max(confidences[1:].sum(), 1e-300))
-    runners_up = 1 + np.argsort(-confidences[1:], kind="stable")[:alternatives]
-    best = with_text(distinct[0].order, float(confidences[0]))
+    confidences[others] *= min(1, (1 - confidences[first]) / max(confidences[others].sum(), 1e-300))
+    best, *runners_up = (
+        with_text(distinct[i].order, float(confidences[i])) for i in [first, *others[:alternatives]]
+    )
     return Result(
         **vars(best),
-        alternatives=[with_text(distinct[i].order, float(confidences[i])) for i in runners_up],
+        alternatives=runners_up,
         left_out=sorted(set(kept) - set(best.indices)),
         truncated=paragraph.truncated,
         unreadable=paragraph.unreadable,

@@ -58,7 +58,10 @@ class Pipeline:
         params = jax.device_put(precision.convert(model.params, spec.dtype))
         featuriser = make_featuriser(spec, params, spec.dtype)
         low_precision = dtype not in (None, "float32")
-        self.predictor = Predictor(spec, params, model.decode, featuriser, low_precision)
+        decode = model.decode
+        if decode.rerank == "expected_tau":  # That could prefer an order to a likelier alternative.
+            decode = dataclasses.replace(decode, rerank="none")
+        self.predictor = Predictor(spec, params, decode, featuriser, low_precision)
         self._readability = Readability(model.tokenizer)
 
     def use_cache(self, cache: FeatureCache) -> None:

@@ -83,7 +83,7 @@ class Report:
 
     Attributes:
         coherence: The probability that the text is intact and not shuffled or mixed with other
-            text, assuming even prior odds.
+            text, assuming even prior odds. It is NaN for fewer than two sentences.
         intruders: For each sentence, the probability that it is the one that does not belong.
         moves: Edits that would make the text likelier, best first.
         unreadable: Whether the script or the language is foreign to the model.

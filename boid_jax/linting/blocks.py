@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from boid_jax.errors import UserError
 from boid_jax.linting import ignoring, positions
 from boid_jax.linting.documents import Document
 from boid_jax.text.formats import markdown
+from boid_jax.text.formats.pages import OnlyMarkup
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.sentences import split_sentences, without_code_marks
 
@@ -63,10 +63,8 @@ def blocks_of(document: Document) -> list[Block]:
 def _paragraphs(document: Document) -> list[Paragraph]:
     try:
         return list(document.paragraphs())
-    except UserError as error:
-        if "holds only headings" in str(error):  # A page with no prose is no fault here.
-            return []
-        raise
+    except OnlyMarkup:  # A page with no prose is no fault here.
+        return []
 
 
 def _plain_blocks(paragraph: Paragraph, language: str) -> Iterator[Block]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-from argparse import Namespace
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -43,11 +42,6 @@ class Document(NamedTuple):
     def paragraphs(self) -> Iterator[Paragraph]:
         data = self.content.encode() if isinstance(self.content, str) else self.content
         return reader.read_paragraphs(io.BytesIO(data), self.name, self.options)
-
-
-def options_of(flags: Namespace) -> ReadOptions:
-    names = (field.name for field in dataclasses.fields(ReadOptions))
-    return ReadOptions(**{name: getattr(flags, name) for name in names})
 
 
 def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:

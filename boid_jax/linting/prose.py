@@ -1,14 +1,13 @@
 """Chooses the running prose of a document, and cuts it into pieces for the model."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 
+from boid_jax.config.limits import windows
 from boid_jax.linting.blocks import Block
 from boid_jax.text.sentences import ends_sentence
 
-_WINDOW = 12  # sentences
 _MAX_LINK_SHARE = 0.5
 _MIN_LETTERS = 8  # in a last sentence; "(#842)." and "Default: 4." are notes
 _LISTING_HEADING = re.compile(
@@ -23,7 +22,8 @@ def pieces(block: Block) -> Iterator[Block]:
     if _is_listing(block):
         return
     for run in _complete_runs(block.sentences):
-        for start, end in _windows(run):
+        for first, past_last in windows(len(run)):
+            start, end = run[0] + first, run[0] + past_last
             yield block._replace(
                 sentences=block.sentences[start:end],
                 lines=block.lines[start:end],
@@ -53,11 +53,3 @@ def _complete_runs(sentences: list[str]) -> Iterator[list[int]]:
     for is_complete, run in itertools.groupby(range(len(sentences)), complete.__getitem__):
         if is_complete:
             yield list(run)
-
-
-def _windows(run: list[int]) -> Iterator[tuple[int, int]]:
-    """Cut a run into even (start, end) slices. Neighbouring slices share one sentence."""
-    gaps = len(run) - 1
-    count = math.ceil(gaps / (_WINDOW - 1))
-    for index in range(count):
-        yield run[gaps * index // count], run[gaps * (index + 1) // count] + 1

@@ -13,6 +13,17 @@ from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
 from boid_jax.text.tokenizer import PieceTokenizer
 
+LOADER = 2
+_BERT_DEFAULTS = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "max_position_embeddings": 512,
+    "layer_norm_eps": 1e-12,
+    "hidden_act": "gelu",
+}
+"""What transformers assumes for a key that config.json lacks."""
 _LAYER_PARTS = "query key value attended attended_norm inner outer outer_norm".split()  # noqa: SIM905
 
 
@@ -23,7 +34,10 @@ class _Family(NamedTuple):
         parts: Its names for `_LAYER_PARTS`, within `layer`.
         keys: Its names for those keys of config.json that are not BERT's.
         extras: The weights that it alone has, by our names.
-        first_position: The row of its table of positions at which a text starts.
+        defaults: Where its defaults differ from `_BERT_DEFAULTS`.
+        markers: Its spellings of `[CLS]` and `[SEP]`.
+        first_position: The row of its table of positions at which a text starts; None if that is
+            the one after the pad token's id.
     """
 
     layer: str = "encoder.layer.{}"
@@ -34,11 +48,12 @@ class _Family(NamedTuple):
     keys: dict[str, str] = {}
     extras: dict[str, str] = {}
     markers: tuple[str, str] = ("[CLS]", "[SEP]")
-    first_position: int = 0
+    defaults: dict[str, object] = {}
+    first_position: int | None = 0
     shared_layer: bool = False
 
 
-_ROBERTA = _Family(markers=("<s>", "</s>"), first_position=2)
+_ROBERTA = _Family(markers=("<s>", "</s>"), first_position=None, defaults={"pad_token_id": 1})
 _FAMILIES = {
     "bert": _Family(),
     "albert": _Family(
@@ -48,6 +63,13 @@ _FAMILIES = {
         extras={
             "widen/kernel": "encoder.embedding_hidden_mapping_in.weight",
             "widen/bias": "encoder.embedding_hidden_mapping_in.bias",
+        },
+        defaults={
+            "embedding_size": 128,
+            "hidden_size": 4096,
+            "num_attention_heads": 64,
+            "intermediate_size": 16384,
+            "hidden_act": "gelu_new",
         },
         shared_layer=True,
     ),
@@ -64,11 +86,14 @@ _FAMILIES = {
             "num_attention_heads": "n_heads",
             "hidden_act": "activation",
         },
+        defaults={"num_hidden_layers": 6},
     ),
     "mpnet": _ROBERTA._replace(
         parts="attention.attn.q attention.attn.k attention.attn.v attention.attn.o "
         "attention.LayerNorm intermediate.dense output.dense output.LayerNorm",
         extras={"distances": "encoder.relative_attention_bias.weight"},
+        defaults={"relative_attention_num_buckets": 32},
+        first_position=2,
     ),
 }
 _EMBEDDINGS = {
@@ -85,31 +110,54 @@ _SUPPORTED = {
 }
 
 
-def _file(model: str, name: str) -> Path:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        if not (folder / name).exists():
-            raise UserError(f"{model}: the pretrained model has no {name}")
-        return folder / name
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
+class Source(NamedTuple):
+    """Where a pretrained model's files are.
+
+    Attributes:
+        name: A local folder, or a name on the hub.
+        revision: The hub's commit, from which every file comes; "" for a folder.
+        loader: Version 1 dropped a tokenizer's added words, joined every pair with one separator
+            and assumed RoBERTa's usual pad id. A run that began with it resumes with it.
+    """
+
+    name: str
+    revision: str = ""
+    loader: int = LOADER
+
+
+def find(model: str, revision: str = "") -> Source:
+    """Resolve a folder, a hub name or `name@revision`. The argument `revision` overrides that."""
+    if Path(model).expanduser().is_dir():
+        return Source(model)
+    name, _, named_revision = model.partition("@")
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise UserError(f"{model}: no such file or folder, and not the name of a model on the hub")
+    snapshot = _file(Source(name, revision or named_revision or "main"), "config.json").parent
+    return Source(name, snapshot.name)
+
+
+def _file(source: Source, name: str) -> Path:
+    if not source.revision:
+        if not (path := Path(source.name).expanduser() / name).exists():
+            raise UserError(f"{source.name}: the pretrained model has no {name}")
+        return path
     import huggingface_hub
 
     try:
-        cached = huggingface_hub.try_to_load_from_cache(model, name)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name)
-        )
+        found = huggingface_hub.try_to_load_from_cache(source.name, name, revision=source.revision)
+        if not isinstance(found, str):
+            found = huggingface_hub.hf_hub_download(source.name, name, revision=source.revision)
+        return Path(found)
     except Exception as error:  # The hub's errors share no base class.
         raise UserError(
-            f"{model}: no such file or folder, and cannot get its {name} from the Hugging Face hub "
-            f"({type(error).__name__})"
+            f"{source.name}: no such file or folder, and cannot get its {name} at the revision "
+            f"{source.revision} from the Hugging Face hub ({type(error).__name__})"
         ) from error
 
 
-def load_tensors(model: str) -> dict[str, np.ndarray]:
+def load_tensors(source: Source) -> dict[str, np.ndarray]:
     """The stored weights, under the names that they have in an encoder with no head."""
-    path = _file(model, "model.safetensors")
+    path = _file(source, "model.safetensors")
     try:
         stored = safetensors.flax.load_file(path)
     except safetensors.SafetensorError as error:
@@ -123,54 +171,66 @@ def load_tensors(model: str) -> dict[str, np.ndarray]:
     }
 
 
-def load_tokenizer(model: str) -> PieceTokenizer:
-    return PieceTokenizer(json.loads(_file(model, "tokenizer.json").read_text("utf-8")))
+def load_tokenizer(source: Source) -> PieceTokenizer:
+    """Return a pretrained model's tokenizer."""
+    definition = json.loads(_file(source, "tokenizer.json").read_text("utf-8"))
+    if source.loader == 1:
+        definition["added_tokens"] = [t for t in definition.get("added_tokens", []) if t["special"]]
+    return PieceTokenizer(definition)
 
 
-def _config(model: str) -> tuple[_Family, dict]:
+def _config(source: Source) -> tuple[_Family, dict]:
     """A model's family, and its config.json under BERT's keys."""
-    config = files.read_json(files.resolve(_file(model, "config.json")))
+    config = files.read_json(files.resolve(_file(source, "config.json")))
     kind = config.get("model_type")
     if kind not in _FAMILIES:
-        raise UserError(f"{model}: its architecture is {kind!r}; we read {', '.join(_FAMILIES)}")
+        raise UserError(
+            f"{source.name}: its architecture is {kind!r}; we read {', '.join(_FAMILIES)}"
+        )
     family = _FAMILIES[kind]
-    config |= {key: config[own] for key, own in family.keys.items()}
+    config |= {key: config[own] for key, own in family.keys.items() if own in config}
+    config = _BERT_DEFAULTS | family.defaults | config
+    if family.first_position is None:
+        family = family._replace(
+            first_position=config["pad_token_id"] + 1 if source.loader > 1 else 2
+        )
     for key, values in _SUPPORTED.items():
         if config.get(key, values[0]) not in values:
             raise UserError(
-                f"{model}: its {key} is {config[key]!r}; we read {' or '.join(map(repr, values))}"
+                f"{source.name}: its {key} is {config[key]!r}; we read {' or '.join(map(repr, values))}"
             )
     return family, config
 
 
-def describe_bert(model: str, layers: int = 0) -> tuple[BertShape, PieceTokenizer]:
-    """With `layers`, only that many of the lowest are kept."""
-    (family, config), tokenizer = _config(model), load_tokenizer(model)
+def describe_bert(source: Source, layers: int = 0) -> tuple[BertShape, PieceTokenizer]:
+    """Return a model's sizes and tokenizer. `layers` keeps only so many of the lowest."""
+    (family, config), tokenizer = _config(source), load_tokenizer(source)
     # A distilled model may have one family's layers and another's tokenizer.
     spellings = (family.markers, *(other.markers for other in _FAMILIES.values()))
     markers = next((pair for pair in spellings if set(pair) <= set(tokenizer.vocabulary)), None)
     if markers is None:
-        raise UserError(f"{model}: its tokenizer has no {' and '.join(family.markers)}")
+        raise UserError(f"{source.name}: its tokenizer has no {' and '.join(family.markers)}")
     shape = BertShape(
         hidden_size=config["hidden_size"],
         layers=min(layers or config["num_hidden_layers"], config["num_hidden_layers"]),
         heads=config["num_attention_heads"],
         intermediate_size=config["intermediate_size"],
         positions=config["max_position_embeddings"] - family.first_position,
-        layer_norm_eps=config.get("layer_norm_eps", 1e-12),
+        layer_norm_eps=config["layer_norm_eps"],
         cls_id=tokenizer.vocabulary.index(markers[0]),
         sep_id=tokenizer.vocabulary.index(markers[1]),
         embedding_size=config["embedding_size"] if "widen/kernel" in family.extras else 0,
         shared_layer=family.shared_layer,
-        tanh_gelu=config.get("hidden_act") == "gelu_new",
+        tanh_gelu=config["hidden_act"] == "gelu_new",
         distance_buckets=config.get("relative_attention_num_buckets", 0),
+        separators=2 if markers[1] == "</s>" and source.loader > 1 else 1,
     )
     return shape, tokenizer
 
 
-def load_bert(model: str, layers: int) -> dict[str, np.ndarray]:
+def load_bert(source: Source, layers: int) -> dict[str, np.ndarray]:
     """The weights by their paths in `Bert`. The pooler is among them if the model has one."""
-    (family, _), tensors = _config(model), load_tensors(model)
+    (family, _), tensors = _config(source), load_tensors(source)
     names = _EMBEDDINGS | family.extras
     modules = {
         f"layer_{depth}/{ours}": f"{family.layer.format(depth)}.{theirs}"
@@ -183,7 +243,9 @@ def load_bert(model: str, layers: int) -> dict[str, np.ndarray]:
         names[f"{ours}/{'scale' if ours.endswith('norm') else 'kernel'}"] = f"{theirs}.weight"
         names[f"{ours}/bias"] = f"{theirs}.bias"
     if missing := set(names.values()) - set(tensors):
-        raise UserError(f"{model}: its weights are not a whole BERT; {min(missing)} is missing")
+        raise UserError(
+            f"{source.name}: its weights are not a whole BERT; {min(missing)} is missing"
+        )
     weights = {
         ours: tensors[name].T if ours.endswith("kernel") else tensors[name]
         for ours, name in names.items()

@@ -29,7 +29,7 @@ class Passage(NamedTuple):
     items, or `text` that may be any of these.
     """
 
-    kind: Literal["sentences", "prose", "list", "text"]
+    kind: Literal["sentences", "prose", "list", "text", "blank"]
     lines: list[Line]
     id: str | None = None
 
@@ -59,7 +59,7 @@ class ReadOptions:
 
 def flag(option: str) -> str:
     """Name an option as a flag and as a config key, for an error message."""
-    return f"--{option} (data.{option} in a config)"
+    return f"--{option.replace('_', '-')} (data.{option} in a config)"
 
 
 def check_size(size: int, limit: int, what: str, name: str, line: int) -> None:

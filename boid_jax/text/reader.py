@@ -46,10 +46,18 @@ _BINARY = {"docx": binary.read_docx, "xlsx": binary.read_xlsx, "parquet": binary
 MAX_MEGABYTES = {"json": 250, "html": 20, "markdown": 10}
 
 
-def read_paragraphs(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Paragraph]:
-    """Stream the paragraphs of a file. `name` serves for messages, and its suffix as the format."""
+def read_paragraphs(
+    stream: IO[bytes], name: str, options: ReadOptions, keep_blank: bool = False
+) -> Iterator[Paragraph]:
+    """Stream the paragraphs of a file. `name` serves for messages, and its suffix as the format.
+
+    With `keep_blank`, a table's row whose text cell is empty gives a paragraph of no sentences.
+    """
     for passage in _passages(stream, name, options):
-        yield divide(_within_limit(passage, name), options.language)
+        if passage.kind != "blank":
+            yield divide(_within_limit(passage, name), options.language)
+        elif keep_blank:
+            yield Paragraph([], passage.lines[0].number, passage.id)
 
 
 def read_string(text: str, language: str = "en") -> list[str]:
@@ -71,7 +79,8 @@ def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterato
     """Stream a file's paragraphs unsplit, for a caller that has a sentence splitter of its own."""
     for passage in _passages(stream, name, options):
         lines = [Line(number, sentences.without_code_marks(text)) for number, text in passage.lines]
-        yield _within_limit(passage._replace(lines=lines), name)
+        if passage.kind != "blank":
+            yield _within_limit(passage._replace(lines=lines), name)
 
 
 def _within_limit(passage: Passage, name: str) -> Passage:

@@ -58,25 +58,37 @@ class PieceTokenizer:
     """A `tokenizer.json` of the tokenizers library, with its padding and truncation turned off."""
 
     def __init__(self, definition: dict) -> None:
-        # Without added tokens, a user's "[SEP]" is text like any other.
+        # Special tokens are dropped, so that a user's "[SEP]" is text like any other.
+        added = definition.get("added_tokens", [])
+        added_words = [token for token in added if not token["special"]]
         self._definition: dict = {
             **definition,
             "padding": None,
             "truncation": None,
-            "added_tokens": [],
+            "added_tokens": added_words,
         }
         self.vocabulary: list[str]
         model = definition["model"]
         if isinstance(model["vocab"], list):  # Unigram: [piece, log probability] by id
-            markers = {t["content"] for t in definition.get("added_tokens", []) if t["special"]}
+            markers = {t["content"] for t in added if t["special"]}
             pieces: list = [[p, _NEVER if p in markers else score] for p, score in model["vocab"]]
             self._definition["model"] = {**model, "vocab": pieces}
             self.vocabulary, self.unknown = [p for p, _ in pieces], model["unk_id"]
         else:
             self.vocabulary = sorted(model["vocab"], key=model["vocab"].get)
             self.unknown = model["vocab"].get(model.get("unk_token") or "<unk>", 0)
+        if added_words:
+            self._add_to_vocabulary(added)
         loaded = tokenizers.Tokenizer.from_str(self.to_json())
         self._encoder: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+
+    def _add_to_vocabulary(self, added: list[dict]) -> None:
+        """The library numbers added tokens in turn, so a dropped one must leave a placeholder."""
+        new = sorted((t for t in added if t["id"] >= len(self.vocabulary)), key=lambda t: t["id"])
+        self.vocabulary = self.vocabulary + [token["content"] for token in new]
+        unused = [{**t, "content": f"\0{t['id']}", "special": False} for t in new if t["special"]]
+        kept = self._definition["added_tokens"] + unused
+        self._definition["added_tokens"] = sorted(kept, key=lambda token: token["id"])
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         texts = [text.encode("utf-8", "replace").decode() for text in sentences]

@@ -48,10 +48,10 @@ def prepare(
     """Return the training job. The arguments are those of `Orderer.fit`, and a feature cache."""
     model, settings = pipeline.model, _settings(pipeline.model, epochs, seed)
     train, held_out = split(pipeline, paragraphs, validation, seed)
-    train = augmentation.for_training(train, model.spec)
-    featuriser = pipeline.predictor.featuriser.with_cache(cache)
+    train = augmentation.for_training(train, model.spec, model.tokenizer)
+    decode, featuriser = pipeline.predictor.decode, pipeline.predictor.featuriser.with_cache(cache)
     return jobs.on_paragraphs(
-        model.spec, settings, model.decode, train, held_out, featuriser, always_show=True
+        model.spec, settings, decode, train, held_out, featuriser, always_show=True
     )
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from boid_jax import files
 from boid_jax.errors import UserError
-from boid_jax.persistence.pretrained import load_tensors, load_tokenizer
+from boid_jax.persistence.pretrained import find, load_tensors, load_tokenizer
 from boid_jax.text.lines import read_lines
 
 
@@ -64,14 +64,15 @@ def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.nd
 
 def _from_table(model: str, vocabulary: list[str]) -> dict[int, np.ndarray]:
     """A word's vector is the mean of its pieces'."""
+    source = find(model)
     tables = [
         t
-        for name, t in load_tensors(model).items()
+        for name, t in load_tensors(source).items()
         if re.search(r"(word_embeddings|wte|embed_tokens)\.weight$", name)
     ]
     if not tables:
         raise UserError(f"{model}: found no table of word embeddings in it")
-    tokenizer = load_tokenizer(model)
+    tokenizer = load_tokenizer(source)
     # A byte-level vocabulary spells a whole word with the space before it.
     pieces = enumerate(tokenizer.encode([f" {word}" for word in vocabulary]))
     return {

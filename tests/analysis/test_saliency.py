@@ -69,4 +69,4 @@ def test_the_words_that_are_explained_are_those_that_were_ordered():
     passage = "First cat. " + "Next dog. " * 5 + "Finally owl."
     words, weights, _ = word_saliency(pipeline, [passage, "Finally pig."], (0, 1))
     assert "".join(words[0]) == passage
-    assert np.flatnonzero(weights[0][0]).tolist() == [0, 1, 2, 3, 13]
+    assert np.flatnonzero(weights[0][0]).tolist() == [0, 1, 2, 13]  # six tokens, with two stops

@@ -1,11 +1,13 @@
 import re
+import types
 
 import numpy as np
+import pytest
 
 from boid_jax.data import augmentation, markers, mixture
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
-from tests.support import frozen_spec, tiny_spec
+from tests.support import frozen_spec
 
 
 def numbered(count=400):
@@ -14,29 +16,54 @@ def numbered(count=400):
     return Split.of(texts, [f"doc{p // 4}#{p}" for p in range(1, count + 1)])
 
 
-def test_lessons_keep_each_paragraph_whole_and_add_each_kind_of_intruder():
-    taught, kinds = augmentation.for_training(numbered(), frozen_spec(max_tokens=64)), set()
-    for index, intruded in enumerate(taught.intruded):
-        sentences = taught[index]
-        stray = sentences.pop() if intruded else None
-        paragraph, openers = sentences[0][0] // 100, np.concatenate(sentences)[::4]
-        assert openers.tolist() == [100 * paragraph + s for s in range(3 + paragraph % 8)]
-        kinds.add("passages" if len(sentences) < len(openers) else "sentences")
-        if intruded:
-            source = stray.max() // 100
-            near = "relative" if source // 4 == paragraph // 4 else "stranger"
-            kinds.add("garbled" if source == paragraph else near)
-    assert kinds == {"passages", "sentences", "garbled", "relative", "stranger"}
-    assert 0.4 < taught.intruded.mean() < 0.6
+WORDS = types.SimpleNamespace(vocabulary=["word"] * 50_000)
 
 
-def test_a_share_and_the_rest_part_the_paragraphs():
-    split = numbered(50)
-    share, rest = (
-        augmentation.for_training(split, tiny_spec(), s) for s in (slice(9), slice(9, None))
-    )
-    assert len(share) == 9
-    assert sorted(share.ids + rest.ids) == sorted(split.ids)
+def kind_of(own, sentences, intruded):
+    """Tell what was done to paragraph number `own`, and check that the rest of it is whole."""
+    if intruded and sum(each[0] < 100 for each in sentences) > 1:
+        assert {each.max() // 100 for each in sentences} == {own}
+        return "all scrambled"
+    stray = sentences.pop() if intruded else None
+    openers = np.concatenate(sentences)[::4].tolist()
+    onward = [100 * p + s for p in range(own, own // 4 * 4 + 4) for s in range(3 + p % 8)]
+    assert openers == onward[: max(len(openers), 3 + own % 8)]
+    if not intruded:
+        passages = "passages" if len(sentences) < len(openers) else "unchanged"
+        return "run" if len(openers) > 3 + own % 8 else passages
+    if (source := stray.max() // 100) == own:
+        return "repeated" if any(np.array_equal(stray, x) for x in sentences) else "scrambled"
+    return "same document" if source // 4 == own // 4 else "other document"
+
+
+def test_every_kind_of_change_occurs_and_leaves_the_rest_in_order():
+    augmented = augmentation.for_training(numbered(), frozen_spec(max_tokens=64), WORDS)
+    kinds = {kind_of(i + 1, augmented[i], flag) for i, flag in enumerate(augmented.intruded)}
+    assert kinds == {"unchanged", "passages", "run", "repeated", "scrambled", "all scrambled"} | {
+        "same document",
+        "other document",
+    }
+    assert 0.4 < augmented.intruded.mean() < 0.6
+
+
+def test_a_run_of_paragraphs_stops_at_a_gap():
+    split = numbered()
+    gapped = Split.of([split[i] for i in range(400)], [f"doc#{2 * i}" for i in range(400)])
+    augmented = augmentation.for_training(gapped, frozen_spec(max_tokens=64), WORDS)
+    assert (augmented.lengths <= gapped.lengths + augmented.intruded).all()
+
+
+@pytest.mark.parametrize("tokens", [["a", "##b", "c", "d", "."], ["▁a", "b", "▁c", "▁d", "."]])
+def test_word_salad_keeps_the_pieces_of_a_word_together(tokens):
+    shuffle = augmentation.WordShuffler(types.SimpleNamespace(vocabulary=tokens))
+    found = {tuple(shuffle(np.arange(5), np.random.default_rng(seed))) for seed in range(40)}
+    assert len(found) > 5
+    assert all(sorted(x) == [0, 1, 2, 3, 4] and x.index(1) == x.index(0) + 1 for x in found)
+
+
+def test_a_share_and_the_leftovers_part_the_paragraphs():
+    share, leftovers = mixture._divide(numbered(50), 9, only_reserved=False)
+    assert (len(share), sorted(share + leftovers)) == (9, list(range(50)))
 
 
 def test_small_corpora_come_more_often_in_the_first_stage():
@@ -59,13 +86,13 @@ class Letters:
         return [list(text.encode()) for text in sentences]
 
 
-def test_labels_rise_along_the_lesson():
-    own, numbered_lessons = [np.array([ord(mark), ord("!")]) for mark in "#$%&"], 0
+def test_markers_rise_along_the_paragraph():
+    own, with_numbers = [np.array([ord(mark), ord("!")]) for mark in "#$%&"], 0
     for seed in range(60):
         found = markers.add_markers(own, np.random.default_rng(seed), Letters(), 64)
         texts = [bytes(each.tolist()).decode() for each in found]
         assert len({re.search("[#$%&]", text)[0] for text in texts}) == len(texts) >= 3
         numbers = [int(n) for text in texts for n in re.findall(r"\d+\b(?! [ap]m)", text)]
         assert numbers == sorted(set(numbers))
-        numbered_lessons += bool(numbers)
-    assert numbered_lessons > 10
+        with_numbers += bool(numbers)
+    assert with_numbers > 10

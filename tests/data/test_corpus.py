@@ -1,3 +1,4 @@
+import importlib.metadata
 import random
 
 import jax
@@ -6,8 +7,9 @@ import pytest
 
 from boid_jax.config import make_config
 from boid_jax.config.spec import DecodeSpec
+from boid_jax.data import sources
 from boid_jax.data.batches import Batches, choose_shapes
-from boid_jax.data.corpus import Corpus, prepare
+from boid_jax.data.corpus import Corpus, Preparation
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.inference.predictor import Predictor
 from boid_jax.training import evaluation
@@ -19,7 +21,9 @@ def prepared(path, max_tokens=8, **data):
         f"data.{key}": value for key, value in {"path": str(path), "min_count": 1, **data}.items()
     }
     return Corpus.open(
-        prepare(make_config("custom", "", settings).data, tiny_spec(max_tokens=max_tokens), None)
+        Preparation(
+            make_config("custom", "", settings).data, tiny_spec(max_tokens=max_tokens), None
+        ).prepare()
     )
 
 
@@ -151,3 +155,14 @@ def test_a_constant_scorer_gets_tau_near_zero(tmp_path):
     decoded = evaluation.decode_split(predictor, split, seed=0, noise=0)
     assert len(decoded) == 1500
     assert abs(evaluation.scores(decoded)["tau"]) < 0.06
+
+
+def test_another_reader_gets_another_cache_under_the_same_hash(corpus, monkeypatch):
+    first = prepared(corpus).summary
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda x: version(x) + "+" * (x == "sentencex")
+    )
+    monkeypatch.setattr("boid_jax.data.corpus.reader_version", sources.reader_version.__wrapped__)
+    second = prepared(corpus).summary
+    assert first["hash"] == second["hash"] and first["cache_key"] != second["cache_key"]

@@ -6,6 +6,7 @@ import json
 import socket
 import sys
 import threading
+import types
 
 import pytest
 import tensorflow_datasets as tfds
@@ -223,6 +224,7 @@ def pinned(tmp_path, monkeypatch):
     monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(download, "LISTS", tmp_path)
+    monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda _: None))
     contents = {name: text for name, text in LAYOUTS["nips"][0].items() if name.endswith("lower")}
     write(tmp_path / "site", contents)
 
@@ -256,3 +258,26 @@ def test_without_a_network_the_message_names_the_ways_out(pinned):
         pinned(closed.getsockname()[1])
         with pytest.raises(UserError, match=r"cannot download.*data\.path.*demo"):
             splits("", "nips")
+
+
+def test_a_download_is_tried_again(pinned, tmp_path):
+    failures = [503, 503]
+
+    class Flaky(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(failures.pop()) if failures else super().do_GET()
+
+    handler = functools.partial(Flaky, directory=tmp_path / "site")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        pinned(server.server_port)
+        assert [found[0].sentences for found in splits("", "nips").values()] == [S] * 3
+        server.shutdown()
+    assert not failures
+
+
+def test_a_folder_that_we_prepared_is_a_source(tmp_path):
+    path = write_jsonl(tmp_path / "train.jsonl", [{"id": "a", "sentences": S}])
+    folder = build(find_source("custom", str(path), ReadOptions())).data_dir
+    source = find_source("custom", str(folder), ReadOptions(field="sentences"))
+    assert [example.sentences for _, example in source.examples()] == [S]

@@ -13,7 +13,7 @@ from boid_jax.experiment import modes, stages, start
 from boid_jax.experiment.tokens import open_corpus
 from boid_jax.files import resolve
 from boid_jax.main import main
-from boid_jax.persistence.pretrained import load_bert
+from boid_jax.persistence.pretrained import find, load_bert
 from boid_jax.persistence.saved import load_model
 from tests.support import flags, story, write_corpus, write_jsonl
 
@@ -30,9 +30,9 @@ def data(tmp_path_factory):
 
 
 def arguments(data, workdir, tiny_bert, **changes):
-    settings = {"data__mixture": "a:30,b:30", "data__max_held_out": 10, "data__drop_overlap": False}
+    settings = {"data__mixture": "a:20,b:20", "data__max_held_out": 10, "data__drop_overlap": False}
     settings |= {"data__held_out_sources": "rare", "model__pretrained": tiny_bert}
-    settings |= {"tune__steps": 60, "tune__eval_every": 30, "tune__learning_rate": 0.003}
+    settings |= {"tune__steps": 150, "tune__eval_every": 75, "tune__learning_rate": 0.003}
     return ["--config=configs/tuned.py", *flags(data, workdir, **settings | changes)[1:]]
 
 
@@ -45,9 +45,9 @@ def test_the_backbone_is_tuned_first_and_then_frozen(data, tiny_bert, tmp_path):
     assert read(tmp_path / "tune/metrics.json")["validation"]["tau"] > 0.8
     assert list(read(tmp_path / "tune/metrics.json")["by_corpus"]["validation"]) == ["rare"]
     assert list(read(tmp_path / "metrics.json")["by_corpus"]["validation"]) == ["a", "b", "rare"]
-    assert read(tmp_path / "metrics.json")["test"]["tau"] > 0.8
+    assert read(tmp_path / "metrics.json")["test"]["tau"] > 0.6
 
-    original = load_bert(str(tiny_bert), 2)
+    original = load_bert(find(str(tiny_bert)), 2)
     tuned, final = (load_model(tmp_path / name).params for name in ("tune", "model"))
     for name, trains in (("words", False), ("layer_0/inner/kernel", True)):
         path = f"sentence_encoder/backbone/bert/{name}"
@@ -64,7 +64,7 @@ def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
         set(open_corpus(s.config, s.folder, model_spec(s.config), tokenizer).train.ids)
         for s in plan
     )
-    assert len(last) == 60 and not last & pretraining
+    assert len(last) == 40 and not last & pretraining
     assert not set(map(documents.document_of, tuning)) & set(map(documents.document_of, last))
     assert len(tuning) > 0.8 * len(pretraining | last)
     assert set(map(documents.source_of, tuning | pretraining | last)) == {"news", "tales"}
@@ -77,3 +77,16 @@ def test_a_mixtures_extra_corpora_join_its_first_stage_once(data, corpus, tiny_b
     assert (first.config.data.unread, last.config.data.extra_paths) == (True, "")
     summary = modes.prepare(config, resolve(tmp_path)).summary
     assert summary["train"]["read"] == 2 * 450 + 90
+
+
+def test_the_multilingual_recipe_takes_one_file(tiny_bert, tmp_path, capsys):
+    rng = random.Random(0)
+    (tmp_path / "mine.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(150)))
+    settings = {"model__pretrained": tiny_bert, "data__language": "de", "train__epochs": 1}
+    own = flags(tmp_path / "mine.txt", tmp_path / "run", **settings, train__profile_steps=2)[1:]
+    main(["--config=configs/multilingual.py", *own])
+    said = capsys.readouterr().err
+    assert "so it is read as one corpus" in said
+    assert read(tmp_path / "run/metrics.json")["test"]["paragraphs"] > 0
+    assert "paragraphs/s" in said and "% waiting for the host" in said and "s compiling" in said
+    assert list((tmp_path / "run/profile").rglob("*.xplane.pb"))

@@ -1,14 +1,18 @@
 """Inserting and checking, against the scores of whole texts, enumerated."""
 
+import dataclasses
 import itertools
 import math
 
 import numpy as np
 import pytest
+from scipy.special import logit
 
-from boid_jax import Orderer
+from boid_jax import InputWarning, Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, checking
+from boid_jax.inference.predictor import Predictor
+from boid_jax.orderer import pipeline_of
 from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import NOUNS, frozen_spec, random_params
@@ -89,12 +93,42 @@ def test_a_report_follows_from_the_scores_of_whole_texts(orderer, scores):
 
 
 def test_a_batch_keeps_its_order_and_blanks_keep_their_indices(orderer):
-    empty, spaced, single, plain = orderer.check_batch([[], ["", *TEXT], ["ant"], TEXT])
-    assert (empty.intruders, single.coherence, single.intruders) == ([], 1, [0])
+    with pytest.warns(InputWarning, match="2 text.* fewer than two sentences"):
+        empty, spaced, single, plain = orderer.check_batch([[], ["", *TEXT], ["ant"], TEXT])
+    assert math.isnan(empty.coherence) and math.isnan(single.coherence)
+    assert (empty.intruders, single.intruders) == ([], [0])
     assert (spaced.coherence, spaced.intruders) == (plain.coherence, [0, *plain.intruders])
     assert [(m.sentence - 1, m.place - 1) for m in spaced.moves] == [
         (m.sentence, m.place) for m in plain.moves
     ]
+
+
+def test_a_long_text_is_the_mean_of_its_windows(orderer):
+    text = [" ".join(words) for words in itertools.permutations(NOUNS[:7], 3)][:133]
+    report, parts = (
+        orderer.check(text),
+        [orderer.check(text[i : i + 12]) for i in range(0, 132, 11)],
+    )
+    assert logit(report.coherence) == pytest.approx(np.mean([logit(p.coherence) for p in parts]))
+    assert report.intruders[122:] == parts[-1].intruders[1:]
+    assert {(m.sentence - 121, m.place - 121) for m in report.moves} >= {
+        (m.sentence, m.place) for m in parts[-1].moves
+    }
+
+
+def test_an_order_is_never_less_confident_than_its_alternative(orderer):
+    model = dataclasses.replace(
+        pipeline_of(orderer).model, decode=DecodeSpec(24, rerank="expected_tau")
+    )
+    texts = [
+        [" ".join(rng.choice(NOUNS, 3)) for _ in range(4)]
+        for rng in map(np.random.default_rng, range(20))
+    ]
+    by_tau = Predictor(model.spec, model.params, model.decode)
+    found = by_tau.predict([pipeline_of(orderer).tokenise(text).tokens for text in texts])
+    assert any(each.candidates[0].score < each.candidates[1].score for each in found)
+    for result in Orderer(model).order_batch(texts, alternatives=1):
+        assert result.confidence >= result.alternatives[0].confidence
 
 
 def test_a_moves_promise_is_what_it_gains_on_the_pairs():

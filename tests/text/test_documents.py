@@ -128,4 +128,4 @@ def test_bad_documents(name, content, message):
 def test_a_format_library_is_imported_only_for_its_format():
     code = "import sys, boid_jax.text.reader; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"markdown_it", "mammoth", "openpyxl", "pyarrow"} & set(loaded)
+    assert not {"markdown_it", "mammoth", "python_calamine", "pyarrow"} & set(loaded)

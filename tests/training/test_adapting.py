@@ -91,4 +91,4 @@ def test_fit_frees_what_it_compiled(trained_general):
             orderer.fit(stories(4), epochs=epochs)
         gc.collect()
         counts.append(MAPS.read_text().count("\n"))
-    assert counts[-1] - counts[1] < 100
+    assert counts[-1] - counts[1] < 300  # A training step that is kept holds over 500.

@@ -3,6 +3,7 @@ import pytest
 
 from boid_jax.errors import UserError
 from boid_jax.persistence import pretrained
+from boid_jax.persistence.pretrained import find
 from boid_jax.training.word_vectors import load_word_vectors
 
 
@@ -22,11 +23,11 @@ def test_word_vectors_from_a_text_file(header, tmp_path):
 def test_word_vectors_from_an_embedding_table(tiny_bert):
     words, table = (
         ["[PAD]", "[UNK]", "cat", "zebra", "dog"],
-        pretrained.load_bert(str(tiny_bert), 0)["words"],
+        pretrained.load_bert(find(str(tiny_bert)), 0)["words"],
     )
     found = load_word_vectors(str(tiny_bert), words, 16)
     assert set(found) == {2, 4}
     np.testing.assert_array_equal(
-        found[2], table[pretrained.load_tokenizer(str(tiny_bert)).vocabulary.index("cat")]
+        found[2], table[pretrained.load_tokenizer(find(str(tiny_bert))).vocabulary.index("cat")]
     )
     assert load_word_vectors(str(tiny_bert), words, 5)[2].shape == (5,)

@@ -20,7 +20,7 @@ from boid_jax.text.terminal import printable
 SURE_NAMES = ("sentence1", "sent1", "s1", "sentences", "text", "abstract", "content", "body")
 # These three may instead hold an id, a title, or the context of the text.
 TEXT_NAMES = (*SURE_NAMES, "sentence", "paragraph", "story")
-GROUP_FLAG = "--group-by (data.group_by in a config)"
+GROUP_FLAG = flag("group_by")
 _PARAGRAPH_ID = re.compile(
     r"(u|uu|pm)?id|(doc|document|para|paragraph|story|article|passage)"
     r"(id|idx|index|no|nr|num|number|name|title)?"

@@ -37,6 +37,10 @@ _EXPONENT = re.compile(rf"{_UP}([-−+]?\d+){_DOWN}")
 _SUPERSCRIPTS = str.maketrans("0123456789-−+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺")
 
 
+class OnlyMarkup(UserError):
+    """A document has no running text."""
+
+
 def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
     """A page's paragraphs. If each is a single sentence, those under one heading are joined."""
     page = _Page()
@@ -53,7 +57,7 @@ def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
     sections = [list(plain.gather_lists(section, name)) for section in page.sections]
     passages = list(itertools.chain(*sections))
     if text.strip() and not passages:
-        raise UserError(
+        raise OnlyMarkup(
             f"{name}: it holds only headings, code or other markup; to read it as plain text, "
             f"set {flag('format')} to prose or lines"
         )

@@ -51,7 +51,7 @@ def report(parts: Iterable[Part], name: str) -> Iterator[Passage]:
     for choice, passages in parts:
         choices.add(choice)
         for each in passages:
-            count += 1
+            count += each.kind != "blank"
             yield each
     if chosen := "; ".join(sorted(choices - {""})[:5]):
         log.info("%s: %s: %d paragraph%s", name, chosen, count, "" if count == 1 else "s")
@@ -159,7 +159,7 @@ def read_columns(header: Row, rows: Iterable[Row], name: str, options: ReadOptio
     if not any(map(str.isalpha, "".join(map(str, cells)))) and (cells or len(start) < _SAMPLE_ROWS):
         raise sample.error(f"the column {sample.quote(text)} holds no text", flag("field"))
     groups = columns.group_columns(sample, text, options)
-    rows = _with_text(rows, text, width, name)
+    rows = _checked(rows, text, width, name)
     if groups is None:
         ids = [i for each in ID_NAMES for i in range(width) if key(header.cells[i]) == each]
         layout, passages = "a paragraph a row", (_paragraph(row, text, ids, name) for row in rows)
@@ -168,25 +168,29 @@ def read_columns(header: Row, rows: Iterable[Row], name: str, options: ReadOptio
     return [(f"text from {sample.quote(text)}, {layout}", _grouped(rows, text, groups, name))]
 
 
-def _with_text(rows: Iterable[Row], text: list[int], width: int, name: str) -> Iterator[Row]:
-    """The rows that have text. A row that is wider than the header is an error."""
+def _checked(rows: Iterable[Row], text: list[int], width: int, name: str) -> Iterator[Row]:
+    """Refuse a row that is wider than the header, and warn of one whose text may be elsewhere."""
     for row in rows:
         if any(row.cells[width:]):
             raise UserError(
                 f"{name}, line {row.line}: more cells than the table's {width} columns; put "
                 f"quotes round text that holds the delimiter, or set {flag('delimiter')}"
             )
-        if any(row.cells[i] for i in text):
-            yield row
-        elif any(map(is_prose, row.cells)):
-            log.warning("warning: %s, line %d: skipped, as it has no text", name, row.line)
+        if not _has_text(row, text) and any(map(is_prose, row.cells)):
+            log.warning("warning: %s, line %d: its text column is empty", name, row.line)
+        yield row
+
+
+def _has_text(row: Row, text: list[int]) -> bool:
+    return any(row.cells[i] for i in text)
 
 
 def _paragraph(row: Row, text: list[int], ids: list[int], name: str) -> Passage:
     """A row's text, named by the first of its ids that is not empty."""
     value = [row.cells[i] for i in text] if len(text) > 1 else row.cells[text[0]]
     identity = next((str(row.cells[i]) for i in ids if row.cells[i]), None)
-    return passage(value, row.line, name, identity)
+    found = passage(value, row.line, name, identity)
+    return found if _has_text(row, text) else found._replace(kind="blank")
 
 
 def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) -> Iterator[Passage]:
@@ -198,7 +202,7 @@ def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) ->
         current = tuple(str(row.cells[i]) or old for i, old in zip(ids, current, strict=True))
         return current
 
-    for group, members in itertools.groupby(rows, identity):
+    for group, members in itertools.groupby((r for r in rows if _has_text(r, text)), identity):
         lines: list[Line] = []
         size = 0
         for row in members:

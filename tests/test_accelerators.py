@@ -1,0 +1,60 @@
+"""What can be shown of accelerators on a CPU: that every model lowers for them."""
+
+import dataclasses
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from boid_jax.config import make_config, presets
+from boid_jax.config.sections import decode_spec, model_spec, train_spec
+from boid_jax.data.batches import Batch
+from boid_jax.inference import device_steps
+from boid_jax.models import pairs, parts
+from boid_jax.models.records import TokensWithPairs, pack
+from boid_jax.models.weights import inventory
+from boid_jax.training import loop
+from boid_jax.training.step import make_optimizer, make_step
+from tests.support import TINY, frozen_spec, random_tokens
+
+NAMES = [*(presets.PRESETS.keys() - presets.POINTERS.keys()), "cbow_ptr", "cnn_ptr", "vlstm_ptr"]
+NAMES += ["lstm_ptr", "attnet_boid", "tgcm_boid", "berson_boid", "berson_albert_boid"]
+
+
+def assert_lowers(function, *arguments):
+    """`jax.export` itself refuses a host callback."""
+    text = jax.export.export(function, platforms=("tpu", "cuda"))(*arguments).mlir_module()
+    assert not re.search(r"[<x]f64>|custom_call @\w*callback", text)
+
+
+@pytest.mark.parametrize("preset", sorted(NAMES))
+def test_the_training_step_and_the_search_lower_for_tpu_and_cuda(preset):
+    config = make_config("custom", preset)
+    config.update_from_flattened_dict(TINY | {"train.freeze": ""})
+    bert = frozen_spec().bert if config.model.pretrained else None
+    spec = dataclasses.replace(model_spec(config), vocab_size=30, bert=bert, dtype="bfloat16")
+    inputs = pack([random_tokens(3)] * 2, 4, 24)
+    if parts.uses_pair_features(spec):
+        shape = 2, pairs.budget(4)
+        inputs = TokensWithPairs(
+            *inputs, np.zeros((*shape, 2), np.int32), np.zeros((*shape, 48), "f2")
+        )
+
+    def order(params, inputs):
+        encoded = device_steps.encode(spec, params, inputs)
+        return tuple(device_steps.search((spec, decode_spec(config), True), params, encoded, None))
+
+    settings, rows = train_spec(config), np.arange(2, dtype=np.int32)
+    step = make_step(spec, make_optimizer(spec, settings, 9), seed=0, average=settings.average)
+    batch = Batch(inputs, np.tile(np.arange(4, dtype=np.int32), (2, 1)), rows, rows >= 0)
+    arguments = *loop.snapshot_shapes(spec, settings)[:2], batch, np.int32(0)
+    sharded = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), arguments)
+    for function, given in ((order, (inventory(spec).shapes, inputs)), (step, sharded)):
+        leaves, structure = jax.tree.flatten(given)
+        assert_lowers(jax.jit(functools.partial(on_leaves, function, structure)), *leaves)
+
+
+def on_leaves(function, structure, *leaves):
+    return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
