@@ -232,8 +232,8 @@ class Orderer:
             ValueError: If the new sentence is blank, or `places` is empty or out of range.
 
         Examples:
-            >>> steps = ["Boil the water.", "Drain the pasta.", "Serve it at once."]
-            >>> Orderer.load().insert(steps, "Add the pasta and cook for ten minutes.").place
+            >>> story = ["Maria's car would not start.", "By the time she got there, it was late."]
+            >>> Orderer.load().insert(story, "She had to walk to the station instead.").place
             1
         """
         text = inputs.sentences_of(sentences, "the paragraph", language)

@@ -13,7 +13,7 @@ MIXTURE = {
     "arxiv": 1600,
     "acl": 0,
 }
-"""How many paragraphs of each have their pairs read. The first stage learns from the rest."""
+"""How many paragraphs of each the last stage trains on. The first stage learns from the rest."""
 
 
 def get_config(preset: str = "") -> ConfigDict:

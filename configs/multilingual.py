@@ -1,17 +1,20 @@
-"""The default model's recipe for seven other languages. Set data.path to their folder."""
+"""The default model's recipe for other languages.
+
+Set data.path to one corpus of your own, or to a folder that holds the seven below.
+"""
 
 from ml_collections import ConfigDict
 
 from boid_jax.config import make_config
 
 LANGUAGES = ("ar", "de", "es", "fr", "ja", "ru", "zh")
-READ = 250
-"""How many paragraphs of each have their pairs read. The first stage learns from the rest."""
+SHARE = 250
+"""How many paragraphs of each the last stage trains on. The first stage learns from the rest."""
 
 
 def get_config(preset: str = "") -> ConfigDict:
     settings = {
-        "data.mixture": ",".join(f"{language}:{READ}" for language in LANGUAGES),
+        "data.mixture": ",".join(f"{language}:{SHARE}" for language in LANGUAGES),
         "data.max_held_out": 150,
         "train.pretrain_epochs": 1,
         "train.shapes": 1,

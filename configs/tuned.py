@@ -1,4 +1,4 @@
-"""The default model: ALBERT is tuned on pairs of sentences, and a network learns above it.
+"""A general model in which ALBERT is first tuned on pairs of sentences.
 
 Set data.path to the folder that holds the corpora.
 """

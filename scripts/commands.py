@@ -2,10 +2,11 @@
 
 usage: python -m scripts.commands ABSTRACTS times | memory | starts CHECKOUT
 
-The text comes from the file ABSTRACTS. `starts` compares with another version, whose default model
-must be our fast one.
+The text comes from the file ABSTRACTS. `starts` prints a comparison with another version, from
+0.2 on, and writes nothing.
 """
 
+import collections
 import itertools
 import json
 import os
@@ -22,7 +23,7 @@ from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.reader import read_paragraphs
 from scripts.published import FOLDER, ROOT
 
-_WARM_RUNS = 9
+_TURNS = 5
 
 
 def _run(checkout: Path, cache: Path, *words: object) -> tuple[float, float]:
@@ -42,27 +43,19 @@ def _file(path: Path, paragraphs: list[list[str]]) -> Path:
     return path
 
 
-def starts(other: Path, sentences: list[str], scratch: Path) -> dict[str, dict[str, float]]:
-    """The two versions take turns, and a figure is their median."""
-    rest = iter(sentences)
+def starts(other: Path, sentences: list[str], scratch: Path) -> None:
+    """Print the median seconds to a first answer. The two versions take turns."""
     five = _file(scratch / "five.jsonl", [sentences[:5]])
-    lengths = range(2, 41, 2)
-    mixed = _file(scratch / "mixed.jsonl", [list(itertools.islice(rest, n)) for n in lengths])
-    versions = {"other": (other, ["order"]), "ours": (ROOT, ["order", "--fast"])}
-    found = {}
-    for name, file, caches in (
-        ("first", five, ["a", "b", "c"]),
-        ("first_mixed", mixed, ["d"]),
-        ("warm", five, ["a"] * _WARM_RUNS),
-    ):
-        turns = [
-            [_run(at, scratch / cache / who, *job, file)[0] for who, (at, job) in versions.items()]
-            for cache in caches
-        ]
-        found[name] = dict(
-            zip(versions, map(statistics.median, zip(*turns, strict=True)), strict=True)
-        )
-    return found
+    for flags in ([], ["--fast"]):
+        seconds: dict[tuple[str, Path], list[float]] = collections.defaultdict(list)
+        for _, checkout in itertools.product(range(_TURNS), (other, ROOT)):
+            cache = Path(tempfile.mkdtemp(dir=scratch))
+            for state in ("empty cache", "programs cached"):
+                seconds[state, checkout].append(_run(checkout, cache, "order", five, *flags)[0])
+        for (state, checkout), each in sorted(seconds.items()):
+            print(
+                f"boid order {' '.join(flags)}, {state}, {checkout}: {statistics.median(each):.2f}"
+            )
 
 
 def times(flags: list[str], sentences: list[str], scratch: Path) -> dict[str, float]:
@@ -93,13 +86,12 @@ def main(abstracts: str, job: str, *other: str) -> None:
         sentences = [sentence for each in paragraphs for sentence in each.sentences]
     with tempfile.TemporaryDirectory() as scratch:
         if job == "starts":
-            found = starts(Path(*other), sentences, Path(scratch))
-        else:
-            measured = {"times": times, "memory": memory}[job]
-            found = {
-                name: measured(flags, sentences, Path(tempfile.mkdtemp(dir=scratch)))
-                for name, flags in (("default", []), ("fast", ["--fast"]))
-            }
+            return starts(Path(*other), sentences, Path(scratch))
+        measured = {"times": times, "memory": memory}[job]
+        found = {
+            name: measured(flags, sentences, Path(tempfile.mkdtemp(dir=scratch)))
+            for name, flags in (("default", []), ("fast", ["--fast"]))
+        }
     path = FOLDER / "commands.json"
     known = json.loads(path.read_text()) if path.exists() else {}
     path.write_text(json.dumps(known | {job: found}, indent=2) + "\n")

@@ -63,10 +63,6 @@ def jobs() -> Table:
         ("The least TF-IDF overlap finds it", "strangers", "tf_idf"),
         ("`intruders` finds one of the same document", "relatives", "right"),
         ("The least TF-IDF overlap finds it", "relatives", "tf_idf"),
-        ("`boid check` flags a true paragraph", "lint", "true_flagged"),
-        ("It flags one with a moved sentence", "lint", "moved_flagged"),
-        ("It names that sentence", "lint", "moved_named"),
-        ("It flags one with a sentence of another document", "strangers", "flagged"),
     ):
         values = [_job(job)[name][key] for name in names]
         yield [label, *map(_share, [*values, sum(values) / len(values)])]

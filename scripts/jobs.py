@@ -74,9 +74,6 @@ class Jobs:
         )
         return {name: each.figures() for name, each in found.items()}
 
-    def lint(self) -> Figures:
-        return {name: measures.lint(self._models["default"], self._texts(name)) for name in PROSE}
-
     def strangers(self) -> Figures:
         model = self._models["default"]
         return {n: measures.intruders(model, self._examples(n), _FIRST, False) for n in PROSE}

@@ -10,8 +10,6 @@ from sklearn.metrics import roc_auc_score
 from boid_jax import Orderer
 from boid_jax.data.documents import document_of
 from boid_jax.data.sources import Example
-from boid_jax.linting import findings, prose
-from boid_jax.linting.blocks import Block
 from boid_jax.scoring import metrics
 
 Figures = dict[str, Any]
@@ -72,37 +70,6 @@ def coherence(orderer: Orderer, texts: list[list[str]]) -> Coherence:
     return Coherence(*([report.coherence for report in orderer.check_batch(t)] for t in both))
 
 
-def _flagged(orderer: Orderer, texts: list[list[str]]) -> list[set[int]]:
-    """The sentences that `boid check` names in each text."""
-    lines: list[set[int]] = [set() for _ in texts]
-    pieces = [
-        (row, piece)
-        for row, text in enumerate(texts)
-        for piece in prose.pieces(Block(text, list(range(len(text)))))
-    ]
-    reports = orderer.check_batch([piece.sentences for _, piece in pieces])
-    for (row, piece), report in zip(pieces, reports, strict=True):
-        if finding := findings.judge(piece, report, findings.THRESHOLD):
-            lines[row].add(finding.line)
-    return lines
-
-
-def lint(orderer: Orderer, texts: list[list[str]]) -> Figures:
-    rng, moved, places = random.Random(0), [], []
-    for text in texts:
-        source, place = rng.sample(range(len(text)), 2)
-        moved.append(text[:source] + text[source + 1 :])
-        moved[-1].insert(place, text[source])
-        # Of two neighbours that changed places, either may be named.
-        places.append({place, source} if abs(place - source) == 1 else {place})
-    found = _flagged(orderer, moved)
-    return {
-        "true_flagged": np.mean(list(map(bool, _flagged(orderer, texts)))),
-        "moved_flagged": np.mean(list(map(bool, found))),
-        "moved_named": np.mean([bool(a & b) for a, b in zip(found, places, strict=True)]),
-    }
-
-
 def intruders(orderer: Orderer, examples: list[Example], count: int, same: bool) -> Figures:
     """A sentence of another paragraph goes in at random: of the `same` document, or of another."""
     rng, texts, places = random.Random(0), [], []
@@ -125,7 +92,6 @@ def intruders(orderer: Orderer, examples: list[Example], count: int, same: bool)
         "paragraphs": len(texts),
         "right": np.mean(np.equal(found, places)),
         "tf_idf": np.mean(np.equal(baseline, places)),
-        "flagged": np.mean(list(map(bool, _flagged(orderer, texts)))),
     }
 
 

@@ -36,7 +36,7 @@ def _paper(recipe: str) -> str:
     if recipe == f"nips_{BACKWARD}":
         return "0.71, 29.4, 55.7"
     data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
-    strongest = dict.fromkeys(("best", _ALBERT, _ALBERT_GENERAL), "berson_boid")
+    strongest = dict.fromkeys((_ALBERT, _ALBERT_GENERAL), "berson_boid")
     preset = {"default": GOLD, **strongest}.get(name, name)
     row = paper.published("aan" if data == "acl" else data).get(preset)
     return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
@@ -198,18 +198,30 @@ def fast() -> Table:
 
 
 def headline() -> Table:
-    yield ["Model", "Test set", "Kendall's tau", "Exactly right, %", "Bai et al.'s tau"]
-    for label, data, recipe, theirs in (
-        ("The fast model", "arXiv", "bundled-arxiv", "0.75 (ATTNet+BOID), 0.84 (BERSON+BOID)"),
-        (f"`{_ALBERT}`", "NIPS", f"nips_{_ALBERT}", "0.85 (BERSON+BOID)"),
-        ("The same, from the default model", "NIPS", f"nips_{_ALBERT_GENERAL}", "0.85"),
-        ("`best`, with extra text", "NIPS", "nips_best", "0.85"),
-        ("ATTNet+BOID", "NIPS", "nips_default", "0.73"),
-        ("ATTNet+BOID", "arXiv", "arxiv_default", "0.75, from 15 times the data"),
-        ("ATTNet+BOID, `data.size=full`", "arXiv", _FULL, "0.75"),
+    yield [
+        "Paper's model",
+        "Test set",
+        "Our preset",
+        "Tau",
+        "Paper",
+        "PMR",
+        "Paper",
+        "Ours differs by",
+    ]
+    small = "a quarter of the width, AdamW, beam 16"
+    frozen = "frozen ALBERT in place of tuned bert-base"
+    for data, recipe, differences in (
+        ("NIPS", f"nips_{_ALBERT}", frozen),
+        ("NIPS", f"nips_{_ALBERT_GENERAL}", f"{frozen}; starts from the default model"),
+        ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
+        ("NIPS", "nips_default", f"{small}; no pretrained word vectors"),
+        ("arXiv", _FULL, f"{small}; one epoch on three quarters of the data"),
     ):
-        if runs := find(recipe):
-            yield [label, data, _tau(runs), _mean(runs, "pmr"), theirs]
+        runs = find(recipe)
+        row = paper.row_of(runs[0].config)
+        assert row is not None
+        scores = _tau(runs), row["tau"], _mean(runs, "pmr"), f"{float(row['pmr']):.1f}"
+        yield [row["model"], data, f"`{runs[0].config['preset']}`", *scores, differences]
 
 
 def commands() -> Table:

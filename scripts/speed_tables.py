@@ -76,17 +76,6 @@ def precisions() -> Table:
         yield [_ENCODERS[name], f"{full:.3g}", *(f"{x:.3g} ({full / x:.2f})" for x in narrow)]
 
 
-def starts() -> Table:
-    yield ["`boid order --fast`", "Seconds", "Version 0.1", "Times as fast"]
-    for name, label in (
-        ("first", "Five sentences, empty cache"),
-        ("first_mixed", "20 paragraphs of 2 to 40 sentences, empty cache"),
-        ("warm", "Five sentences, programs cached"),
-    ):
-        ours, other = (_read("commands")["starts"][name][who] for who in ("ours", "other"))
-        yield [label, f"{ours:.1f}", f"{other:.1f}", f"{other / ours:.2f}"]
-
-
 def costs() -> Table:
     times, memory = (_read("commands")[job].values() for job in ("times", "memory"))
     yield ["", "Default model", "Fast model"]

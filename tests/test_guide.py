@@ -32,8 +32,8 @@ def shell(script, folder):
     return run.stdout
 
 
-def test_order_a_summary(capsys):
-    exec(blocks("docs/guide.md", "python")[0], {})
+def test_the_guides_python_recipes(capsys):
+    exec("\n".join(blocks("docs/guide.md", "python")), {})
     assert capsys.readouterr().out.startswith("Forecasting river floods")
 
 

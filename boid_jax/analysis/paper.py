@@ -5,6 +5,7 @@ import functools
 import importlib.resources
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _DEFINING = (
     *("model.sentence_encoder", "model.paragraph_encoder", "model.decoder", "model.direction"),
     *("model.partner", "model.stop", "data.noise", "decode.search"),
 )
+_VARIANTS = {"berson_albert": "berson", "berson_albert_boid": "berson_boid"}
+"""Presets that stand for another's row, with another encoder under the same decoder."""
 
 
 @functools.cache
@@ -28,13 +31,17 @@ def published(data: str) -> dict[str, dict[str, str]]:
     return {row["preset"]: row for row in csv.DictReader(text.splitlines()) if row["data"] == data}
 
 
-def _stands_for(system: System, preset: str) -> bool:
-    """Sizes may differ from the preset's, but not what the model is, nor its corpus."""
-    config = system.runs[0].config
-    if config["preset"].removesuffix("_paper") != preset or "trained_on" in config:
-        return False
+def row_of(config: dict[str, Any]) -> dict[str, str] | None:
+    """Return the published row that a run stands for, if any, given its config by dotted key.
+
+    Its sizes may differ from its preset's, but not what the model is, nor its corpus.
+    """
+    preset = config["preset"].removesuffix("_paper")
+    row = published(config["data.name"]).get(_VARIANTS.get(preset, preset))
+    if row is None or "trained_on" in config:
+        return None
     defaults = dict(flatten(make_config("custom", preset).to_dict()))
-    return all(config[key] == defaults[key] for key in _DEFINING)
+    return row if all(config[key] == defaults[key] for key in _DEFINING) else None
 
 
 def _ours(system: System) -> list[str]:
@@ -44,9 +51,9 @@ def _ours(system: System) -> list[str]:
 
 def _section(systems: list[System]) -> Iterator[list[str]]:
     rest = list(systems)
-    for preset, row in published(systems[0].runs[0].config["data.name"]).items():
-        own = [system for system in rest if _stands_for(system, preset)]
-        rest = [system for system in rest if not _stands_for(system, preset)]
+    for row in published(systems[0].runs[0].config["data.name"]).values():
+        own = [system for system in rest if row_of(system.runs[0].config) is row]
+        rest = [system for system in rest if row_of(system.runs[0].config) is not row]
         for cells in list(map(_ours, own)) or [[""] * (2 + len(_OURS))]:
             yield [row["model"], *cells, *(row[name] for name in _THEIRS)]
     yield from (["", *_ours(system), *[""] * len(_THEIRS)] for system in rest)

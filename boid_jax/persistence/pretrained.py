@@ -196,9 +196,8 @@ def _config(source: Source) -> tuple[_Family, dict]:
         )
     for key, values in _SUPPORTED.items():
         if config.get(key, values[0]) not in values:
-            raise UserError(
-                f"{source.name}: its {key} is {config[key]!r}; we read {' or '.join(map(repr, values))}"
-            )
+            allowed = " or ".join(map(repr, values))
+            raise UserError(f"{source.name}: its {key} is {config[key]!r}; we read {allowed}")
     return family, config
 
 

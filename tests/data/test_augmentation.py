@@ -21,7 +21,7 @@ WORDS = types.SimpleNamespace(vocabulary=["word"] * 50_000)
 
 def kind_of(own, sentences, intruded):
     """Tell what was done to paragraph number `own`, and check that the rest of it is whole."""
-    if intruded and sum(each[0] < 100 for each in sentences) > 1:
+    if intruded and any(each[1:4].tolist() != [1, 2, 3] for each in sentences[:-1]):
         assert {each.max() // 100 for each in sentences} == {own}
         return "all scrambled"
     stray = sentences.pop() if intruded else None

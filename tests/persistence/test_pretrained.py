@@ -179,7 +179,7 @@ def test_robertas_pairs_have_two_separators_unless_a_run_began_with_one(tiny_ber
 
 def test_a_hub_model_is_pinned_to_one_commit(tiny_bert, tmp_path, monkeypatch):
     """The hub is a cache folder here, and nothing may be downloaded."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     repository, (old, new) = tmp_path / "models--lab--tiny", ("a" * 40, "b" * 40)
     (repository / "refs").mkdir(parents=True)

@@ -1,0 +1,25 @@
+"""A MkDocs hook that gives pages their paths in the repository, so that one link serves both."""
+
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File, Files
+
+_ROOT = Path(__file__).parent.parent
+_SOURCES = (
+    "README.md",
+    "LICENSE",
+    "CITATION.cff",
+    "docs/*.md",
+    "boid_jax/bundled/**/README.md",
+    "results/gains.png",
+    "results/benchmark.json",
+)
+
+
+def on_files(files: Files, config: Any) -> Files:
+    """Keep the theme's files, and replace those of the docs folder."""
+    kept = [file for file in files if file.src_dir != config.docs_dir]
+    paths = [path.relative_to(_ROOT) for pattern in _SOURCES for path in _ROOT.glob(pattern)]
+    options = str(_ROOT), config.site_dir, config.use_directory_urls
+    return Files(kept + [File(path.as_posix(), *options) for path in sorted(paths)])
