@@ -1,7 +1,5 @@
 """Baselines in eager PyTorch. torch is optional, so only the benchmark imports this, and late."""
 
-from collections.abc import Callable
-
 import jax
 import numpy as np
 import torch
@@ -101,19 +99,3 @@ def torch_batched(spec: ModelSpec, params: Params, beam_size: int, batched: bool
         return torch.cat(found).cpu().numpy()
 
     return lambda groups: list(map(run, groups))
-
-
-def bilstm_gradient(spec: ModelSpec, ids: Int[np.ndarray, "sentences words"]) -> Callable[[], None]:
-    """The forward and backward pass of ATTNet's sentence encoder, on sentences with no padding."""
-    words = nn.Embedding(spec.vocab_size, spec.embedding_size, device=_DEVICE)
-    lstm = nn.LSTM(spec.embedding_size, spec.encoder_size, batch_first=True, bidirectional=True)
-    lstm.to(_DEVICE)
-
-    def run() -> None:
-        words.zero_grad()
-        lstm.zero_grad()
-        lstm(words(_tensor(ids)))[1][0].sum().backward()
-        if _DEVICE == "cuda":
-            torch.cuda.synchronize()
-
-    return run

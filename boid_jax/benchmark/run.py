@@ -68,7 +68,7 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path) -> None:
                 print(f"{name.replace('_', ' ')}: {value:.1f}")
     if paragraphs:
         results["encoders"] = []
-        for row in encoders.rows(config, paragraphs):
+        for row in encoders.rows(paragraphs, config.benchmark.repeats):
             results["encoders"].append(row)
             print("{encoder}, {dtype}, {implementation}: {ms_per_paragraph:.1f} ms".format(**row))
     for note in results["notes"]:

@@ -69,8 +69,8 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     if model.spec.bert:
         measures |= backbone.measures(model, functools.partial(text, _SENTENCES))
     if model.spec.sentence_encoder == "bilstm":
-        for name, run in encoders.bilstm_gradients(model.spec, model.params, ids).items():
-            measures[f"encoder_gradient_ms_{name}"] = functools.partial(measure.milliseconds, run)
+        gradient = encoders.encoder_gradient(model.spec, model.params, ids)
+        measures["encoder_gradient_ms_boid_jax"] = lambda: measure.milliseconds(gradient)
     report: dict[str, Any] = {}
     for name, sample in measures.items():
         sample()

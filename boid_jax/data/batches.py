@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
-from boid_jax.config.spec import ModelSpec, TrainSpec
+from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.models.records import pack
 
@@ -90,19 +90,17 @@ class Batches:
     def __init__(
         self,
         split: Split,
-        batch_size: int,
-        seed: int,
+        settings: TrainSpec,
         *,
-        shapes: int = 4,
-        sentence_cost: float = 10,
         noise: float = 0.0,
         stop: bool = False,
         featurise: Featurise = pack,
     ) -> None:
         """Group the paragraphs by shape. `noise` is the probability of an intruder."""
-        self._split, self._size, self._seed = split, batch_size, seed
+        batch_size, sentence_cost = settings.batch_size, settings.sentence_cost
+        self._split, self._size, self._seed = split, batch_size, settings.seed
         self._noise, self._stop, self._featurise = noise, stop, featurise
-        count = min(shapes, 1 + len(split) // (8 * batch_size))
+        count = min(settings.shapes, 1 + len(split) // (8 * batch_size))
         self.shapes, assigned = choose_shapes(
             split.lengths, split.token_counts, count, sentence_cost
         )
@@ -112,27 +110,6 @@ class Batches:
             self.shapes = self.shapes + [1, split.longest_sentence]
         self.steps_per_epoch = sum(-(-len(members) // batch_size) for members in self._members)
         self._plan = functools.lru_cache(1)(self._plan_epoch)
-
-    @classmethod
-    def for_training(
-        cls,
-        split: Split,
-        spec: ModelSpec,
-        settings: TrainSpec,
-        noise: float = 0.0,
-        featurise: Featurise = pack,
-    ) -> "Batches":
-        """Make the batches that a model's settings ask for."""
-        return cls(
-            split,
-            settings.batch_size,
-            settings.seed,
-            shapes=settings.shapes,
-            sentence_cost=settings.sentence_cost,
-            noise=noise,
-            stop=spec.stop,
-            featurise=featurise,
-        )
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
         rng = np.random.default_rng([self._seed, epoch])

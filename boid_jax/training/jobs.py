@@ -69,7 +69,7 @@ def on_paragraphs(
         always_show: Whether to draw a progress bar even where there is no terminal.
     """
     for_training = Featuriser(spec) if tokens_only else featuriser
-    batches = Batches.for_training(train, spec, settings, noise, for_training)
+    batches = Batches(train, settings, noise=noise, stop=spec.stop, featurise=for_training)
 
     def precompute() -> None:
         if jax.process_count() == 1:  # Several hosts compute their own rows as they come.

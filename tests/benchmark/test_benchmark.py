@@ -8,7 +8,6 @@ import pytest
 
 from boid_jax.benchmark import encoders, report, workload
 from boid_jax.benchmark.literal import literal
-from boid_jax.config import make_config
 from boid_jax.main import main
 
 
@@ -79,8 +78,8 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
 @pytest.mark.reference
 def test_the_encoders_are_timed_beside_their_peers(tmp_path):
     (tmp_path / "text.txt").write_text("It rained. We left.\n\nOne. Two. Three.\n")
-    config = make_config("nips", "", {"benchmark.repeats": 1})
-    rows = list(encoders.rows(config, encoders.read(str(tmp_path / "text.txt"))))
+    peers = importlib.import_module("scripts.peers")
+    rows = list(peers.rows(encoders.read(str(tmp_path / "text.txt")), repeats=1))
     assert {(r["encoder"], r["implementation"]) for r in rows if r["dtype"] == "float32"} == {
         (encoder, name)
         for encoder in ("fast", "default", "bilstm_gradient")

@@ -4,6 +4,7 @@ import types
 import numpy as np
 import pytest
 
+from boid_jax.config.spec import TrainSpec
 from boid_jax.data import augmentation, markers, mixture
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
@@ -74,7 +75,9 @@ def test_small_corpora_come_more_often_in_the_first_stage():
 def test_a_batch_keeps_the_intruder_last():
     texts = [[[10], [11], [12], [99]], [[20], [21], [22]]]
     for step in range(5):
-        batch = Batches(Split.of(texts, intruded=[True, False]), 3, seed=0).at(step, range(3))
+        batch = Batches(
+            Split.of(texts, intruded=[True, False]), TrainSpec(batch_size=3, seed=0)
+        ).at(step, range(3))
         row = int(batch.intruded.argmax())
         assert batch.intruded.sum() == 1
         assert batch.inputs.ids[row, batch.targets[row]].tolist() == [10, 11, 12, 99]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boid_jax.config import make_config
-from boid_jax.config.spec import DecodeSpec
+from boid_jax.config.spec import DecodeSpec, TrainSpec
 from boid_jax.data import sources
 from boid_jax.data.batches import Batches, choose_shapes
 from boid_jax.data.corpus import Corpus, Preparation
@@ -107,7 +107,7 @@ def in_true_order(batch, stop=False):
 @pytest.mark.parametrize("noise", [0, 0.5, 1])
 def test_an_epoch_holds_each_paragraph_once_with_the_right_target(corpus, noise):
     split = prepared(corpus).train
-    batches = Batches(split, 4, seed=0, noise=noise, stop=noise > 0)
+    batches = Batches(split, TrainSpec(batch_size=4, seed=0), noise=noise, stop=noise > 0)
     expected = sorted([ids.tolist() for ids in split[i]] for i in range(len(split)))
     epochs = [
         [
@@ -125,17 +125,18 @@ def test_an_epoch_holds_each_paragraph_once_with_the_right_target(corpus, noise)
 
 def test_a_batch_depends_on_seed_and_step_alone(corpus):
     split = prepared(corpus).train
-    used = Batches(split, 8, seed=1)
+    used = Batches(split, TrainSpec(batch_size=8, seed=1))
     used.at(3, range(8))
     whole, halves = (
         used.at(40, range(8)),
-        [Batches(split, 8, seed=1).at(40, range(i, i + 4)) for i in (0, 4)],
+        [Batches(split, TrainSpec(batch_size=8, seed=1)).at(40, range(i, i + 4)) for i in (0, 4)],
     )
     jax.tree.map(
         lambda x, *parts: np.testing.assert_array_equal(x, np.concatenate(parts)), whole, *halves
     )
     assert not np.array_equal(
-        whole.inputs.ids, Batches(split, 8, seed=2).at(40, range(8)).inputs.ids
+        whole.inputs.ids,
+        Batches(split, TrainSpec(batch_size=8, seed=2)).at(40, range(8)).inputs.ids,
     )
 
 

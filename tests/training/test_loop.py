@@ -26,7 +26,7 @@ def split(count, seed):
 
 def train(start, validate, *callbacks, **changes):
     settings = dataclasses.replace(SETTINGS, **changes)
-    batches = Batches.for_training(split(40, 0), SPEC, settings)
+    batches = Batches(split(40, 0), settings)
     return loop.train(Job(SPEC, settings, batches, validate), start, callbacks)
 
 
