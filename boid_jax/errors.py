@@ -16,7 +16,7 @@ class UserError(ValueError):
 def command_line() -> Iterator[None]:
     """Log to standard error, and end on a mistake, a closed pipe or Ctrl-C with no traceback."""
     log = logging.getLogger("boid_jax")
-    handler = logging.StreamHandler()
+    handler, level = logging.StreamHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -34,6 +34,7 @@ def command_line() -> Iterator[None]:
         sys.exit(130)
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
         log.propagate = True
 
 

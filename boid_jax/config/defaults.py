@@ -54,6 +54,7 @@ def _defaults() -> dict[str, Any]:
         },
         "tune": {
             "steps": 0,
+            "teacher": "",
             "batch_size": 8,
             "learning_rate": 2e-5,
             "dtype": "float32",

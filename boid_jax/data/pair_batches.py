@@ -33,6 +33,10 @@ class PairBatches:
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
         """Return some rows of a step's global batch."""
+        return self.with_seeds(step, rows)[0]
+
+    def with_seeds(self, step: int, rows: Sequence[int]) -> tuple[Batch, list[int]]:
+        """Return the same, and the seed that drew each of its pairs, row by row."""
         drawn = [self._fill_row(step, row) for row in rows]
         packed = [
             cross_encoder.pack_row([pair.tokens for pair in each.values()], self.shape)
@@ -46,7 +50,8 @@ class PairBatches:
                 ends[row, slot] = *pair.a.ends, *pair.b.ends
         inputs = jax.tree.map(lambda *each: np.stack(each), *packed)
         real = np.ones(len(rows), bool)
-        return Batch(inputs, PairLabels(relations, ends), np.array(rows, np.int32), real)
+        batch = Batch(inputs, PairLabels(relations, ends), np.array(rows, np.int32), real)
+        return batch, [seed for pairs in drawn for seed in pairs]
 
     def _fill_row(self, step: int, row: int) -> dict[int, LabelledPair]:
         """The pairs of one row, by the seeds that drew them."""

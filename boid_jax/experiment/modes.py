@@ -79,7 +79,7 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
     first_weights = functools.partial(start.first_weights, config, spec, corpus, saved, source)
     training = ResumableTraining(folder / "checkpoints", spec, train_spec(config), first_weights)
     hosts.on_primary(lambda: folders.record_config(folder, recorded, corpus.summary, source))
-    job = make_job(config, spec, corpus, training.frozen)
+    job = make_job(stage, spec, corpus, training.frozen)
     callbacks: list[Callback] = [TensorBoard(folder / "tensorboard", job.validation.criterion)]
     if config.train.profile_steps:
         callbacks.append(Profiler(folder / "profile", config.train.profile_steps))

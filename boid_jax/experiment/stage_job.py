@@ -2,8 +2,6 @@
 
 import logging
 
-from ml_collections import ConfigDict
-
 from boid_jax.config.sections import decode_spec, train_spec
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
@@ -11,20 +9,26 @@ from boid_jax.data.batches import Batches
 from boid_jax.data.corpus import Corpus
 from boid_jax.data.pair_batches import PairBatches
 from boid_jax.data.pair_sampling import PairSampler
+from boid_jax.errors import UserError
+from boid_jax.experiment.distillation import DistilledBatches
+from boid_jax.experiment.stages import Stage
+from boid_jax.experiment.tokens import open_corpus
 from boid_jax.inference.feature_cache import DiskCache
 from boid_jax.inference.features import make_featuriser
 from boid_jax.models import parts
 from boid_jax.models.model import Params
+from boid_jax.persistence.saved import load_model
 from boid_jax.training import jobs
 from boid_jax.training.evaluation import Validation
 
 log = logging.getLogger(__name__)
 
 
-def make_job(config: ConfigDict, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
+def make_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
     """Return the job of a stage. `frozen` are the weights that do not train."""
+    config = stage.config
     if parts.trains_on_pairs(spec):
-        return _on_pairs(config, spec, corpus)
+        return _on_pairs(stage, spec, corpus)
     job = jobs.on_paragraphs(
         spec,
         train_spec(config),
@@ -46,10 +50,18 @@ def make_job(config: ConfigDict, spec: ModelSpec, corpus: Corpus, frozen: Params
     return job
 
 
-def _on_pairs(config: ConfigDict, spec: ModelSpec, corpus: Corpus) -> jobs.Job:
+def _on_pairs(stage: Stage, spec: ModelSpec, corpus: Corpus) -> jobs.Job:
     """The backbone changes, so each validation computes its features anew."""
     assert spec.bert is not None
-    sampler = PairSampler(corpus, mixture.shares(config.data))
-    batches = PairBatches(sampler, spec.bert, config.seed, config.tune.steps)
+    config, shares = stage.config, mixture.shares(stage.config.data)
+    batches = PairBatches(PairSampler(corpus, shares), spec.bert, config.seed, config.tune.steps)
     validation = Validation(spec, decode_spec(config), corpus.validation, config.seed)
-    return jobs.Job(spec, train_spec(config), batches, validation)
+    job = jobs.Job(spec, train_spec(config), batches, validation)
+    if not config.tune.teacher:
+        return job
+    teacher = load_model(config.tune.teacher)
+    if not parts.trains_on_pairs(teacher.spec):
+        raise UserError(f"tune.teacher: {config.tune.teacher} is not the `tune` folder of a run")
+    teachers_corpus = open_corpus(config, stage.folder / "teacher", teacher.spec, teacher.tokenizer)
+    sampler = PairSampler(teachers_corpus, shares)
+    return job._replace(batches=DistilledBatches(batches, teacher, sampler))

@@ -10,6 +10,7 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
 from boid_jax.models.backbones.cross_encoder import PackedRow
 from boid_jax.models.encoders.frozen import Backbone
+from boid_jax.models.encoders.pair_classifier import PairLabels
 from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.layers import Part
 from boid_jax.models.pointer import Interaction, PointerWeights, alone
@@ -117,6 +118,15 @@ def own_loss(
         _variables(params),
         method=lambda model: model.sentence_encoder.own_loss(tokens, order),
         rngs={"dropout": dropout_key},
+    )
+
+
+def classify_pairs(
+    spec: ModelSpec, params: Params, features: Float[Array, "*pairs features"]
+) -> PairLabels:
+    """Return a `PairClassifier`'s logits, given its backbone's features."""
+    return Model(spec).apply(  # type: ignore[return-value]
+        _variables(params), method=lambda model: model.sentence_encoder.classify(features)
     )
 
 

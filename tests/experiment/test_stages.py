@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from boid_jax.config.loading import load_config
 from boid_jax.config.sections import model_spec
 from boid_jax.data import documents
 from boid_jax.experiment import modes, stages, start
+from boid_jax.experiment.stage_job import make_job
 from boid_jax.experiment.tokens import open_corpus
 from boid_jax.files import resolve
 from boid_jax.main import main
@@ -40,15 +42,44 @@ def read(path):
     return json.loads(path.read_text())
 
 
-def test_the_backbone_is_tuned_first_and_then_frozen(data, tiny_bert, tmp_path):
-    main(arguments(data, tmp_path, tiny_bert))
-    assert read(tmp_path / "tune/metrics.json")["validation"]["tau"] > 0.8
-    assert list(read(tmp_path / "tune/metrics.json")["by_corpus"]["validation"]) == ["rare"]
-    assert list(read(tmp_path / "metrics.json")["by_corpus"]["validation"]) == ["a", "b", "rare"]
-    assert read(tmp_path / "metrics.json")["test"]["tau"] > 0.6
+@pytest.fixture(scope="module")
+def workdir(data, tiny_bert, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    main(arguments(data, folder, tiny_bert))
+    return folder
+
+
+def test_a_student_gets_the_teachers_view_of_the_same_pairs(data, tiny_bert, workdir, tmp_path):
+    """The student's ids mean other words, so only the same text gives the teacher's verdict."""
+    path = shutil.copytree(tiny_bert, tmp_path / "student") / "tokenizer.json"
+    tokenizer = read(path)
+    words = list(tokenizer["model"]["vocab"])
+    tokenizer["model"]["vocab"] = {word: i for i, word in enumerate(words[:4] + words[:3:-1])}
+    path.write_text(json.dumps(tokenizer))
+
+    def targets(backbone, **changes):
+        config = load_config("configs/tuned.py", arguments(data, tmp_path, backbone, **changes)[2:])
+        stage = stages.plan(config, resolve(tmp_path))[0]
+        spec, tokenizer, *_ = start.find_initialisation(stage.config)
+        corpus = open_corpus(stage.config, stage.folder, spec, tokenizer)
+        return make_job(stage, spec, corpus, {}).batches.at(3, range(8)).targets.relations
+
+    true, teacher = targets(path.parent), {"tune__teacher": workdir / "tune"}
+    mixed, filled = targets(path.parent, **teacher), true.any(-1)
+    np.testing.assert_allclose(mixed, targets(tiny_bert, **teacher), atol=1e-3)
+    np.testing.assert_allclose(mixed.sum(-1), filled, atol=1e-5)
+    predicted = (mixed - 0.2 * true)[filled] / 0.8
+    assert 2 / 13 < (predicted * true[filled]).sum(-1).mean() < 0.99
+
+
+def test_the_backbone_is_tuned_first_and_then_frozen(tiny_bert, workdir):
+    assert read(workdir / "tune/metrics.json")["validation"]["tau"] > 0.8
+    assert list(read(workdir / "tune/metrics.json")["by_corpus"]["validation"]) == ["rare"]
+    assert list(read(workdir / "metrics.json")["by_corpus"]["validation"]) == ["a", "b", "rare"]
+    assert read(workdir / "metrics.json")["test"]["tau"] > 0.6
 
     original = load_bert(find(str(tiny_bert)), 2)
-    tuned, final = (load_model(tmp_path / name).params for name in ("tune", "model"))
+    tuned, final = (load_model(workdir / name).params for name in ("tune", "model"))
     for name, trains in (("words", False), ("layer_0/inner/kernel", True)):
         path = f"sentence_encoder/backbone/bert/{name}"
         assert np.array_equal(tuned[path], original[name]) != trains

@@ -25,7 +25,10 @@ def compare_with_one_device():
     for found, alone in zip(predict_on_all_devices(predictor, paragraphs), expected, strict=True):
         assert [c.order for c in found.candidates] == [c.order for c in alone.candidates]
         np.testing.assert_allclose(found.candidates[0].score, alone.candidates[0].score, atol=1e-6)
-    assert [used.count(device) for device in jax.local_devices()] == [8, 6]
+    assert [used.count(device) for device in jax.local_devices()] == [
+        3 * 4,
+        3 * 3,
+    ]  # steps × paragraphs
 
 
 def test_every_local_device_decodes_its_share():

@@ -76,10 +76,10 @@ class PairClassifier(BertEncoder):
         self.backbone = TrainableBackbone(self.spec)
         self.head = nn.Dense(len(Relation) + 4, kernel_init=nn.initializers.zeros)
 
-    def classify(self, features: Float[Array, "p features"]) -> PairLabels:
+    def classify(self, features: Float[Array, "*pairs features"]) -> PairLabels:
         """Return the logits of pairs, given the backbone's features for them."""
         logits = self.head(self.backbone.normalise(features))
-        return PairLabels(logits[:, : len(Relation)], logits[:, len(Relation) :])
+        return PairLabels(logits[..., : len(Relation)], logits[..., len(Relation) :])
 
     def own_loss(self, row: PackedRow, targets: PairLabels) -> Float[Array, ""]:
         """Return the cross-entropy of the pairs that are packed in one row."""

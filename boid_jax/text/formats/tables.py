@@ -177,7 +177,7 @@ def _checked(rows: Iterable[Row], text: list[int], width: int, name: str) -> Ite
                 f"quotes round text that holds the delimiter, or set {flag('delimiter')}"
             )
         if not _has_text(row, text) and any(map(is_prose, row.cells)):
-            log.warning("warning: %s, line %d: its text column is empty", name, row.line)
+            log.warning("warning: %s, line %d: skipped, as it has no text", name, row.line)
         yield row
 
 
