@@ -7,6 +7,7 @@ DATA is laid out as in docs/data.md. Run `fit` and `fit_fast` each alone, for th
 
 import argparse
 import functools
+import gzip
 import itertools
 import json
 import resource
@@ -24,9 +25,11 @@ from scripts import measures, published
 from scripts.measures import Figures
 
 PROSE = ("wiki", "stories", "news", "howto", "science")
+MORE = ("more/wiki", "more/stories", "more/news", "more/howto", "more/essays")
 UNSEEN = {"roc": "valid.tsv", "sind": "dev.tsv"}
-LENGTHS = (8, 16, 32, 64)
+LENGTHS = (8, 16, 32)
 _FIRST = 400
+_LONG_TEXTS = 100
 
 
 class Jobs:
@@ -52,7 +55,7 @@ class Jobs:
         return [example.sentences for example in self._examples(name, split)[:count]]
 
     def _order(self, model: str, split: str = "validation", count: int = _FIRST) -> Figures:
-        names = (*PROSE, "arxiv", *UNSEEN)
+        names = (*PROSE, "arxiv", *MORE, *UNSEEN)
         return {n: measures.order(self._models[model], self._texts(n, count, split)) for n in names}
 
     def order(self) -> Figures:
@@ -82,13 +85,22 @@ class Jobs:
         model = self._models["default"]
         return {n: measures.intruders(model, self._examples(n), 150, True) for n in PROSE}
 
+    def salad(self) -> Figures:
+        model = self._models["default"]
+        return {name: measures.salad(model, self._texts(name, 50)) for name in PROSE}
+
+    def summeval(self) -> Figures:
+        with gzip.open(self._data / "summeval" / "test.jsonl.gz") as lines:
+            return measures.ratings(self._models["default"], list(map(json.loads, lines)))
+
     def _lengths(self, model: str) -> Figures:
-        """The starts of up to 21 stretches that are long enough, taken from three sets in turn."""
-        kinds = [measures.stretches(self._examples(n)) for n in ("stories", "news", "science")]
+        """The starts of unbroken texts that are long enough, taken from the five sets in turn."""
+        kinds = [measures.unbroken_runs(self._examples(name)) for name in MORE]
 
         def first(size: int, items: Callable[[list[list[str]]], list[str]]) -> list[list[str]]:
             long = [[run[:size] for run in map(items, kind) if len(run) >= size] for kind in kinds]
-            return [text for turn in itertools.zip_longest(*long) for text in turn if text][:21]
+            in_turn = [text for turn in itertools.zip_longest(*long) for text in turn if text]
+            return in_turn[:_LONG_TEXTS]
 
         texts = {str(size): first(size, lambda run: sum(run, [])) for size in LENGTHS}
         texts["passages"] = first(5, lambda run: list(map(" ".join, run)))

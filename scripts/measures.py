@@ -1,14 +1,16 @@
 """How well an Orderer does each job, on paragraphs in their true order. Every draw is seeded."""
 
+import collections
 import random
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import spearmanr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 from boid_jax import Orderer
-from boid_jax.data.documents import document_of
+from boid_jax.data.documents import document_of, number_of
 from boid_jax.data.sources import Example
 from boid_jax.scoring import metrics
 
@@ -95,14 +97,39 @@ def intruders(orderer: Orderer, examples: list[Example], count: int, same: bool)
     }
 
 
-def stretches(examples: list[Example]) -> list[list[list[str]]]:
-    """Runs of paragraphs from one document, in order, with at most nine missing between two."""
-    parts = [(*example.id.rpartition("#")[::2], example.sentences) for example in examples]
+def salad(orderer: Orderer, texts: list[list[str]]) -> Figures:
+    """Every sentence has its words shuffled."""
+    rng = random.Random(0)
+    salads = [[" ".join(_shuffled(each.split(), rng)) for each in text] for text in texts]
+    scores = [report.coherence for report in orderer.check_batch(salads)]
+    return {"under_half": np.mean(np.less(scores, 0.5))}
+
+
+def ratings(orderer: Orderer, summaries: list[dict[str, Any]]) -> Figures:
+    """Spearman's correlation of `coherence` with people's ratings, averaged over the articles.
+
+    A summary with nothing to judge counts as 0.5.
+    """
+    scores = [report.coherence for report in orderer.check_batch([s["text"] for s in summaries])]
+    by_article = collections.defaultdict(list)
+    for summary, score in zip(summaries, np.nan_to_num(scores, nan=0.5), strict=True):
+        by_article[summary["doc"]].append((score, summary["coherence"]))
+    correlations = [spearmanr(rows).statistic for rows in by_article.values()]
+    return {
+        "articles": len(correlations),
+        "unjudged": int(np.isnan(scores).sum()),
+        "spearman": np.mean(correlations),
+        "standard_error": np.std(correlations) / len(correlations) ** 0.5,
+    }
+
+
+def unbroken_runs(examples: list[Example]) -> list[list[list[str]]]:
+    """Runs of paragraphs that follow each other in a document, with none missing."""
     runs: list[list[list[str]]] = []
-    last = "", 0
-    for document, number, sentences in sorted((d, int(n), s) for d, n, s in parts if n.isdigit()):
-        if document != last[0] or number > last[1] + 10:
+    expected = None
+    for key, sentences in examples:
+        if (document_of(key), number_of(key)) != expected:
             runs.append([])
         runs[-1].append(sentences)
-        last = document, number
+        expected = document_of(key), number_of(key) + 1
     return runs

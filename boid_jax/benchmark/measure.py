@@ -35,7 +35,7 @@ def spread(name: str, samples: Sequence[float]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def peak_memory(row: dict[str, Any]) -> Iterator[None]:
-    """EarlyStopping how far memory rose inside the block, in MB; None where the system cannot tell.
+    """Record how far memory rose inside the block, in MB; None where the system cannot tell.
 
     An accelerator reports only its peak since the process began.
     """

@@ -20,6 +20,7 @@ from boid_jax.models import parts
 
 log = logging.getLogger(__name__)
 _MAX_REPEATS = 3
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # The fractional parts of its multiples spread most evenly.
 
 
 def shares(data: ConfigDict) -> dict[str, int | None]:
@@ -67,7 +68,7 @@ def _section(data: ConfigDict, path: str) -> ConfigDict:
     return section
 
 
-def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
+def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec, seed: int) -> Corpus:
     """Join the corpora of `sections`, with the training paragraphs that this stage is to see."""
     groups: dict[str, list[tuple[str, Split]]] = {split: [] for split in SPLITS}
     tokenizer = next(iter(corpora.values())).tokenizer
@@ -80,7 +81,7 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
         else:
             # An extra corpus goes whole into whichever stage still names it.
             count = counts.get(name, 0 if data.unread else None)
-            share, leftovers = _divide(train, count, data.reserve_documents)
+            share, leftovers = _divide(train, count, data.reserve_documents, seed)
             own = leftovers if data.unread else share
             train = augmentation.for_training(train, spec, tokenizer, own, english=True)
         groups["train"].append((name, train))
@@ -105,12 +106,17 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
     return Corpus(tokenizer, summary, train, validation, test, origins, folders)
 
 
-def _divide(split: Split, count: int | None, only_reserved: bool) -> tuple[list[int], list[int]]:
+def _divide(
+    split: Split, count: int | None, only_reserved: bool, seed: int
+) -> tuple[list[int], list[int]]:
     """Return the indices of a random share of the paragraphs, and those for the first stage.
 
-    With no `count`, both stages get all that they may.
+    With no `count`, both stages get all that they may. Each seed starts at another point of one
+    random order, so the small shares of two seeds have no paragraph in common.
     """
     order = sorted(range(len(split)), key=lambda index: augmentation.seed_of(split.ids[index]))
+    start = int(seed * _GOLDEN_RATIO % 1 * len(order))
+    order = order[start:] + order[:start]
     eligible = [index for index in order if not only_reserved or is_reserved(split.ids[index])]
     taken = set(eligible[: count or 0])
     return eligible[:count], [index for index in order if index not in taken]
