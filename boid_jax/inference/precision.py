@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,8 @@ def convert(params: Params, dtype: str) -> Params:
             return {path: kernel.astype(jnp.dtype(dtype))}
         from boid_jax.models.backbones import integers
 
-        arrays = integers.quantise(kernel, jax.device_get(params.get(f"{module}input_sizes")))
+        scaled_as = re.sub("/(query|value)/$", "/key/", module)  # as in `BertLayer`
+        arrays = integers.quantise(kernel, jax.device_get(params.get(f"{scaled_as}input_sizes")))
         return {module + name: x for name, x in arrays.items()}
 
     converted = {path: x for path, x in params.items() if path not in kernels}

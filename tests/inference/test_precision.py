@@ -25,7 +25,7 @@ def test_integer_products_stay_near_the_true_ones_beside_a_huge_input(width):
     x[..., 2] *= 100
     kernel[2] /= 100
     matrix = integers.quantise(kernel, np.sqrt((x**2).mean((0, 1))))
-    found = jax.jit(jax.vmap(integers.product, (0, None)))(x, matrix)
+    found = jax.jit(jax.vmap(integers.product, (0, None, None)))(x, matrix, matrix["smoothing"])
     plain = np.round(x / abs(x).max(-1, keepdims=True) * 127) * abs(x).max(-1, keepdims=True) / 127
     errors = [np.std(each - x @ kernel) / np.std(x @ kernel) for each in (found, plain @ kernel)]
     assert errors[0] < 0.04 < 0.15 < errors[1]

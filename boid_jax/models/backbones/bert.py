@@ -26,13 +26,17 @@ class Linear(nn.Module):
     dtype: str
 
     @nn.compact
-    def __call__(self, x: Float[Array, "w k"]) -> Float[Array, "w n"]:
+    def __call__(
+        self, x: Float[Array, "w k"], scaled_as: "Linear | None" = None
+    ) -> Float[Array, "w n"]:
+        """Under `int8`, take the input scales of `scaled_as`, so that `x` is quantised once."""
         if self.has_variable("params", "quantised"):
             # This uses JAX's internals, so no other precision depends on it.
             from boid_jax.models.backbones import integers
 
             own = self.variables["params"]
-            return integers.product(x, own) + own["bias"]
+            smoothing = (scaled_as or self).variables["params"].get("smoothing")
+            return integers.product(x, own, smoothing) + own["bias"]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.dtype == "int8":
@@ -57,8 +61,9 @@ class BertLayer(nn.Module):
         shape, size = self.shape, self.shape.hidden_size
         dense = functools.partial(Linear, dtype=self.dtype)
         norm = functools.partial(nn.LayerNorm, shape.layer_norm_eps)
-        keys, values = (dense(size, name=name)(context) for name in ("key", "value"))
-        mixed = attend(dense(size, name="query")(x), keys, values, bias, shape.heads)
+        key, value, query = (dense(size, name=name) for name in ("key", "value", "query"))
+        keys, values = key(context), value(context, scaled_as=key)
+        mixed = attend(query(x, scaled_as=key), keys, values, bias, shape.heads)
         mixed = dense(size, name="attended")(mixed)
         x = norm(name="attended_norm")(x + dropout(self, mixed, self.rate))
         inner = nn.gelu(dense(shape.intermediate_size, name="inner")(x), shape.tanh_gelu)

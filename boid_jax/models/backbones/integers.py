@@ -49,9 +49,11 @@ def quantise(
 
 
 @jax.jit
-def product(x: Float[Array, "w k"], matrix: Mapping[str, Array]) -> Float[Array, "w n"]:
+def product(
+    x: Float[Array, "w k"], matrix: Mapping[str, Array], smoothing: Float[Array, " k"] | None
+) -> Float[Array, "w n"]:
     """Multiply by a quantised matrix. Each row of `x` is quantised with a scale of its own."""
-    x = _rotate(x * matrix["smoothing"] if "smoothing" in matrix else x)
+    x = _rotate(x if smoothing is None else x * smoothing)
     scales = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
     values = (x * (1 / scales) + 128.5).astype(jnp.uint8)
     return (dot.bind(values, matrix["quantised"]) - matrix["offsets"]) * scales * matrix["scales"]
