@@ -54,8 +54,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         if flags.mode == "train":
             keep_freed_memory()
-        from boid_jax.experiment import modes
+        from boid_jax.experiment import accelerator, modes
         from boid_jax.experiment.workdir import splitter_of
+        from boid_jax.inference.buckets import on_cpu
         from boid_jax.inference.disk_cache import use_compilation_cache
         from boid_jax.training import hosts
 
@@ -74,6 +75,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not hosts.is_primary():
             logging.getLogger("boid_jax").setLevel(logging.WARNING)
         config.data.splitter = hosts.on_primary(lambda: splitter_of(workdir, config))
+        suited = hosts.on_primary(
+            lambda: accelerator.choose_settings(config, overrides, workdir, not on_cpu())
+        )
+        accelerator.apply(config, suited)
         if flags.mode == "prepare":
             modes.prepare(config, workdir)
             return

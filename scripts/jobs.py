@@ -93,18 +93,24 @@ class Jobs:
         with gzip.open(self._data / "summeval" / "test.jsonl.gz") as lines:
             return measures.ratings(self._models["default"], list(map(json.loads, lines)))
 
-    def _lengths(self, model: str) -> Figures:
+    def _long_texts(self, split: str) -> dict[str, list[list[str]]]:
         """The starts of unbroken texts that are long enough, taken from the five sets in turn."""
-        kinds = [measures.unbroken_runs(self._examples(name)) for name in MORE]
+        kinds = [measures.unbroken_runs(self._examples(name, split)) for name in MORE]
 
-        def first(size: int, items: Callable[[list[list[str]]], list[str]]) -> list[list[str]]:
+        def starts(size: int, items: Callable[[list[list[str]]], list[str]]) -> list[list[str]]:
             long = [[run[:size] for run in map(items, kind) if len(run) >= size] for kind in kinds]
-            in_turn = [text for turn in itertools.zip_longest(*long) for text in turn if text]
-            return in_turn[:_LONG_TEXTS]
+            return [text for turn in itertools.zip_longest(*long) for text in turn if text]
 
-        texts = {str(size): first(size, lambda run: sum(run, [])) for size in LENGTHS}
-        texts["passages"] = first(5, lambda run: list(map(" ".join, run)))
-        return {name: measures.order(self._models[model], each) for name, each in texts.items()}
+        texts = {str(size): starts(size, lambda run: sum(run, [])) for size in LENGTHS}
+        return texts | {"passages": starts(5, lambda run: list(map(" ".join, run)))}
+
+    def _lengths(self, model: str) -> Figures:
+        """The test split makes up the number where validation has too few texts."""
+        texts, spare = self._long_texts("validation"), self._long_texts("test")
+        return {
+            name: measures.order(self._models[model], (own + spare[name])[:_LONG_TEXTS])
+            for name, own in texts.items()
+        }
 
     def lengths(self) -> Figures:
         return self._lengths("default")

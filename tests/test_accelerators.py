@@ -1,7 +1,8 @@
-"""What can be shown of accelerators on a CPU: that every model lowers for them."""
+"""What can be shown of accelerators on a CPU: their defaults, and that every model lowers."""
 
 import dataclasses
 import functools
+import json
 import re
 
 import jax
@@ -11,6 +12,8 @@ import pytest
 from boid_jax.config import make_config, presets
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.batches import Batch
+from boid_jax.experiment import accelerator
+from boid_jax.files import resolve
 from boid_jax.inference import device_steps
 from boid_jax.models import pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
@@ -54,6 +57,27 @@ def test_the_training_step_and_the_search_lower_for_tpu_and_cuda(preset):
     for function, given in ((order, (inventory(spec).shapes, inputs)), (step, sharded)):
         leaves, structure = jax.tree.flatten(given)
         assert_lowers(jax.jit(functools.partial(on_leaves, function, structure)), *leaves)
+
+
+def test_accelerator_defaults_yield_to_flags_config_files_and_a_begun_run(tmp_path):
+    def choose(config, flags=(), on_accelerator=True):
+        return accelerator.choose_settings(config, flags, resolve(tmp_path), on_accelerator)
+
+    paper = make_config("nips", "berson_boid,paper")
+    suited = {"train.shapes": 3, "train.micro_batch_size": 0, "model.dtype": "bfloat16"}
+    assert choose(paper) == suited
+    assert choose(paper, on_accelerator=False) == {}
+    assert choose(paper, ["--config.model.dtype=float32"]).keys() == suited.keys() - {"model.dtype"}
+    assert choose(make_config("nips", "attnet")) == {"train.shapes": 3}
+    assert choose(make_config("nips", "attnet", {"train.shapes": 9})) == {}
+    assert choose(make_config("nips", "general")) == {"train.shapes": 3}
+
+    (tmp_path / "checkpoints").mkdir()
+    for settings in ({}, suited):
+        begun = make_config("nips", "berson_boid,paper")
+        accelerator.apply(begun, settings)
+        (tmp_path / "config.json").write_text(json.dumps(begun.to_dict() | {"data_summary": {}}))
+        assert choose(paper) == choose(paper, on_accelerator=False) == settings
 
 
 def on_leaves(function, structure, *leaves):

@@ -36,6 +36,16 @@ def line(row: Row, matmul_gflops: float) -> str:
     )
 
 
+def training_line(row: Row) -> str:
+    """Describe what `training.time_preset` measured."""
+    return (
+        f"training {row['preset']}, {row['dtype']}, batches of {row['batch_size']}: "
+        f"{row['paragraphs_per_second']:.1f} paragraphs/s, "
+        f"{row['gflops'] / row['matmul_gflops']:.0%} of the matrix rate, "
+        f"{row['host_ms']:.2f} ms a batch on the host, {row['compile_seconds']:.0f} s compiling"
+    )
+
+
 def speedups(rows: list[Row]) -> list[Row]:
     """Geometric means over 5, 10 and mixed sentences, where the grid has all their cells."""
     cells = {(r["decoder"], r["implementation"], r["sentences"], r["beam"]): r for r in rows}

@@ -30,6 +30,7 @@ def _defaults() -> dict[str, Any]:
             "size": "sample",
             **dataclasses.asdict(ReadOptions()),
             "mixture": "",
+            "mixture_seed": 0,
             "unread": False,
             "reserve_documents": False,
             "held_out_sources": "",
@@ -74,6 +75,7 @@ def _defaults() -> dict[str, Any]:
             "partners": 2,
             "model": "",
             "encoders": "",
+            "training": "",
         },
     }
 

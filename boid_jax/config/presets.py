@@ -6,7 +6,7 @@ Settings = dict[str, Any]
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ALBERT = "albert/albert-base-v2"
-_BERT_BASE = "google-bert/bert-base-uncased"
+BERT_BASE = "google-bert/bert-base-uncased"
 _EMBEDDINGS = "bert/words,bert/positions,bert/segments,bert/norm"
 
 BOID: Settings = {"model.direction": "both", "model.partner": "gold"}
@@ -171,7 +171,7 @@ _ATTNET_PAPER: Settings = {
     "train.batch_size": 16,
 }
 _BERT_PAPER: Settings = {
-    "model.pretrained": _BERT_BASE,
+    "model.pretrained": BERT_BASE,
     "model.hidden_size": 768,
     "model.pretrained_dropout": 0.1,
     "model.remat": True,

@@ -68,7 +68,7 @@ def _section(data: ConfigDict, path: str) -> ConfigDict:
     return section
 
 
-def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec, seed: int) -> Corpus:
+def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
     """Join the corpora of `sections`, with the training paragraphs that this stage is to see."""
     groups: dict[str, list[tuple[str, Split]]] = {split: [] for split in SPLITS}
     tokenizer = next(iter(corpora.values())).tokenizer
@@ -81,7 +81,7 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec, seed: int
         else:
             # An extra corpus goes whole into whichever stage still names it.
             count = counts.get(name, 0 if data.unread else None)
-            share, leftovers = _divide(train, count, data.reserve_documents, seed)
+            share, leftovers = _divide(train, count, data.reserve_documents, data.mixture_seed)
             own = leftovers if data.unread else share
             train = augmentation.for_training(train, spec, tokenizer, own, english=True)
         groups["train"].append((name, train))

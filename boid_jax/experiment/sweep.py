@@ -17,6 +17,7 @@ from boid_jax.config.keys import flatten, split_list
 from boid_jax.config.loading import load_config
 from boid_jax.config.sections import decode_spec, model_spec
 from boid_jax.errors import UserError, command_line
+from boid_jax.experiment import accelerator
 from boid_jax.experiment.workdir import splitter_of
 from boid_jax.models import needs
 
@@ -76,6 +77,8 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:
             name = f"{config.data.name}_{entry.replace('/', '_')}_seed{seed}"
             workdir, mode = files.resolve(flags.workdir) / name, "eval" if decoding else "train"
             config.data.splitter = splitter_of(workdir, config)
+            recorded = accelerator.choose_settings(config, overrides, workdir, on_accelerator=False)
+            config.update_from_flattened_dict(recorded)
             arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}"]
             yield _Job(config, workdir, bool(decoding), arguments + overrides)
 

@@ -45,7 +45,7 @@ def open_corpus(
         name: _open_one(section, workdir, spec, tokenizer, train)
         for name, section in mixture.sections(data).items()
     }
-    return mixture.mix(opened, data, spec, config.seed)
+    return mixture.mix(opened, data, spec)
 
 
 def keep(corpus: Corpus, workdir: epath.Path) -> None:

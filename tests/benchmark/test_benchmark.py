@@ -3,10 +3,11 @@
 import importlib.util
 import json
 
+import jax
 import numpy as np
 import pytest
 
-from boid_jax.benchmark import encoders, report, workload
+from boid_jax.benchmark import encoders, report, run, training, workload
 from boid_jax.benchmark.literal import literal
 from boid_jax.main import main
 
@@ -72,6 +73,35 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
         assert {"ordering_latency_ms", "training_paragraphs_per_second"} <= set(results["model"])
     assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
     assert "torch is not installed" in capsys.readouterr().out
+
+
+def test_the_accelerator_report_keeps_its_rows_when_it_is_cut_short(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "time_model", interrupt)
+    entry = "cbow_ptr+paper+model.hidden_size=8+model.embedding_size=4+train.batch_size=2"
+    settings = {"sentences": 3, "beams": 1, "size": 8, "repeats": 1, "seconds": 0.001}
+    settings |= {"decoders": "one_way", "implementations": "boid_jax", "training": entry}
+    flags = [f"--config.benchmark.{key}={value}" for key, value in settings.items()]
+    source = "--config=configs/accelerator_report.py"
+    with pytest.raises(SystemExit):
+        main([source, "--mode=benchmark", f"--workdir={tmp_path}", *flags])
+    results = json.loads((tmp_path / "benchmark.json").read_text())
+    assert len(results["rows"]) == 1
+    (row,) = results["training"]
+    assert (row["preset"], row["batch_size"]) == (entry, 2 * jax.local_device_count())
+    assert 0 < row["gflops"] < row["matmul_gflops"]
+
+
+def test_products_are_counted_for_each_step_of_a_scan_and_for_the_gradient():
+    def loss(weights, x):
+        return jax.lax.scan(lambda x, _: (jax.numpy.tanh(x @ weights), None), x, length=7)[0].sum()
+
+    arguments = np.ones((5, 5), np.float32), np.ones((3, 5), np.float32)
+    forward = 7 * 2 * 3 * 5 * 5
+    for function, flops in (jax.jit(loss), forward), (jax.grad(loss, (0, 1)), 3 * forward):
+        assert training.product_flops(jax.make_jaxpr(function)(*arguments).jaxpr) == flops
 
 
 @pytest.mark.slow

@@ -101,6 +101,17 @@ def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
     assert set(map(documents.source_of, tuning | pretraining | last)) == {"news", "tales"}
 
 
+def test_two_seeds_draw_different_shares(data, tiny_bert, tmp_path):
+    def share(seed):
+        changes = {"tune__steps": 0, "train__pretrain_epochs": 0, "data__reserve_documents": False}
+        flags = arguments(data, tmp_path, tiny_bert, data__mixture_seed=seed, **changes)[2:]
+        return set(
+            modes.prepare(load_config("configs/tuned.py", flags), resolve(tmp_path)).train.ids
+        )
+
+    assert len(share(0) | share(1)) == 80
+
+
 def test_a_mixtures_extra_corpora_join_its_first_stage_once(data, corpus, tiny_bert, tmp_path):
     changes = {"tune__steps": 0, "data__extra_paths": corpus}
     config = load_config("configs/tuned.py", arguments(data, tmp_path, tiny_bert, **changes)[2:])
