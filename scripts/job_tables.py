@@ -13,6 +13,11 @@ KINDS = {
     "howto": "Instructions",
     "science": "Science prose",
     "arxiv": "arXiv",
+    "more/wiki": "Whole articles",
+    "more/stories": "Fiction and blogs",
+    "more/news": "News and press releases",
+    "more/howto": "Software and hardware manuals",
+    "more/essays": "Essays, speeches and answers",
     "roc": "ROCStories",
     "sind": "SIND",
 }
@@ -35,9 +40,10 @@ def _share(value: float) -> str:
 
 
 def overview() -> Table:
-    yield ["Kendall's tau, on validation", *(KINDS[name] for name in KINDS if name != "sind")]
+    names = [name for name in KINDS if name != "sind" and not name.startswith("more/")]
+    yield ["Kendall's tau, on validation", *(KINDS[name] for name in names)]
     for label, job in ("Default model", "order"), ("Fast model", "order_fast"):
-        yield [label, *(f"{_job(job)[name]['tau']:.2f}" for name in KINDS if name != "sind")]
+        yield [label, *(f"{_job(job)[name]['tau']:.2f}" for name in names)]
 
 
 def ordering() -> Table:
@@ -59,6 +65,7 @@ def jobs() -> Table:
     for label, job, key in (
         ("`insert` finds the place", "insert", "right"),
         ("`coherence` prefers the text to its shuffle", "coherence", "ranked"),
+        ("`coherence` is under 0.5 for word salad", "salad", "under_half"),
         ("`intruders` finds a sentence of another document", "strangers", "right"),
         ("The least TF-IDF overlap finds it", "strangers", "tf_idf"),
         ("`intruders` finds one of the same document", "relatives", "right"),
@@ -71,6 +78,13 @@ def jobs() -> Table:
             f"`coherence`'s {label}, true or shuffled",
             *(_share(x[key]) for x in coherence.values()),
         ]
+
+
+def summeval() -> Table:
+    own = _job("summeval")
+    yield ["Articles", "Mean Spearman", "Standard error", "Summaries with nothing to judge"]
+    figures = (f"{own[key]:.3f}" for key in ("spearman", "standard_error"))
+    yield [str(own["articles"]), *figures, str(own["unjudged"])]
 
 
 def lengths() -> Table:

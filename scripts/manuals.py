@@ -22,7 +22,7 @@ from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.sentences import ends_sentence
 
 SAMPLE_WORDS = 12_000  # of each manual's paragraphs that have two or more sentences
-THRESHOLDS = (0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
+THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
 # Recall is given among all sampled paragraphs, those of three or more sentences, and those of
 # which the linter checks a part.
 GROUPS = ("all", "long", "checked")

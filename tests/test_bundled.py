@@ -55,6 +55,13 @@ def test_nonsense_is_less_coherent_than_a_good_text(general):
     assert good > bad
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_word_salad_is_not_coherent(general, seed):
+    rng = np.random.default_rng(seed)
+    salad = [" ".join(rng.permutation(sentence.split())) for sentence in ABSTRACT]
+    assert general.check(salad).coherence < 0.5
+
+
 @pytest.mark.parametrize("text", [[ABSTRACT[0]] * 4, [*ABSTRACT, ABSTRACT[2]]])
 def test_a_repeated_sentence_is_not_coherent(general, text):
     assert general.check(text).coherence < 0.5 < general.check(ABSTRACT).coherence

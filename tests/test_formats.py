@@ -16,7 +16,7 @@ FORMAT_1 = FIXTURES / "format-1"
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
 def test_a_model_gives_the_scores_that_it_gave(name):
     expected = json.loads((FIXTURES / name / "expected.json").read_text())
-    orderer = Orderer.load(FIXTURES / name / "model")
+    orderer = Orderer.load(FIXTURES / name / "model", dtype="float32")  # on any machine
     result = orderer.order(expected["sentences"])
     assert result.indices == expected["indices"]
     assert result.confidence == pytest.approx(expected["confidence"], abs=1e-4)

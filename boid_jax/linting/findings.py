@@ -11,9 +11,9 @@ from boid_jax.linting.blocks import Block
 if TYPE_CHECKING:
     from boid_jax.orderer import Report
 
-THRESHOLD = 0.65
+THRESHOLD = 0.7
 # Many edited paragraphs read well in another order too, so the odds of a wrong order are divided.
-_ORDER_DISCOUNT = 20
+_ORDER_DISCOUNT = 16
 # A sentence that follows code or a list often refers to it, and the model does not see that.
 _OPENING_DISCOUNT = 5
 _QUOTE_WIDTH = 50

@@ -63,7 +63,7 @@ def test_word_salad_keeps_the_pieces_of_a_word_together(tokens):
 
 
 def test_a_share_and_the_leftovers_part_the_paragraphs():
-    share, leftovers = mixture._divide(numbered(50), 9, only_reserved=False)
+    share, leftovers = mixture._divide(numbered(50), 9, only_reserved=False, seed=0)
     assert (len(share), sorted(share + leftovers)) == (9, list(range(50)))
 
 

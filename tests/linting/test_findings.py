@@ -10,8 +10,8 @@ NONE = [0.0, 0.0, 0.0]
 
 def test_the_surest_finding_is_given():
     moves = [Move(2, 0, 0.98), Move(1, 0, 0.01)]
-    found = judge(PIECE, Report(0.0, [0.0, 0.7, 0.0], moves), THRESHOLD)
-    assert found == (6, "move", pytest.approx(9.9 / 10.9), '"Three." may belong before "One."')
+    found = judge(PIECE, Report(0.0, [0.0, 0.75, 0.0], moves), THRESHOLD)
+    assert found == (6, "move", pytest.approx(99 / 107), '"Three." may belong before "One."')
     found = judge(PIECE, Report(0.0, [0.0, 0.95, 0.0], moves), THRESHOLD)
     assert found == (5, "intruder", 0.95, '"Two." may not belong here')
     assert judge(PIECE, Report(0.001, NONE, []), THRESHOLD)[:2] == (4, "incoherent")

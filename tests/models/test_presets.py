@@ -56,6 +56,8 @@ def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_b
             "train__freeze": "bert/norm",
         }
         settings |= {"train__pretrained_learning_rate": 0.003}
+    if preset == "general":  # Augmentation would turn some of the six into other text.
+        settings |= {"model__intruder_loss": 0}
     if preset in ("seq2seq", "slm"):  # The beam must hold every start.
         settings |= {"decode__beam_size": 6, "model__encoder_size": 32}
     main(flags(folder, tmp_path, preset, **settings))
