@@ -1,5 +1,6 @@
 """The tables of the docs, as rows of cells. The first row is the header."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -148,6 +149,14 @@ def best() -> Table:
             "nips_best": "`best`",
         }
     )
+
+
+def test_sets() -> Table:
+    yield ["", "Tau, our 377", "The papers' 402", "PMR, our 377", "The papers' 402"]
+    for preset, by_set in json.loads((published.FOLDER / "nips402.json").read_text()).items():
+        sets = by_set.values()
+        cells = [metrics.show(n, x[n], x["intervals"][n]) for n in ("tau", "pmr") for x in sets]
+        yield [f"`{preset}`", *cells]
 
 
 def corpora() -> Table:
