@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from boid_jax.benchmark import measure
 from boid_jax.config import make_config, presets
 from boid_jax.config.defaults import assign
+from boid_jax.config.keys import split_preset
 from boid_jax.config.sections import model_spec, train_spec, validate
 from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
@@ -35,11 +36,12 @@ _BACKBONES = {  # With these sizes at hand, the paper's presets need no download
 
 def preset_config(entry: str) -> ConfigDict:
     """Return the config of an entry such as `berson+paper+train.batch_size=4`, for this machine."""
-    name, *settings = entry.split("+")
-    config = make_config("nips", name + ",paper" * ("paper" in settings))
+    preset, settings = split_preset(entry)
+    config = make_config("nips", preset)
     if not buckets.on_cpu():
         config.update_from_flattened_dict(accelerator.suited_settings(config))
-    for key, _, value in (each.partition("=") for each in settings if each != "paper"):
+    for setting in settings:
+        key, _, value = setting.partition("=")
         assign(config, key, value)
     validate(config)
     return config

@@ -14,3 +14,10 @@ def flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def split_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def split_preset(entry: str) -> tuple[str, list[str]]:
+    """Split `berson+paper+train.epochs=2` into the preset `berson,paper` and its settings."""
+    name, *settings = entry.split("+")
+    preset = f"{name},paper" if "paper" in settings else name
+    return preset, [setting for setting in settings if setting != "paper"]

@@ -13,7 +13,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.config.keys import flatten, split_list
+from boid_jax.config.keys import flatten, split_list, split_preset
 from boid_jax.config.loading import load_config
 from boid_jax.config.sections import decode_spec, model_spec
 from boid_jax.errors import UserError, command_line
@@ -65,9 +65,9 @@ def _is_finished(workdir: epath.Path, config: ConfigDict) -> bool:
 
 def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:
     for seed, entry in itertools.product(split_list(flags.seeds), split_list(flags.presets)):
-        preset, *settings = entry.split("+")
-        source = f"{flags.config}:{preset}" + ",paper" * ("paper" in settings)
-        own = [f"--config.{setting}" for setting in settings if setting != "paper"]
+        preset, settings = split_preset(entry)
+        source = f"{flags.config}:{preset}"
+        own = [f"--config.{setting}" for setting in settings]
         for decoding in ["", *split_list(flags.decodings)]:
             changes = [f"--config.decode.{setting}" for setting in decoding.split("+") if setting]
             overrides = [*shared, *own, f"--config.seed={seed}", *changes]
