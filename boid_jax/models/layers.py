@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import ModelSpec
+from boid_jax.models.recurrence import run_lstm
 from boid_jax.search.protocol import DEAD
 
 _BLOCK = 128
@@ -95,7 +96,7 @@ class Part(nn.Module):
         own = projection.variables["params"]
         recurrent = self.matrix(f"{prefix}recurrent", size, 4 * size)
         weights = jnp.concatenate([own["kernel"], recurrent])
-        return functools.partial(_run_lstm, weights, own["bias"])
+        return functools.partial(run_lstm, weights, own["bias"])
 
 
 def dropout(module: nn.Module, x: Array, rate: float) -> Array:
@@ -105,41 +106,6 @@ def dropout(module: nn.Module, x: Array, rate: float) -> Array:
     return jnp.where(
         jax.random.bernoulli(module.make_rng("dropout"), rate, x.shape), 0, x / (1 - rate)
     )
-
-
-def lstm_cell(
-    gates: Float[Array, "... 4*d"], cell: Float[Array, "... d"]
-) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
-    """Eqs. 11 to 13 of Gong et al., from the summed projections. The forget gate starts open."""
-    input_, output, forget, update = jnp.split(gates, 4, axis=-1)
-    cell = cell * nn.sigmoid(forget + 1) + jnp.tanh(update) * nn.sigmoid(input_)
-    return nn.sigmoid(output) * jnp.tanh(cell), cell
-
-
-def _run_lstm(
-    weights: Float[Array, "e+d 4*d"],
-    bias: Float[Array, " 4*d"],
-    inputs: Float[Array, "steps e"],
-    restart: Bool[Array, " steps"],
-    reverse: bool = False,
-) -> Float[Array, "steps d"]:
-    """The hidden states, from zero at each `restart`.
-
-    Arrays over all steps do not fit a CPU's cache. So each step projects its own input, and the
-    gradient keeps only that product and works out the rest again.
-    """
-
-    def step(
-        state: tuple[Array, Array], item: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        x, fresh = item
-        hidden, cell = (jnp.where(fresh, 0, part) for part in state)
-        hidden, cell = lstm_cell(jnp.concatenate([x, hidden]) @ weights + bias, cell)
-        return (hidden, cell), hidden
-
-    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    zero = jnp.zeros(len(bias) // 4, inputs.dtype)
-    return jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)[1]
 
 
 def masked_softmax(

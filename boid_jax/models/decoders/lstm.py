@@ -6,8 +6,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from boid_jax.models.layers import Part, lstm_cell, take
+from boid_jax.models.layers import Part, take
 from boid_jax.models.records import Decoder, Encoded, Reading
+from boid_jax.models.recurrence import lstm_cell
 from boid_jax.search.protocol import Position
 
 

@@ -5,15 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from boid_jax.models.layers import (
-    Part,
-    attend,
-    lstm_cell,
-    mask_bias,
-    masked_mean,
-    masked_softmax,
-)
+from boid_jax.models.layers import Part, attend, mask_bias, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded
+from boid_jax.models.recurrence import lstm_cell
 
 
 class NoContext(Part):
