@@ -1,5 +1,6 @@
 """Decodes a held-out split, each host its share, and scores what it found."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from boid_jax.scoring.metrics import Outcome
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.training import hosts
 
+log = logging.getLogger(__name__)
 ABSENT = -2
 """Pads an order that leaves sentences out."""
 
@@ -192,7 +194,9 @@ class Validation:
     def __call__(self, weights: Params) -> float:
         decoded = self._decode(weights)
         means = metrics.table([each.outcome() for each in decoded]).mean(0)
-        score = float(metrics.summarise(means)[self.criterion])
+        found = metrics.summarise(means)
+        log.info("validation PMR %.1f, Acc %.1f", 100 * found["pmr"], 100 * found["acc_macro"])
+        score = float(found[self.criterion])
         if score > self._best[0]:
             self._best = score, weights, decoded
         return score
