@@ -1,7 +1,6 @@
 """Times training steps on random paragraphs: the devices' work, and the host's."""
 
 import dataclasses
-import itertools
 import math
 from typing import Any
 
@@ -68,10 +67,9 @@ def time_steps(
     batches = Batches(
         Split.of(list(map(list, ids))), settings, stop=spec.stop, featurise=featuriser
     )
-    numbers = itertools.count()
 
     def next_batch() -> Any:
-        return hosts.shard(batches.at(next(numbers), range(size)))
+        return hosts.shard(batches.at(0, range(size)))
 
     def step_of(spec: ModelSpec) -> Any:
         optimizer = make_optimizer(spec, settings, total_steps=1000)
