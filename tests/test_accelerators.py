@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 
 from boid_jax.config import make_config, presets
+from boid_jax.config.loading import load_config
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.batches import Batch
 from boid_jax.experiment import accelerator
 from boid_jax.files import resolve
 from boid_jax.inference import device_steps
-from boid_jax.models import pairs, parts
+from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory
 from boid_jax.training import loop
 from boid_jax.training.step import make_optimizer, make_step
-from tests.support import TINY, frozen_spec, random_tokens
+from tests.support import TINY, frozen_spec, random_params, random_tokens, tiny_spec
 
 NAMES = [*(presets.PRESETS.keys() - presets.POINTERS.keys()), "cbow_ptr", "cnn_ptr", "vlstm_ptr"]
 NAMES += ["lstm_ptr", "attnet_boid", "tgcm_boid", "berson_boid", "berson_albert_boid"]
@@ -69,7 +70,10 @@ def test_accelerator_defaults_yield_to_flags_config_files_and_a_begun_run(tmp_pa
     assert choose(paper, on_accelerator=False) == {}
     assert choose(paper, ["--config.model.dtype=float32"]).keys() == suited.keys() - {"model.dtype"}
     assert choose(make_config("nips", "attnet")) == {"train.shapes": 3}
-    assert choose(make_config("nips", "attnet", {"train.shapes": 9})) == {}
+    assert choose(load_config("configs/arxiv.py", [])) == {"train.shapes": 3}
+    assert choose(make_config("nips", "attnet", {"train.micro_batch_size": 2})).keys() == {
+        "train.shapes"
+    }
     assert choose(make_config("nips", "general")) == {"train.shapes": 3}
 
     (tmp_path / "checkpoints").mkdir()
@@ -78,6 +82,22 @@ def test_accelerator_defaults_yield_to_flags_config_files_and_a_begun_run(tmp_pa
         accelerator.apply(begun, settings)
         (tmp_path / "config.json").write_text(json.dumps(begun.to_dict() | {"data_summary": {}}))
         assert choose(paper) == choose(paper, on_accelerator=False) == settings
+
+
+def test_berson_encodes_the_same_with_all_its_rounds_at_once(monkeypatch):
+    spec = tiny_spec(sentence_encoder="bert_pairs", bert=frozen_spec().bert)
+    tokens = jax.tree.map(lambda x: x[0], pack([random_tokens(4)], 5, 32))
+    arguments = random_params(spec), tokens, jax.random.key(0)
+
+    def encode_on(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        traced = jax.jit(functools.partial(model.encode, spec)).trace(*arguments)
+        return traced.lower().compile()(*arguments), str(traced.jaxpr).count("scan[")
+
+    (by_round, cpu_scans), (at_once, gpu_scans) = encode_on("cpu"), encode_on("gpu")
+    assert gpu_scans == cpu_scans - 1
+    np.testing.assert_allclose(at_once.sentences, by_round.sentences, atol=1e-5)
+    np.testing.assert_allclose(at_once.relations, by_round.relations, atol=1e-5)
 
 
 def on_leaves(function, structure, *leaves):

@@ -17,9 +17,12 @@ _MAX_SHAPES = 3  # On an accelerator, compiling costs more than padding does.
 
 
 def suited_settings(config: ConfigDict) -> dict[str, Any]:
-    """Return the values that suit an accelerator, for the keys that still hold their preset's."""
-    suited: dict[str, Any] = {"train.shapes": min(config.train.shapes, _MAX_SHAPES)}
-    suited["train.micro_batch_size"] = 0
+    """Return the values that suit an accelerator.
+
+    A precision or a micro-batch size that the config file chose stays. Its number of shapes does
+    not, since that only trades padding against compiling.
+    """
+    suited: dict[str, Any] = {"train.micro_batch_size": 0}
     if config.model.pretrained and config.model.dtype == "float32":
         suited["model.dtype"] = "bfloat16"
     if config.tune.steps:
@@ -29,7 +32,10 @@ def suited_settings(config: ConfigDict) -> dict[str, Any]:
     except UserError:  # The config has a name of its own, so all of its values are the user's.
         return {}
     own, usual = dict(flatten(config.to_dict())), dict(flatten(preset.to_dict()))
-    return {key: value for key, value in suited.items() if value != own[key] == usual[key]}
+    changes = {key: value for key, value in suited.items() if value != own[key] == usual[key]}
+    if config.train.shapes > _MAX_SHAPES:
+        changes["train.shapes"] = _MAX_SHAPES
+    return changes
 
 
 def choose_settings(

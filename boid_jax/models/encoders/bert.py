@@ -12,6 +12,7 @@ from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, Tokens
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
+_PAIRS_AT_ONCE = 256  # of one paragraph, in a training step on an accelerator
 
 
 class BertEncoder(Part):
@@ -70,8 +71,8 @@ class PairEncoder(BertEncoder):
     """BERSON (Cui et al. 2020): BERT encodes each ordered pair, and attention pools it twice.
 
     Pairs go in rounds: in round k, sentence i meets the one k places on, cyclically. A scan over
-    the rounds bounds the memory. The input is shuffled, so the first `train_pairs` rounds are a
-    random sample of the pairs.
+    the rounds bounds the memory, but an accelerator trains on all of a short paragraph's at once.
+    The input is shuffled, so the first `train_pairs` rounds are a random sample of the pairs.
     """
 
     gives = ("relations", "pairs", "before")
@@ -114,7 +115,6 @@ class _Rounds(BertEncoder):
         )
         separators = self.bert.shape.separators
         place = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
-        firsts = jnp.arange(len(tokens.sizes))
 
         def encode_pair(module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]) -> _Pair:
             """[CLS] first [SEP] second [SEP], gathered from `words`, where the markers lead."""
@@ -132,19 +132,21 @@ class _Rounds(BertEncoder):
             x = module.bert(words[source], place, (place > first_end).astype(int), lambda _: bias)
             return _Pair(x[0], module.within_pair(x[None], jnp.stack([in_first, in_second])))
 
+        splits: dict = {"params": False, "dropout": True}
+        encode_pairs = nn.vmap(encode_pair, variable_axes={"params": None}, split_rngs=splits)
+        firsts = jnp.arange(len(tokens.sizes))
+        fits = self.training and jax.default_backend() != "cpu" and seconds.size <= _PAIRS_AT_ONCE
+        if fits or len(seconds) == 1 or self.is_initializing():
+            found = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
+            return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), found)
+
         def encode_round(
             module: _Rounds, _: None, partners: Int[Array, " n"]
         ) -> tuple[None, _Pair]:
-            each = nn.vmap(encode_pair, variable_axes={"params": None}, split_rngs=splits)
-            return None, each(module, firsts, partners)
+            return None, encode_pairs(module, firsts, partners)
 
-        splits: dict = {"params": False, "dropout": True}
-        if len(seconds) == 1 or self.is_initializing():
-            found = encode_round(self, None, seconds[0])[1]
-            return jax.tree.map(lambda x: jnp.stack([x] * len(seconds)), found)
-        return nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)(
-            self, None, seconds
-        )[1]
+        rounds = nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)
+        return rounds(self, None, seconds)[1]
 
 
 def _with_markers(
