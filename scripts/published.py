@@ -16,23 +16,40 @@ MIXTURES = FOLDER / "mixtures"
 """Of a run on several corpora, only the scores are kept."""
 VALIDATED = FOLDER / "validation"
 """The scores of runs that never saw the test split."""
+PAPERS_TEST = FOLDER / "nips402.json"
+"""The scores of models that were evaluated on the papers' own NIPS test set as well as ours."""
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
+
+
+def _read(path: Path) -> dict:
+    return json.loads(path.read_text())
 
 
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
-    config = json.loads((workdir / "config.json").read_text())
+    config = _read(workdir / "config.json")
     if "," in config["data"].get("mixture", "") or not config["train"]["score_test"]:
         folder = MIXTURES if config["data"].get("mixture") else VALIDATED
         folder.mkdir(exist_ok=True)
         shutil.copyfile(workdir / "metrics.json", folder / f"{workdir.name}.json")
         return
     for source in [workdir, *sorted(workdir.glob("eval-*"))]:
-        if all((source / name).exists() for name in _KEPT):
-            target = FOLDER / source.relative_to(workdir.parent)
-            target.mkdir(parents=True, exist_ok=True)
-            for name in _KEPT:
-                shutil.copyfile(source / name, target / name)
+        if not all((source / name).exists() for name in _KEPT):
+            continue
+        if Path(_read(source / "config.json")["data"]["path"]).name == PAPERS_TEST.stem:
+            _keep_both_test_scores(workdir, source)
+            continue
+        target = FOLDER / source.relative_to(workdir.parent)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in _KEPT:
+            shutil.copyfile(source / name, target / name)
+
+
+def _keep_both_test_scores(workdir: Path, evaluation: Path) -> None:
+    folders = {"nips": workdir, "nips402": evaluation}
+    scores = {name: _read(path / "metrics.json")["test"] for name, path in folders.items()}
+    known = _read(PAPERS_TEST) | {recipe(workdir.name).removeprefix("nips_"): scores}
+    PAPERS_TEST.write_text(json.dumps(known, indent=1) + "\n")
 
 
 @functools.cache
@@ -64,7 +81,7 @@ def find(wanted: str, **decode: str) -> list[Run]:
 def validation_scores(wanted: str) -> list[dict]:
     """Of each seed, whether or not the run went on to the test split."""
     kept = sorted(path for path in VALIDATED.glob("*.json") if recipe(path.stem) == wanted)
-    reports = [run.metrics for run in find(wanted)] or [json.loads(p.read_text()) for p in kept]
+    reports = [run.metrics for run in find(wanted)] or [_read(p) for p in kept]
     return [report["validation"] for report in reports]
 
 

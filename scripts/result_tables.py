@@ -23,6 +23,10 @@ _PRESETS = (
     *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
     *("berson", "berson_boid", "berson_boid+paper"),
 )
+_ON_BOTH_TESTS = {
+    GOLD: "`attnet_boid`",
+    _ALBERT_GENERAL: "`berson_albert_boid`, from the default model",
+}
 LABELS = {
     "attnet": "ATTNet, forward",
     BACKWARD: "ATTNet, backward",
@@ -153,10 +157,27 @@ def best() -> Table:
 
 def test_sets() -> Table:
     yield ["", "Tau, our 377", "The papers' 402", "PMR, our 377", "The papers' 402"]
-    for preset, by_set in json.loads((published.FOLDER / "nips402.json").read_text()).items():
+    for recipe, by_set in json.loads(published.PAPERS_TEST.read_text()).items():
         sets = by_set.values()
         cells = [metrics.show(n, x[n], x["intervals"][n]) for n in ("tau", "pmr") for x in sets]
-        yield [f"`{preset}`", *cells]
+        yield [_ON_BOTH_TESTS[recipe], *cells]
+
+
+def exactness() -> Table:
+    """The paper's PMR, beside a parabola of PMR against Acc through all our runs on NIPS."""
+    yield ["Paper's model", "Its Acc", "Its PMR", "Our PMR at that Acc, macro", "Pooled"]
+    named = published.everything().items()
+    ours = [
+        run.metrics["test"] for name, run in named if name.startswith("nips_") and "/" not in name
+    ]
+    curves = [
+        np.polynomial.Polynomial.fit([x[acc] for x in ours], [x["pmr"] for x in ours], 2)
+        for acc in ("acc_macro", "acc")
+    ]
+    for preset in ("lstm_ptr", "attnet", "attnet_boid", "tgcm_boid", "sim", "berson_boid"):
+        row = paper.published("nips")[preset]
+        expected = [metrics.show("pmr", curve(float(row["acc"]) / 100)) for curve in curves]
+        yield [row["model"], f"{float(row['acc']):.1f}", f"{float(row['pmr']):.1f}", *expected]
 
 
 def corpora() -> Table:
@@ -230,7 +251,8 @@ def headline() -> Table:
         row = paper.row_of(runs[0].config)
         assert row is not None
         scores = _tau(runs), row["tau"], _mean(runs, "pmr"), f"{float(row['pmr']):.1f}"
-        yield [row["model"], data, f"`{runs[0].config['preset']}`", *scores, differences]
+        preset = runs[0].config["preset"].replace("_paper", ",paper")
+        yield [row["model"], data, f"`{preset}`", *scores, differences]
 
 
 def commands() -> Table:
