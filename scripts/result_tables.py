@@ -18,6 +18,7 @@ CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
 PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
 _FULL = "arxiv_attnet_boid+data.size=full"
 _ALBERT, _ALBERT_GENERAL = "berson_albert_boid", "berson_albert_boid+train.init_from=bundled"
+_ALBERT_SHORT = f"{_ALBERT_GENERAL}+train.epochs=2"
 _PRESETS = (
     *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
     *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
@@ -26,6 +27,7 @@ _PRESETS = (
 _ON_BOTH_TESTS = {
     GOLD: "`attnet_boid`",
     _ALBERT_GENERAL: "`berson_albert_boid`, from the default model",
+    _ALBERT_SHORT: "The same, for two epochs",
 }
 LABELS = {
     "attnet": "ATTNet, forward",
@@ -41,7 +43,7 @@ def _paper(recipe: str) -> str:
     if recipe == f"nips_{BACKWARD}":
         return "0.71, 29.4, 55.7"
     data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
-    strongest = dict.fromkeys((_ALBERT, _ALBERT_GENERAL), "berson_boid")
+    strongest = dict.fromkeys((_ALBERT, _ALBERT_GENERAL, _ALBERT_SHORT), "berson_boid")
     preset = {"default": GOLD, **strongest}.get(name, name)
     row = paper.published("aan" if data == "acl" else data).get(preset)
     return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
@@ -150,6 +152,7 @@ def best() -> Table:
         {
             f"nips_{_ALBERT}": f"`{_ALBERT}`",
             f"nips_{_ALBERT_GENERAL}": "The same, from the default model",
+            f"nips_{_ALBERT_SHORT}": "The same, for two epochs in place of five",
             "nips_best": "`best`",
         }
     )
@@ -242,7 +245,7 @@ def headline() -> Table:
     frozen = "frozen ALBERT in place of tuned bert-base"
     for data, recipe, differences in (
         ("NIPS", f"nips_{_ALBERT}", frozen),
-        ("NIPS", f"nips_{_ALBERT_GENERAL}", f"{frozen}; starts from the default model"),
+        ("NIPS", f"nips_{_ALBERT_SHORT}", f"{frozen}; starts from the default model"),
         ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
         ("NIPS", "nips_default", f"{small}; no pretrained word vectors"),
         ("arXiv", _FULL, f"{small}; one epoch on three quarters of the data"),
