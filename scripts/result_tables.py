@@ -26,6 +26,7 @@ _PRESETS = (
 )
 _ON_BOTH_TESTS = {
     GOLD: "`attnet_boid`",
+    "attnet+paper": "`attnet,paper`",
     _ALBERT_GENERAL: "`berson_albert_boid`, from the default model",
     _ALBERT_SHORT: "The same, for two epochs",
 }
@@ -247,6 +248,7 @@ def headline() -> Table:
         ("NIPS", f"nips_{_ALBERT}", frozen),
         ("NIPS", f"nips_{_ALBERT_SHORT}", f"{frozen}; starts from the default model"),
         ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
+        ("NIPS", "nips_attnet+paper", "a vocabulary of 6,058 words, not 16,721"),
         ("NIPS", "nips_default", f"{small}; no pretrained word vectors"),
         ("arXiv", _FULL, f"{small}; one epoch on three quarters of the data"),
     ):
