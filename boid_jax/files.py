@@ -61,7 +61,7 @@ def write_json(path: epath.Path, value: Any) -> None:
     write(path, json.dumps(value, indent=2) + "\n")
 
 
-def read_json(path: epath.Path) -> Any:
+def read_json(path: epath.Path | Path) -> Any:
     try:
         return json.loads(path.read_text())
     except ValueError as error:

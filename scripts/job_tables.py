@@ -1,8 +1,8 @@
 """The tables of the default model, from results/jobs.json and results/mixtures."""
 
-import json
 from typing import Any
 
+from boid_jax.files import read_json
 from scripts import published
 from scripts.result_tables import Table
 
@@ -24,11 +24,11 @@ KINDS = {
 
 
 def _job(name: str) -> dict[str, Any]:
-    return json.loads((published.FOLDER / "jobs.json").read_text())[name]
+    return read_json(published.FOLDER / "jobs.json")[name]
 
 
 def _mixture(name: str) -> dict[str, Any]:
-    return json.loads((published.MIXTURES / f"{name}.json").read_text())
+    return read_json(published.MIXTURES / f"{name}.json")
 
 
 def _tau(value: float, interval: list[float]) -> str:

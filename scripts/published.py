@@ -7,8 +7,9 @@ import shutil
 from pathlib import Path
 
 from boid_jax.analysis.runs import Run, load_run
-from boid_jax.config.keys import flatten
+from boid_jax.config.keys import flatten, preset_argument
 from boid_jax.config.loading import load_config
+from boid_jax.files import read_json
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "results"
@@ -21,13 +22,9 @@ PAPERS_TEST = FOLDER / "nips402.json"
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
 
 
-def _read(path: Path) -> dict:
-    return json.loads(path.read_text())
-
-
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
-    config = _read(workdir / "config.json")
+    config = read_json(workdir / "config.json")
     if "," in config["data"].get("mixture", "") or not config["train"]["score_test"]:
         folder = MIXTURES if config["data"].get("mixture") else VALIDATED
         folder.mkdir(exist_ok=True)
@@ -36,7 +33,7 @@ def keep(workdir: Path) -> None:
     for source in [workdir, *sorted(workdir.glob("eval-*"))]:
         if not all((source / name).exists() for name in _KEPT):
             continue
-        if Path(_read(source / "config.json")["data"]["path"]).name == PAPERS_TEST.stem:
+        if Path(read_json(source / "config.json")["data"]["path"]).name == PAPERS_TEST.stem:
             _keep_both_test_scores(workdir, source)
             continue
         target = FOLDER / source.relative_to(workdir.parent)
@@ -47,8 +44,8 @@ def keep(workdir: Path) -> None:
 
 def _keep_both_test_scores(workdir: Path, evaluation: Path) -> None:
     folders = {"nips": workdir, "nips402": evaluation}
-    scores = {name: _read(path / "metrics.json")["test"] for name, path in folders.items()}
-    known = _read(PAPERS_TEST) | {recipe(workdir.name).removeprefix("nips_"): scores}
+    scores = {name: read_json(path / "metrics.json")["test"] for name, path in folders.items()}
+    known = read_json(PAPERS_TEST) | {recipe(workdir.name).removeprefix("nips_"): scores}
     PAPERS_TEST.write_text(json.dumps(known, indent=1) + "\n")
 
 
@@ -81,13 +78,13 @@ def find(wanted: str, **decode: str) -> list[Run]:
 def validation_scores(wanted: str) -> list[dict]:
     """Of each seed, whether or not the run went on to the test split."""
     kept = sorted(path for path in VALIDATED.glob("*.json") if recipe(path.stem) == wanted)
-    reports = [run.metrics for run in find(wanted)] or [_read(p) for p in kept]
+    reports = [run.metrics for run in find(wanted)] or [read_json(p) for p in kept]
     return [report["validation"] for report in reports]
 
 
 def command(run: Run) -> str:
     """With today's defaults, less the seed."""
-    preset = run.config["preset"].replace("_paper", ",paper")
+    preset = preset_argument(run.config["preset"])
     source = f"configs/{run.config['data.name']}.py:{preset}"
     flags = [
         f"--config.{key}={run.config[key]}"

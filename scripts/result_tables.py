@@ -1,12 +1,13 @@
 """The tables of the docs, as rows of cells. The first row is the header."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
 
 from boid_jax.analysis import paper
 from boid_jax.analysis.runs import Run, gain, outcomes
+from boid_jax.config.keys import preset_argument
+from boid_jax.files import read_json
 from boid_jax.scoring import metrics
 from scripts import published
 from scripts.published import find
@@ -26,9 +27,9 @@ _PRESETS = (
 )
 _ON_BOTH_TESTS = {
     GOLD: "`attnet_boid`",
-    "attnet+paper": "`attnet,paper`",
     _ALBERT_GENERAL: "`berson_albert_boid`, from the default model",
     _ALBERT_SHORT: "The same, for two epochs",
+    "attnet+paper": "`attnet,paper`",
 }
 LABELS = {
     "attnet": "ATTNet, forward",
@@ -44,8 +45,8 @@ def _paper(recipe: str) -> str:
     if recipe == f"nips_{BACKWARD}":
         return "0.71, 29.4, 55.7"
     data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
-    strongest = dict.fromkeys((_ALBERT, _ALBERT_GENERAL, _ALBERT_SHORT), "berson_boid")
-    preset = {"default": GOLD, **strongest}.get(name, name)
+    name = name.partition("+train.")[0]  # How a model trains does not change its row.
+    preset = {"default": GOLD, **paper.VARIANTS}.get(name, name)
     row = paper.published("aan" if data == "acl" else data).get(preset)
     return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
 
@@ -161,10 +162,11 @@ def best() -> Table:
 
 def test_sets() -> Table:
     yield ["", "Tau, our 377", "The papers' 402", "PMR, our 377", "The papers' 402"]
-    for recipe, by_set in json.loads(published.PAPERS_TEST.read_text()).items():
-        sets = by_set.values()
+    scores = read_json(published.PAPERS_TEST)
+    for recipe, label in _ON_BOTH_TESTS.items():
+        sets = scores[recipe].values()
         cells = [metrics.show(n, x[n], x["intervals"][n]) for n in ("tau", "pmr") for x in sets]
-        yield [_ON_BOTH_TESTS[recipe], *cells]
+        yield [label, *cells]
 
 
 def exactness() -> Table:
@@ -256,7 +258,7 @@ def headline() -> Table:
         row = paper.row_of(runs[0].config)
         assert row is not None
         scores = _tau(runs), row["tau"], _mean(runs, "pmr"), f"{float(row['pmr']):.1f}"
-        preset = runs[0].config["preset"].replace("_paper", ",paper")
+        preset = preset_argument(runs[0].config["preset"])
         yield [row["model"], data, f"`{preset}`", *scores, differences]
 
 

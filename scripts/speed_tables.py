@@ -1,8 +1,8 @@
 """The tables of docs/performance.md, from results/benchmark.json and results/commands.json."""
 
-import json
 from typing import Any
 
+from boid_jax.files import read_json
 from scripts import published
 from scripts.result_tables import Table
 
@@ -11,7 +11,7 @@ _ENCODERS = {"fast": "Fast", "default": "Default", "bilstm_gradient": "BiLSTM, g
 
 
 def _read(name: str) -> dict[str, Any]:
-    return json.loads((published.FOLDER / f"{name}.json").read_text())
+    return read_json(published.FOLDER / f"{name}.json")
 
 
 def timings() -> Table:

@@ -20,7 +20,7 @@ _DEFINING = (
     *("model.sentence_encoder", "model.paragraph_encoder", "model.decoder", "model.direction"),
     *("model.partner", "model.stop", "data.noise", "decode.search"),
 )
-_VARIANTS = {"berson_albert": "berson", "berson_albert_boid": "berson_boid"}
+VARIANTS = {"berson_albert": "berson", "berson_albert_boid": "berson_boid"}
 """Presets that stand for another's row, with another encoder under the same decoder."""
 
 
@@ -37,7 +37,7 @@ def row_of(config: dict[str, Any]) -> dict[str, str] | None:
     Its sizes may differ from its preset's, but not what the model is, nor its corpus.
     """
     preset = config["preset"].removesuffix("_paper")
-    row = published(config["data.name"]).get(_VARIANTS.get(preset, preset))
+    row = published(config["data.name"]).get(VARIANTS.get(preset, preset))
     if row is None or "trained_on" in config:
         return None
     defaults = dict(flatten(make_config("custom", preset).to_dict()))

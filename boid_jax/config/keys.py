@@ -21,3 +21,8 @@ def split_preset(entry: str) -> tuple[str, list[str]]:
     name, *settings = entry.split("+")
     preset = f"{name},paper" if "paper" in settings else name
     return preset, [setting for setting in settings if setting != "paper"]
+
+
+def preset_argument(recorded: str) -> str:
+    """Turn a config's `preset`, such as `berson_paper`, into what `make_config` takes."""
+    return recorded.replace("_paper", ",paper")

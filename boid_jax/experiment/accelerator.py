@@ -8,7 +8,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax.config.defaults import assign, make_config
-from boid_jax.config.keys import flatten
+from boid_jax.config.keys import flatten, preset_argument
 from boid_jax.errors import UserError
 from boid_jax.experiment.workdir import previous_record
 
@@ -28,7 +28,7 @@ def suited_settings(config: ConfigDict) -> dict[str, Any]:
     if config.tune.steps:
         suited["tune.dtype"] = "bfloat16"
     try:
-        preset = make_config(config.data.name, config.preset.replace("_paper", ",paper"))
+        preset = make_config(config.data.name, preset_argument(config.preset))
     except UserError:  # The config has a name of its own, so all of its values are the user's.
         return {}
     own, usual = dict(flatten(config.to_dict())), dict(flatten(preset.to_dict()))
