@@ -58,10 +58,11 @@ class Pipeline:
         params = jax.device_put(precision.convert(model.params, spec.dtype))
         featuriser = make_featuriser(spec, params, spec.dtype)
         low_precision = dtype not in (None, "float32")
-        decode = model.decode
+        decode, rescore_guesses = model.decode, False
         if decode.rerank == "expected_tau":  # That could prefer an order to a likelier alternative.
             decode = dataclasses.replace(decode, rerank="none")
-        self.predictor = Predictor(spec, params, decode, featuriser, low_precision)
+            rescore_guesses = spec.direction == "both" and spec.partner == "none"
+        self.predictor = Predictor(spec, params, decode, featuriser, low_precision, rescore_guesses)
         self._readability = Readability(model.tokenizer)
 
     def use_cache(self, cache: FeatureCache) -> None:

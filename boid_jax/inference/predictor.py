@@ -53,6 +53,7 @@ class Predictor:
         decode: DecodeSpec,
         featuriser: Featuriser | None = None,
         canonical_order: bool = False,
+        rescore_guesses: bool = False,
     ) -> None:
         """Copy the weights to the default device.
 
@@ -63,8 +64,11 @@ class Predictor:
             featuriser: By default, the model's own, with no cache.
             canonical_order: Whether to sort the sentences by their tokens before encoding them. In
                 low precision, rounding would otherwise let the input's order affect the result.
+            rescore_guesses: Whether both directions rescore the orders of a long list, if none of
+                them has a real chance of being right.
         """
-        self.spec, self.decode, self.canonical_order = spec, decode, canonical_order
+        self.spec, self.decode = spec, decode
+        self.canonical_order, self.rescore_guesses = canonical_order, rescore_guesses
         self.params = jax.device_put(params)
         self.featuriser = featuriser or make_featuriser(spec, self.params)
         self._used = threading.Event()  # Copies share it.
@@ -198,8 +202,15 @@ class Predictor:
             ranked = list(map(ranking.by_expected_tau, used, lengths))
         else:
             ranked = list(map(ranking.merge, used))
-        if decode.rerank == "rescore":
-            ranked = self._rescore(ranked, encoded, decode.beam_size * len(used[0]))
+        to_rescore = [
+            row
+            for row, candidates in enumerate(ranked)
+            if decode.rerank == "rescore" or (self.rescore_guesses and ranking.is_guess(candidates))
+        ]
+        if to_rescore:
+            rescored = self._rescore(ranked, encoded, decode.beam_size * len(used[0]))
+            for row in to_rescore:
+                ranked[row] = rescored[row]
 
         predictions = [
             Prediction(candidates, [beam[0].order for beam in own])

@@ -1,5 +1,6 @@
 """Turns the beams of a search into one list of orders, best first."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from jaxtyping import Float, Int
 from boid_jax.search.protocol import DEAD
 
 Order = tuple[int, ...]
+
+_LONG_LIST = 13  # sentences
+_REAL_CHANCE = 0.01
 
 
 class Candidate(NamedTuple):
@@ -40,6 +44,12 @@ def merge(beams: Sequence[Sequence[Candidate]]) -> list[Candidate]:
     for candidate in sorted((c for beam in beams for c in beam), key=lambda c: -c.score):
         best.setdefault(candidate.order, candidate)
     return list(best.values())
+
+
+def is_guess(candidates: Sequence[Candidate]) -> bool:
+    """Whether a list is long, and even its likeliest order, the first, is almost surely wrong."""
+    order, score = candidates[0]
+    return len(order) >= _LONG_LIST and score < math.log(_REAL_CHANCE)
 
 
 def by_expected_tau(beams: Sequence[Sequence[Candidate]], length: int) -> list[Candidate]:
