@@ -5,7 +5,7 @@ import dataclasses
 
 from boid_jax import files
 from boid_jax.errors import UserError, command_line
-from boid_jax.persistence.saved import load_model, save_model
+from boid_jax.inference.saved import load_model, save_model
 
 
 def main() -> None:

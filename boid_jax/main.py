@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from boid_jax.errors import UserError, command_line
-from boid_jax.experiment.allocator import keep_freed_memory
+from boid_jax.train.allocator import keep_freed_memory
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,11 +54,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         if flags.mode == "train":
             keep_freed_memory()
-        from boid_jax.experiment import accelerator, modes
-        from boid_jax.experiment.workdir import splitter_of
         from boid_jax.inference.buckets import on_cpu
         from boid_jax.inference.disk_cache import use_compilation_cache
-        from boid_jax.training import hosts
+        from boid_jax.train import accelerator, hosts, modes
+        from boid_jax.train.workdir import splitter_of
 
         if not 0 <= flags.process_index < flags.process_count or (
             flags.process_count > 1 and not flags.coordinator
@@ -88,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 if split in report:
                     print(f"{split}: {metrics.describe(report[split])}")
             if config.data.name == "demo" and flags.mode == "train":
-                from boid_jax.analysis.example import show_examples
+                from boid_jax.tools.analysis.example import show_examples
 
                 show_examples(config, workdir)
 

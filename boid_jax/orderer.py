@@ -8,11 +8,10 @@ from typing import Any
 from boid_jax import files, fork
 from boid_jax.config import limits
 from boid_jax.errors import UserError
-from boid_jax.inference import checking, constraints, disk_cache, inputs, inserting, ordering
+from boid_jax.inference import checking, constraints, disk_cache, inputs, inserting, ordering, saved
 from boid_jax.inference.inputs import InputWarning, Text
 from boid_jax.inference.pipeline import Pipeline, TokenisedParagraph
 from boid_jax.inference.results import Alternative, Insertion, Move, Report, Result
-from boid_jax.persistence import saved
 
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
@@ -316,7 +315,7 @@ class Orderer:
         Raises:
             ValueError: If no paragraph is left to train on or to validate on.
         """
-        from boid_jax.training import adapting, callbacks, loop
+        from boid_jax.train import adapting, callbacks, loop
 
         fork.check()
         texts, held_out = inputs.paragraphs_of(paragraphs, language), None
@@ -341,7 +340,7 @@ class Orderer:
         Raises:
             ValueError: If no paragraph has two sentences.
         """
-        from boid_jax.training import evaluation
+        from boid_jax.train import evaluation
 
         tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language))
         return evaluation.score_paragraphs(self._pipeline.predictor, [p.tokens for p in tokenised])

@@ -22,8 +22,8 @@ from torch import Tensor, nn
 
 from boid_jax.benchmark import backbone, encoders, measure
 from boid_jax.config.spec import ModelSpec
+from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model
-from boid_jax.persistence.saved import SavedModel
 from scripts import published
 
 _TOKENS = 512  # in a batch, on a CPU

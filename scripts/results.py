@@ -12,7 +12,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from boid_jax.analysis.runs import gain
+from boid_jax.tools.analysis.runs import gain
 from scripts import job_tables, published, result_tables, speed_tables
 
 PAGES = (

@@ -13,14 +13,13 @@ from boid_jax.config import make_config, presets
 from boid_jax.config.loading import load_config
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.batches import Batch
-from boid_jax.experiment import accelerator
 from boid_jax.files import resolve
 from boid_jax.inference import device_steps
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory
-from boid_jax.training import loop
-from boid_jax.training.step import make_optimizer, make_step
+from boid_jax.train import accelerator, loop
+from boid_jax.train.step import make_optimizer, make_step
 from tests.support import TINY, frozen_spec, random_params, random_tokens, tiny_spec
 
 NAMES = [*(presets.PRESETS.keys() - presets.POINTERS.keys()), "cbow_ptr", "cnn_ptr", "vlstm_ptr"]

@@ -7,9 +7,9 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.config import make_config
-from boid_jax.experiment import start
+from boid_jax.inference.saved import BUNDLED
 from boid_jax.orderer import pipeline_of
-from boid_jax.persistence.saved import BUNDLED
+from boid_jax.train import start
 
 ABSTRACT = [
     "Forecasting river floods is a long-standing problem.",

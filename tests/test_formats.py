@@ -7,8 +7,8 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.main import main
-from tests.experiment.test_modes import refusal
 from tests.support import FIXTURES, flags
+from tests.train.test_modes import refusal
 
 FORMAT_1 = FIXTURES / "format-1"
 

@@ -12,8 +12,8 @@ import pytest
 from boid_jax import InputWarning, Orderer, files
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration
+from boid_jax.inference.saved import SavedModel, load_model, save_model
 from boid_jax.orderer import pipeline_of
-from boid_jax.persistence.saved import SavedModel, load_model, save_model
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import FIXTURES, compilations, python, random_params, tiny_spec
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from boid_jax.benchmark import measure
 from boid_jax.inference import precision
+from boid_jax.inference.saved import SavedModel
 from boid_jax.models import pairs, parts
 from boid_jax.orderer import Orderer
-from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
 
 

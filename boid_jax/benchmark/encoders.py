@@ -17,10 +17,10 @@ from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.pipeline import Pipeline
+from boid_jax.inference.saved import SavedModel, load_model, locate
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model
 from boid_jax.models.records import Tokens, pack
-from boid_jax.persistence.saved import SavedModel, load_model, locate
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.reader import read_paragraphs

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from boid_jax.experiment.allocator import release_freed_memory
 from boid_jax.models.backbones import integers
+from boid_jax.train.allocator import release_freed_memory
 
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 

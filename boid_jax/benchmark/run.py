@@ -16,8 +16,8 @@ from boid_jax.benchmark import encoders, measure, report, training
 from boid_jax.benchmark.decoders import Grid
 from boid_jax.benchmark.whole_model import time_model
 from boid_jax.config.keys import split_list
-from boid_jax.experiment.workdir import environment
-from boid_jax.persistence.saved import load_model
+from boid_jax.inference.saved import load_model
+from boid_jax.train.workdir import environment
 
 
 @contextlib.contextmanager

@@ -17,12 +17,11 @@ from boid_jax.config.sections import model_spec, train_spec, validate
 from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
-from boid_jax.experiment import accelerator, start
 from boid_jax.inference import buckets
 from boid_jax.inference.features import make_featuriser
 from boid_jax.models.model import Params, initialise
-from boid_jax.training import hosts, loop
-from boid_jax.training.step import make_optimizer, make_step
+from boid_jax.train import accelerator, hosts, loop, start
+from boid_jax.train.step import make_optimizer, make_step
 
 SENTENCES, WORDS = 6, 25  # about an abstract's
 _VOCABULARY = 30_000

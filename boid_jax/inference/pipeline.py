@@ -11,7 +11,7 @@ from boid_jax.inference import precision
 from boid_jax.inference.feature_cache import FeatureCache
 from boid_jax.inference.features import make_featuriser
 from boid_jax.inference.predictor import Predictor
-from boid_jax.persistence.saved import SavedModel
+from boid_jax.inference.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.readability import Readability
 

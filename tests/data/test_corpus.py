@@ -12,7 +12,7 @@ from boid_jax.data.batches import Batches, choose_shapes
 from boid_jax.data.corpus import Corpus, Preparation
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.inference.predictor import Predictor
-from boid_jax.training import evaluation
+from boid_jax.train import evaluation
 from tests.support import NOUNS, random_params, tiny_spec, write_corpus, write_jsonl
 
 

@@ -18,7 +18,7 @@ from boid_jax.data.sources import find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from tests.support import write_jsonl
-from tests.training.bucket import Bucket
+from tests.train.bucket import Bucket
 
 S = ["The tide went out.", "Crabs appeared."]
 

@@ -6,7 +6,7 @@ import numpy as np
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import jit_cache
 from boid_jax.inference.predictor import Predictor
-from boid_jax.training.evaluation import predict_on_all_devices
+from boid_jax.train.evaluation import predict_on_all_devices
 from tests.support import python, random_params, random_tokens, tiny_spec
 
 

@@ -12,8 +12,8 @@ from boid_jax import InputWarning, Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, checking
 from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.saved import SavedModel
 from boid_jax.orderer import pipeline_of
-from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import NOUNS, frozen_spec, random_params
 

@@ -9,8 +9,8 @@ import pytest
 from boid_jax import Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, ranking
+from boid_jax.inference.saved import SavedModel
 from boid_jax.orderer import pipeline_of
-from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import NOUNS, compilations, frozen_spec, random_params
 

@@ -10,10 +10,10 @@ from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.features import PairFeaturiser
+from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model, needs
 from boid_jax.models.backbones import integers
 from boid_jax.orderer import pipeline_of
-from boid_jax.persistence.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import frozen_spec, python, random_params, random_tokens, tiny_spec
 

@@ -1,1 +1,0 @@
-"""A config and a workdir around training: modes, stages, checkpoints, sweeps."""

@@ -1,1 +1,0 @@
-"""Models on disk: our own model folder, and pretrained encoders."""

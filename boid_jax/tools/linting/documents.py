@@ -1,0 +1,58 @@
+"""Loads a whole file and keeps its source, for the commands that point into it."""
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from boid_jax.text import reader
+from boid_jax.text.lines import Text, read_whole
+from boid_jax.text.paragraph import Paragraph, ReadOptions
+from boid_jax.tools.linting import ignoring
+
+_BINARY = ("docx", "xlsx", "parquet")
+_RECORDS = ("table", "json", "jsonl")
+_MAX_MEGABYTES = 250  # for a format that has no lower limit
+_SAMPLE = 2**17  # characters, from which the format is guessed
+
+
+class Document(NamedTuple):
+    """A file in memory.
+
+    Attributes:
+        format: The format or plain layout that was named or guessed.
+        options: How to read `content`.
+        content: The decoded text, with LF line ends, or the bytes of a binary format.
+        line_end: What ended the file's lines.
+    """
+
+    name: str
+    format: str
+    options: ReadOptions
+    content: str | bytes
+    line_end: str = "\n"
+
+    @property
+    def source(self) -> str:
+        """The text of a Markdown, HTML or plain file. Tables and binary formats have none."""
+        if isinstance(self.content, bytes) or self.format in _RECORDS:
+            return ""
+        return self.content
+
+    def paragraphs(self) -> Iterator[Paragraph]:
+        data = self.content.encode() if isinstance(self.content, str) else self.content
+        return reader.read_paragraphs(io.BytesIO(data), self.name, self.options)
+
+
+def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:
+    """Read and decode a file, and settle its format."""
+    kind = reader.named_format(name, options)
+    limit = reader.MAX_MEGABYTES.get(kind, _MAX_MEGABYTES)
+    data = read_whole(stream, name, limit)
+    if kind in _BINARY:
+        return Document(name, kind, options, data)
+    text = Text(io.BytesIO(data), name, options.encoding).whole(limit)
+    if kind == "auto":
+        kind = reader.guess_format(ignoring.remove(text[:_SAMPLE]), name, options)
+    line_end = "\r\n" if data.count(b"\r\n") == text.count("\n") > 0 else "\n"
+    return Document(name, kind, dataclasses.replace(options, encoding="utf-8"), text, line_end)

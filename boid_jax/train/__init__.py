@@ -1,0 +1,1 @@
+"""Training: the step and the loop, and the config and workdir of an experiment around them."""

@@ -1,0 +1,126 @@
+"""How a caller watches training, stops it, and keeps what it needs to take it up again."""
+
+import dataclasses
+import logging
+import math
+import time
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from boid_jax.models.model import Params
+from boid_jax.train import hosts
+from boid_jax.train.step import StepResult, TrainState
+
+log = logging.getLogger(__name__)
+_QUIET_SECONDS = 60  # between lines of progress, where there is no terminal for a bar
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class EarlyStopping:
+    """The state of early stopping. `stale` counts the validations since the best one."""
+
+    best_score: float = -math.inf
+    best_step: int = 0
+    validated_step: int = 0
+    stale: int = 0
+
+    def after(self, step: int, score: float) -> "EarlyStopping":
+        """Return the state after a validation."""
+        if score > self.best_score:
+            return EarlyStopping(score, step, step, 0)
+        return EarlyStopping(self.best_score, self.best_step, step, self.stale + 1)
+
+
+class Snapshot(NamedTuple):
+    """All that training needs to go on, on any number of devices."""
+
+    state: TrainState
+    frozen: Params
+    best: Params
+    stopping: EarlyStopping
+
+
+class Timing(NamedTuple):
+    """The seconds that one step lost.
+
+    Attributes:
+        host_wait: How long its batch took to make, if the devices ran out of work meanwhile.
+        compiling: How long it took to compile, if its shape was new.
+    """
+
+    host_wait: float
+    compiling: float
+
+
+class Callback:
+    """Override any of these. Every host calls them, and at the same steps."""
+
+    def started(self, step: int, last_step: int) -> None:
+        """Called first. `step` is 0, unless training resumes."""
+
+    def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
+        """Called for each step, one step late, so that the devices need not wait for the host."""
+
+    def validating(self, step: int) -> None:
+        """Called before each validation."""
+
+    def validated(self, step: int, score: float, best: float) -> None:
+        """Called after each validation. A checkpoint follows."""
+
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        """Called every `checkpoint_every` steps, after each validation, and before a stop."""
+
+    def should_stop(self) -> bool:
+        """Return True to stop. That stops every host, within two steps."""
+        return False
+
+    def finished(self) -> None:
+        """Called however training has ended, even by an exception."""
+
+
+class Progress(Callback):
+    """Shows a bar on a terminal, or anywhere if `always`, and else logs a line each minute."""
+
+    def __init__(self, always: bool = False, criterion: str = "tau") -> None:
+        self._always, self._criterion = always, criterion
+
+    def started(self, step: int, last_step: int) -> None:
+        quiet = (False if self._always else None) if hosts.is_primary() else True
+        self._bar = tqdm(None, "training", last_step, initial=step, disable=quiet, mininterval=1)
+        self._steps: list[tuple[float, ...]] = []  # loss, paragraphs, host wait, compiling
+        self._since = time.monotonic()
+
+    def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
+        self._bar.set_postfix_str(f"loss {result.loss:.3f}", refresh=False)
+        self._bar.update()
+        self._steps.append((float(result.loss), float(result.paragraphs), *timing))
+        if self._bar.disable and time.monotonic() - self._since > _QUIET_SECONDS:
+            self._log_speed(step)
+
+    def _log_speed(self, step: int) -> None:
+        """The rate and the share of waiting leave out the time spent compiling."""
+        if self._steps:
+            loss, paragraphs, waiting, compiling = np.sum(self._steps, 0)
+            seconds = max(time.monotonic() - self._since - compiling, 1e-9)
+            log.info(
+                "trained to step %d of %d: loss %.3f, %.1f paragraphs/s, %.0f%% waiting for the "
+                "host, %.0f s compiling",
+                *(step, self._bar.total, loss / len(self._steps), paragraphs / seconds),
+                *(100 * waiting / seconds, compiling),
+            )
+        self._steps, self._since = [], time.monotonic()
+
+    def validating(self, step: int) -> None:
+        self._bar.clear()
+        self._log_speed(step)
+
+    def validated(self, step: int, score: float, best: float) -> None:
+        log.info("step %d: validation %s %.4f (best %.4f)", step, self._criterion, score, best)
+        self._since = time.monotonic()
+
+    def finished(self) -> None:
+        self._bar.close()

@@ -1,0 +1,151 @@
+"""Orbax checkpoints, each with the latest state, the best weights and the early-stopping record.
+
+Orbax writes to a local scratch folder. The files are then copied to the workdir, wherever that is,
+and `manifest.json` with their checksums goes last: a checkpoint without one does not exist.
+"""
+
+import dataclasses
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import PyTree
+
+from boid_jax import files
+from boid_jax.errors import UserError
+from boid_jax.inference.saved import check_format
+from boid_jax.train import hosts
+from boid_jax.train.allocator import release_freed_memory
+from boid_jax.train.callbacks import Callback, EarlyStopping, Snapshot
+
+log = logging.getLogger(__name__)
+FORMAT = 1
+_KEEP = 2
+_STATE = "orbax/state"
+_NO_TAU = -2.0  # ahead of the first validation, since JSON has no infinity
+
+
+class Checkpoints(Callback):
+    """Keeps training's snapshots in a folder. `step` is the newest one's, or 0."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder, self.step = folder, 0
+
+    def resume(self, like: Snapshot) -> Snapshot | None:
+        """Return the newest snapshot, which must have the shapes of `like`, or None."""
+        step = hosts.on_primary(lambda: latest(self._folder))
+        if step is None:
+            return None
+        snapshot, notes = restore(self._folder, step, like)
+        log.info("resumed from step %d", step)
+        self.step = step
+        return snapshot._replace(stopping=EarlyStopping(notes.pop("best_tau"), **notes))
+
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        step, notes = int(snapshot.state.step), dataclasses.asdict(snapshot.stopping)
+        notes["best_tau"] = max(notes.pop("best_score"), _NO_TAU)
+        hosts.on_primary(lambda: save(self._folder, step, jax.device_get(snapshot), notes))
+        self.step = step
+        release_freed_memory()
+
+    def validating(self, step: int) -> None:
+        release_freed_memory()
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """One that involves no other host. Orbax's v1 API always waits for all of them."""
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(host, {host}, f"host_{host}")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _named_leaves(tree: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _steps(folder: epath.Path) -> list[int]:
+    names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    return sorted(int(name) for name in names if name.isdigit())
+
+
+def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
+    """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to."""
+    target, checksums = folder / str(step), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, _STATE)
+        root.parent.mkdir()
+        try:
+            _checkpointer().save(root, _named_leaves(tree))
+        except ValueError as error:  # how TensorStore reports a failed write
+            raise UserError(
+                f"cannot write a checkpoint in {scratch}; is the disk full? {str(error)[:200]}"
+            ) from error
+        for path in filter(Path.is_file, sorted(root.rglob("*"))):
+            name = path.relative_to(scratch).as_posix()
+            files.write(target / name, path.read_bytes())
+            checksums[name] = files.sha256(path)
+    files.write_json(
+        target / "manifest.json", {"format": FORMAT, "notes": notes, "sha256": checksums}
+    )
+    whole = [
+        s for s in _steps(folder) if s <= step and (folder / str(s) / "manifest.json").exists()
+    ]
+    for old in set(_steps(folder)) - set(whole[-_KEEP:]):
+        (folder / str(old) / "manifest.json").unlink(missing_ok=True)
+        (folder / str(old)).rmtree()
+
+
+def latest(folder: epath.Path) -> int | None:
+    """The newest checkpoint that is whole and undamaged."""
+    damaged = False
+    for step in reversed(_steps(folder)):
+        source = folder / str(step)
+        if not (source / "manifest.json").exists():
+            log.warning("warning: checkpoint %s was never finished; ignoring it", source)
+            continue
+        try:
+            manifest = files.read_json(source / "manifest.json")
+            version = manifest["format"]
+            intact = version > FORMAT or all(
+                files.sha256(source / n) == s for n, s in manifest["sha256"].items()
+            )
+        except (UserError, OSError, KeyError, TypeError):
+            intact = False
+        if intact:
+            check_format(version, FORMAT, source)
+            return step
+        log.warning("warning: checkpoint %s is damaged; falling back to the one before", source)
+        damaged = True
+    if damaged:
+        raise UserError(
+            f"{folder}: every checkpoint is damaged; move the folder away to start afresh"
+        )
+    return None
+
+
+def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[str, Any]]:
+    """A checkpoint as NumPy arrays, so that any number of devices can take it up."""
+    source = folder / str(step)
+    manifest = files.read_json(source / "manifest.json")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in manifest["sha256"]:
+            if ".." in Path(name).parts or Path(name).is_absolute():
+                raise UserError(f"{source}: its manifest names a file outside it")
+            files.copy(source / name, epath.Path(scratch, name))
+        stored = _checkpointer().restore(Path(scratch, _STATE))
+    wanted = _named_leaves(like)
+    shapes = [{name: np.shape(leaf) for name, leaf in tree.items()} for tree in (stored, wanted)]
+    if shapes[0] != shapes[1]:
+        name = min(set(shapes[0].items()) ^ set(shapes[1].items()))[0]
+        raise UserError(f"{source}: it was made with another model or optimiser ({name} differs)")
+    leaves = [np.asarray(stored[name]) for name in wanted]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves), manifest["notes"]

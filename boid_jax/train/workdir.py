@@ -1,0 +1,182 @@
+"""A run's folder: its lock, and the check that a resumed run is the same run."""
+
+import contextlib
+import importlib.metadata
+import itertools
+import json
+import platform
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+import boid_jax
+from boid_jax import files
+from boid_jax.config.keys import flatten
+from boid_jax.errors import UserError
+from boid_jax.inference import pretrained as pretrained_models
+
+_LIBRARIES = (
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "sentencex",
+    "tokenizers",
+)
+# Paths may change, since the data's hash stands for them.
+_MAY_CHANGE = (
+    "preset",
+    "decode.",
+    "benchmark.",
+    "data.path",
+    "data.extra_paths",
+    "data.exclude_paths",
+    "model.remat",
+    "train.micro_batch_size",
+    "train.epochs",
+    "train.max_steps",
+    "train.eval_every",
+    "train.patience",
+    "train.checkpoint_every",
+    "train.score_test",
+    "train.profile_steps",
+    "tune.eval_every",
+)
+
+
+@contextlib.contextmanager
+def locked(workdir: epath.Path) -> Iterator[None]:
+    """Hold a local workdir. The kernel frees the lock when the process ends, however it ends."""
+    with contextlib.ExitStack() as stack:
+        if files.is_local(workdir):
+            workdir.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(
+                    filelock.FileLock(str(workdir / ".lock"), timeout=0, thread_local=False)
+                )
+            except filelock.Timeout as error:
+                raise UserError(
+                    f"{workdir} is in use by another run; choose another --workdir"
+                ) from error
+        yield
+
+
+def _own_commit() -> str:
+    """Return the commit of the checkout or the git URL that we run from, or "" if unknown."""
+    root = Path(boid_jax.__file__).parent.parent
+    with contextlib.suppress(OSError, KeyError, importlib.metadata.PackageNotFoundError):
+        if (root / ".git").exists():
+            command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
+            return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
+        origin = importlib.metadata.distribution("boid_jax").read_text("direct_url.json")
+        return json.loads(origin or "{}")["vcs_info"]["commit_id"]
+    return ""
+
+
+def environment() -> dict[str, Any]:
+    """Return the versions and the devices, for a run's record."""
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {
+        "versions": {
+            "boid_jax": boid_jax.__version__,
+            "commit": _own_commit(),
+            "python": platform.python_version(),
+            **versions,
+        },
+        "devices": {
+            "kind": jax.local_devices()[0].device_kind,
+            "count": jax.device_count(),
+            "hosts": jax.process_count(),
+        },
+    }
+
+
+def splitter_of(workdir: epath.Path, config: ConfigDict) -> int:
+    """A run that began with the first splitter keeps it. Its record may be older than the key."""
+    for path in (workdir / "config.json", workdir / "pretrain/config.json"):
+        if path.exists() and "data_summary" in (record := files.read_json(path)):
+            return 1 if record["data"].get("splitter", 1) == 1 else config.data.splitter
+    return config.data.splitter
+
+
+def previous_record(workdir: epath.Path) -> dict[str, Any]:
+    """Return the config.json of the run that has work in a workdir, or {} if there is none."""
+    path = workdir / "config.json"
+    record = files.read_json(path) if path.exists() else {}
+    has_work = any((workdir / name).exists() for name in ("checkpoints", "model", "metrics.json"))
+    return record if has_work and "data_summary" in record else {}
+
+
+def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two summaries of data count as many paragraphs and sentences in each split."""
+    keys = itertools.product(("train", "validation", "test"), ("kept", "sentences"))
+    return all(summary[split][count] == other[split][count] for split, count in keys)
+
+
+def check_same_run(
+    workdir: epath.Path, config: ConfigDict, summary: dict[str, Any] | None = None
+) -> None:
+    """Refuse a workdir that holds the work of another model, recipe or corpus."""
+    path, record = workdir / "config.json", previous_record(workdir)
+    names = ("checkpoints", "model", "metrics.json", "config.json")
+    if any((workdir / name).exists() for name in names) and (
+        not path.exists() or "data_summary" not in files.read_json(path)
+    ):
+        raise UserError(
+            f"{workdir} holds files that no run of boid_jax made; choose another --workdir"
+        )
+    if not record:
+        return
+    before = dict(flatten(record))
+    changes = [
+        f"{key} was {before[key]!r} and is now {value!r}"
+        for key, value in flatten(config.to_dict())
+        if not key.startswith(_MAY_CHANGE) and before.get(key, value) != value
+    ]
+    if summary and summary["hash"] != record["data_summary"]["hash"]:
+        changes.append("the data has changed")
+    if changes:
+        changes.sort(key=lambda change: not change.startswith("model."))
+        raise UserError(
+            f"{workdir} holds another run, of {record['preset']}: {'; '.join(changes[:3])}. "
+            "Choose another --workdir"
+        )
+    if summary and not same_counts(summary, record["data_summary"]):
+        raise cannot_resume(workdir)
+
+
+def cannot_resume(workdir: epath.Path) -> UserError:
+    """Return the error for a run whose data is unchanged, but is now read differently."""
+    version = previous_record(workdir)["versions"]["boid_jax"]
+    opens = f" Its model still opens, from {workdir / 'model'}." * (workdir / "model").exists()
+    return UserError(
+        f"{workdir} cannot resume: boid_jax {version} read its data differently from this "
+        f"version, and the tokens that it trained on are gone.{opens} Resume it with the version "
+        "that began it, or choose another --workdir"
+    )
+
+
+def record_config(
+    workdir: epath.Path,
+    config: ConfigDict,
+    data_summary: dict[str, Any],
+    pretrained: pretrained_models.Source | None = None,
+) -> None:
+    """Write config.json. Results of other settings are removed, so they mark a finished run."""
+    path, settings = workdir / "config.json", config.to_dict()
+    if path.exists() and any(
+        files.read_json(path).get(key) != settings[key] for key in ("train", "decode")
+    ):
+        (workdir / "metrics.json").unlink(missing_ok=True)
+    record = {**settings, **environment(), "data_summary": data_summary}
+    if pretrained:
+        record["versions"] |= {"pretrained": pretrained.revision, "loader": pretrained.loader}
+    files.write_json(path, record)

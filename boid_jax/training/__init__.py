@@ -1,1 +1,0 @@
-"""Training as a library: specs, weights, batches and callbacks in, weights out. See `loop`."""
