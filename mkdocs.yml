@@ -45,6 +45,7 @@ nav:
       - docs/data.md
       - docs/configuration.md
       - docs/models.md
+      - CHANGELOG.md
   - Development:
       - docs/architecture.md
       - docs/testing.md

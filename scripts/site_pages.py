@@ -8,6 +8,7 @@ from mkdocs.structure.files import File, Files
 _ROOT = Path(__file__).parent.parent
 _SOURCES = (
     "README.md",
+    "CHANGELOG.md",
     "LICENSE",
     "CITATION.cff",
     "docs/*.md",
