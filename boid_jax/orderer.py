@@ -12,6 +12,7 @@ from boid_jax.inference import checking, constraints, disk_cache, inputs, insert
 from boid_jax.inference.inputs import InputWarning, Text
 from boid_jax.inference.pipeline import Pipeline, TokenisedParagraph
 from boid_jax.inference.results import Alternative, Insertion, Move, Report, Result
+from boid_jax.text.paragraph import Paragraph
 
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
@@ -22,7 +23,8 @@ class Orderer:
     """A model that orders, places and checks sentences. Make one with `Orderer.load`.
 
     A paragraph is either a list of sentences or passages, or one string, which is split into
-    sentences. Indices count from 0. Threads may share an `Orderer`.
+    sentences. Any labels in it, such as "A." or bullets, are hidden from the model and come back in
+    `labels`. Indices count from 0. Threads may share an `Orderer`.
 
     Every method that takes text raises `TypeError` for something that is not text, such as `None`,
     and, except in `check`, `ValueError` past the limit of 128 sentences. It gives an `InputWarning`
@@ -125,8 +127,8 @@ class Orderer:
             >>> Orderer.load().order(steps, first=1, before=[(2, 0)]).indices
             [1, 2, 0]
         """
-        paragraph = inputs.sentences_of(sentences, "the paragraph", language)
-        rules = constraints.precedence(len(paragraph), first, last, before)
+        paragraph = inputs.paragraph_of(sentences, "the paragraph", language)
+        rules = constraints.precedence(len(paragraph.sentences), first, last, before)
         return self._order([paragraph], [rules], alternatives, beam_size)[0]
 
     def order_batch(
@@ -158,12 +160,12 @@ class Orderer:
             ValueError: If no order of some paragraph meets its constraints.
         """
         texts = inputs.paragraphs_of(paragraphs, language)
-        rules = constraints.for_each(list(map(len, texts)), first, last, before)
+        rules = constraints.for_each([len(text.sentences) for text in texts], first, last, before)
         return self._order(texts, rules, alternatives, beam_size)
 
     def _order(
         self,
-        texts: list[list[str]],
+        texts: list[Paragraph],
         rules: list[constraints.Precedence],
         alternatives: int,
         beam_size: int | None,
@@ -178,8 +180,12 @@ class Orderer:
             [constraints.restrict(own, p.kept) for own, p in zip(rules, paragraphs, strict=True)],
         )
         return [
-            ordering.to_result(paragraph, best.candidates, own, model.calibration, alternatives)
-            for paragraph, best, own in zip(paragraphs, predictions, rules, strict=True)
+            ordering.to_result(
+                paragraph, text.labels, best.candidates, own, model.calibration, alternatives
+            )
+            for text, paragraph, best, own in zip(
+                texts, paragraphs, predictions, rules, strict=True
+            )
         ]
 
     def score(self, sentences: Text, *, language: str = "en") -> float:
@@ -201,7 +207,7 @@ class Orderer:
             >>> orderer.score(text) > orderer.score(text[::-1])
             True
         """
-        (paragraph,) = self._tokenise([inputs.sentences_of(sentences, "the paragraph", language)])
+        (paragraph,) = self._tokenise([inputs.paragraph_of(sentences, "the paragraph", language)])
         if len(paragraph.tokens) < 2:
             return 1.0
         predictor, as_given = self._pipeline.predictor, tuple(range(len(paragraph.tokens)))
@@ -235,15 +241,17 @@ class Orderer:
             >>> Orderer.load().insert(story, "She had to walk to the station instead.").place
             1
         """
-        text = inputs.sentences_of(sentences, "the paragraph", language)
+        text = inputs.paragraph_of(sentences, "the paragraph", language)
         if not isinstance(sentence, str):
             raise TypeError(f"the new sentence must be a str, not {type(sentence).__name__}")
         if not sentence.strip():
             raise UserError("the new sentence is blank")
-        limits.check_length(len(text) + 1, "the paragraph with the new sentence")
-        allowed = inserting.allowed_places(places, len(text))
-        (paragraph,) = self._tokenise([[*text, sentence]])
-        return inserting.insert(self._pipeline.predictor, paragraph, allowed)
+        limits.check_length(len(text.sentences) + 1, "the paragraph with the new sentence")
+        allowed = inserting.allowed_places(places, len(text.sentences))
+        (paragraph,) = self._tokenise([Paragraph([*text.sentences, sentence], text.line)])
+        found = inserting.insert(self._pipeline.predictor, paragraph, allowed)
+        labels = [*text.labels[: found.place], "", *text.labels[found.place :]]
+        return dataclasses.replace(found, labels=labels)
 
     def check(self, sentences: Text, *, language: str = "en") -> Report:
         """Judge how coherent a text is, and find sentences that do not belong or should move.
@@ -267,7 +275,7 @@ class Orderer:
             >>> intruders.index(max(intruders))
             2
         """
-        text = inputs.sentences_of(sentences, "the paragraph", language, limited=False)
+        text = inputs.paragraph_of(sentences, "the paragraph", language, limited=False)
         return checking.check(self._pipeline.predictor, self._tokenise([text], judging=True))[0]
 
     def check_batch(self, paragraphs: Iterable[Text], *, language: str = "en") -> list[Report]:
@@ -318,9 +326,11 @@ class Orderer:
         from boid_jax.train import adapting, callbacks, loop
 
         fork.check()
-        texts, held_out = inputs.paragraphs_of(paragraphs, language), None
+        texts = [each.sentences for each in inputs.paragraphs_of(paragraphs, language)]
+        held_out = None
         if validation is not None:
-            held_out = inputs.paragraphs_of(validation, language, "validation paragraph")
+            given = inputs.paragraphs_of(validation, language, "validation paragraph")
+            held_out = [each.sentences for each in given]
         job = adapting.prepare(self._pipeline, texts, held_out, epochs, seed, cache={})
         model = self._pipeline.model
         weights = loop.train(job, model.params, [callbacks.Progress(always=True)])
@@ -363,11 +373,11 @@ class Orderer:
         self._pipeline.predictor.warm_up(max_sentences, batches, constraints)
 
     def _tokenise(
-        self, texts: list[list[str]], stacklevel: int = 3, judging: bool = False
+        self, texts: list[Paragraph], stacklevel: int = 3, judging: bool = False
     ) -> list[TokenisedParagraph]:
         """Tokenise, and warn the caller that is `stacklevel` frames up of what the model misses."""
         fork.check()
-        paragraphs = list(map(self._pipeline.tokenise, texts))
+        paragraphs = [self._pipeline.tokenise(text.sentences) for text in texts]
         inputs.warn_about(paragraphs, stacklevel, judging)
         return paragraphs
 

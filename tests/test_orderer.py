@@ -34,6 +34,15 @@ def test_the_users_own_strings_come_back(orderer):
     assert orderer.order(iter(MIXED)) == result
 
 
+def test_labels_come_back_with_their_sentences(orderer):
+    result = orderer.order("A. Finally owl. B. First cat.", alternatives=1)
+    assert (result.labels, result.sentences) == (["B.", "A."], ["First cat.", "Finally owl."])
+    assert result.alternatives[0].labels == ["A.", "B."]
+    assert orderer.order(MIXED).labels == ["", "", ""]
+    found = orderer.insert("A. First cat. B. Finally owl.", "Next eel.", places=[1])
+    assert found.labels == ["A.", "", "B."]
+
+
 def test_none_one_twins_and_blanks(orderer):
     assert (orderer.order([]).indices, orderer.order("").sentences) == ([], [])
     assert (orderer.order(["Alone"]).sentences, orderer.order(["Alone"]).confidence) == (

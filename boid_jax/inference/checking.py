@@ -52,7 +52,7 @@ def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
         ]
     coherence = float(np.exp(-np.logaddexp(0, -np.mean(log_odds))))
     moves.sort(key=lambda move: -move.confidence)
-    return Report(coherence, intruders.tolist(), moves, text.unreadable)
+    return Report(coherence, intruders.tolist(), moves, text.unreadable, text.truncated)
 
 
 def _repeats(sentences: list[Sentence]) -> list[bool]:

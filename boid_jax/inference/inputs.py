@@ -8,6 +8,7 @@ import numpy as np
 
 from boid_jax.config import limits
 from boid_jax.inference.pipeline import TokenisedParagraph
+from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.reader import read_string
 
 Text = str | Iterable[str]
@@ -20,30 +21,33 @@ class InputWarning(UserWarning):
     """
 
 
-def sentences_of(text: Text, where: str, language: str, limited: bool = True) -> list[str]:
-    """Return a paragraph as a list of strings. `where` names it in any error.
+def paragraph_of(text: Text, where: str, language: str, limited: bool = True) -> Paragraph:
+    """Return a paragraph's sentences and labels. `where` names it in any error.
 
     If `limited`, a paragraph that is too long to order is refused.
     """
-    sentences = read_string(text, language) if isinstance(text, str) else _items(text, where)
-    for index, sentence in enumerate(sentences):
+    if isinstance(text, str):
+        paragraph = read_string(text, language)
+    else:
+        paragraph = Paragraph(_items(text, where), line=1)
+    for index, sentence in enumerate(paragraph.sentences):
         if not isinstance(sentence, str):
             raise TypeError(
                 f"{where}: a sentence must be a str, and number {index} is {_kind(sentence)}"
             )
     if limited:
-        limits.check_length(len(sentences), where)
-    return sentences
+        limits.check_length(len(paragraph.sentences), where)
+    return paragraph
 
 
 def paragraphs_of(
     texts: Iterable[Text], language: str, name: str = "paragraph", limited: bool = True
-) -> list[list[str]]:
-    """Return each paragraph as a list of strings. `name` is what an error calls one."""
+) -> list[Paragraph]:
+    """Return each paragraph's sentences and labels. `name` is what an error calls one."""
     if isinstance(texts, str):
         raise TypeError(f"expected a list of {name}s, and found one str")
     rows = _items(texts, f"the {name}s", "paragraphs")
-    return [sentences_of(text, f"{name} {row}", language, limited) for row, text in enumerate(rows)]
+    return [paragraph_of(text, f"{name} {row}", language, limited) for row, text in enumerate(rows)]
 
 
 def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:

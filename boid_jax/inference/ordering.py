@@ -31,6 +31,7 @@ def search_settings(
 
 def to_result(
     paragraph: TokenisedParagraph,
+    labels: list[str],
     candidates: list[Candidate],
     constraints: Precedence,
     calibration_weights: Sequence[float],
@@ -42,7 +43,8 @@ def to_result(
 
     def with_text(order: Sequence[int], confidence: float) -> Alternative:
         indices = complete_order([kept[i] for i in order], blanks, constraints)
-        return Alternative(indices, [sentences[i] for i in indices], confidence)
+        texts = [sentences[i] for i in indices]
+        return Alternative(indices, texts, confidence, [labels[i] for i in indices])
 
     if len(kept) < 2:
         return Result(**vars(with_text(candidates[0].order, 1.0)))

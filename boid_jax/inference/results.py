@@ -11,11 +11,13 @@ class Alternative:
         indices: The input's indices, in this order.
         sentences: The input's own strings, in this order.
         confidence: The probability that this order is exactly right.
+        labels: Each sentence's label, as in `Result`.
     """
 
     indices: list[int]
     sentences: list[str]
     confidence: float
+    labels: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Result:
         truncated: How many sentences were too long for the encoder, which saw only part of them.
         unreadable: Whether the script or the language is foreign to the model, so that the order
             is a guess.
+        labels: For each of `sentences`, the label that stood before it, such as "A." or a bullet,
+            or else "". Labels are taken only from a paragraph that is given as one string, and
+            the model does not see them.
     """
 
     indices: list[int]
@@ -42,6 +47,7 @@ class Result:
     left_out: list[int] = dataclasses.field(default_factory=list)
     truncated: int = 0
     unreadable: bool = False
+    labels: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,12 +59,14 @@ class Insertion:
         probabilities: The probability of each of the n + 1 places.
         sentences: The text with the new sentence in it.
         confidence: The probability of `place`.
+        labels: Each sentence's label, as in `Result`. The new sentence has none.
     """
 
     place: int
     probabilities: list[float]
     sentences: list[str]
     confidence: float
+    labels: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +95,11 @@ class Report:
         intruders: For each sentence, the probability that it is the one that does not belong.
         moves: Edits that would make the text likelier, best first.
         unreadable: Whether the script or the language is foreign to the model.
+        truncated: How many sentences were too long for the encoder, which saw only part of them.
     """
 
     coherence: float
     intruders: list[float]
     moves: list[Move]
     unreadable: bool = False
+    truncated: int = 0

@@ -40,7 +40,7 @@ def from_sentences(sentences: list[str]) -> list[tuple[str, str]]:
     if 2 * len(kept) <= len(sentences):
         kept = set()
     return [
-        (_name(mark), mark.string[mark.end() :]) if mark and mark in kept else ("", text)
+        (_prefix(mark), mark.string[mark.end() :]) if mark and mark in kept else ("", text)
         for mark, text in zip(found, sentences, strict=True)
     ]
 
@@ -52,7 +52,7 @@ def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
     if len(marks) == 1 and not _stands_alone(marks[0], language):
         marks = []
     starts = [*(mark.start() for mark in marks), len(text)]
-    items = [(_name(m), text[m.end() : end]) for m, end in zip(marks, starts[1:], strict=True)]
+    items = [(_prefix(m), text[m.end() : end]) for m, end in zip(marks, starts[1:], strict=True)]
     return [item for item in [("", text[: starts[0]]), *items] if item[1].strip()] or [("", text)]
 
 
@@ -112,6 +112,11 @@ def _confirmed(marks: list[_Mark], sure: set[_Mark]) -> list[_Mark]:
 
 def _name(mark: _Mark) -> str:
     return (mark["label"] or mark["bullet"]).strip()
+
+
+def _prefix(mark: _Mark) -> str:
+    """All that a match covers, on one line."""
+    return re.sub(r"\s*\n\s*", " ", mark[0])
 
 
 def _style(mark: _Mark) -> tuple[str | None, ...]:

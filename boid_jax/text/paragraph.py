@@ -1,6 +1,7 @@
 """What the readers return, their options and their limits."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -35,13 +36,32 @@ class Passage(NamedTuple):
 
 
 class Paragraph(NamedTuple):
-    """A paragraph split into sentences. `line` is where it starts in its file, from 1."""
+    """A paragraph split into sentences.
+
+    Attributes:
+        sentences: What the model reads.
+        line: Where it starts in its file, from 1.
+        id: Its name in its file, if it has one.
+        prefixes: Each sentence's label with the space after it, such as "A. ". Empty if none has.
+        lines: The line on which each sentence starts. Empty if that is not known.
+    """
 
     sentences: list[str]
     line: int
     id: str | None = None
-    labels: Sequence[str] = ()  # such as "A.", one for each sentence; empty if none has one
-    lines: Sequence[int] = ()  # where each sentence starts; empty if that is not known
+    prefixes: Sequence[str] = ()
+    lines: Sequence[int] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        """Each sentence's label, or ""."""
+        return [prefix.strip() for prefix in self.prefixes] or [""] * len(self.sentences)
+
+    @property
+    def written(self) -> list[str]:
+        """Each sentence with its label, as the user wrote it."""
+        pairs = itertools.zip_longest(self.prefixes, self.sentences, fillvalue="")
+        return [prefix + sentence for prefix, sentence in pairs]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,8 +60,8 @@ def read_paragraphs(
             yield Paragraph([], passage.lines[0].number, passage.id)
 
 
-def read_string(text: str, language: str = "en") -> list[str]:
-    """Split a string that holds one paragraph, in any plain layout, and remove its labels."""
+def read_string(text: str, language: str = "en") -> Paragraph:
+    """Split a string that holds one paragraph, in any plain layout."""
     check_size(len(text), MAX_PARAGRAPH, "the paragraph", "the text", 1)
     lines = list(map(Line, itertools.count(1), text.splitlines()))
     language = language_code(language)
@@ -71,8 +71,12 @@ def read_string(text: str, language: str = "en") -> list[str]:
         layout = "list"
     if layout in ("lines", "spaced", "chen") or "<eos>" not in text and layout == "eos":
         layout = "list" if labels.from_text(text)[1:] else "paragraphs"
-    passages = plain.read_plain(lines, layout, "the text")
-    return [sentence for each in passages for sentence in divide(each, language).sentences]
+    texts, prefixes = [], []
+    for passage in plain.read_plain(lines, layout, "the text"):
+        part = divide(passage, language)
+        texts += part.sentences
+        prefixes += part.prefixes or [""] * len(part.sentences)
+    return Paragraph(texts, 1, prefixes=prefixes)
 
 
 def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:

@@ -103,6 +103,12 @@ def test_a_batch_keeps_its_order_and_blanks_keep_their_indices(orderer):
     ]
 
 
+def test_a_report_counts_what_was_cut_short(orderer):
+    with pytest.warns(InputWarning, match="1 sentence.* cut short"):
+        assert orderer.check([*TEXT, "ant bee " * 100]).truncated == 1
+    assert orderer.check(TEXT).truncated == 0
+
+
 def test_a_long_text_is_the_mean_of_its_windows(orderer):
     text = [" ".join(words) for words in itertools.permutations(NOUNS[:7], 3)][:133]
     report, parts = (

@@ -4,7 +4,7 @@ import io
 import zipfile
 
 from boid_jax.text.paragraph import ReadOptions
-from boid_jax.text.reader import read_paragraphs
+from boid_jax.text.reader import read_paragraphs, read_string
 
 A = ["The kiln cooled overnight.", "By dawn, the glaze had cracked.", "Renée’s bowl survived."]
 B = ["A fox crossed the yard.", "The hens were quiet."]
@@ -18,6 +18,10 @@ def paragraphs(content, name="input.txt", **options):
 
 def read(content, name="input.txt", **options):
     return [paragraph.sentences for paragraph in paragraphs(content, name, **options)]
+
+
+def read_one(text, language="en"):
+    return read_string(text, language).sentences
 
 
 class Endless(io.RawIOBase):

@@ -86,7 +86,7 @@ def test_word():
     typed = [f"{label}.\t{text}" for label, text in zip("AB", B, strict=True)]
     found = paragraphs(docx(("Notes", "Title"), a, *listed, b, *typed), "x.docx")
     assert [(p.sentences, p.line) for p in found] == [(A, 2), (A, 3), (B, 6), (B, 7)]
-    assert [p.labels for p in found] == [(), ["1.", "2.", "3."], (), ["A.", "B."]]
+    assert [p.labels for p in found] == [[""] * 3, ["1.", "2.", "3."], [""] * 2, ["A.", "B."]]
 
 
 def test_excel(caplog):

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from boid_jax.text.reader import read_string
-from tests.text.support import A, B, paragraphs, read
+from tests.text.support import A, B, paragraphs, read, read_one
 
 SERIES = [
     *([form.format(value) for value in values]
@@ -26,7 +25,7 @@ def test_labels_never_reach_the_model(labels):
     if labels in SERIES:
         texts.append(" ".join(items))
     for text in texts:
-        assert read_string(text) == A, text
+        assert read_one(text) == A, text
         for content in (text, json.dumps({"text": text}), json.dumps(items)):
             assert [(p.sentences, p.labels) for p in paragraphs(content)] == [(A, labels)], content
 
@@ -48,7 +47,7 @@ def test_labels_never_reach_the_model(labels):
 )
 def test_what_only_looks_like_a_label_stays(sentences):
     for text in (" ".join(sentences), "\n".join(sentences)):
-        assert " ".join(read_string(text)) == " ".join(sentences)
+        assert " ".join(read_one(text)) == " ".join(sentences)
     assert read("\n".join(sentences)) == read(json.dumps(sentences)) == [sentences]
 
 
@@ -57,12 +56,12 @@ def test_the_hollow_bullet_that_word_pastes():
 
 
 def test_an_item_is_ordered_whole():
-    assert read_string("A. Wait. Then go. B. Take vitamin C. C. Rest.") == [
+    assert read_one("A. Wait. Then go. B. Take vitamin C. C. Rest.") == [
         "Wait. Then go.",
         "Take vitamin C.",
         "Rest.",
     ]
-    assert read_string("(a) heat it (b) stir it (c) serve") == ["heat it", "stir it", "serve"]
+    assert read_one("(a) heat it (b) stir it (c) serve") == ["heat it", "stir it", "serve"]
 
 
 def test_a_question_may_fix_its_ends_with_labels_of_another_kind():
@@ -76,7 +75,7 @@ def test_a_question_may_fix_its_ends_with_labels_of_another_kind():
 def test_text_before_a_list(lead):
     items = list(map("{}) {}".format, "ABC", A))
     assert read("\n".join([lead, *items])) == read(lead + "\n\n" + " ".join(items)) == [[lead], A]
-    assert read_string("\n".join([lead, *items])) == [lead, *A]
+    assert read_one("\n".join([lead, *items])) == [lead, *A]
 
 
 def test_a_list_inside_prose():

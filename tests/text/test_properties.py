@@ -14,8 +14,7 @@ import pytest
 
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import FORMATS
-from boid_jax.text.reader import read_string
-from tests.text.support import A, B, a, docx, paragraphs, parquet, xlsx
+from tests.text.support import A, B, a, docx, paragraphs, parquet, read_one, xlsx
 from tests.text.test_documents import HTML, MARKDOWN
 from tests.text.test_reader import LAYOUTS
 
@@ -110,7 +109,7 @@ def test_damaged_text_raises_only_the_users_error():
         name, text = rng.choice(samples)
         text = mutated(rng, text if rng.random() < 0.8 else "", PIECES)
         check(text, name, format=rng.choice(["auto"] * 20 + list(FORMATS[:-3])))
-        kept = re.findall(r"glaze|hens", "".join(read_string(text)))
+        kept = re.findall(r"glaze|hens", "".join(read_one(text)))
         assert "#" in text or len(kept) >= len(re.findall(r"glaze|hens", text))
 
 

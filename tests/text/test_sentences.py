@@ -3,7 +3,6 @@ import random
 import pytest
 
 from boid_jax.errors import UserError
-from boid_jax.text.reader import read_string
 from boid_jax.text.sentences import split_sentences
 from boid_jax.text.tokenizer import WordTokenizer
 
@@ -58,12 +57,12 @@ def test_hard_cases(sentences):
     ],
 )
 def test_other_languages(language, sentences):
-    assert read_string(" ".join(sentences), language) == sentences
+    assert read_one(" ".join(sentences), language) == sentences
 
 
 def test_a_language_is_a_code():
     with pytest.raises(UserError, match="--language.*'German'"):
-        read_string("Ja.", "German")
+        read_one("Ja.", "German")
 
 
 def test_a_missing_space_after_a_stop():
@@ -111,13 +110,13 @@ def test_nothing_but_space_is_lost():
 
 
 def test_a_bare_string_is_one_paragraph():
-    assert read_string("It rained. We left.\nThe bus came.") == [
+    assert read_one("It rained. We left.\nThe bus came.") == [
         "It rained.",
         "We left.",
         "The bus came.",
     ]
-    assert read_string("- Peel it\n- Eat it") == ["Peel it", "Eat it"]
-    assert read_string("  ") == []
+    assert read_one("- Peel it\n- Eat it") == ["Peel it", "Eat it"]
+    assert read_one("  ") == []
 
 
 def test_raw_and_tokenised_text_get_the_same_tokens():

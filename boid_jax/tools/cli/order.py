@@ -1,12 +1,11 @@
 """`boid order`. JAX is imported only once the input has proved readable."""
 
-import dataclasses
 import functools
 import itertools
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from boid_jax.inference.results import Result
+from boid_jax.inference.results import Alternative, Result
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.terminal import json_line, printable
 from boid_jax.tools.cli import reading, running
@@ -51,7 +50,8 @@ def run(flags: Namespace) -> None:
             if flags.json:
                 print(_json_line(paragraph, result, flags.alternatives > 0))
             else:
-                print(separator + "\n".join(map(printable, result.sentences)))
+                written = paragraph.written
+                print(separator + "\n".join(printable(written[i]) for i in result.indices))
                 separator = "\n"
             truncated, unreadable = truncated + result.truncated, unreadable + result.unreadable
             left_out += len(result.left_out)
@@ -63,16 +63,21 @@ def run(flags: Namespace) -> None:
 
 
 def _json_line(paragraph: Paragraph, result: Result, alternatives: bool) -> str:
-    row: dict[str, object] = {
-        "id": paragraph.id,
-        "indices": result.indices,
-        "sentences": result.sentences,
-        "confidence": result.confidence,
-    }
-    if paragraph.labels:
-        row["labels"] = [paragraph.labels[index] for index in result.indices]
+    row = {"id": paragraph.id, **_fields(paragraph, result)}
+    row |= {"truncated": result.truncated, "unreadable": result.unreadable}
     if alternatives:
-        row["alternatives"] = [dataclasses.asdict(other) for other in result.alternatives]
+        row["alternatives"] = [_fields(paragraph, other) for other in result.alternatives]
     if result.left_out:
         row["left_out"] = result.left_out
     return json_line(row)
+
+
+def _fields(paragraph: Paragraph, order: Result | Alternative) -> dict[str, object]:
+    row: dict[str, object] = {
+        "indices": order.indices,
+        "sentences": order.sentences,
+        "confidence": order.confidence,
+    }
+    if paragraph.prefixes:
+        row["labels"] = [paragraph.labels[index] for index in order.indices]
+    return row

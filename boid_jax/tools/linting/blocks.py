@@ -70,7 +70,7 @@ def _paragraphs(document: Document) -> list[Paragraph]:
 def _plain_blocks(paragraph: Paragraph, language: str) -> Iterator[Block]:
     """A paragraph is one block. A list gives a block for each item."""
     lines = list(paragraph.lines)
-    if paragraph.labels:
+    if paragraph.prefixes:
         for item, line in zip(paragraph.sentences, lines, strict=True):
             if sentences := split_sentences(item, language):
                 yield Block(sentences, [line] * len(sentences), "item")

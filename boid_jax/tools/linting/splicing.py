@@ -42,7 +42,7 @@ def _splice(
         sentence = html.escape(sentence, quote=False)
     spans = _locate(paragraphs, source)
     neighbour = spans[row][max(index - 1, 0)]
-    marker = _list_marker(source, neighbour) if paragraphs[row].labels else ""
+    marker = _list_marker(source, neighbour) if paragraphs[row].prefixes else ""
     if marker and document.format != "html":
         separator = "\n" + marker
     else:
