@@ -5,6 +5,7 @@ import pytest
 from boid_jax.errors import UserError
 from boid_jax.text.sentences import split_sentences
 from boid_jax.text.tokenizer import WordTokenizer
+from tests.text.support import read_one
 
 CASES = [
     ["Earlier work (see Sec. 4) fails here.", "Eq. (7) shows why, as does Thm. 3 in Ref. [12]."],

@@ -56,7 +56,8 @@ def _visible_sheets(data: IO[bytes], name: str) -> Iterator[tuple[str, list[tabl
         hidden = _hidden(archive.open(path))
         if hidden["row"] or hidden["col"]:
             log.warning("warning: %s: skipped the hidden rows and columns of %r", name, title)
-        grid = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+        worksheet = book.get_sheet_by_name(title, load_merged_cells=False)
+        grid = worksheet.to_python(skip_empty_area=False)
         for i in hidden["col"]:
             # A hidden column of ids still groups the rows.
             if any(columns.has_words(cell) for cells in grid for cell in cells[i - 1 : i]):

@@ -23,7 +23,7 @@ def test_order_prints_text_or_json(boid, trained, tmp_path):
     _, out, _ = boid("order", tmp_path / "in.txt", "--model", trained, "--json", "--first=0")
     rows = [json.loads(line) for line in out.splitlines()]
     assert [(row["id"], row["indices"]) for row in rows] == [("1", [0, 1]), ("2", [0])]
-    assert set(rows[0]) == {"id", "indices", "sentences", "confidence"}
+    assert set(rows[0]) == {"id", "indices", "sentences", "confidence", "truncated", "unreadable"}
 
 
 def test_labels_come_back_in_their_new_order(boid, trained, tmp_path):
