@@ -27,6 +27,7 @@ nav:
   - Tutorials:
       - docs/guide.md
       - docs/adapting.md
+      - docs/benchmark.md
   - How to:
       - docs/ordering.md
       - docs/checking.md

@@ -77,10 +77,12 @@ def test_adapt_a_model(tmp_path, monkeypatch):
         assert shell(script, tmp_path).endswith("First we cooked.\nFinally we ate.\n")
 
 
-def test_score_another_system(tmp_path):
-    printed = shell(blocks("docs/guide.md", "sh")[1], tmp_path)
-    assert printed.startswith("tau 0.667")
-    assert "tau +0.167" in printed
+def test_enter_the_benchmark(tmp_path):
+    printed = shell("".join(blocks("docs/benchmark.md", "sh")[:4]), tmp_path)
+    ours, theirs, *_ = printed.splitlines()
+    assert ours.endswith("(3 paragraphs)  0 completed in the order shown")
+    assert theirs.endswith("(3 paragraphs)  3 completed in the order shown")
+    assert "tau gain" in (tmp_path / "table.tex").read_text()
 
 
 def test_add_a_decoder_and_an_encoder(corpus, tmp_path, capsys, monkeypatch):

@@ -1,1 +1,1 @@
-"""Metrics, prediction files and paired tests. No JAX."""
+"""Metrics, questions, answers, prediction files and paired tests. No JAX."""

@@ -4,7 +4,6 @@ With noise, an intruder is -1, and an order may lack true sentences.
 """
 
 import bisect
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -40,9 +39,19 @@ def _longest_run(order: Sequence[int]) -> int:
     return len(tails)
 
 
+def _agreeing_pairs(order: Sequence[int]) -> int:
+    """Count the pairs in their true order: those across the two halves, and those within each."""
+    if len(order) < 2:
+        return 0
+    left, right = order[: len(order) // 2], order[len(order) // 2 :]
+    earlier = sorted(left)
+    across = sum(bisect.bisect_left(earlier, position) for position in right)
+    return across + _agreeing_pairs(left) + _agreeing_pairs(right)
+
+
 def _row(order: Sequence[int], length: int) -> list[float]:
     kept, count = [position for position in order if position >= 0], len(order)
-    agreed = sum(a < b for a, b in itertools.combinations(kept, 2))
+    agreed = _agreeing_pairs(kept)
     recall = agreed / (length * (length - 1) / 2)
     exact = sum(place == position for place, position in enumerate(order))
     run = _longest_run(kept)
@@ -154,6 +163,11 @@ def show(name: str, value: float, interval: Sequence[float] = (), sign: str = ""
     scale, digits = (1, 3) if name == "tau" else (100, 1)
     text, *ends = (f"{scale * x:{sign}.{digits}f}" for x in (value, *interval))
     return f"{text} [{', '.join(ends)}]" if ends else text
+
+
+def show_gain(name: str, gaps: dict[str, dict[str, Any]]) -> str:
+    """One score's difference, from `compare`, with its interval."""
+    return show(name, gaps[name]["difference"], gaps[name]["interval"], "+")
 
 
 def describe(scores: dict[str, Any]) -> str:

@@ -1,55 +1,83 @@
-"""Reads a predictions.jsonl, from this or any other system."""
+"""Reads a predictions.jsonl, whose orders list true positions."""
 
+import collections
+import logging
+from collections.abc import Iterable
 from typing import IO, Any
+
+from etils import epath
 
 from boid_jax.errors import UserError
 from boid_jax.scoring.metrics import Outcome
 from boid_jax.text.formats.records import json_lines
 from boid_jax.text.lines import read_lines
 
+log = logging.getLogger(__name__)
 Predictions = dict[tuple[str, int], Outcome]
 """By id and by how often that id came before, since a test set may hold a paragraph twice."""
 
 
-def read_predictions(stream: IO[bytes], name: str) -> Predictions:
+def by_id(outcomes: Iterable[tuple[str, Outcome]]) -> Predictions:
     found: Predictions = {}
-    repeats: dict[str, int] = {}
+    repeats: collections.Counter[str] = collections.Counter()
+    for key, outcome in outcomes:
+        found[key, repeats[key]] = outcome
+        repeats[key] += 1
+    return found
+
+
+def read_run(folder: epath.Path) -> Predictions:
+    path = folder / "predictions.jsonl"
+    with path.open("rb") as stream:
+        return read_predictions(stream, str(path), trusted=True)
+
+
+def read_predictions(stream: IO[bytes], name: str, trusted: bool = False) -> Predictions:
+    """An order with no `length` is taken to be whole. That is a warning unless `trusted`."""
+    outcomes, unchecked = [], 0
     for number, row in json_lines(read_lines(stream, name), name):
         outcome = _outcome(row, f"{name}, line {number}")
-        key = str(row.get("id", ""))
-        repeats[key] = repeats.get(key, -1) + 1
-        found[key, repeats[key]] = outcome
-    if not any(outcome.length > 1 for outcome in found.values()):
+        outcomes.append((str(row.get("id", "")), outcome))
+        unchecked += "length" not in row
+    if not any(outcome.length > 1 for _, outcome in outcomes):
         raise UserError(f"{name}: there is no paragraph of two or more sentences to score")
-    return found
+    if unchecked and not trusted:
+        log.warning(
+            'warning: %s: %d order(s) have no "length", so one that is cut short scores too high. '
+            "To score another system, use boid shuffle and --key",
+            *(name, unchecked),
+        )
+    return by_id(outcomes)
 
 
 def _outcome(row: Any, where: str) -> Outcome:
     order = row.get("order") if isinstance(row, dict) else None
     if not isinstance(order, list) or not all(type(position) is int for position in order):
         raise UserError(
-            f'{where}: expected an object with "order", a list of true positions from 0'
+            f'{where}: expected an object with "order", a list of true positions from 0. '
+            'Answers with "indices" need --key'
         )
     kept = [position for position in order if position != -1]
     length = row.get("length", len(kept))
-    if type(length) is not int or length < 0:
-        raise UserError(f'{where}: "length" must be a whole number')
+    if type(length) is not int or not 0 < length < 10**9:
+        raise UserError(f'{where}: it needs a "length", the number of the paragraph\'s sentences')
     if len(set(kept)) < len(kept) or not all(0 <= position < length for position in kept):
         raise UserError(
-            f"{where}: the order must hold positions from 0 to {length - 1}, none "
-            f"twice; it is {order}"
+            f"{where}: the order must hold positions from 0 to {length - 1}, none twice"
         )
     return Outcome(order, length)
+
+
+def paragraphs_of(run: Predictions) -> frozenset[tuple[tuple[str, int], int]]:
+    """The ids and lengths, which stand for a test set."""
+    return frozenset((key, outcome.length) for key, outcome in run.items())
 
 
 def paired(runs: dict[str, Predictions]) -> list[list[Outcome]]:
     """The runs' outcomes, lined up paragraph by paragraph."""
     (first_name, first), *others = runs.items()
     for name, run in others:
-        lengths = [
-            {(key, outcome.length) for key, outcome in each.items()} for each in (first, run)
-        ]
-        if odd := lengths[0] ^ lengths[1]:
+        if odd := paragraphs_of(first) ^ paragraphs_of(run):
             raise UserError(
                 f"{first_name} and {name} must hold the same paragraphs, but id {min(odd)[0][0]!r} "
                 "is missing from one or has another length"

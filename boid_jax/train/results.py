@@ -26,8 +26,7 @@ def write_results(
 
 def _line(key: str, decoded: Decoded) -> str:
     order, length = decoded.outcome()
-    whole = len(order) == length == decoded.n_best.shape[1]
-    return json.dumps({"id": key, "order": order} | ({} if whole else {"length": length})) + "\n"
+    return json.dumps({"id": key, "order": order, "length": length}) + "\n"
 
 
 def _analysis(decoded: list[Decoded]) -> bytes:

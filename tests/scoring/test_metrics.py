@@ -19,6 +19,12 @@ def test_tau_agrees_with_scipy():
     np.testing.assert_allclose(metrics.summarise(metrics.table(outcomes(*orders)))["tau"], expected)
 
 
+def test_a_long_order_is_scored():
+    order = np.random.default_rng(0).permutation(50_000)
+    expected = stats.kendalltau(order, np.arange(len(order))).statistic
+    assert metrics.score(outcomes(order.tolist()))["tau"] == pytest.approx(expected)
+
+
 def test_scores_by_hand_leave_out_single_sentences():
     scores = metrics.score(outcomes([0, 1], [0, 2, 1, 3], [3, 0, 1, 2], [0]))
     expected = {

@@ -22,35 +22,39 @@ def _ways(run: Run) -> list[str]:
 
 
 def accuracy_by_position(run: Run) -> Points:
-    """Fig. 1 of Bai et al. Each direction counts positions from the end at which it starts."""
-    for length, orders in zip(
-        run.analysis.get("lengths", ()), run.analysis.get("by_direction", ()), strict=True
-    ):
+    """Each direction counts positions from the end at which it starts."""
+    for row, orders in enumerate(run.analysis.get("by_direction", ())):
+        length = run.analysis["lengths"][row]
         for way, order in zip(_ways(run), orders, strict=True):
             right = order[:length] == np.arange(length)
-            yield from (
-                (way, step, hit)
-                for step, hit in enumerate(right[:: -1 if way == "backward" else 1], 1)
-            )
+            steps = right[::-1] if way == "backward" else right
+            yield from ((way, step, hit) for step, hit in enumerate(steps, 1))
 
 
 def accuracy_by_length(run: Run) -> Points:
-    """Fig. 5 of Bai et al."""
     for order, length in run.predictions.values():
         yield "", length, sum(place == position for place, position in enumerate(order)) / length
 
 
 def gate_by_step(run: Run) -> Points:
-    """Fig. 6 of Bai et al."""
     for gates in run.analysis.get("gates", ()):
         for way, row in zip(("forward", "backward"), gates, strict=True):
             yield from ((way, step, gate) for step, gate in enumerate(row[~np.isnan(row)], 1))
 
 
 def oracle_by_beam(run: Run) -> Points:
-    """Fig. 3 of Gong et al."""
-    for size, scores in run.metrics["oracle"]["test"].items():
+    for size, scores in run.metrics.get("oracle", {}).get("test", {}).items():
         yield from [("", int(size), scores["pmr"])] * len(run.predictions)
+
+
+_STEP = "step of decoding"
+FIGURES = {
+    "Accuracy by position (Bai et al., Fig. 1)": (accuracy_by_position, _STEP, "accuracy"),
+    "Accuracy by length (Bai et al., Fig. 5)": (accuracy_by_length, "sentences", "accuracy"),
+    "The gate by step (Bai et al., Fig. 6)": (gate_by_step, _STEP, "weight of the other direction"),
+    "The oracle by beam size (Gong et al., Fig. 3)": (oracle_by_beam, "orders kept", "best PMR"),
+}
+"""By title: the points, and the labels of the x and y axes."""
 
 
 def curves(system: System, points: Callable[[Run], Points]) -> dict[str, dict[int, float]]:
@@ -67,22 +71,16 @@ def curves(system: System, points: Callable[[Run], Points]) -> dict[str, dict[in
     }
 
 
-def draw(
-    systems: Iterable[System], points: Callable[[Run], Points], x_label: str, y_label: str
-) -> bytes | None:
-    """A PNG, or None if no run has the data for it."""
+def draw(systems: Iterable[System], title: str) -> bytes | None:
+    """One of `FIGURES` as a PNG, or None if no run has the data for it."""
+    points, x_label, y_label = FIGURES[title]
     figure = Figure((9, 3.6), layout="constrained")
     axes, ticks = figure.subplots(), set()
     for number, system in enumerate(systems):
         for curve, line in curves(system, points).items():
             label = ", ".join(filter(None, [system.name, curve])).replace("$", r"\$")
-            axes.plot(
-                list(line),
-                list(line.values()),
-                ".--" if curve == "backward" else ".-",
-                color=f"C{number}",
-                label=label,
-            )
+            style = ".--" if curve == "backward" else ".-"
+            axes.plot(list(line), list(line.values()), style, color=f"C{number}", label=label)
             ticks |= set(line)
     if not ticks:
         return None

@@ -7,15 +7,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from boid_jax.config import make_config
 from boid_jax.config.keys import flatten
-from boid_jax.scoring import metrics
 from boid_jax.tools.analysis.runs import System
-from boid_jax.tools.analysis.tables import Rows
+from boid_jax.tools.analysis.tables import Rows, from_records, score_cells
 
-_OURS, _THEIRS = ("tau", "pmr", "acc_macro"), ("tau", "pmr", "acc")
+_OURS = ("tau", "pmr", "acc_macro")
+_THEIRS = {"tau": "Paper's tau", "pmr": "Paper's PMR", "acc": "Paper's Acc (average not stated)"}
 _DEFINING = (
     *("model.sentence_encoder", "model.paragraph_encoder", "model.decoder", "model.direction"),
     *("model.partner", "model.stop", "data.noise", "decode.search"),
@@ -38,31 +36,26 @@ def row_of(config: dict[str, Any]) -> dict[str, str] | None:
     """
     preset = config["preset"].removesuffix("_paper")
     row = published(config["data.name"]).get(VARIANTS.get(preset, preset))
-    if row is None or "trained_on" in config:
+    if row is None or config.get("trained_on", row["data"]) != row["data"]:
         return None
     defaults = dict(flatten(make_config("custom", preset).to_dict()))
     return row if all(config[key] == defaults[key] for key in _DEFINING) else None
 
 
-def _ours(system: System) -> list[str]:
-    means = {name: np.mean([run.metrics["test"][name] for run in system.runs]) for name in _OURS}
-    return [system.name, str(len(system.runs)), *map(metrics.show, means, means.values())]
+def _section(data: str, systems: list[System], apart: bool) -> Iterator[dict[str, str]]:
+    corpus = max(system.runs[0].config["data.name"] for system in systems)  # A file names none.
+    for row in [*published(corpus).values(), None]:
+        model = {"Data": data, "Model": row["model"] if row else ""}
+        theirs = {label: row[name] for name, label in _THEIRS.items()} if row else {}
+        own = [system for system in systems if row_of(system.runs[0].config) is row]
+        for system in own:
+            yield model | score_cells(system, _OURS, apart) | theirs
+        if row and not own:
+            yield model | theirs
 
 
-def _section(systems: list[System]) -> Iterator[list[str]]:
-    rest = list(systems)
-    for row in published(systems[0].runs[0].config["data.name"]).values():
-        own = [system for system in rest if row_of(system.runs[0].config) is row]
-        rest = [system for system in rest if row_of(system.runs[0].config) is not row]
-        for cells in list(map(_ours, own)) or [[""] * (2 + len(_OURS))]:
-            yield [row["model"], *cells, *(row[name] for name in _THEIRS)]
-    yield from (["", *_ours(system), *[""] * len(_THEIRS)] for system in rest)
-
-
-def table_2(systems: list[System]) -> Rows:
-    """For each test set, every row of the paper's, and then our systems that it lacks."""
-    header = ["Data", "Model", "Our system", "Seeds", *(metrics.LABELS[name] for name in _OURS)]
-    rows = [[*header, "Paper's tau", "Paper's PMR", "Paper's Acc (average not stated)"]]
-    for data, group in itertools.groupby(systems, lambda system: system.data):
-        rows += [[data, *row] for row in _section(list(group))]
-    return rows
+def table_2(systems: list[System], apart: bool = False) -> Rows:
+    """For each test set, every row of the paper's, and then the systems that it lacks."""
+    by_data = itertools.groupby(systems, lambda system: system.data)
+    records = [each for data, group in by_data for each in _section(data, list(group), apart)]
+    return from_records(records, last=_THEIRS.values())

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import io
 import json
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +19,9 @@ from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
-from boid_jax.scoring.predictions import Predictions, paired, read_predictions
+from boid_jax.scoring.predictions import Predictions, paired, paragraphs_of, read_run
 
+log = logging.getLogger(__name__)
 _NOT_A_SETTING = (
     "seed",
     "preset",
@@ -40,6 +43,8 @@ _OF_TRAINING = (
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """A workdir, or another system's file, of which little but its predictions is known."""
+
     path: str
     config: dict[str, Any]  # by dotted key
     metrics: dict[str, Any]
@@ -54,6 +59,24 @@ class System:
     name: str
     data: str
     runs: list[Run]
+    baseline: "System | None" = None  # on the same test set; it may be this system itself
+
+    @functools.cached_property
+    def scores(self) -> dict[str, Any]:
+        return metrics.score(*outcomes(self.runs))
+
+    @functools.cached_property
+    def gains(self) -> dict[str, dict[str, Any]]:
+        """Over the baseline. Empty if there is none, or this is it."""
+        if self.baseline is None or self.baseline.runs is self.runs:
+            return {}
+        return gain(self.baseline.runs, self.runs)
+
+
+def outside_run(path: str, predictions: Predictions, counts: dict[str, int]) -> Run:
+    """A file of answers or predictions as a run, named after the file."""
+    config = {"preset": files.resolve(path).stem, "file": path, "seed": 0, "data.name": ""}
+    return Run(path, config, counts, predictions, {})
 
 
 def load_run(path: str) -> Run:
@@ -63,14 +86,12 @@ def load_run(path: str) -> Run:
             raise UserError(
                 f"{path}: it has no {name}, so it is not a run that has scored its test split"
             )
-    with (folder / "predictions.jsonl").open("rb") as stream:
-        predictions = read_predictions(stream, str(folder / "predictions.jsonl"))
     arrays = folder / "analysis.npz"
     analysis = _read_analysis(arrays.read_bytes(), str(arrays)) if arrays.exists() else {}
     config = _read_config(folder)
     if re.fullmatch(r"eval-\d+", folder.name):
         config |= _origin(folder.parent, config)
-    return Run(path, config, files.read_json(folder / "metrics.json"), predictions, analysis)
+    return Run(path, config, files.read_json(folder / "metrics.json"), read_run(folder), analysis)
 
 
 def _read_config(folder: epath.Path) -> dict[str, Any]:
@@ -122,22 +143,26 @@ def _settings(run: Run) -> dict[str, Any]:
     return {key: value for key, value in run.config.items() if not key.startswith(_NOT_A_SETTING)}
 
 
-def load_systems(paths: Sequence[str]) -> list[System]:
+def _test_sets(runs: Sequence[Run]) -> dict[frozenset, str]:
+    """A name for each set of paragraphs. Another system's file takes that of a run beside it."""
+    names: dict[frozenset, str] = {}
+    for run in sorted(runs, key=lambda run: "file" in run.config):
+        name = run.config["data.name"] or "questions"
+        unused = f"{name} {len(names) + 1}" if name in names.values() else name
+        names.setdefault(paragraphs_of(run.predictions), unused)
+    return names
+
+
+def group(found: Sequence[Run]) -> list[System]:
     """Systems that share a preset and a test set are named by the settings that tell them apart."""
-    test_sets: dict[frozenset, str] = {}
+    test_sets = _test_sets(found)
     groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
-    for run in map(load_run, dict.fromkeys(paths)):
-        paragraphs = frozenset((key, outcome.length) for key, outcome in run.predictions.items())
-        name = run.config["data.name"]
-        data = test_sets.setdefault(
-            paragraphs, f"{name} {len(test_sets) + 1}" if name in test_sets.values() else name
-        )
+    for run in found:
+        data = test_sets[paragraphs_of(run.predictions)]
         recipe = json.dumps(_settings(run), sort_keys=True)
         runs = groups[data, run.config["preset"]].setdefault(recipe, [])
         # An evaluation that changes nothing is its run over again, and no further seed.
-        if not any(
-            (r.config["seed"], r.predictions) == (run.config["seed"], run.predictions) for r in runs
-        ):
+        if not any(_is_same(run, other) for other in runs):
             runs.append(run)
     systems = []
     for (data, preset), recipes in groups.items():
@@ -146,8 +171,27 @@ def load_systems(paths: Sequence[str]) -> list[System]:
             marks = [
                 f"{key}={value}"
                 for key, value in own.items()
-                if key == "trained_on" or any(other.get(key) != value for other in settings)
+                if key == "trained_on" or any(other.get(key, value) != value for other in settings)
             ]
             runs.sort(key=lambda run: run.config["seed"])
             systems.append(System(" ".join([preset, *marks]), data, runs))
     return sorted(systems, key=lambda system: list(test_sets.values()).index(system.data))
+
+
+def _is_same(run: Run, other: Run) -> bool:
+    return (run.config["seed"], run.predictions) == (other.config["seed"], other.predictions)
+
+
+def with_baseline(systems: list[System], wanted: str) -> list[System]:
+    """`wanted` is a run's path, or a system's name, which serves on each test set."""
+    baselines = {
+        system.data: system
+        for system in systems
+        if wanted == system.name or any(run.path == wanted for run in system.runs)
+    }
+    if not baselines:
+        names = ", ".join(repr(system.name) for system in systems)
+        raise UserError(f"--baseline {wanted}: expected a run's path, or one of {names}")
+    for data in sorted({system.data for system in systems} - set(baselines)):
+        log.warning("warning: the baseline was not scored on the paragraphs of %r", data)
+    return [dataclasses.replace(each, baseline=baselines.get(each.data)) for each in systems]

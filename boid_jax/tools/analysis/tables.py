@@ -1,8 +1,12 @@
-"""A table of text cells as Markdown, CSV or LaTeX. Whatever a cell holds, it stays text."""
+"""Tables of scores as Markdown, CSV or LaTeX. Whatever a cell holds, it stays text."""
 
 import csv
 import io
 import re
+from collections.abc import Collection, Sequence
+
+from boid_jax.scoring import metrics
+from boid_jax.tools.analysis.runs import System
 
 Rows = list[list[str]]
 """The first is the header."""
@@ -20,6 +24,46 @@ _IN_LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+
+
+def score_cells(system: System, names: Sequence[str], apart: bool = False) -> dict[str, str]:
+    """A system's scores and its gains over the baseline, by column, each with its interval.
+
+    With `apart`, each number has a column of its own, as a spreadsheet needs.
+    """
+    cells = {"Our system": system.name, "Seeds": str(len(system.runs))}
+
+    def add(label: str, name: str, value: float, interval: list[float], sign: str = "") -> None:
+        cells[label] = metrics.show(name, value, () if apart else interval, sign)
+        if apart:
+            cells[f"{label} low"], cells[f"{label} high"] = (
+                metrics.show(name, x) for x in interval
+            )
+
+    for name in names:
+        add(metrics.LABELS[name], name, system.scores[name], system.scores["intervals"][name])
+    for name in names if system.baseline else ():
+        label = f"{metrics.LABELS[name]} gain" + ("" if apart else " (* p < 0.05)")
+        if gap := system.gains.get(name):
+            add(label, name, gap["difference"], gap["interval"], "+")
+            mark = "*" if gap["p"] < 0.05 else ""
+            if apart:
+                cells |= {f"{label} p": f"{gap['p']:.3f}", f"{label} significant": mark}
+            else:
+                cells[label] += mark
+    if system.baseline:
+        cells["Baseline"] = system.baseline.name
+    if "completed" in system.runs[0].metrics:
+        cells["Answers completed"] = str(system.runs[0].metrics["completed"])
+    return cells
+
+
+def from_records(records: list[dict[str, str]], last: Collection[str] = ()) -> Rows:
+    """A table with every column that a record has, in the order of the fullest one."""
+    fullest_first = sorted(records, key=lambda record: -len(record.keys() - last))
+    names = dict.fromkeys(name for record in fullest_first for name in record)
+    header = sorted(names, key=lambda name: name in last)
+    return [header, *([record.get(name, "") for name in header] for record in records)]
 
 
 def _on_one_line(rows: Rows) -> Rows:

@@ -24,9 +24,10 @@ COMMANDS = {
     "coherence": "score how coherent each paragraph or row is",
     "train": "adapt a model to your own paragraphs",
     "evaluate": "score a model on paragraphs in their true order",
-    "score": "score any system's predictions, or compare two",
+    "shuffle": "turn a corpus into questions for any system, and a key",
+    "score": "score any system's answers or predictions, or compare two",
     "explain": "write an HTML page on why the model chose its orders",
-    "report": "compare runs, in an HTML page or beside the paper's table",
+    "report": "compare runs and answers, in an HTML page or a table for a paper",
 }
 
 
@@ -53,6 +54,10 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             module.add_flags(command)
             _add_import(command, "imports_after")
             command.set_defaults(run=module.run)
+    flags, unknown = parser.parse_known_args(words)
+    if "overrides" in flags:  # The command takes --config.KEY=VALUE flags, and checks them itself.
+        flags.overrides = unknown
+        return flags
     return parser.parse_args(words)
 
 

@@ -4,7 +4,7 @@ import io
 from markdown_it import MarkdownIt
 
 from boid_jax.tools.analysis import paper, tables
-from boid_jax.tools.analysis.runs import load_systems
+from boid_jax.tools.analysis.runs import group, load_run
 from scripts.published import FOLDER
 
 ODD = [
@@ -39,11 +39,12 @@ def test_latex_escapes_what_it_would_obey():
 
 def test_table_2_gives_a_published_row_only_to_the_model_that_it_describes():
     names = ["nips_attnet_boid_seed0", "nips_attnet_boid+model.partner=none_seed0"]
-    systems = load_systems([str(FOLDER / name) for name in names])
+    systems = group([load_run(str(FOLDER / name)) for name in names])
     _, *rows = paper.table_2(systems)
     assert len(rows) == 16
     assert rows[0] == ["nips", "Pairwise Model", *[""] * 5, "0.47", "19.72", "26.63"]
-    tau = f"{systems[0].runs[0].metrics['test']['tau']:.3f}"
+    scores = systems[0].runs[0].metrics["test"]
+    tau = "{:.3f} [{:.3f}, {:.3f}]".format(scores["tau"], *scores["intervals"]["tau"])
     assert rows[10][1:5] == ["ATTNet+BOID", "attnet_boid model.partner=gold", "1", tau]
     assert rows[10][-3:] == ["0.73", "30.98", "57.32"]
     assert (rows[15][1:3], rows[15][-3:]) == (["", "attnet_boid model.partner=none"], [""] * 3)
