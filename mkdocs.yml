@@ -39,6 +39,7 @@ nav:
       - boid_jax/bundled/README.md
       - boid_jax/bundled/fast/README.md
       - docs/results.md
+      - results/README.md
       - docs/performance.md
   - Reference:
       - docs/api.md

@@ -1,4 +1,4 @@
-"""The tables of the default model, from results/jobs.json and results/mixtures."""
+"""The tables of the default model, from results/jobs.json."""
 
 from typing import Any
 
@@ -25,10 +25,6 @@ KINDS = {
 
 def _job(name: str) -> dict[str, Any]:
     return read_json(published.FOLDER / "jobs.json")[name]
-
-
-def _mixture(name: str) -> dict[str, Any]:
-    return read_json(published.MIXTURES / f"{name}.json")
 
 
 def _tau(value: float, interval: list[float]) -> str:
@@ -103,12 +99,3 @@ def fit() -> Table:
     for label, own in ("Default", _job("fit")), ("Fast", _job("fit_fast")):
         scores = (f"{own[key]:.3f}" for key in ("before", "after"))
         yield [label, *scores, *(f"{own[key]:.1f}" for key in ("minutes", "gigabytes"))]
-
-
-def languages() -> Table:
-    report = _mixture("multilingual")
-    validation, test = (report["by_corpus"][split] for split in ("validation", "test"))
-    yield ["", *(f"`{name}`" for name in test), "Mean"]
-    for label, scores in ("Val. tau", validation), ("Test tau", test):
-        taus = [each["tau"] for each in scores.values()]
-        yield [label, *(f"{tau:.3f}" for tau in [*taus, sum(taus) / len(taus)])]

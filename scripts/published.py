@@ -1,7 +1,6 @@
 """The published runs, under results/: to keep one, to find one, and the command behind it."""
 
 import functools
-import json
 import shlex
 import shutil
 from pathlib import Path
@@ -13,40 +12,29 @@ from boid_jax.tools.analysis.runs import Run, load_run
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "results"
-MIXTURES = FOLDER / "mixtures"
-"""Of a run on several corpora, only the scores are kept."""
-VALIDATED = FOLDER / "validation"
-"""The scores of runs that never saw the test split."""
-PAPERS_TEST = FOLDER / "nips402.json"
-"""The scores of models that were evaluated on the papers' own NIPS test set as well as ours."""
 _KEPT = ("config.json", "metrics.json", "predictions.jsonl")
+_PAPERS_NIPS = 402, 2586  # the paragraphs and the sentences of the papers' own NIPS test set
 
 
 def keep(workdir: Path) -> None:
     """Copy what may be published of a run and of its evaluations: ids and orders, but no text."""
-    config = read_json(workdir / "config.json")
-    if "," in config["data"].get("mixture", "") or not config["train"]["score_test"]:
-        folder = MIXTURES if config["data"].get("mixture") else VALIDATED
-        folder.mkdir(exist_ok=True)
-        shutil.copyfile(workdir / "metrics.json", folder / f"{workdir.name}.json")
-        return
-    for source in [workdir, *sorted(workdir.glob("eval-*"))]:
-        if not all((source / name).exists() for name in _KEPT):
-            continue
-        if Path(read_json(source / "config.json")["data"]["path"]).name == PAPERS_TEST.stem:
-            _keep_both_test_scores(workdir, source)
-            continue
+    evaluations = [path for path in sorted(workdir.glob("eval-*")) if _is_scored(path)]
+    if not _is_scored(workdir) and ((workdir / "config.json").exists() or not evaluations):
+        raise SystemExit(f"{workdir}: it has not scored its test split, so it has no predictions")
+    sources = list(filter(_is_scored, [workdir, *evaluations]))
+    for source in sources:
+        if not read_json(source / "config.json")["versions"].get("commit"):
+            raise SystemExit(f"{source}: it records no commit; run it from a checkout")
+    for source in sources:
         target = FOLDER / source.relative_to(workdir.parent)
         target.mkdir(parents=True, exist_ok=True)
         for name in _KEPT:
             shutil.copyfile(source / name, target / name)
+    everything.cache_clear()
 
 
-def _keep_both_test_scores(workdir: Path, evaluation: Path) -> None:
-    folders = {"nips": workdir, "nips402": evaluation}
-    scores = {name: read_json(path / "metrics.json")["test"] for name, path in folders.items()}
-    known = read_json(PAPERS_TEST) | {recipe(workdir.name).removeprefix("nips_"): scores}
-    PAPERS_TEST.write_text(json.dumps(known, indent=1) + "\n")
+def _is_scored(folder: Path) -> bool:
+    return all((folder / name).exists() for name in _KEPT)
 
 
 @functools.cache
@@ -60,26 +48,32 @@ def recipe(name: str) -> str:
     return name.split("/")[0].rpartition("_seed")[0]
 
 
-def find(wanted: str, **decode: str) -> list[Run]:
-    """A run for each seed. With `decode`, the evaluation that changed just these settings."""
-    found = []
+def find(wanted: str, on_402: bool = False, decode: dict[str, str] | None = None) -> list[Run]:
+    """A recipe's run for each seed, or its evaluation.
+
+    Args:
+        wanted: The folders' name, up to `_seed`.
+        on_402: Whether on the papers' own NIPS test set, in place of the run's test split.
+        decode: The settings of `decode` that the evaluation changed.
+    """
+    by_seed: dict[int, Run] = {}
     for name, run in everything().items():
-        if recipe(name) == wanted:
-            trained = everything().get(name.split("/")[0], run)
-            changed = {
-                key.removeprefix("decode."): value
-                for key, value in run.config.items()
-                if key.startswith("decode.") and value != trained.config[key]
-            }
-            found += [run] * (changed == decode)
-    return found
+        if recipe(name) != wanted:
+            continue
+        trained = everything().get(name.split("/")[0], run)
+        changed = {
+            key.removeprefix("decode."): value
+            for key, value in run.config.items()
+            if key.startswith("decode.") and value != trained.config[key]
+        }
+        test_set = _PAPERS_NIPS if on_402 else _size(trained)
+        if changed == (decode or {}) and _size(run) == test_set:
+            by_seed.setdefault(run.config["seed"], run)
+    return list(by_seed.values())
 
 
-def validation_scores(wanted: str) -> list[dict]:
-    """Of each seed, whether or not the run went on to the test split."""
-    kept = sorted(path for path in VALIDATED.glob("*.json") if recipe(path.stem) == wanted)
-    reports = [run.metrics for run in find(wanted)] or [read_json(p) for p in kept]
-    return [report["validation"] for report in reports]
+def _size(run: Run) -> tuple[int, int]:
+    return len(run.predictions), sum(length for _, length in run.predictions.values())
 
 
 def command(run: Run) -> str:

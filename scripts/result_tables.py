@@ -1,11 +1,16 @@
-"""The tables of the docs, as rows of cells. The first row is the header."""
+"""The docs' tables of published runs, as rows of cells. The first row is the header.
 
+Every ordering score here is computed from a run's stored predictions.
+"""
+
+import collections
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from boid_jax.config.keys import preset_argument
-from boid_jax.files import read_json
 from boid_jax.scoring import metrics
 from boid_jax.tools.analysis import paper
 from boid_jax.tools.analysis.runs import Run, gain, outcomes
@@ -15,225 +20,257 @@ from scripts.published import find
 Table = Iterator[list[str]]
 NOT_RUN = "not run"
 _ACC = metrics.LABELS["acc_macro"]
-CONTROL, GOLD = "attnet_boid+model.partner=none", "attnet_boid"
-PREDICTED, BACKWARD = "attnet_boid+model.partner=predicted", "attnet+model.direction=backward"
-_FULL = "arxiv_attnet_boid+data.size=full"
-_ALBERT, _ALBERT_GENERAL = "berson_albert_boid", "berson_albert_boid+train.init_from=bundled"
+_CONTROL = "+model.partner=none"
+_SMALL, _PAPER_SIZE = "nips_attnet_boid", "nips_attnet_boid+paper"
+_PREDICTED = f"{_SMALL}+model.partner=predicted"
+_ARXIV, _FULL = "arxiv_attnet_boid", "arxiv_attnet_boid+data.size=full"
+_ALBERT = "nips_berson_albert_boid"
+_ALBERT_GENERAL = f"{_ALBERT}+train.init_from=bundled"
 _ALBERT_SHORT = f"{_ALBERT_GENERAL}+train.epochs=2"
 _PRESETS = (
     *("pairwise", "rnn_decoder", "vlstm_ptr", "cbow_ptr", "cnn_ptr", "lstm_ptr"),
     *("lstm_ptr_boid", "tgcm", "tgcm_boid", "seq2seq", "slm", "sim", "bert4so"),
-    *("berson", "berson_boid", "berson_boid+paper"),
+    *("berson", "berson_boid"),
 )
-_ON_BOTH_TESTS = {
-    GOLD: "`attnet_boid`",
-    _ALBERT_GENERAL: "`berson_albert_boid`, from the default model",
-    _ALBERT_SHORT: "The same, for two epochs",
-    "attnet+paper": "`attnet,paper`",
-}
-LABELS = {
-    "attnet": "ATTNet, forward",
-    BACKWARD: "ATTNet, backward",
-    CONTROL: "Control",
-    GOLD: "BOID, `gold`",
-    PREDICTED: "BOID, `predicted`",
-}
+_PAPERS_ARXIV_LENGTH = 5.4  # Table 1 of Bai et al.
 
 
-def _paper(recipe: str) -> str:
-    """Test tau, PMR and Acc, from Tables 2 and 5 of Bai et al."""
-    if recipe == f"nips_{BACKWARD}":
-        return "0.71, 29.4, 55.7"
-    data, _, name = recipe.removesuffix("+paper").removesuffix("+data.size=full").partition("_")
-    name = name.partition("+train.")[0]  # How a model trains does not change its row.
-    preset = {"default": GOLD, **paper.VARIANTS}.get(name, name)
-    row = paper.published("aan" if data == "acl" else data).get(preset)
-    return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else ""
+def _papers_row(run: Run) -> dict[str, str] | None:
+    """The run's row in Table 2 or 5 of Bai et al. ACL stands in for their AAN."""
+    if (run.config["preset"], run.config["model.direction"]) == ("attnet", "backward"):
+        return {"tau": "0.71", "pmr": "29.4", "acc": "55.7"}
+    return paper.row_of(
+        run.config | ({"data.name": "aan"} if run.config["data.name"] == "acl" else {})
+    )
 
 
-def _mean(runs: list[Run], name: str, split: str = "test") -> str:
-    return metrics.show(name, float(np.mean([run.metrics[split][name] for run in runs])))
-
-
-def _tau(runs: list[Run]) -> str:
-    scores = runs[0].metrics["test"] if len(runs) == 1 else metrics.score(*outcomes(runs))
-    return metrics.show("tau", scores["tau"], scores["intervals"]["tau"])
-
-
-def _gains(base: list[Run], runs: list[Run]) -> list[str]:
-    if not (base and runs):
-        return [NOT_RUN] * 2
-    gaps = gain(base, runs)
-    return [
-        metrics.show(n, gaps[n]["difference"], gaps[n]["interval"], "+") for n in ("tau", "pmr")
-    ]
+def _show(runs: list[Run], *names: str) -> list[str]:
+    """Means over seeds. Tau has its interval."""
+    scores = metrics.score(*outcomes(runs))
+    return [metrics.show(n, scores[n], scores["intervals"][n] if n == "tau" else ()) for n in names]
 
 
 def _scores(rows: dict[str, str]) -> Table:
-    """`rows` has a label for each recipe."""
-    yield ["", "Runs", "Val. tau", "Test tau", "PMR", _ACC, "Head", "Tail", "Paper: tau, PMR, Acc"]
+    """`rows` has a label for each recipe. One that was scored on the papers' 402 gets two rows."""
+    yield ["", "Runs", "Tau", "PMR", _ACC, "Paper: tau, PMR, Acc"]
     for recipe, label in rows.items():
-        cells = [NOT_RUN, *[""] * 6]
-        if runs := find(recipe):
-            cells = [
-                f"{len(runs)}, {published.hardware(runs[0])}",
-                _mean(runs, "tau", "validation"),
-                _tau(runs),
-                *(_mean(runs, name) for name in ("pmr", "acc_macro", "head", "tail")),
-            ]
-        yield [label, *cells, _paper(recipe)]
+        if not find(recipe):
+            yield [label, NOT_RUN, *[""] * 4]
+        for on_402 in (True, False):
+            if runs := find(recipe, on_402):
+                row = _papers_row(runs[0])
+                yield [
+                    f"{label}, **on the papers' 402**" if on_402 else label,
+                    f"{len(runs)}, {published.hardware(runs[0])}",
+                    *_show(runs, "tau", "pmr", "acc_macro"),
+                    ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else "",
+                ]
 
 
-COMPARISONS = {
-    "arXiv in full: BOID, `gold`, over the control": (f"{_FULL}+model.partner=none", _FULL),
-    "arXiv: BOID, `gold`, over the control": (f"arxiv_{CONTROL}", f"arxiv_{GOLD}"),
-    "NIPS: BOID, `gold`, over the control": (f"nips_{CONTROL}", f"nips_{GOLD}"),
-    "NIPS: BOID, `predicted`, over the control": (f"nips_{CONTROL}", f"nips_{PREDICTED}"),
-    "NIPS: BOID, `gold`, over forward alone": ("nips_attnet", f"nips_{GOLD}"),
-    "NIPS: the control over forward alone": ("nips_attnet", f"nips_{CONTROL}"),
-}
+class Comparison(NamedTuple):
+    """BOID over its control. `claimed` is the paper's gain in tau over the one-way model."""
+
+    label: str
+    gaps: dict[str, dict[str, Any]]  # empty until both have run
+    claimed: float
+
+
+def comparisons() -> Iterator[Comparison]:
+    for label, recipe, control, claimed in (
+        ("NIPS, the paper's size", _PAPER_SIZE, _PAPER_SIZE + _CONTROL, 0.01),
+        ("NIPS, small", _SMALL, _SMALL + _CONTROL, 0.01),
+        ("NIPS, small, predicted history", _PREDICTED, _SMALL + _CONTROL, 0.01),
+        ("arXiv, small", _ARXIV, _ARXIV + _CONTROL, 0.02),
+        ("arXiv in full, small", _FULL, _FULL + _CONTROL, 0.02),
+        ("NIPS, BERSON", _ALBERT, _ALBERT + _CONTROL, 0.0),
+    ):
+        for on_402 in (True, False):
+            base, runs = find(control, on_402), find(recipe, on_402)
+            if base and runs:
+                yield Comparison(label + ", on the papers' 402" * on_402, gain(base, runs), claimed)
+            elif not on_402:
+                yield Comparison(label, {}, claimed)
+
+
+def reading(comparison: Comparison) -> str:
+    """What the interval of the gain in tau allows."""
+    if not comparison.gaps:
+        return "no control yet"
+    low, high = comparison.gaps["tau"]["interval"]
+    if low > 0 or high < 0:
+        return "a gain" if low > 0 else "a loss"
+    if not comparison.claimed:
+        return "undecided"
+    if high < comparison.claimed:
+        return "no gain as large as the paper's"
+    return "undecided between the paper's gain and none"
 
 
 def interaction() -> Table:
-    yield ["Gain on test", "tau", "PMR"]
-    for label, (base, recipe) in COMPARISONS.items():
-        yield [label, *_gains(find(base), find(recipe))]
+    yield [
+        "BOID over its control",
+        "Gain in tau",
+        "In PMR",
+        "Paper's, in tau",
+        "The interval shows",
+    ]
+    for each in comparisons():
+        gains = [metrics.show_gain(name, each.gaps) if each.gaps else "" for name in ("tau", "pmr")]
+        yield [each.label, *gains, f"{each.claimed:+.2f}", reading(each)]
 
 
-def seeds() -> Table:
-    rows = {
-        f"{_FULL}+model.partner=none": f"arXiv in full: {LABELS[CONTROL]}",
-        _FULL: f"arXiv in full: {LABELS[GOLD]}",
-        **{f"arxiv_{name}": f"arXiv: {LABELS[name]}" for name in (CONTROL, GOLD)},
-    }
-    return _scores(rows | {f"nips_{name}": f"NIPS: {label}" for name, label in LABELS.items()})
+def verdict() -> str:
+    """`interaction`, in words."""
+    labels = collections.defaultdict(list)
+    for each in comparisons():
+        labels[reading(each)].append(each.label)
+    return "\n".join(
+        f"- **{text.capitalize()}**: {'; '.join(own)}." for text, own in labels.items()
+    )
 
 
-def histories() -> Table:
-    yield ["`model.partner`", "Val. tau by seed", "Mean", "Val. PMR"]
-    for partner in ("none", "gold", "predicted", "sampled", "masked"):
-        recipe = f"nips_{GOLD}" + f"+model.partner={partner}" * (partner != "gold")
-        if scores := published.validation_scores(recipe):
-            taus = ", ".join(metrics.show("tau", each["tau"]) for each in scores)
-            means = [metrics.show(n, np.mean([x[n] for x in scores])) for n in ("tau", "pmr")]
-            yield [f"`{partner}`", taus, *means]
+def small() -> Table:
+    return _scores(
+        {
+            "nips_attnet": "NIPS: ATTNet",
+            "nips_attnet+model.direction=backward": "NIPS: ATTNet, backward",
+            _SMALL + _CONTROL: "NIPS: control",
+            _SMALL: "NIPS: BOID",
+            _PREDICTED: "NIPS: BOID, predicted history",
+            _ARXIV + _CONTROL: "arXiv: control",
+            _ARXIV: "arXiv: BOID",
+            _FULL + _CONTROL: "arXiv in full: control",
+            _FULL: "arXiv in full: BOID",
+        }
+    )
+
+
+def paper_size() -> Table:
+    return _scores(
+        {
+            "nips_attnet+paper": "`attnet,paper`",
+            _PAPER_SIZE: "`attnet_boid,paper`",
+            _PAPER_SIZE + _CONTROL: "Its control",
+        }
+    )
+
+
+def reweighted() -> str:
+    """Weight each abstract by exp(rate * sentences), so that the mean length is the paper's."""
+    (run,) = find(_FULL)
+    lengths = np.array([length for _, length in run.predictions.values()])
+
+    def excess(rate: float) -> float:
+        return np.average(lengths, weights=np.exp(rate * lengths)) - _PAPERS_ARXIV_LENGTH
+
+    weights = np.exp(optimize.brentq(excess, -1, 1) * lengths)
+    rows = metrics.table(list(run.predictions.values()))
+    before, after = (metrics.summarise(np.average(rows, 0, each)) for each in (None, weights))
+    theirs = paper.published("arxiv")["attnet_boid"]
+    targets = {"tau": float(theirs["tau"]), "pmr": float(theirs["pmr"]) / 100}
+    closed = [(after[n] - before[n]) / (target - before[n]) for n, target in targets.items()]
+    return (
+        f"Our arXiv test abstracts have {lengths.mean():.1f} sentences, and the paper's "
+        f"{_PAPERS_ARXIV_LENGTH}. Weighted to that mean, by an exponential in their length,\n"
+        "they give "
+        f"BOID in full tau {after['tau']:.3f} and PMR {100 * after['pmr']:.1f}. That closes "
+        f"{closed[0]:.0%} of the gap to the paper's tau, and {closed[1]:.0%} of that to its PMR."
+    )
 
 
 def decoding() -> Table:
-    yield ["Model", "`decode.`", "Val. tau", "Val. PMR", "Test gain in tau", "in PMR"]
-    reranks = ("rerank=rescore", "rerank=expected_tau")
-    options = {
-        "attnet": reranks[1:],
-        BACKWARD: reranks[1:],
-        CONTROL: ("search=hard", *reranks),
-        GOLD: ("reduction=max", *reranks),
-        PREDICTED: ("reduction=max", *reranks),
-    }
-    for name, settings in options.items():
-        base = find(f"nips_{name}")
-        for setting in ("", *settings):
-            runs = find(f"nips_{name}", **dict([setting.split("=")] if setting else []))
-            scores = [_mean(runs, n, "validation") if runs else NOT_RUN for n in ("tau", "pmr")]
-            if setting:
-                yield ["", f"`{setting}`", *scores, *_gains(base, runs)]
-            else:
-                yield [LABELS[name], "as in the paper", *scores, "", ""]
+    yield ["Model", "`decode.`", "Gain in tau", "In PMR"]
+    for label, recipe, setting in (
+        ("Control", _SMALL + _CONTROL, "search=hard"),
+        ("BOID", _SMALL, "reduction=max"),
+        ("BOID", _SMALL, "rerank=rescore"),
+        ("BOID", _SMALL, "rerank=expected_tau"),
+    ):
+        key, value = setting.split("=")
+        gaps = gain(find(recipe), find(recipe, decode={key: value}))
+        yield [label, f"`{setting}`", *(metrics.show_gain(name, gaps) for name in ("tau", "pmr"))]
 
 
 def presets() -> Table:
-    return _scores({f"nips_{name}": f"`{name.replace('+', ',')}`" for name in _PRESETS})
-
-
-def acl() -> Table:
-    names = [name for name in ("attnet", *_PRESETS) if find(f"acl_{name}")]
-    return _scores({f"acl_{name}": f"`{name}`" for name in names})
+    return _scores({f"nips_{name}": f"`{name}`" for name in _PRESETS})
 
 
 def best() -> Table:
     return _scores(
         {
-            f"nips_{_ALBERT}": f"`{_ALBERT}`",
-            f"nips_{_ALBERT_GENERAL}": "The same, from the default model",
-            f"nips_{_ALBERT_SHORT}": "The same, for two epochs in place of five",
+            _ALBERT: "`berson_albert_boid`",
+            _ALBERT + _CONTROL: "Its control",
+            _ALBERT_GENERAL: "From the default model",
+            _ALBERT_SHORT: "The same, two epochs",
             "nips_best": "`best`",
         }
     )
 
 
-def test_sets() -> Table:
-    yield ["", "Tau, our 377", "The papers' 402", "PMR, our 377", "The papers' 402"]
-    scores = read_json(published.PAPERS_TEST)
-    for recipe, label in _ON_BOTH_TESTS.items():
-        sets = scores[recipe].values()
-        cells = [metrics.show(n, x[n], x["intervals"][n]) for n in ("tau", "pmr") for x in sets]
-        yield [label, *cells]
-
-
 def exactness() -> Table:
     """The paper's PMR, beside a parabola of PMR against Acc through all our runs on NIPS."""
-    yield ["Paper's model", "Its Acc", "Its PMR", "Our PMR at that Acc, macro", "Pooled"]
+    yield ["Paper's model", "Its PMR", "Ours at its Acc, macro", "Pooled"]
     named = published.everything().items()
-    ours = [
-        run.metrics["test"] for name, run in named if name.startswith("nips_") and "/" not in name
-    ]
-    curves = [
-        np.polynomial.Polynomial.fit([x[acc] for x in ours], [x["pmr"] for x in ours], 2)
-        for acc in ("acc_macro", "acc")
-    ]
-    for preset in ("lstm_ptr", "attnet", "attnet_boid", "tgcm_boid", "sim", "berson_boid"):
+    runs = [run for name, run in named if name.startswith("nips_") and "/" not in name]
+    ours = metrics.summarise(np.array([metrics.table(each).mean(0) for each in outcomes(runs)]))
+    curves = [np.polynomial.Polynomial.fit(ours[n], ours["pmr"], 2) for n in ("acc_macro", "acc")]
+    for preset in ("lstm_ptr", "attnet_boid", "berson_boid"):
         row = paper.published("nips")[preset]
         expected = [metrics.show("pmr", curve(float(row["acc"]) / 100)) for curve in curves]
-        yield [row["model"], f"{float(row['acc']):.1f}", f"{float(row['pmr']):.1f}", *expected]
+        yield [row["model"], f"{float(row['pmr']):.1f}", *expected]
 
 
 def corpora() -> Table:
+    on_acl = ("attnet_boid", "attnet", "cbow_ptr", "cnn_ptr", "lstm_ptr", "lstm_ptr_boid")
     return _scores(
         {
-            "nips_default": "NIPS",
-            "arxiv_default": "arXiv",
-            _FULL: "arXiv in full",
-            "acl_attnet_boid": "ACL (paper: AAN)",
-            "sind_attnet_boid": "SIND",
+            "nips_default": "NIPS, `attnet_boid`",
+            "arxiv_default": "arXiv, `attnet_boid`",
+            "sind_attnet_boid": "SIND, `attnet_boid`",
+            **{f"acl_{name}": f"ACL, `{name}`" for name in on_acl},
         }
     )
 
 
 def noise() -> Table:
     yield [
-        *("Intruders", "Pairwise P, R, F", "LSR P, R, F", "PMR"),
-        *("Intruder left out, %", "It alone, %", "Paper: pairwise F, LSR F, PMR"),
+        "Intruders",
+        "Pairwise F",
+        "LSR F",
+        "PMR",
+        "Intruder left out, %",
+        "Paper: pairwise F, LSR F, PMR",
     ]
     for label, setting, theirs in (  # Table 6 of Gong et al., with beam search
         ("0", "model.stop=True", "85.8, 82.4, 40.4"),
         ("1", "data.noise=1", "82.3, 80.9, 37.3"),
         ("0 or 1", "data.noise=0.5", "83.7, 81.8, 36.8"),
     ):
-        groups = [[f"{kind}_{end}" for end in "prf"] for kind in ("pairwise", "lsr")] + [["pmr"]]
-        for run in find(f"arxiv_lstm_ptr+{setting}"):
-            cells = [", ".join(_mean([run], name) for name in group) for group in groups]
-            shares = run.metrics.get("intruders", {}).get("test", {})
-            found = [f"{100 * shares[n]:.1f}" for n in ("left_out", "alone_left_out") if shares]
-            yield [label, *cells, *(found or ["", ""]), theirs]
+        runs = find(f"arxiv_lstm_ptr+{setting}")
+        # Predictions do not say which paragraphs had an intruder, so all must have had one.
+        left_out = np.mean([-1 not in order for order, _ in runs[0].predictions.values()])
+        share = f"{100 * left_out:.1f}" if label == "1" else ""
+        yield [label, *_show(runs, "pairwise_f", "lsr_f", "pmr"), share, theirs]
 
 
 def fast() -> Table:
     yield [
-        *("Text", "Test paragraphs", "Val. tau", "Test tau", "PMR", _ACC),
+        *("Text", "Test paragraphs", "Tau", "PMR", _ACC),
         *("Calibration error", "Brier", "Brier by length"),
     ]
     for label in ("arXiv", "ACL", "NIPS", "SIND", "ROCStories"):
-        for run in find(f"bundled-{label.lower().removesuffix('stories')}"):
-            yield [
-                label,
-                f"{run.metrics['test']['paragraphs']:,}",
-                _mean([run], "tau", "validation"),
-                _tau([run]),
-                *(_mean([run], name) for name in ("pmr", "acc_macro")),
-                *(f"{value:.3f}" for value in run.metrics["confidence"]["test"].values()),
-            ]
+        (run,) = find(f"bundled-{label.lower().removesuffix('stories')}")
+        confidence = (f"{value:.3f}" for value in run.metrics["confidence"]["test"].values())
+        yield [
+            label,
+            f"{len(run.predictions):,}",
+            *_show([run], "tau", "pmr", "acc_macro"),
+            *confidence,
+        ]
 
 
 def headline() -> Table:
+    """Each row is on the papers' own test set if we have predictions on it, and marked if not."""
     yield [
         "Paper's model",
         "Test set",
@@ -246,25 +283,46 @@ def headline() -> Table:
     ]
     small = "a quarter of the width, AdamW, beam 16"
     frozen = "frozen ALBERT in place of tuned bert-base"
+    arxiv = (
+        f"{small}, batches of 64, no dropout; MiniLM's word vectors; 30,000 words, not 64,557; "
+        "one epoch on 657,000 abstracts, not 885,000; longer test abstracts"
+    )
     for data, recipe, differences in (
-        ("NIPS", f"nips_{_ALBERT}", frozen),
-        ("NIPS", f"nips_{_ALBERT_SHORT}", f"{frozen}; starts from the default model"),
-        ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
-        ("NIPS", "nips_attnet+paper", "a vocabulary of 6,058 words, not 16,721"),
+        ("NIPS", _PAPER_SIZE, "11,481 words, not 16,721; epochs compared at beam 4"),
+        ("NIPS", "nips_attnet+paper", "6,058 words, not 16,721; epochs compared at beam 4"),
         ("NIPS", "nips_default", f"{small}; no pretrained word vectors"),
-        ("arXiv", _FULL, f"{small}; one epoch on three quarters of the data"),
+        ("NIPS", _ALBERT, frozen),
+        ("NIPS", _ALBERT_SHORT, f"{frozen}; starts from the default model"),
+        ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
+        ("arXiv", _FULL, arxiv),
     ):
-        runs = find(recipe)
-        row = paper.row_of(runs[0].config)
-        assert row is not None
-        scores = _tau(runs), row["tau"], _mean(runs, "pmr"), f"{float(row['pmr']):.1f}"
-        preset = preset_argument(runs[0].config["preset"])
-        yield [row["model"], data, f"`{preset}`", *scores, differences]
+        on_402 = find(recipe, on_402=True)
+        if runs := on_402 or find(recipe):
+            row = _papers_row(runs[0])
+            assert row is not None
+            tau, pmr = _show(runs, "tau", "pmr")
+            test = (
+                "**NIPS, the papers' 402**"
+                if on_402
+                else f"{data}, our {len(runs[0].predictions):,} †"
+            )
+            preset = f"`{preset_argument(runs[0].config['preset'])}`"
+            yield [
+                row["model"],
+                test,
+                preset,
+                tau,
+                row["tau"],
+                pmr,
+                f"{float(row['pmr']):.1f}",
+                differences,
+            ]
 
 
 def commands() -> Table:
-    yield ["Folders", "Flags"]
+    yield ["Folders", "Flags", "Commit"]
     runs = {published.recipe(n): run for n, run in published.everything().items() if "/" not in n}
     for recipe, run in runs.items():
         if not recipe.startswith("bundled"):
-            yield [f"`{recipe}_seed*`", f"`{published.command(run)}`"]
+            commit, dirty, _ = run.config.get("versions.commit", "").partition("-dirty")
+            yield [f"`{recipe}_seed*`", f"`{published.command(run)}`", commit[:7] + dirty]

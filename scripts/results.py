@@ -2,7 +2,7 @@
 
 usage: python -m scripts.results [WORKDIR...]
 
-A page asks for a table of one of the *_tables.py modules with `<!-- table: NAME -->`
+A page asks for a table or a text of one of the *_tables.py modules with `<!-- table: NAME -->`
 and `<!-- end -->`.
 """
 
@@ -12,21 +12,29 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from boid_jax.tools.analysis.runs import gain
 from scripts import job_tables, published, result_tables, speed_tables
 
 PAGES = (
-    *("README.md", "docs/results.md", "docs/performance.md", "docs/adapting.md"),
+    *(
+        "README.md",
+        "docs/results.md",
+        "results/README.md",
+        "docs/performance.md",
+        "docs/adapting.md",
+    ),
     *("boid_jax/bundled/README.md", "boid_jax/bundled/fast/README.md"),
 )
-_CLAIMED = 0.01, 0.02  # BOID's gains in tau over ATTNet, in Table 2 of Bai et al.
+
+
+def _markdown(header: list[str], *rows: list[str]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def with_tables(page: str) -> str:
     def table(match: re.Match[str]) -> str:
-        header, *rows = (vars(result_tables) | vars(job_tables) | vars(speed_tables))[match[1]]()
-        lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-        return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])
+        found = (vars(result_tables) | vars(job_tables) | vars(speed_tables))[match[1]]()
+        text = found if isinstance(found, str) else _markdown(*found)
+        return f"<!-- table: {match[1]} -->\n\n{text}\n\n<!-- end -->"
 
     return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
 
@@ -34,15 +42,13 @@ def with_tables(page: str) -> str:
 def draw_gains(path: Path) -> None:
     figure = Figure((8, 2.5), layout="constrained")
     axes = figure.subplots()
-    for label, recipes in result_tables.COMPARISONS.items():
-        base, runs = map(published.find, recipes)
-        if base and runs:
-            tau, name = gain(base, runs)["tau"], label.replace("`", "")
-            axes.plot(tau["interval"], [name] * 2, "C0-")
-            axes.plot(tau["difference"], name, "C0o")
+    for label, gaps, claimed in result_tables.comparisons():
+        if gaps:
+            axes.plot(gaps["tau"]["interval"], [label] * 2, "C0-")
+            axes.plot(gaps["tau"]["difference"], label, "C0o")
+            axes.plot(claimed, label, "C1x")
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.axvspan(*_CLAIMED, color="C1", alpha=0.15, linewidth=0)
-    axes.set_xlabel("gain in test tau, with 95% interval; shaded: the paper's gains")
+    axes.set_xlabel("BOID's gain in tau over its control, with 95% interval; ×: the paper's")
     axes.margins(y=0.15)
     axes.invert_yaxis()
     figure.savefig(path, dpi=110)
@@ -50,7 +56,7 @@ def draw_gains(path: Path) -> None:
 
 def main(*workdirs: str) -> None:
     for workdir in workdirs:
-        published.keep(Path(workdir))
+        published.keep(Path(workdir).absolute())
     for name in PAGES:
         page = published.ROOT / name
         page.write_text(with_tables(page.read_text()))

@@ -13,6 +13,7 @@ _SOURCES = (
     "CITATION.cff",
     "docs/*.md",
     "boid_jax/bundled/**/README.md",
+    "results/README.md",
     "results/gains.png",
     "results/benchmark.json",
 )
