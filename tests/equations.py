@@ -7,6 +7,8 @@ OTHER = {"forward": "backward", "backward": "forward"}
 
 
 class Paper:
+    """With the presets' LSTM. A subclass may have another `hidden`."""
+
     def __init__(self, params, paragraph, masked=False):
         self.masked = masked
         self.w = {p.split("/")[-1]: np.float64(v) for p, v in params.items() if "_encoder" not in p}

@@ -88,9 +88,12 @@ def test_berson_encodes_the_same_with_all_its_rounds_at_once(monkeypatch):
     tokens = jax.tree.map(lambda x: x[0], pack([random_tokens(4)], 5, 32))
     arguments = random_params(spec), tokens, jax.random.key(0)
 
+    def encode(spec, params, tokens, key):
+        return model.apply(spec, params, lambda bound: bound.encode(tokens), key)
+
     def encode_on(backend):
         monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        traced = jax.jit(functools.partial(model.encode, spec)).trace(*arguments)
+        traced = jax.jit(functools.partial(encode, spec)).trace(*arguments)
         return traced.lower().compile()(*arguments), str(traced.jaxpr).count("scan[")
 
     (by_round, cpu_scans), (at_once, gpu_scans) = encode_on("cpu"), encode_on("gpu")

@@ -10,11 +10,11 @@ from jaxtyping import Array, Bool, Float, Int
 from boid_jax.benchmark.workload import Implementation, through_buckets
 from boid_jax.config.spec import ModelSpec
 from boid_jax.inference import buckets, jit_cache
-from boid_jax.models.layers import masked_softmax, sinusoids
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
-from boid_jax.models.recurrence import lstm_cell
 from boid_jax.models.weights import for_search
+from boid_jax.nn.layers import masked_softmax, sinusoids
+from boid_jax.nn.recurrence import lstm_cell
 from boid_jax.search.beam import NBest
 from boid_jax.search.protocol import DEAD, Task, reverse_order
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.models import model, objective
-from boid_jax.models.layers import map_rows
+from boid_jax.models import model
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
+from boid_jax.nn.layers import map_rows
 from boid_jax.search.beam import NBest
 from boid_jax.search.forcing import Forced
 
@@ -51,16 +51,12 @@ def search(
 ) -> NBest:
     """Return each paragraph's beams, `[batch, direction, k, n]`."""
     spec, decode, compact = settings
-    search_one = functools.partial(
-        objective.search,
-        spec,
-        params,
-        beam_size=decode.beam_size,
-        reduction=decode.reduction,
-        hard=decode.search == "hard",
-        partners=decode.partners,
-        compact=compact,
-    )
+
+    def search_one(paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
+        options = {"reduction": decode.reduction, "partners": decode.partners, "compact": compact}
+        orders = model.orders(spec, params, paragraph)
+        return orders.beams(decode.beam_size, precedes, decode.search == "hard", **options)
+
     return map_rows(search_one, encoded, precedes)
 
 
@@ -68,5 +64,8 @@ def teacher_force(
     spec: ModelSpec, params: Params, encoded: Encoded, orders: Int[Array, "batch k n"]
 ) -> Forced:
     """Score k orders of each paragraph, step by step: `[batch, k, direction, n]`."""
-    score_one = functools.partial(objective.teacher_force, spec, params)
+
+    def score_one(paragraph: Encoded, order: Int[Array, " n"]) -> Forced:
+        return model.orders(spec, params, paragraph).teacher_force(order)
+
     return map_rows(jax.vmap(score_one, (None, 0)), encoded, orders)

@@ -17,10 +17,10 @@ from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.backbones.cross_encoder import SHORT_WIDTH, SLOTS, WIDTH, PackedRow
-from boid_jax.models.layers import map_rows
 from boid_jax.models.model import Params
 from boid_jax.models.pairs import Pair
 from boid_jax.models.records import Tokens, TokensWithPairs, pack
+from boid_jax.nn.layers import map_rows
 from boid_jax.progress import progress
 from boid_jax.text.preprocessing import Sentence
 

@@ -1,12 +1,13 @@
-"""Encoders, decoders and BOID's coupling. Each is written for one paragraph, and does no I/O.
+"""The encoders and decoders that a config can name, built on `boid_jax.nn`. They do no I/O.
 
 To add a model, put a module in one of the three tables and name it in a config.
 """
 
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.words import WordEncoder
-from boid_jax.models.layers import Part
 from boid_jax.models.parts import DECODERS, PARAGRAPH_ENCODERS, SENTENCE_ENCODERS
-from boid_jax.models.records import Decoder, Encoded, Reading, Tokens
+from boid_jax.models.records import Encoded, Tokens
+from boid_jax.nn import Decoder, Reading
 
 __all__ = [
     "DECODERS",

@@ -1,21 +1,24 @@
 """A model is a sentence encoder, a paragraph encoder and a decoder, in one direction or two."""
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
 from boid_jax.models.backbones.cross_encoder import PackedRow
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.encoders.pair_classifier import PairLabels
 from boid_jax.models.encoders.topic import Topics
-from boid_jax.models.layers import Part
-from boid_jax.models.pointer import Interaction, PointerWeights, alone
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
-from boid_jax.search.protocol import Direction
+from boid_jax.nn import Coupling, Pointer
+from boid_jax.search import Orders, Task
 
 Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
@@ -35,8 +38,8 @@ class Model(Part):
             for role in parts.TABLES
         )
         self.topics = Topics(spec)
-        self.pointer = PointerWeights(spec)
-        self.interaction = Interaction(spec)
+        self.pointer = Pointer(gain=4.0 if spec.start_apart else 1.0)
+        self.interaction = Coupling(self.pointer, masked=spec.partner == "masked")
         if spec.stop:
             self.stop = self.param("stop", nn.initializers.normal(0.1), (spec.hidden_size,))
 
@@ -53,22 +56,24 @@ class Model(Part):
         needs.require(self.spec, "paragraph_encoder", paragraph.filled)
         return self.paragraph_encoder(paragraph)
 
-    def bind_decoders(self, paragraph: Encoded) -> list[Direction]:
-        """Return the step functions of each direction, for this paragraph."""
-        needs.require(self.spec, "decoder", paragraph.filled)
-        directions = []
-        for way in self.spec.directions:
-            decoder = self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
-            pointer = self.pointer(paragraph) if decoder.query else None
-            needs.require_pointer(self.spec, pointer is not None)
-            if pointer is None or self.spec.partner == "none":
-                directions.append(alone(decoder, pointer))
-            else:
-                directions.append(self.interaction(decoder, pointer, paragraph, way))
-        return directions
+    def orders(self, paragraph: Encoded) -> Orders:
+        """Bind the decoder to a paragraph, in each direction."""
+        spec, keys, mask = self.spec, paragraph.keys, paragraph.mask
+        needs.require(spec, "decoder", paragraph.filled)
+        decoders = [
+            self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
+            for way in spec.directions
+        ]
+        needs.require_pointer(spec, decoders[0].query is not None)
+        if spec.partner == "none":
+            directions = [self.pointer(decoder, keys) for decoder in decoders]
+        else:
+            directions = self.interaction(*decoders, paragraph.sentences, mask, keys)
+        task = Task(len(mask), mask.sum(), stop=spec.stop)
+        return Orders(directions, task, backward=spec.direction == "backward")
 
     def __call__(self, tokens: Tokens) -> None:
-        self.bind_decoders(self.encode(tokens))
+        self.orders(self.encode(tokens))
 
 
 def _with_stop(paragraph: Encoded, stop: Float[Array, " d"]) -> Encoded:
@@ -89,45 +94,43 @@ def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
     return traverse_util.flatten_dict(Model(spec).init(key, tokens)["params"], sep="/")
 
 
-def encode(
+def apply(
     spec: ModelSpec,
     params: Params,
-    tokens: Tokens | TokensWithPairs,
+    method: Callable[[Model], Any],
     dropout_key: PRNGKeyArray | None = None,
-    perturbation: Array | float = 0.0,
-) -> Encoded:
-    """Run both encoders. A backbone applies `spec.dtype` to its own matrix products."""
-    if spec.bert is None:
+    **options: Any,
+) -> Any:
+    """Call `method(model)` with these weights. A backbone applies `spec.dtype` by itself."""
+    if spec.bert is None and not parts.has_own_loss(spec):
         params = {
             path: value.astype(spec.dtype) if path.startswith("sentence_encoder/") else value
             for path, value in params.items()
         }
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
-    return Model(spec).apply(_variables(params), tokens, perturbation, method="encode", rngs=rngs)  # type: ignore[return-value]
+    return Model(spec).apply(_variables(params), method=method, rngs=rngs, **options)
 
 
-def own_loss(
+def encode(
     spec: ModelSpec,
     params: Params,
     tokens: Tokens | TokensWithPairs,
-    order: Int[Array, " n"],
-    dropout_key: PRNGKeyArray,
-) -> Float[Array, ""]:
-    """The loss of a sentence encoder that has one."""
-    return Model(spec).apply(  # type: ignore[return-value]
-        _variables(params),
-        method=lambda model: model.sentence_encoder.own_loss(tokens, order),
-        rngs={"dropout": dropout_key},
-    )
+    perturbation: Array | float = 0.0,
+) -> Encoded:
+    """Run both encoders."""
+    return apply(spec, params, lambda model: model.encode(tokens, perturbation))
+
+
+def orders(spec: ModelSpec, params: Params, paragraph: Encoded) -> Orders:
+    """Return the model's distribution over the orders of an encoded paragraph."""
+    return apply(spec, params, lambda model: model.orders(paragraph))
 
 
 def classify_pairs(
     spec: ModelSpec, params: Params, features: Float[Array, "*pairs features"]
 ) -> PairLabels:
     """Return a `PairClassifier`'s logits, given its backbone's features."""
-    return Model(spec).apply(  # type: ignore[return-value]
-        _variables(params), method=lambda model: model.sentence_encoder.classify(features)
-    )
+    return apply(spec, params, lambda model: model.sentence_encoder.classify(features))
 
 
 def backbone_weights(params: Params) -> Params:
@@ -141,11 +144,6 @@ def pair_features(
     """Run the model's cross-encoder on one row of packed pairs."""
     own = {path.removeprefix(BACKBONE): x for path, x in backbone_weights(params).items()}
     return Backbone(spec).apply(_variables(own), row, perturbation, method="pair_features")  # type: ignore[return-value]
-
-
-def bind_decoders(spec: ModelSpec, params: Params, paragraph: Encoded) -> list[Direction]:
-    """The step functions of `spec.directions`, for this paragraph."""
-    return Model(spec).apply(_variables(params), paragraph, method="bind_decoders")  # type: ignore[return-value]
 
 
 def _variables(params: Params) -> dict:

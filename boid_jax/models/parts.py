@@ -81,7 +81,7 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
 
 def uses_pair_features(spec: ModelSpec) -> bool:
     """Whether the sentence encoder takes a cross-encoder's precomputed features."""
-    return getattr(chosen(spec, "sentence_encoder"), "reads_ahead", False)
+    return issubclass(chosen(spec, "sentence_encoder"), FrozenPairEncoder | PairClassifier)
 
 
 def trains_on_pairs(spec: ModelSpec) -> bool:

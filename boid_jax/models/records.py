@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
-
-from boid_jax.search.protocol import Position
+from jaxtyping import Array, Bool, Float, Int
 
 
 class Tokens(NamedTuple):
@@ -123,39 +121,3 @@ class Encoded(NamedTuple):
     def reversed(self) -> "Encoded":
         """Return the paragraph as the backward decoder sees it, with every pair transposed."""
         return self.along_sentences(lambda x, axes: x.swapaxes(0, 1) if axes == 2 else x)
-
-
-class Reading(NamedTuple):
-    """What a decoder adds to the pointer's scoring of the candidates, at one step.
-
-    Attributes:
-        keys: Added to each candidate's projected key, `[candidates, d]`, if not None.
-        bias: Added to each candidate's logit, `[candidates]`, if not None.
-    """
-
-    keys: Float[Array, "candidates d"] | None = None
-    bias: Float[Array, " candidates"] | None = None
-
-
-class Decoder(NamedTuple):
-    """A decoder bound to one paragraph: eq. 4 of Bai et al. as pure functions.
-
-    The functions run inside `lax.scan`, so they must not call Flax modules.
-
-    Attributes:
-        start: The state before the first choice: any tree of arrays.
-        advance: `advance(state, placed)` is the next state, with the same shapes, once the
-            sentence with the index `placed` is placed.
-        query: `query(state)` is the hidden vector h, `[d]`, that the pointer compares with each
-            sentence. A decoder without one has no pointer, so BOID cannot wrap it.
-        read: `read(state, position)` is a `Reading` for `position.candidates`. With no `query`,
-            its `bias` is the whole logit.
-        normalised: Whether the logits go through a softmax over the unplaced sentences. If False,
-            an order scores the plain sum of its logits.
-    """
-
-    start: PyTree
-    advance: Callable[[PyTree, Int[Array, ""]], PyTree]
-    query: Callable[[PyTree], Float[Array, " d"]] | None = None
-    read: Callable[[PyTree, Position], Reading] = lambda state, position: Reading()
-    normalised: bool = True

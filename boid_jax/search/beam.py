@@ -1,8 +1,8 @@
 """Beam search in one direction, and the K² search of Bai et al.'s Algorithm 1.
 
 Greedy search is a beam of 1. Work that cannot change the result is left out: the beam has only
-the rows that can be live, only unplaced sentences are scored, and under a softmax the last
-sentence is placed without a score.
+the rows that can be live, only unplaced items are scored, and a last item that is certain is
+placed without a score.
 """
 
 import math
@@ -14,17 +14,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from boid_jax.search.protocol import DEAD, Direction, History, Position, Task, unscored_steps
+from boid_jax.search.protocol import (
+    DEAD,
+    Direction,
+    History,
+    Position,
+    Task,
+    is_dead,
+    unscored_steps,
+)
 
 REDUCTIONS = ("marginal", "max")
 
 
 class NBest(NamedTuple):
-    """The k best orders of one direction, best first.
+    """The k best orders that a search found, best first.
 
     Attributes:
-        orders: The items in the sequence in which they were placed, `[k, n]`, padding last.
-        scores: Each order's total score, `[k]`. A row that scores `DEAD` holds no order.
+        orders: The items' indices, `[k, n]`, padding last. `Orders` gives them in reading order,
+            and `beam_search` in the sequence in which they were placed.
+        scores: Each order's total score, `[k]`. A row that scores `DEAD` holds no order. If a
+            logit was NaN, so is the first score.
     """
 
     orders: Int[Array, "... k n"]
@@ -46,6 +56,7 @@ def beam_search(
     directions: Sequence[Direction],
     tasks: Sequence[Task],
     beam_size: int,
+    *,
     reduction: str = "marginal",
     partners: int = 0,
     compact: bool = False,
@@ -54,7 +65,7 @@ def beam_search(
 
     With two directions, this is Algorithm 1 of Bai et al.: each of one beam's K hypotheses is
     scored against each of the other's K. It is written for one problem, and works under `jax.jit`
-    and `jax.vmap`. Give the options after `beam_size` by keyword.
+    and `jax.vmap`.
 
     Args:
         directions: One or two decoders.
@@ -70,7 +81,7 @@ def beam_search(
         An `NBest` for each direction, with `min(beam_size, size!)` rows.
 
     Raises:
-        ValueError: If `reduction` is unknown.
+        ValueError: If `beam_size` is below 1, or `reduction` is unknown.
 
     Examples:
         Walk along a line from 0, and prefer short steps:
@@ -85,6 +96,8 @@ def beam_search(
         >>> best.orders[0].tolist()
         [1, 2, 0]
     """
+    if beam_size < 1:
+        raise ValueError(f"beam_size is {beam_size}, and must be at least 1")
     if reduction not in REDUCTIONS:
         raise ValueError(f"reduction is {reduction!r}, and must be one of {', '.join(REDUCTIONS)}")
     size = tasks[0].size
@@ -220,15 +233,17 @@ def _step(
     def expand(state: PyTree, remaining: Int[Array, " candidates"]) -> Float[Array, " candidates"]:
         open_ = jnp.arange(len(remaining)) < task.length - step
         unplaced = ((remaining[:, None] == jnp.arange(task.size)) & open_[:, None]).any(0)
-        logits = direction.score(state, Position(step, remaining, unplaced), history).logits
+        position = Position(step, remaining, unplaced)
+        logits = direction.score(state, position, history).logits
         log_probs = _reduce(direction.log_probs(logits, open_), other.scores, reduction)
         ended = step >= task.length - unscored_steps(direction)
-        return _restrict(log_probs, remaining, open_, unplaced, task, step, ended)
+        return _restrict(log_probs, position, open_, task, ended)
 
     gains = jax.vmap(expand)(states, beam.remaining)
-    totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
+    dead = is_dead(beam.scores)[:, None] | is_dead(gains)
+    totals = jnp.where(dead, DEAD, beam.scores[:, None] + gains)
     width = totals.shape[1]
-    scores, chosen = _top(totals.ravel(), min(beam_size, totals.size))
+    scores, chosen = top_scores(totals.ravel(), min(beam_size, totals.size))
     parents, slots = jnp.divmod(chosen.astype(jnp.int32), width)
     traces = beam.traces
     if direction.trace:
@@ -244,10 +259,11 @@ def _step(
     return _Beam(scores, orders, remaining, parents, states, traces)
 
 
-def _top(scores: Float[Array, " m"], k: int) -> tuple[Float[Array, " k"], Int[Array, " k"]]:
-    if k == 1:
-        return scores.max(keepdims=True), scores.argmax(keepdims=True)
-    return jax.lax.top_k(scores, k)
+def top_scores(scores: Float[Array, " m"], k: int) -> tuple[Float[Array, " k"], Int[Array, " k"]]:
+    """Return the k highest scores and their indices. A NaN comes first, so that it shows."""
+    ranks = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+    chosen = ranks.argmax(keepdims=True) if k == 1 else jax.lax.top_k(ranks, k)[1]
+    return scores.at[chosen].get(mode="promise_in_bounds"), chosen
 
 
 def _reduce(
@@ -259,27 +275,25 @@ def _reduce(
     if len(log_probs) == 1:
         return log_probs[0]
     if reduction == "max":
-        return jnp.where(partner_scores[:, None] > DEAD / 2, log_probs, DEAD).max(0)
+        return jnp.where(is_dead(partner_scores)[:, None], DEAD, log_probs).max(0)
     return jax.nn.logsumexp(log_probs + jax.nn.log_softmax(partner_scores)[:, None], axis=0)
 
 
 def _restrict(
     log_probs: Float[Array, " candidates"],
-    remaining: Int[Array, " candidates"],
+    position: Position,
     open_: Bool[Array, " candidates"],
-    unplaced: Bool[Array, " n"],
     task: Task,
-    step: Int[Array, ""],
     ended: Bool[Array, ""],
 ) -> Float[Array, " candidates"]:
     """Rule out what waits for a predecessor; once a paragraph has ended, place the rest in turn.
 
     This follows the softmax, so a constrained order keeps the score that the model gives it.
     """
+    remaining = position.candidates
     if task.stop:
         ended |= remaining[0] != 0
-        open_ &= (remaining != 0) | (step > 0)
-    if task.precedes is not None:
-        open_ &= ~(task.precedes[:, remaining] & unplaced[:, None]).any(0)
+        open_ &= (remaining != 0) | (position.step > 0)
+    open_ &= ~task.waiting(position)
     in_turn = jnp.where(jnp.arange(len(remaining)) == 0, 0.0, DEAD)
     return jnp.where(ended, in_turn, jnp.where(open_, log_probs, DEAD))

@@ -10,7 +10,12 @@ from boid_jax.search.protocol import Direction, History, Position, Task, unscore
 
 
 class Forced(NamedTuple):
-    """The log probability and BOID's gate at each step. Steps with no choice score 0."""
+    """What teacher forcing finds at each step of an order.
+
+    Attributes:
+        log_probs: The log probability of the step's item, `[..., n]`. Padding scores 0.
+        gates: BOID's gate (eq. 8 of Bai et al.), `[..., n]`, or 0 where there is none.
+    """
 
     log_probs: Float[Array, "... n"]
     gates: Float[Array, "... n"]

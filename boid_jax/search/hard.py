@@ -30,7 +30,9 @@ def hard_search(
         return pick(head_turn, forward.score(head, own, None), backward.score(tail, own, None))
 
     start = (jnp.array(True), forward.start, backward.start)
-    turns = Direction(start, advance, None, score, forward.normalised)
+    turns = Direction(
+        start, advance, None, score, forward.normalised, forward.finite and backward.finite
+    )
     (found,) = beam_search([turns], [task], beam_size, compact=compact)
     place = jnp.arange(task.size)
     step = jnp.minimum(2 * place, 2 * (task.length - 1 - place) + 1)

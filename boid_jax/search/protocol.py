@@ -1,4 +1,4 @@
-"""What the searches ask of a model. Everything is written for one paragraph and one hypothesis."""
+"""What the searches ask of a model. Everything is written for one problem and one hypothesis."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Scores(NamedTuple):
 
     Attributes:
         logits: The candidates' scores against each partner, `[partners, candidates]`. A decoder
-            that uses no history gives one row.
+            that uses no history gives one row. A logit of `-inf` forbids the move.
         gate: BOID's gate for each partner, `[partners]` (eq. 8 of Bai et al.). It is optional,
             and serves only for analysis.
     """
@@ -68,6 +68,8 @@ class Direction(NamedTuple):
             None if there is no interaction, and may be None at step 0.
         normalised: Whether the logits go through a softmax over the unplaced items. If False, an
             order scores the plain sum of its logits, the last item's included.
+        finite: Whether no logit is ever `-inf`. Under a softmax the last item then has
+            probability 1, and the search saves a step.
     """
 
     start: PyTree
@@ -75,6 +77,7 @@ class Direction(NamedTuple):
     trace: Callable[[PyTree], PyTree] | None
     score: Callable[[PyTree, Position, History | None], Scores]
     normalised: bool = True
+    finite: bool = False
 
     def log_probs(
         self, logits: Float[Array, "... candidates"], open_: Bool[Array, "... candidates"]
@@ -86,21 +89,24 @@ class Direction(NamedTuple):
             open_: Whether each candidate is still unplaced, `[..., candidates]`.
 
         Returns:
-            Scores of the same shape, which are about `DEAD` for placed candidates.
+            Scores of the same shape, which are `DEAD` for placed and forbidden candidates.
         """
-        logits = jnp.where(open_, logits, DEAD)
-        return jax.nn.log_softmax(logits) if self.normalised else logits
+        closed = ~open_ | is_dead(logits)
+        logits = jnp.where(closed, DEAD, logits)
+        return jnp.where(closed, DEAD, jax.nn.log_softmax(logits)) if self.normalised else logits
 
 
 class Task(NamedTuple):
     """A set of items to order, padded to a fixed number of slots.
 
+    It may be an argument of a jitted function, where `size` and `stop` are static.
+
     Attributes:
         size: The number of slots, n, as a Python int.
         length: How many of the first slots hold items, as a scalar array.
         precedes: Whether item i must be placed before item j, `[n, n]`, or None.
-        stop: Whether slot 0 is the stop action of Gong et al. (section 4.6). All that follows it
-            in an order is left out, like the padding, and scores 0.
+        stop: Whether slot 0 is the stop action of Gong et al. (section 4.6). It cannot come first.
+            All that follows it in an order is left out, like the padding, and scores 0.
     """
 
     size: int
@@ -108,10 +114,29 @@ class Task(NamedTuple):
     precedes: Bool[Array, "n n"] | None = None
     stop: bool = False
 
+    def waiting(self, position: Position) -> Bool[Array, " candidates"]:
+        """Return whether each candidate must wait for an item that is still unplaced."""
+        if self.precedes is None:
+            return jnp.zeros(len(position.candidates), bool)
+        predecessors = jnp.asarray(self.precedes)[:, position.candidates]
+        return (predecessors & position.unplaced[:, None]).any(0)
+
+
+jax.tree_util.register_pytree_node(
+    Task,
+    lambda task: ((task.length, task.precedes), (task.size, task.stop)),
+    lambda static, arrays: Task(static[0], *arrays, static[1]),  # type: ignore[call-arg]
+)
+
+
+def is_dead(scores: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+    """Return whether each score rules its choice out. A NaN does not, so that it shows."""
+    return scores <= DEAD / 2
+
 
 def unscored_steps(direction: Direction) -> int:
     """Return 1 if the last item needs no score, since a softmax gives it probability 1; else 0."""
-    return int(direction.normalised)
+    return int(direction.normalised and direction.finite)
 
 
 def reverse_order(order: Int[Array, "... n"], task: Task) -> Int[Array, "... n"]:

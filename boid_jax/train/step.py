@@ -13,7 +13,7 @@ from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
-from boid_jax.models import model, objective, parts
+from boid_jax.models import objective
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
 
@@ -115,10 +115,8 @@ def make_step(
 
         def one(row: Batch) -> Float[Array, ""]:
             key = jax.random.fold_in(step_key, row.rows)
-            if parts.has_own_loss(spec):
-                return model.own_loss(spec, weights, row.inputs, row.targets, key)
-            paragraph = model.encode(spec, weights, row.inputs, key)
-            return objective.loss(spec, weights, paragraph, row.targets, row.intruded, key)
+            loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, key)
+            return jnp.where(row.real, loss, 0)
 
         return jax.vmap(one)(batch).sum()
 

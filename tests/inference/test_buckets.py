@@ -14,8 +14,8 @@ from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import buckets, device_steps, jit_cache
 from boid_jax.inference import predictor as predictor_module
 from boid_jax.inference.predictor import Predictor
-from boid_jax.models.additive import additive
-from boid_jax.models.layers import attend
+from boid_jax.nn.additive import additive
+from boid_jax.nn.layers import attend
 from tests.support import (
     compilations,
     frozen_spec,

@@ -32,7 +32,7 @@ def test_a_wide_beam_ranks_all_orders_by_the_papers_score(score, direction):
     spec, paragraph = tiny_spec(decoder=score.__name__, direction=direction), random_paragraph(4, 6)
     pairs = paragraph.mask[:, None] & paragraph.mask & ~np.eye(6, dtype=bool)
     paragraph = paragraph._replace(follows=TABLE, before=TABLE, pairs=pairs)
-    found = jax.jit(lambda p: objective.search(spec, {}, p, None, 24, compact=True))(paragraph)
+    found = jax.jit(lambda p: model.orders(spec, {}, p).beams(24, compact=True))(paragraph)
     orders, scores = zip(*ranking.live(found.orders[0], found.scores[0], 4, False), strict=True)
     assert list(orders) == sorted(itertools.permutations(range(4)), key=score, reverse=True)
     assert np.ptp(np.subtract(scores, list(map(score, orders)))) < 1e-4
@@ -49,10 +49,8 @@ def test_seq2seq_trains_what_it_scores():
     params, (a, b) = jax.device_put(random_params(spec, 1, scale=1.0)), random_tokens(2, 1)
     tokens = one([a, b], 3, 14)
     follows = np.array(jax.jit(model.encode, static_argnums=0)(spec, params, tokens).follows)
-    loss = jax.jit(model.own_loss, static_argnums=0)
-    first, second = (
-        loss(spec, params, tokens, np.array(o), jax.random.key(0)) for o in ([0, 1, 2], [1, 0, 2])
-    )
+    loss = jax.jit(objective.loss, static_argnums=0)
+    first, second = (loss(spec, params, tokens, np.array(o)) for o in ([0, 1, 2], [1, 0, 2]))
     assert abs(first - second) > 0.01
     assert 2 * float(second - first) == pytest.approx(follows[0, 1] - follows[1, 0], abs=1e-3)
 

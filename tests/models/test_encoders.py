@@ -12,10 +12,10 @@ from sklearn.preprocessing import normalize
 from boid_jax.config.spec import BertShape, DecodeSpec
 from boid_jax.inference.predictor import Predictor
 from boid_jax.models import model, objective
-from boid_jax.models.additive import additive
 from boid_jax.models.decoders.lstm import RelationalDecoder
 from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.records import Tokens, pack
+from boid_jax.nn.additive import additive
 from boid_jax.search.protocol import Position
 from tests.support import random_paragraph, random_params, random_tokens, tiny_spec
 
@@ -120,8 +120,8 @@ def test_gradients_are_finite_with_no_one_or_two_sentences(changes):
     @jax.jit
     @jax.value_and_grad
     def gradient(params, tokens):
-        paragraph = model.encode(spec, params, tokens, jax.random.key(0))
-        return objective.loss(spec, params, paragraph, np.array([1, 0, 2, 3][: 3 + spec.stop]))
+        order = np.array([1, 0, 2, 3][: 3 + spec.stop])
+        return objective.loss(spec, params, tokens, order, key=jax.random.key(0))
 
     params = {
         path: abs(x) if "topic_words" in path else x for path, x in random_params(spec).items()
@@ -204,6 +204,6 @@ def test_pairwise_score_is_the_sum_over_all_pairs():
         for k, i in enumerate(order)
         for j in order[k + 1 :]
     )
-    assert float(
-        objective.teacher_force(spec, params, paragraph, np.array(order)).log_probs.sum()
-    ) == pytest.approx(expected, abs=1e-4)
+    assert float(model.orders(spec, params, paragraph).log_prob(np.array(order))) == pytest.approx(
+        expected, abs=1e-4
+    )

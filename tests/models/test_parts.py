@@ -8,7 +8,17 @@ import pytest
 
 from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
-from boid_jax.models import DECODERS, SENTENCE_ENCODERS, Encoded, Part, Tokens, model, needs, parts
+from boid_jax.models import (
+    DECODERS,
+    SENTENCE_ENCODERS,
+    Encoded,
+    Part,
+    Tokens,
+    model,
+    needs,
+    objective,
+    parts,
+)
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.records import TokensWithPairs
 from boid_jax.models.weights import for_search, inventory
@@ -110,3 +120,19 @@ def test_flax_refuses_two_weights_of_one_name_and_a_weight_of_another_shape():
         Twice(None).init(jax.random.key(0), "ww")
     with pytest.raises(flax.errors.ScopeParamShapeError):
         Twice(None).apply({"params": {"w": jnp.zeros((5, 7))}}, "w")
+
+
+def test_a_part_adds_a_loss_in_training_only(monkeypatch):
+    class Shrunk(DECODERS["lstm"]):
+        def __call__(self, paragraph, direction):
+            self.add_loss(0.5 * (paragraph.start**2).sum())
+            return super().__call__(paragraph, direction)
+
+    monkeypatch.setitem(DECODERS, "shrunk", Shrunk)
+    plain, shrunk = tiny_spec(**BOID), tiny_spec(decoder="shrunk", **BOID)
+    params, tokens = random_params(shrunk), Tokens(jnp.arange(5), jnp.array([2, 3]))
+    loss = jax.jit(objective.loss, static_argnums=0)
+    without, added = (loss(spec, params, tokens, jnp.arange(2)) for spec in (plain, shrunk))
+    paragraph = jax.jit(model.encode, static_argnums=0)(shrunk, params, tokens)
+    assert added - without == pytest.approx(float(paragraph.start @ paragraph.start), rel=1e-4)
+    jax.eval_shape(lambda: model.orders(shrunk, params, paragraph).top_k(2))

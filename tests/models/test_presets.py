@@ -15,7 +15,6 @@ from boid_jax.config.sections import model_spec
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import model as models
-from boid_jax.models import objective
 from boid_jax.models.records import pack
 from tests.support import NOUNS, flags, random_tokens, write_jsonl
 
@@ -41,7 +40,9 @@ def few(tmp_path_factory):
 @functools.partial(jax.jit, static_argnums=0)
 def step_log_probs(spec, params, tokens, order):
     paragraph = models.encode(spec, params, jax.tree.map(lambda x: x[0], tokens))
-    return objective.teacher_force(spec, params, paragraph, order, gold=True).log_probs[:, :3]
+    return (
+        models.orders(spec, params, paragraph).teacher_force(order, history="gold").log_probs[:, :3]
+    )
 
 
 @pytest.mark.parametrize("preset", NAMES)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from boid_jax.config.spec import BertShape
-from boid_jax.models.layers import attend, dropout
+from boid_jax.nn.layers import attend, dropout
 
 BiasAt = Callable[[int | Int[Array, ""]], Float[Array, "#w w"]]
 """The attention mask as a bias, given the layer's depth."""

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from boid_jax.config.spec import BertShape
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.models.layers import mask_bias, masked_mean
 from boid_jax.models.pairs import Pair
+from boid_jax.nn.layers import mask_bias, masked_mean
 
 VIEWS = 6
 """A pair's features are the pooled and plain `[CLS]`, and each sentence's mean and first token."""

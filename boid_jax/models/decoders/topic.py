@@ -6,10 +6,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.topic import profile
-from boid_jax.models.layers import Part, attend, mask_bias, sinusoids, take
-from boid_jax.models.records import Decoder, Encoded, Reading
-from boid_jax.search.protocol import Position
+from boid_jax.models.records import Encoded
+from boid_jax.nn import Decoder, Reading
+from boid_jax.nn.layers import attend, mask_bias, sinusoids, take
+from boid_jax.search import Position
 
 
 class _State(NamedTuple):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.models.layers import Part, mask_bias, masked_mean, masked_softmax
+from boid_jax.models.base import Part
 from boid_jax.models.records import Encoded, Tokens
+from boid_jax.nn.layers import mask_bias, masked_mean, masked_softmax
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
 _PAIRS_AT_ONCE = 256  # of one paragraph, in a training step on an accelerator

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.backbones import cross_encoder
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.bert import BertEncoder
-from boid_jax.models.layers import Part, dropout, masked_mean, masked_softmax
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
+from boid_jax.nn.layers import dropout, masked_mean, masked_softmax
 
 _OVERLAP_SIZE = 16  # learned features of a token that two sentences share
 _EDGE_TOKENS = 6  # how far from either end of its sentence a token is told its position
@@ -115,7 +116,6 @@ class FrozenPairEncoder(BertEncoder):
     gives = ("relations", "pairs", "before", "intruders")
     needs = ("pretrained", "no_stop")
     costs_by_token = True
-    reads_ahead = True
     fit_settings = {"batch_size": 16, "sentence_cost": 30, "average": 0.99, "freeze": ""}
 
     @nn.compact

@@ -69,7 +69,6 @@ class PairClassifier(BertEncoder):
     gives = ("pairs", "before")
     needs = ("pretrained", "no_stop")
     costs_by_token = True
-    reads_ahead = True
 
     def setup(self) -> None:
         """Create the backbone, and a head that starts at zero."""

@@ -1,13 +1,13 @@
 """Paragraph encoders: eq. 3 of Bai et al. Each gives the decoder its start state."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
 
-from boid_jax.models.layers import Part, attend, mask_bias, masked_mean, masked_softmax
+from boid_jax.config.spec import ModelSpec
+from boid_jax.models.base import Part
 from boid_jax.models.records import Encoded
-from boid_jax.models.recurrence import lstm_cell
+from boid_jax.nn import paragraphs
+from boid_jax.nn.layers import masked_mean
 
 
 class NoContext(Part):
@@ -26,47 +26,23 @@ class LstmContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        count, width = paragraph.sentences.shape
-        lstm = self.lstm("", width, self.spec.hidden_size)
-        states = lstm(paragraph.sentences, jnp.zeros(count, bool))
+        states = self.adopt(paragraphs.LstmContext(self.spec.hidden_size))(paragraph.sentences)
         return paragraph._replace(keys=states, start=states[paragraph.mask.sum() - 1])
 
 
 class SetContext(Part):
-    """V-LSTM+PtrNet's encoder: an LSTM attends to the set of sentences `reads` times."""
+    """V-LSTM+PtrNet's encoder: an LSTM attends to the set of sentences."""
 
     gives = ("start",)
 
-    reads: int = 10
-
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        size, sentences = self.spec.hidden_size, paragraph.sentences
-        keys = nn.Dense(size, name="keys")(sentences) * size**-0.5
-        weights = self.matrix("cell", 2 * size, 4 * size)
-
-        def read(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
-            hidden, cell = state
-            summary = masked_softmax(keys @ hidden, paragraph.mask) @ sentences
-            return lstm_cell(jnp.concatenate([summary, hidden]) @ weights, cell), None
-
-        (start, _), _ = jax.lax.scan(read, (jnp.zeros(size), jnp.zeros(size)), length=self.reads)
+        start = self.adopt(paragraphs.SetContext())(paragraph.sentences, paragraph.mask)
         return paragraph._replace(start=start)
 
 
-class SelfAttention(Part):
-    """Pre-norm self-attention blocks with no positions, and so blind to the input's order."""
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "n d"], mask: Bool[Array, " n"]) -> Float[Array, "n d"]:
-        size = self.spec.hidden_size
-        for _ in range(self.spec.layers):
-            queries, keys, values = jnp.split(nn.Dense(3 * size)(nn.LayerNorm()(x)), 3, axis=-1)
-            mixed = attend(queries, keys, values, mask_bias(mask), self.spec.heads)
-            x += self.drop(nn.Dense(size)(mixed))
-            inner = nn.relu(nn.Dense(2 * size)(nn.LayerNorm()(x)))
-            x += self.drop(nn.Dense(size)(inner))
-        return nn.LayerNorm()(x)
+def _blocks(spec: ModelSpec) -> paragraphs.SelfAttention:
+    return paragraphs.SelfAttention(spec.layers, spec.heads, spec.dropout, name="blocks")
 
 
 class AttentionContext(Part):
@@ -77,7 +53,7 @@ class AttentionContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        attended = SelfAttention(self.spec, name="blocks")(paragraph.sentences, paragraph.mask)
+        attended = _blocks(self.spec)(paragraph.sentences, paragraph.mask)
         return paragraph._replace(start=masked_mean(attended, paragraph.mask))
 
 
@@ -89,7 +65,7 @@ class KeyedAttentionContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        attended = SelfAttention(self.spec, name="blocks")(paragraph.keys, paragraph.mask)
+        attended = _blocks(self.spec)(paragraph.keys, paragraph.mask)
         keys = nn.Dense(self.spec.hidden_size, name="keys")(
             jnp.concatenate([paragraph.sentences, attended], -1)
         )

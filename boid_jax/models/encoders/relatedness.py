@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from boid_jax.models.layers import Part, masked_mean, masked_softmax
+from boid_jax.models.base import Part
 from boid_jax.models.records import Tokens
+from boid_jax.nn.layers import masked_mean, masked_softmax
 
 _VIEWS = 2  # ways to weigh the words
 _GAIN = 4.0  # Cosines differ by tenths, and the sentence vectors that they join by more.

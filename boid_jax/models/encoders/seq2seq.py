@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from boid_jax.models.encoders.words import Lstm
-from boid_jax.models.layers import masked_mean
 from boid_jax.models.records import Encoded, Tokens
+from boid_jax.nn.layers import masked_mean
 
 
 class _Generator(NamedTuple):

@@ -1,15 +1,13 @@
 """A reconstruction of SLM (Golestani et al. 2021), a language model over sentence vectors."""
 
-import dataclasses
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from boid_jax.models.encoders.bert import BertEncoder
-from boid_jax.models.encoders.paragraph import SelfAttention
-from boid_jax.models.layers import mask_bias, masked_mean
 from boid_jax.models.records import Encoded, Tokens
+from boid_jax.nn import SelfAttention
+from boid_jax.nn.layers import mask_bias, masked_mean
 
 _SHARPNESS = 10.0  # of the softmax over cosines
 
@@ -29,7 +27,7 @@ class SlmEncoder(BertEncoder):
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
         spec, mask, vectors = self.spec, tokens.sizes > 0, self.sentence_bert(tokens, perturbation)
         x = nn.Dense(spec.hidden_size, name="resize")(self.drop(nn.standardize(vectors)))
-        block = SelfAttention(dataclasses.replace(spec, layers=1), name="block")
+        block = SelfAttention(1, spec.heads, spec.dropout, name="block")
         for _ in range(spec.layers):
             x = block(x, mask)
         predicted = nn.Dense(vectors.shape[-1], name="next")(x)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma
 from jaxtyping import Array, Float
 
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.paragraph import KeyedAttentionContext
-from boid_jax.models.layers import Part
 from boid_jax.models.records import Encoded, Tokens
 
 

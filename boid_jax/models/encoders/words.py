@@ -1,4 +1,4 @@
-"""Sentence encoders over word vectors: eq. 2 of Bai et al., section 2.3 of Gong et al."""
+"""Sentence encoders that look up word vectors, and pool them with a module of `boid_jax.nn`."""
 
 from typing import ClassVar
 
@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from boid_jax.models.base import Part
 from boid_jax.models.encoders.relatedness import Relatedness
-from boid_jax.models.layers import Part, masked_mean
 from boid_jax.models.records import Encoded, Tokens
+from boid_jax.nn import sentences
 
 _UNKNOWN = 1
 
@@ -70,58 +71,33 @@ class WordEncoder(Part):
 
 
 class Cbow(WordEncoder):
-    """Eq. 8 of Gong et al.: the mean of the word vectors."""
+    """The mean of the word vectors."""
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n e"]:
         """Average each sentence's words."""
-        return masked_mean(words, tokens.members)
+        return self.adopt(sentences.Cbow())(words, tokens.sizes)
 
 
 class Cnn(WordEncoder):
-    """Eqs. 9 and 10 of Gong et al. A window that runs past its sentence's end reads zeros."""
-
-    widths: tuple[int, ...] = (3, 4, 5)
+    """`spec.encoder_size` filters of each width."""
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
         """Convolve, and take each filter's maximum over the sentence."""
-        owners, count = tokens.owners, len(tokens.sizes)
-        places = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
-        inside = (owners[places] == owners[:, None]) & (places < len(words))
-        windows = jnp.where(inside[..., None], words[places], 0)
-        maps = [
-            nn.Dense(self.spec.encoder_size, name=f"filter_{width}")(
-                windows[:, :width].reshape(len(words), -1)
-            )
-            for width in self.widths
-        ]
-        peaks = jax.ops.segment_max(jnp.concatenate(maps, -1), owners, count + 1)[:count]
-        return jnp.tanh(jnp.where(tokens.sizes[:, None] > 0, peaks, 0))
+        return self.adopt(sentences.Cnn(self.spec.encoder_size))(words, tokens.sizes)
 
 
 class Lstm(WordEncoder):
-    """Eqs. 11 to 14 of Gong et al.: the state at a sentence's last word."""
+    """An LSTM of `spec.encoder_size` units."""
+
+    bidirectional: ClassVar[bool] = False
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
         """Run the LSTM over each sentence."""
-        return self.final_states(words, tokens, "forward")
-
-    def final_states(
-        self, words: Float[Array, "w e"], tokens: Tokens, direction: str
-    ) -> Float[Array, "n size"]:
-        """Run an LSTM over each sentence in one direction, and return its last state."""
-        size, reverse = self.spec.encoder_size, direction == "backward"
-        begin, end = tokens.starts, tokens.starts + tokens.sizes - 1
-        if reverse:
-            begin, end = end, begin
-        restart = ((jnp.arange(len(words))[:, None] == begin) & (tokens.sizes > 0)).any(1)
-        states = self.lstm(f"{direction}_", words.shape[-1], size)(words, restart, reverse)
-        return jnp.where(tokens.sizes[:, None] > 0, states[end], 0)
+        lstm = sentences.Lstm(self.spec.encoder_size, self.bidirectional)
+        return self.adopt(lstm)(words, tokens.sizes)
 
 
 class BiLstm(Lstm):
-    """ATTNet's encoder: the final states of both directions."""
+    """ATTNet's encoder: an LSTM each way."""
 
-    def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
-        """Run an LSTM each way over each sentence."""
-        states = [self.final_states(words, tokens, way) for way in ("forward", "backward")]
-        return jnp.concatenate(states, -1)
+    bidirectional = True

@@ -13,7 +13,7 @@ from boid_jax.inference import buckets, jit_cache
 from boid_jax.inference.features import Featuriser
 from boid_jax.inference.pipeline import Pipeline
 from boid_jax.inference.ranking import Order, to_slots
-from boid_jax.models import model, objective
+from boid_jax.models import model
 from boid_jax.models.records import Tokens, TokensWithPairs
 from boid_jax.search.forcing import Forced
 from boid_jax.text.preprocessing import Preprocessor, Sentence
@@ -90,7 +90,7 @@ def _input_gradients(
     def probabilities(perturbation: Array, features: Array | None) -> tuple[Array, Forced]:
         own = inputs if features is None else inputs._replace(features=features)  # type: ignore[call-arg]
         paragraph = model.encode(spec, params, own, perturbation=perturbation)
-        steps = objective.teacher_force(spec, params, paragraph, order)
+        steps = model.orders(spec, params, paragraph).teacher_force(order)
         return jnp.exp(steps.log_probs[0]), steps
 
     def of_step(step: Float[Array, " n"]) -> tuple[Array, Array | None]:

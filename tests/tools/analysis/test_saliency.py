@@ -4,7 +4,7 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.inference.features import make_featuriser
-from boid_jax.models import model, objective, pairs
+from boid_jax.models import model, pairs
 from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.records import Tokens, TokensWithPairs
 from boid_jax.orderer import pipeline_of
@@ -19,11 +19,8 @@ def test_saliency_is_the_norm_of_the_finite_difference_gradient():
     @jax.jit
     def second_step(words):
         weights = params | {"sentence_encoder/words": words}
-        return jax.numpy.exp(
-            objective.teacher_force(
-                spec, weights, model.encode(spec, weights, tokens), order
-            ).log_probs[0, 1]
-        )
+        orders = model.orders(spec, weights, model.encode(spec, weights, tokens))
+        return jax.numpy.exp(orders.teacher_force(order).log_probs[0, 1])
 
     words, gradient = params["sentence_encoder/words"], []
     for column in range(spec.embedding_size):
@@ -54,8 +51,8 @@ def test_saliency_passes_through_the_cross_encoder():
         tokens = jax.device_put(
             TokensWithPairs(np.arange(4, 11), np.array([2, 3, 2]), chosen, features)
         )
-        steps = objective.teacher_force(
-            spec, weights, model.encode(spec, weights, tokens), jax.device_put(order)
+        steps = model.orders(spec, weights, model.encode(spec, weights, tokens)).teacher_force(
+            order
         )
         return jax.numpy.exp(steps.log_probs[0, 1])
 

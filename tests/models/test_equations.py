@@ -1,3 +1,5 @@
+"""The presets' LSTM pointer, alone and under BOID, against the equations as printed."""
+
 import dataclasses
 import functools
 import itertools
@@ -7,14 +9,29 @@ import numpy as np
 import pytest
 
 from boid_jax.inference import ranking
-from boid_jax.models import objective
+from boid_jax.models import model
 from tests.equations import Paper
 from tests.support import random_paragraph, random_params, tiny_spec
 
 BOID = tiny_spec(direction="both", partner="gold")
 _OPTIONS = ("reduction", "hard", "partners", "compact")
-_search = jax.jit(objective.search, static_argnums=(0, 4), static_argnames=_OPTIONS)
-follow = jax.jit(objective.teacher_force, static_argnums=(0, 4))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4), static_argnames=_OPTIONS)
+def _search(spec, params, paragraph, precedes, beam_size, **options):
+    return model.orders(spec, params, paragraph).beams(beam_size, precedes, **options)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def follow(spec, params, paragraph, order, gold):
+    history = "gold" if gold else "predicted"
+    return model.orders(spec, params, paragraph).teacher_force(order, history=history)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def loss_of(spec, params, paragraph, order, key=None):
+    history = "gold" if key is None else "sampled"
+    return model.orders(spec, params, paragraph).loss(order, history=history, key=key)
 
 
 def search(
@@ -71,9 +88,7 @@ def test_partners_are_the_best_of_the_other_beam(partners, compact):
 def test_a_compact_search_takes_a_batch_of_mixed_lengths():
     params, paragraphs = random_params(BOID), [random_paragraph(n, 6, n) for n in (2, 5, 3)]
     batch = jax.tree.map(lambda *parts: np.stack(parts), *paragraphs)
-    found = jax.jit(jax.vmap(lambda p: objective.search(BOID, params, p, None, 3, compact=True)))(
-        batch
-    )
+    found = jax.jit(jax.vmap(lambda p: _search(BOID, params, p, None, 3, compact=True)))(batch)
     for paragraph, orders, scores in zip(paragraphs, *found, strict=True):
         for way, expected in enumerate(Paper(params, paragraph).search(3, "marginal")):
             assert_same(
@@ -104,7 +119,7 @@ def test_loss_is_equation_19():
     total = sum(
         paper.steps("forward", order, order[::-1]) + paper.steps("backward", order[::-1], order)
     )
-    loss = jax.jit(objective.loss, static_argnums=0)(BOID, params, paragraph, np.array([*order, 4]))
+    loss = loss_of(BOID, params, paragraph, np.array([*order, 4]))
     assert loss == pytest.approx(-total / 4, abs=1e-4)
 
 
@@ -122,7 +137,7 @@ def test_a_masked_partner_stops_short_of_the_place_to_fill(compact):
         for way, own in (("forward", order), ("backward", order[::-1]))
         for i in range(5)
     )
-    loss = jax.jit(objective.loss, static_argnums=0)(spec, params, paragraph, np.array([*order, 5]))
+    loss = loss_of(spec, params, paragraph, np.array([*order, 5]))
     assert loss == pytest.approx(-total / 5, abs=1e-4)
 
 
@@ -137,9 +152,9 @@ def test_a_sampled_partner_is_drawn_from_the_models_own_probabilities():
         draws = [paper.step(w, a[:i], b)[0][a[i]] for w, _, a, b in sides for i in range(2)]
         values.append(-sum(steps) / 4)
         chances.append(np.exp(sum(draws)))
-    draw = jax.vmap(functools.partial(objective.loss, spec), (None, None, None, None, 0))
+    draw = jax.vmap(functools.partial(loss_of, spec), (None, None, None, 0))
     keys = jax.random.split(jax.random.key(0), 8000)
-    losses = np.asarray(jax.jit(draw)(params, paragraph, np.array(order), None, keys))
+    losses = np.asarray(jax.jit(draw)(params, paragraph, np.array(order), keys))
     gaps = abs(losses[:, None] - values)
     assert gaps.min(1).max() < 1e-5 < np.std(values)
     shares, rising = np.bincount(gaps.argmin(1), minlength=144) / 8000, np.argsort(values)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from boid_jax.models import recurrence
+from boid_jax.nn import recurrence
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -27,13 +27,18 @@ def additive(
         vector: The weights v of the sum.
         shared: Whether each query and key serves many pairs. Then tanh(q + k) is computed as
             1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
-            where tanh saturates, and it is not differentiated.
+            where tanh saturates.
     """
-    if not shared:
-        return (jnp.tanh(queries[:, None] + keys)) @ vector
-    return _by_fractions(queries, keys, vector)
+    return (_by_fractions if shared else _by_tanh)(queries, keys, vector)
 
 
+def _by_tanh(
+    queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
+) -> Float[Array, "q k"]:
+    return jnp.tanh(queries[:, None] + keys) @ vector
+
+
+@jax.custom_jvp
 @jax.jit
 def _by_fractions(
     queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
@@ -69,3 +74,7 @@ def _by_fractions(
     fours = (fraction(i, min(4, len(starts) - i)) for i in range(0, len(starts), 4))
     folded = jnp.asarray(sum(above / below for above, below in fours))
     return vector.sum() - folded @ jnp.full(width, 2.0)
+
+
+# The derivative of the fractions would overflow.
+_by_fractions.defjvp(functools.partial(jax.jvp, _by_tanh))

@@ -1,11 +1,14 @@
 """The LSTM's cell, and its scan over a sequence."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from boid_jax.nn.layers import matrix
 
 _CACHED_WEIGHTS = 2**19  # about as many as stay in a CPU's cache from one step to the next
 
@@ -17,6 +20,17 @@ def lstm_cell(
     input_, output, forget, update = jnp.split(gates, 4, axis=-1)
     cell = cell * nn.sigmoid(forget + 1) + jnp.tanh(update) * nn.sigmoid(input_)
     return nn.sigmoid(output) * jnp.tanh(cell), cell
+
+
+def make_lstm(
+    module: nn.Module, prefix: str, width: int, size: int
+) -> Callable[..., Float[Array, "steps d"]]:
+    """Create an LSTM's weights in a module, and return `run_lstm` with them filled in."""
+    projection = nn.Dense(4 * size, name=f"{prefix}input", parent=module)
+    projection(jnp.zeros(width))  # This creates its weights.
+    own = projection.variables["params"]
+    recurrent = matrix(module, f"{prefix}recurrent", size, 4 * size)
+    return functools.partial(run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"])
 
 
 def run_lstm(
