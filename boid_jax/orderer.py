@@ -175,10 +175,11 @@ class Orderer:
         constrained = any(own is not None for own in rules)
         decode = ordering.search_settings(predictor.decode, beam_size, alternatives, constrained)
         paragraphs = self._tokenise(texts, stacklevel=4)
-        predictions = predictor.replace(decode=decode).predict(
-            [paragraph.tokens for paragraph in paragraphs],
-            [constraints.restrict(own, p.kept) for own, p in zip(rules, paragraphs, strict=True)],
-        )
+        queries = [
+            paragraph.query._replace(precedes=constraints.restrict(own, paragraph.kept))
+            for paragraph, own in zip(paragraphs, rules, strict=True)
+        ]
+        predictions = predictor.replace(decode=decode).predict(queries)
         return [
             ordering.to_result(
                 paragraph, text.labels, best.candidates, own, model.calibration, alternatives
@@ -211,8 +212,8 @@ class Orderer:
         if len(paragraph.tokens) < 2:
             return 1.0
         predictor, as_given = self._pipeline.predictor, tuple(range(len(paragraph.tokens)))
-        encoded = predictor.encode_one(paragraph.tokens)
-        return min(1.0, math.exp(predictor.log_probabilities(encoded, [as_given])[0]))
+        ((log_prob,),) = predictor.score(predictor.encode_one(paragraph.query), [[as_given]])
+        return min(1.0, math.exp(log_prob))
 
     def insert(
         self,

@@ -47,7 +47,9 @@ def test_the_training_step_and_the_search_lower_for_tpu_and_cuda(preset):
 
     def order(params, inputs):
         encoded = device_steps.encode(spec, params, inputs)
-        return tuple(device_steps.search((spec, decode_spec(config), True), params, encoded, None))
+        return tuple(
+            device_steps.search((spec, decode_spec(config), True), params, encoded, None)[0]
+        )
 
     settings, rows = train_spec(config), np.arange(2, dtype=np.int32)
     step = make_step(spec, make_optimizer(spec, settings, 9), seed=0, average=settings.average)

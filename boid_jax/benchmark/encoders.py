@@ -17,6 +17,7 @@ from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.pipeline import Pipeline
+from boid_jax.inference.predictor import Query
 from boid_jax.inference.saved import SavedModel, load_model, locate
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import model
@@ -44,7 +45,7 @@ def bundled_runs(saved: SavedModel, texts: list[list[str]]) -> Runs:
     """Return a pass over all that precedes the search, in each precision that the machine has."""
 
     def encode(pipeline: Pipeline, paragraph: list[Sentence]) -> None:
-        jax.block_until_ready(pipeline.predictor.encode_one(paragraph))
+        jax.block_until_ready(pipeline.predictor.encode_one(Query(paragraph)).encoded)
 
     paragraphs, runs = [backbone.sentences(saved, text) for text in texts], {}
     for dtype in dict.fromkeys(map(precision.available, DTYPES)):

@@ -90,8 +90,10 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         jnp.zeros((beam_size, size, width)),
     )
     (head, tail), _ = jax.lax.scan(step, (root, root), steps)
-    orders = jnp.stack([head.orders, reverse_order(tail.orders, Task(size, length))])
-    return NBest(orders, jnp.stack([head.scores, tail.scores]))
+    orders = jnp.stack([head.orders[0], reverse_order(tail.orders[0], Task(size, length))])
+    scores = jnp.stack([head.scores[0], tail.scores[0]])
+    best = scores.argmax(keepdims=True)  # 22
+    return NBest(orders[best], scores[best])
 
 
 def _batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:

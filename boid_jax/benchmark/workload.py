@@ -75,10 +75,8 @@ def through_buckets(
                     sentences, ((0, missing), (0, bucket.sentences - length), (0, 0))
                 )
                 start = np.pad(start, ((0, missing), (0, 0)))
-            orders, scores = search(Encoded(sentences, sentences, mask, start), bucket)  # type: ignore[arg-type]
-            return np.asarray(
-                orders[np.arange(bucket.batch), scores[:, :, 0].argmax(1), 0, :length]
-            )
+            found = search(Encoded(sentences, sentences, mask, start), bucket)  # type: ignore[arg-type]
+            return np.asarray(found.orders)[:, 0, :length]
 
         return np.concatenate(parallel_map(run_batch, range(0, count, bucket.batch)))[:count]
 
@@ -92,6 +90,6 @@ def ours(
     predictor = Predictor(spec, params, DecodeSpec(beam_size, partners=partners))
     count = math.inf if batched else 1
     return through_buckets(
-        lambda encoded, bucket: predictor.search(encoded, None, bucket.compact),
+        lambda encoded, bucket: predictor.search(encoded, None, bucket.compact)[0],
         functools.cache(lambda n: buckets.choose(spec, predictor.decode, n, count, count)),
     )

@@ -81,7 +81,6 @@ POINTERS: dict[str, Settings] = {
         "model.intruder_loss": 0.0,
         "train.shapes": 2,
         "train.epochs": 5,
-        "decode.rerank": "expected_tau",
     },
 }
 
@@ -133,14 +132,13 @@ PRESETS: dict[str, Settings] = {
         "train.pretrained_learning_rate": 2e-4,
         "train.shapes": 7,
         "train.pretrain_epochs": 4,
-        "decode.rerank": "expected_tau",
     },
     "general": {
         **_FROZEN,
         "model.paragraph_encoder": "none",
         "model.decoder": "summed",
         "model.direction": "both",
-        "decode.rerank": "expected_tau",
+        "decode.rerank": "rescore_guesses",
     },
 }
 

@@ -22,7 +22,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "train.schedule": ("linear", "constant"),
     "decode.search": ("joint", "forward", "backward", "hard"),
     "decode.reduction": ("marginal", "max"),
-    "decode.rerank": ("none", "rescore", "expected_tau"),
+    "decode.rerank": ("none", "rescore", "rescore_guesses", "expected_tau"),
 }
 _AT_LEAST = {
     "data.max_sentences": 2,

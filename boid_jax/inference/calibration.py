@@ -5,20 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+Scores = Sequence[float] | Float[np.ndarray, " paragraphs"]
 UNCALIBRATED = (0.0, 1.0, 0.0, 0.0)
 """Weights that leave the model's own probability as it is."""
 _PRIOR = 2.0  # how strongly a small validation set is pulled towards the first weights
 _MIN_LOG_ODDS = -700  # about the least that a float can hold
 
 
-def _features(scores: Sequence[float], lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
+def _features(scores: Scores, lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
     log_p = np.minimum(scores, -1e-6)
     log_odds = log_p - np.log(-np.expm1(log_p))
     return np.stack([np.ones_like(log_p), log_odds, log_p, np.log(lengths) - np.log(5)], -1)
 
 
 def confidence(
-    weights: Sequence[float], scores: Sequence[float], lengths: Sequence[int]
+    weights: Sequence[float], scores: Scores, lengths: Sequence[int]
 ) -> Float[np.ndarray, " paragraphs"]:
     """Return each order's probability of being right. It is never 0, however long the text."""
     log_odds = np.maximum(_features(scores, lengths) @ weights, _MIN_LOG_ODDS)

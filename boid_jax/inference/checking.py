@@ -12,7 +12,7 @@ from jaxtyping import Float
 from boid_jax.config.limits import windows
 from boid_jax.errors import UserError
 from boid_jax.inference.pipeline import TokenisedParagraph
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.inference.ranking import Order
 from boid_jax.inference.results import Move, Report
 from boid_jax.inference.threads import parallel_map
@@ -44,7 +44,8 @@ def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
     repeats, log_odds, moves = _repeats(text.tokens), [], []
     for start, end in windows(count) if count > _LONGEST_WHOLE else [(0, count)]:
         own = kept[start:end]
-        odds, chances, edits = _judge(predictor, text.tokens[start:end], repeats[start:end])
+        window = Query(text.tokens[start:end], [text.sentences[index] for index in own])
+        odds, chances, edits = _judge(predictor, window, repeats[start:end])
         log_odds.append(odds)
         intruders[own] = np.maximum(intruders[own], chances)
         moves += [
@@ -65,14 +66,15 @@ def _repeats(sentences: list[Sentence]) -> list[bool]:
 
 
 def _judge(
-    predictor: Predictor, sentences: list[Sentence], repeats: list[bool]
+    predictor: Predictor, window: Query, repeats: list[bool]
 ) -> tuple[float, Float[np.ndarray, " n"], list[Move]]:
     """Return the log odds that a window is intact, each sentence's of intruding, and the moves."""
-    count, encoded = len(sentences), predictor.encode_one(sentences)
+    sentences, batch = window.tokens, predictor.encode_one(window)
+    count, encoded = len(sentences), batch.encoded
     before = np.zeros((count, count)) if encoded.before is None else np.asarray(encoded.before)[0]
     edits = _promising_moves(before[:count, :count])
     orders = [tuple(range(count)), *(_moved(count, *edit) for edit in edits)]
-    own, *others = predictor.log_probabilities(encoded, orders)
+    own, *others = predictor.score(batch, [orders])[0]
 
     # The prior is 1/2 for intact, and 1/4 each for shuffled and for having an intruder.
     odds = np.asarray(encoded.intruders, float)[0, :count]

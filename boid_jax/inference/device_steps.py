@@ -1,18 +1,20 @@
 """The steps of inference that run on the device, over a batch. `jit_cache.run` compiles them."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.models import model
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
 from boid_jax.nn.layers import map_rows
-from boid_jax.search.beam import NBest
-from boid_jax.search.forcing import Forced
+from boid_jax.search import NBest
+from boid_jax.search.orders import Orders, merge
 
 
 def encode(spec: ModelSpec, params: Params, inputs: Tokens | TokensWithPairs) -> Encoded:
@@ -34,13 +36,12 @@ def select_slots(_: None, encoded: Encoded, slots: Int[Array, "batch n"]) -> Enc
     return map_rows(select, encoded, slots)
 
 
-def rebatch(size: int, batches: list[Encoded]) -> list[Encoded]:
-    """Join batches, and divide them into batches of `size`. A remainder is dropped."""
-    joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches)
-    starts = range(0, len(joined.mask) - size + 1, size)
-    return [
-        jax.tree.map(lambda x, start=start: x[start : start + size], joined) for start in starts
-    ]
+def used_beams(spec: ModelSpec, decode: DecodeSpec) -> slice:
+    """Return which of the directions' beams `decode.search` takes its answer from."""
+    if decode.search not in spec.directions:
+        return slice(None)
+    way = spec.directions.index(decode.search)
+    return slice(way, way + 1)
 
 
 def search(
@@ -48,24 +49,56 @@ def search(
     params: Params,
     encoded: Encoded,
     precedes: Bool[Array, "batch n n"] | None,
-) -> NBest:
-    """Return each paragraph's beams, `[batch, direction, k, n]`."""
+) -> tuple[NBest, NBest]:
+    """Return the merged beams, `[batch, k, n]`, and each one's own, `[batch, direction, k, n]`."""
     spec, decode, compact = settings
+    options = {"reduction": decode.reduction, "partners": decode.partners, "compact": compact}
 
-    def search_one(paragraph: Encoded, precedes: Bool[Array, "n n"] | None) -> NBest:
-        options = {"reduction": decode.reduction, "partners": decode.partners, "compact": compact}
-        orders = model.orders(spec, params, paragraph)
-        return orders.beams(decode.beam_size, precedes, decode.search == "hard", **options)
+    def search_one(orders: Orders, own: Bool[Array, "n n"] | None) -> tuple[NBest, NBest]:
+        beams = orders.beams(decode.beam_size, own, decode.search == "hard", **options)
+        return merge(jax.tree.map(lambda x: x[used_beams(spec, decode)], beams)), beams
 
-    return map_rows(search_one, encoded, precedes)
+    return _ask_each(search_one, spec, params, encoded, precedes)
 
 
-def teacher_force(
-    spec: ModelSpec, params: Params, encoded: Encoded, orders: Int[Array, "batch k n"]
-) -> Forced:
-    """Score k orders of each paragraph, step by step: `[batch, k, direction, n]`."""
+def log_probs(
+    settings: tuple[ModelSpec, str],
+    params: Params,
+    encoded: Encoded,
+    candidates: Int[Array, "batch k n"],
+) -> Float[Array, "batch k"]:
+    """Score k orders of each paragraph. The settings say how to combine the directions."""
+    spec, combine = settings
 
-    def score_one(paragraph: Encoded, order: Int[Array, " n"]) -> Forced:
-        return model.orders(spec, params, paragraph).teacher_force(order)
+    def score(orders: Orders, own: Int[Array, "k n"]) -> Float[Array, " k"]:
+        return jax.vmap(functools.partial(orders.log_prob, combine=combine))(own)
 
-    return map_rows(jax.vmap(score_one, (None, 0)), encoded, orders)
+    return _ask_each(score, spec, params, encoded, candidates)
+
+
+def gates(
+    spec: ModelSpec, params: Params, encoded: Encoded, answers: Int[Array, "batch 1 n"]
+) -> Float[Array, "batch direction n"]:
+    """Return BOID's gates along one order of each paragraph."""
+    return _ask_each(
+        lambda orders, own: orders.teacher_force(own[0]).gates, spec, params, encoded, answers
+    )
+
+
+def _ask_each(
+    question: Callable[[Orders, Any], PyTree],
+    spec: ModelSpec,
+    params: Params,
+    encoded: Encoded,
+    arguments: PyTree,
+) -> PyTree:
+    """Call `question(orders, argument)` for each paragraph, in true float32.
+
+    By default a TPU multiplies float32 in bfloat16, and a GPU in TF32.
+    """
+
+    def ask(paragraph: Encoded, argument: Any) -> PyTree:
+        return question(model.orders(spec, params, paragraph), argument)
+
+    with jax.default_matmul_precision("highest"):
+        return map_rows(ask, encoded, arguments)

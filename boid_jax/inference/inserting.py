@@ -35,9 +35,9 @@ def insert(predictor: Predictor, paragraph: TokenisedParagraph, places: list[int
     if len(gaps) > 1:
         # In a long text, encode the neighbouring pairs and all pairs with the new sentence.
         wanted = np.eye(new + 1, k=1, dtype=bool) | (np.arange(new + 1) == new)
-        encoded = predictor.encode_one(paragraph.tokens, wanted)
+        batch = predictor.encode_one(paragraph.query._replace(wanted=wanted))
         orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
-        log_probs = predictor.log_probabilities(encoded, orders)
+        log_probs = np.array(predictor.score(batch, [orders])[0])
     probabilities = np.zeros(len(text) + 1)
     probabilities[list(gaps.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
     place = int(probabilities.argmax())

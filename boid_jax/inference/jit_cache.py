@@ -12,7 +12,6 @@ import jax
 from jaxtyping import PyTree
 
 from boid_jax.inference.buckets import on_cpu
-from boid_jax.inference.threads import in_background
 
 MAX_EXECUTABLES = 100
 
@@ -29,17 +28,6 @@ class _Executable:
         options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
         self._jitted = jax.jit(with_settings, compiler_options=options)
         self._lock, self._compiled = threading.Lock(), False
-
-    def compile_ahead(self, *arrays: PyTree) -> PyTree:
-        lowered = self._jitted.lower(*arrays)
-
-        def compile_once() -> None:
-            with self._lock:
-                if not self._compiled:
-                    lowered.compile()
-
-        in_background(compile_once)
-        return lowered.out_info
 
     def __call__(self, *arrays: PyTree) -> PyTree:
         with self._lock:
@@ -60,18 +48,6 @@ def run(function: Callable[..., PyTree], settings: Hashable, *arrays: PyTree) ->
 
     It computes in 32 bits even if the caller has turned on `jax_enable_x64`.
     """
+    shapes = tuple(x.shape for x in jax.tree.leaves(arrays))
     with jax.enable_x64(False):
-        return _lookup(function, settings, _shapes(arrays))(*arrays)
-
-
-def compile_ahead(function: Callable[..., PyTree], settings: Hashable, *arrays: PyTree) -> PyTree:
-    """Start to compile what `run` will need, and return the shapes of its result.
-
-    Only the shapes and types of `arrays` matter, so one call's result may go into the next.
-    """
-    with jax.enable_x64(False):
-        return _lookup(function, settings, _shapes(arrays)).compile_ahead(*arrays)
-
-
-def _shapes(arrays: PyTree) -> Hashable:
-    return tuple(x.shape for x in jax.tree.leaves(arrays))
+        return _lookup(function, settings, shapes)(*arrays)

@@ -1,4 +1,4 @@
-"""Orders tokenised paragraphs, and turns their candidate orders into a `Result` each."""
+"""The search settings of one call, and the `Result` of a paragraph's ranked orders."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -48,14 +48,15 @@ def to_result(
 
     if len(kept) < 2:
         return Result(**vars(with_text(candidates[0].order, 1.0)))
-    distinct = _merge_equal_texts(candidates, [sentences[i] for i in kept])
-    scores = [candidate.score for candidate in distinct]
+    scores = np.array([candidate.score for candidate in candidates])
     confidences = calibration.confidence(calibration_weights, scores, [len(kept)] * len(scores))
-    first, *others = np.argsort(-confidences, kind="stable")
-    # The other orders share at most the probability that the best one leaves.
-    confidences[others] *= min(1, (1 - confidences[first]) / max(confidences[others].sum(), 1e-300))
+    # No order is more confident than a likelier one, and all share what the answer leaves.
+    falling = np.argsort(-scores, kind="stable")
+    confidences[falling] = np.minimum.accumulate(confidences[falling])
+    confidences[1:] *= min(1, (1 - confidences[0]) / max(confidences[1:].sum(), 1e-300))
     best, *runners_up = (
-        with_text(distinct[i].order, float(confidences[i])) for i in [first, *others[:alternatives]]
+        with_text(candidate.order, float(confidence))
+        for candidate, confidence in zip(candidates[: 1 + alternatives], confidences, strict=False)
     )
     return Result(
         **vars(best),
@@ -64,14 +65,3 @@ def to_result(
         truncated=paragraph.truncated,
         unreadable=paragraph.unreadable,
     )
-
-
-def _merge_equal_texts(candidates: list[Candidate], sentences: list[str]) -> list[Candidate]:
-    """Add up the probabilities of orders that differ only by swapping equal sentences."""
-    by_text: dict[tuple[str, ...], Candidate] = {}
-    for candidate in candidates:
-        text = tuple(sentences[i] for i in candidate.order)
-        if earlier := by_text.get(text):
-            candidate = Candidate(earlier.order, np.logaddexp(earlier.score, candidate.score))
-        by_text[text] = candidate
-    return list(by_text.values())

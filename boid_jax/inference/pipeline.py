@@ -1,16 +1,12 @@
 """A saved model, made ready for inference."""
 
-import dataclasses
 from typing import NamedTuple
-
-import jax
 
 from boid_jax.config import values
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.feature_cache import FeatureCache
-from boid_jax.inference.features import make_featuriser
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.inference.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.readability import Readability
@@ -33,6 +29,11 @@ class TokenisedParagraph(NamedTuple):
     truncated: int
     unreadable: bool
 
+    @property
+    def query(self) -> Query:
+        """The sentences that the model sees."""
+        return Query(self.tokens, [self.sentences[index] for index in self.kept])
+
 
 class Pipeline:
     """What an `Orderer` works with. The commands, analyses and scripts use it directly.
@@ -50,19 +51,8 @@ class Pipeline:
             values.check("dtype", dtype)
         if dtype == "int8" and not model.spec.bert:
             raise UserError("dtype is 'int8', which only a model with a pretrained encoder can use")
-        min_dtype = "int8" if model.spec.dtype == "int8" else model.min_dtype
-        if model.spec.bert and min_dtype:
-            dtype = dtype or precision.available(min_dtype)
-
-        spec = dataclasses.replace(model.spec, dtype=dtype or model.spec.dtype)
-        params = jax.device_put(precision.convert(model.params, spec.dtype))
-        featuriser = make_featuriser(spec, params, spec.dtype)
-        low_precision = dtype not in (None, "float32")
-        decode, rescore_guesses = model.decode, False
-        if decode.rerank == "expected_tau":  # That could prefer an order to a likelier alternative.
-            decode = dataclasses.replace(decode, rerank="none")
-            rescore_guesses = spec.direction == "both" and spec.partner == "none"
-        self.predictor = Predictor(spec, params, decode, featuriser, low_precision, rescore_guesses)
+        dtype = dtype or precision.fastest(model.spec, model.min_dtype)
+        self.predictor = Predictor(model.spec, model.params, model.decode, dtype=dtype)
         self._readability = Readability(model.tokenizer)
 
     def use_cache(self, cache: FeatureCache) -> None:

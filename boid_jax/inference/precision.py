@@ -34,6 +34,12 @@ def available(min_dtype: str) -> str:
     return "float32"
 
 
+def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
+    """Return the precision that a model runs in unless told. With no `min_dtype`, it is its own."""
+    min_dtype = "int8" if spec.dtype == "int8" else min_dtype
+    return available(min_dtype) if spec.bert and min_dtype else spec.dtype
+
+
 def convert(params: Params, dtype: str) -> Params:
     """Convert the matrices of every backbone's layers to `dtype` once, and not in every call.
 

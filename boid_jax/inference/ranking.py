@@ -1,13 +1,13 @@
-"""Turns the beams of a search into one list of orders, best first."""
+"""Picks the answer from among the orders that a search found."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from boid_jax.search.protocol import DEAD
+from boid_jax.search.protocol import is_dead
 
 Order = tuple[int, ...]
 
@@ -26,7 +26,8 @@ def live(
     orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
 ) -> list[Candidate]:
     """Return the orders in a beam, without dead rows, padding, or what follows a stop action."""
-    rows = [(o, s) for o, s in zip(orders.tolist(), scores.tolist(), strict=True) if s > DEAD / 2]
+    alive = ~is_dead(scores)
+    rows = zip(orders[alive].tolist(), scores[alive].tolist(), strict=True)
     if stop:
         return [Candidate(tuple(slot - 1 for slot in o[: o.index(0)]), s) for o, s in rows]
     return [Candidate(tuple(o[:length]), s) for o, s in rows]
@@ -38,30 +39,54 @@ def to_slots(order: Order, size: int, stop: bool) -> list[int]:
     return slots + sorted(set(range(size + stop)) - set(slots))
 
 
-def merge(beams: Sequence[Sequence[Candidate]]) -> list[Candidate]:
-    """Eq. 22 of Bai et al.: an order scores the higher of its two directions' probabilities."""
-    best: dict[Order, Candidate] = {}
-    for candidate in sorted((c for beam in beams for c in beam), key=lambda c: -c.score):
-        best.setdefault(candidate.order, candidate)
-    return list(best.values())
+def is_rescored(found: Sequence[Candidate], rerank: str) -> bool:
+    """Whether `decode.rerank` has both directions score all of a paragraph's orders again.
+
+    A guess is a long list whose likeliest order, the first, is almost surely wrong.
+    """
+    order, score = found[0]
+    is_guess = len(order) >= _LONG_LIST and score < math.log(_REAL_CHANCE)
+    return rerank == "rescore" or (rerank == "rescore_guesses" and is_guess)
 
 
-def is_guess(candidates: Sequence[Candidate]) -> bool:
-    """Whether a list is long, and even its likeliest order, the first, is almost surely wrong."""
-    order, score = candidates[0]
-    return len(order) >= _LONG_LIST and score < math.log(_REAL_CHANCE)
+def rank(
+    candidates: Sequence[Candidate],
+    sentences: Sequence[Hashable],
+    voters: Sequence[Sequence[Candidate]] | None = None,
+) -> list[Candidate]:
+    """Put the answer first, and then the others from best to worst. Nothing else picks a winner.
+
+    Args:
+        candidates: The orders, with their scores.
+        sentences: The paragraph. Orders that differ only by swapping equal sentences become one,
+            and their probabilities add up.
+        voters: If given, these beams rank the orders by expected tau, and their scores do not.
+    """
+    by_text: dict[tuple[Hashable, ...], Candidate] = {}
+    for order, score in candidates:
+        text = tuple(sentences[i] for i in order)
+        if earlier := by_text.get(text):
+            order, score = earlier.order, float(np.logaddexp(earlier.score, score))
+        by_text[text] = Candidate(order, score)
+    distinct = list(by_text.values())
+    merits = np.array([candidate.score for candidate in distinct])
+    if voters:
+        merits = _agreement(distinct, voters, len(sentences))
+    return [distinct[i] for i in np.argsort(-merits, kind="stable")]
 
 
-def by_expected_tau(beams: Sequence[Sequence[Candidate]], length: int) -> list[Candidate]:
-    """Rank the orders by their mean agreement, pair by pair, with all the orders in the beams.
+def _agreement(
+    candidates: Sequence[Candidate], beams: Sequence[Sequence[Candidate]], length: int
+) -> Float[np.ndarray, " candidates"]:
+    """Return each order's mean agreement, pair by pair, with all the orders in the beams.
 
     Each beam's probabilities are normalised, and the beams weigh the same.
     """
 
-    def signs(candidates: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
+    def signs(own: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
         """+1 or -1 for each pair of sentences, by its order; 0 if one is left out."""
-        places = np.full((len(candidates), length), np.nan)
-        for row, candidate in zip(places, candidates, strict=True):
+        places = np.full((len(own), length), np.nan)
+        for row, candidate in zip(places, own, strict=True):
             row[list(candidate.order)] = np.arange(len(candidate.order))
         return np.nan_to_num(np.sign(places[:, None] - places[..., None])).reshape(len(places), -1)
 
@@ -69,5 +94,4 @@ def by_expected_tau(beams: Sequence[Sequence[Candidate]], length: int) -> list[C
     for beam in beams:
         weights = np.exp([candidate.score - beam[0].score for candidate in beam])
         expected += weights / weights.sum() @ signs(beam)
-    candidates = merge(beams)
-    return [candidates[i] for i in np.argsort(-signs(candidates) @ expected, kind="stable")]
+    return signs(candidates) @ expected

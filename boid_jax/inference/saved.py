@@ -21,7 +21,7 @@ from boid_jax.models.weights import inventory
 from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
-FORMAT = 3
+FORMAT = 4
 BUNDLED = Path(files.__file__).parent / "bundled"
 
 
@@ -143,6 +143,9 @@ def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple
     defaults = {"keep_ends": description["format"] == 2}  # Formats 1 and 2 each had one rule.
     spec = ModelSpec(**{**defaults, **description["model"], "bert": bert and BertShape(**bert)})
     decode = DecodeSpec(**description["decode"])
+    if description["format"] < 4 and decode.rerank == "expected_tau":  # These served the likeliest.
+        two_alone = spec.direction == "both" and spec.partner == "none"
+        decode = dataclasses.replace(decode, rerank="rescore_guesses" if two_alone else "none")
     for section, record in (("model", spec), ("model.bert", spec.bert), ("decode", decode)):
         if record:
             values.check_record(section, record)

@@ -21,11 +21,6 @@ def _executor() -> concurrent.futures.Executor:
     return concurrent.futures.ThreadPoolExecutor(count, _THREAD_NAME)
 
 
-def in_background(function: Callable[[], object]) -> None:
-    """Start a function on the pool, whose result and errors nobody waits for."""
-    _executor().submit(_on_this_device(function))
-
-
 def parallel_map(function: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
     """Apply a function to each item, on several threads and on the caller's default device.
 
@@ -34,15 +29,10 @@ def parallel_map(function: Callable[[Item], Output], items: Sequence[Item]) -> l
     """
     if len(items) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
         return list(map(function, items))
-    return list(_executor().map(_on_this_device(function), items))
+    device = jax.config.values["jax_default_device"]  # Another thread does not inherit it.
 
-
-def _on_this_device(function: Callable[..., Output]) -> Callable[..., Output]:
-    """Another thread does not inherit this one's default device."""
-    device = jax.config.values["jax_default_device"]
-
-    def on_device(*arguments: object) -> Output:
+    def on_device(item: Item) -> Output:
         with jax.default_device(device):
-            return function(*arguments)
+            return function(item)
 
-    return on_device
+    return list(_executor().map(on_device, items))

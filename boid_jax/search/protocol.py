@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 DEAD = -1e9
@@ -129,7 +130,7 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def is_dead(scores: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+def is_dead(scores: Float[Array | np.ndarray, "*shape"]) -> Bool[Array | np.ndarray, "*shape"]:
     """Return whether each score rules its choice out. A NaN does not, so that it shows."""
     return scores <= DEAD / 2
 

@@ -14,7 +14,7 @@ from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.errors import UserError
 from boid_jax.inference import calibration
 from boid_jax.inference.features import Featuriser
-from boid_jax.inference.predictor import Prediction, Predictor
+from boid_jax.inference.predictor import Prediction, Predictor, Query
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models.model import Params
 from boid_jax.progress import progress
@@ -43,7 +43,7 @@ class Decoded(NamedTuple):
 
 
 def predict_on_all_devices(
-    predictor: Predictor, paragraphs: Sequence[Sequence[Sentence]], gates: bool = False
+    predictor: Predictor, paragraphs: Sequence[Query], gates: bool = False
 ) -> list[Prediction]:
     """Share the paragraphs among this host's devices, each with its own copy of the weights."""
     devices = jax.local_devices()[: len(paragraphs)]
@@ -80,7 +80,9 @@ def decode_split(
         for start in progress(starts, "decoding") if hosts.is_primary() else starts:
             indices = share[start : start + chunk]
             shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
-            found = predict_on_all_devices(predictor, [each.sentences for each in shuffled], gates)
+            found = predict_on_all_devices(
+                predictor, [Query(each.sentences) for each in shuffled], gates
+            )
             for index, (_, truth), prediction in zip(indices, shuffled, found, strict=True):
                 results[index] = Decoded(
                     int(split.lengths[index]),

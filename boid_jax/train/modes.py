@@ -15,8 +15,7 @@ from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data import mixture
 from boid_jax.data.corpus import Corpus
 from boid_jax.inference.feature_cache import DiskCache
-from boid_jax.inference.features import make_featuriser
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.pipeline import Pipeline
 from boid_jax.inference.saved import SavedModel, load_model, save_model
 from boid_jax.models import needs
 from boid_jax.train import evaluation, hosts, loop, stages, start
@@ -123,10 +122,14 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
 def _decode(
     config: ConfigDict, model: SavedModel, corpus: Corpus, split: str
 ) -> list[evaluation.Decoded]:
-    featuriser = make_featuriser(model.spec, model.params).with_cache(DiskCache())
-    predictor = Predictor(model.spec, model.params, model.decode, featuriser)
+    pipeline = Pipeline(model)  # what `Orderer.load` serves
+    pipeline.use_cache(DiskCache())
     return evaluation.decode_split(
-        predictor, getattr(corpus, split), config.seed, config.data.noise, gates=split == "test"
+        pipeline.predictor,
+        getattr(corpus, split),
+        config.seed,
+        config.data.noise,
+        gates=split == "test",
     )
 
 

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import buckets, device_steps, jit_cache
 from boid_jax.inference import predictor as predictor_module
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.nn.additive import additive
 from boid_jax.nn.layers import attend
 from tests.support import (
@@ -58,21 +58,32 @@ def test_batches_give_what_one_paragraph_gives_and_stay_on_the_device(
     spec, unrolled_from, monkeypatch
 ):
     """An `Encoded` that had been to the host would be an implicit transfer on its way back."""
-    predictor = Predictor(spec, random_params(spec, scale=0.4), DecodeSpec(3), canonical_order=True)
+    predictor = Predictor(spec, random_params(spec, scale=0.4), DecodeSpec(3))
+    predictor = predictor.replace(canonical_order=True)
     paragraphs = [random_tokens(2 + seed % 3, seed) for seed in range(130)]
-    rules = [np.eye(len(each), k=2, dtype=bool) for each in paragraphs]
+    queries = [Query(each, precedes=np.eye(len(each), k=2, dtype=bool)) for each in paragraphs]
     monkeypatch.setattr(predictor_module, "parallel_map", lambda f, x: list(map(f, x)))
     with jax.transfer_guard("disallow"):
-        alone = [predictor.predict([p], [r])[0] for p, r in zip(paragraphs, rules, strict=True)]
+        alone = [predictor.predict([query])[0] for query in queries]
         monkeypatch.setattr(buckets, "_UNROLLED_FROM", unrolled_from)
-        together = predictor.predict(paragraphs, rules)
+        together = predictor.predict(queries)
     for one, other in zip(alone, together, strict=True):
         assert [c.order for c in one.candidates] == [c.order for c in other.candidates]
         assert one.candidates[0].score == pytest.approx(other.candidates[0].score, abs=1e-4)
 
-    encoded = predictor.encode_one(paragraphs[0])
+    encoded = predictor.encode_one(queries[0]).encoded
     with jax.transfer_guard("disallow"), pytest.raises(Exception, match="host-to-device"):
         predictor.search(jax.device_get(encoded), None, compact=True)
+
+
+def test_the_search_multiplies_in_full_float32_whatever_the_backends_default():
+    spec = tiny_spec(direction="both", partner="gold")
+    paragraphs = jax.tree.map(lambda x: x[None], random_paragraph(3, 4))
+    search = jax.jit(functools.partial(device_steps.search, (spec, DecodeSpec(2), True)))
+    with jax.default_matmul_precision("default"):
+        traced = search.trace(random_params(spec), paragraphs, None)
+    program = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert program.count("precision = [HIGHEST, HIGHEST]") == program.count("dot_general") > 0
 
 
 def test_only_the_executables_used_last_are_kept(monkeypatch):

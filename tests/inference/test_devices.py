@@ -5,7 +5,7 @@ import numpy as np
 
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import jit_cache
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.train.evaluation import predict_on_all_devices
 from tests.support import python, random_params, random_tokens, tiny_spec
 
@@ -13,7 +13,7 @@ from tests.support import python, random_params, random_tokens, tiny_spec
 def compare_with_one_device():
     spec, used = tiny_spec(), []
     predictor = Predictor(spec, random_params(spec), DecodeSpec(beam_size=2))
-    paragraphs = [random_tokens(2 + seed % 2, seed) for seed in range(7)]
+    paragraphs = [Query(random_tokens(2 + seed % 2, seed)) for seed in range(7)]
     expected = predictor.predict(paragraphs)
 
     def watched(*arguments, run=jit_cache.run):

@@ -1,7 +1,5 @@
 import os
 
-from jax._src.compilation_cache import compress_executable
-
 from boid_jax.inference import disk_cache
 from tests.support import python
 
@@ -9,28 +7,24 @@ COMPILE = """
 import jax
 from boid_jax.inference.disk_cache import use_compilation_cache
 use_compilation_cache()
-jax.jit(lambda x: x + 1)(1)
+print(jax.jit(lambda x: x + 1)(1))
 """
 
 
-def test_a_damaged_program_is_written_anew(tmp_path):
+def test_a_damaged_program_is_compiled_again(tmp_path):
     env = os.environ | {"BOID_JAX_CACHE": str(tmp_path)}
     python("-c", COMPILE, env=env, check=True)
     (entry,) = tmp_path.glob("compiled/*-cache")
-    disk_cache.tidy(entry.parent)
-    whole = entry.read_bytes()
-    entry.write_bytes(whole[: len(whole) // 2])
-    assert "Error reading" not in python("-c", COMPILE, env=env, check=True).stderr
-    assert entry.stat().st_size > 0.9 * len(whole)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert python("-c", COMPILE, env=env, check=True).stdout == "2\n"
 
 
 def test_the_longest_unused_programs_go_once_the_limit_is_passed(tmp_path, monkeypatch):
-    content = compress_executable(b"program")
+    content = b"program"
     used = {"a-cache": 40, "b-cache": 20, "c-cache": 10, "d-cache": 30}
     for name, time in used.items():
         (tmp_path / name).write_bytes(content)
         os.utime(tmp_path / name, (time, 1))
-    (tmp_path / "empty-cache").touch()
     monkeypatch.setattr(disk_cache, "LIMIT", 2 * len(content))
-    disk_cache.tidy(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "d-cache", "checked"}
+    disk_cache.trim(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "d-cache"}

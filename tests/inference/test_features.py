@@ -1,6 +1,5 @@
 import concurrent.futures
 import dataclasses
-import sqlite3
 
 import numpy as np
 import pytest
@@ -48,22 +47,11 @@ def test_the_oldest_entries_go_past_the_limit(cache, monkeypatch):
         cache.update({b"%d" % number: bytes(9000)})
     kept = [number for number in range(500) if cache.get(b"%d" % number)]
     assert kept == list(range(kept[0], 500)) and 80 < len(kept) < 112
-    assert cache.path.stat().st_size < 1.1e6
 
 
-def test_a_damaged_value_is_a_miss(cache):
-    cache.update({b"key": b"value"})
-    with sqlite3.connect(cache.path) as table:
-        table.execute("update features set value = ?", (b"valve",))
-    assert cache.get(b"key") is None
-
-
-@pytest.mark.parametrize("fault", ["damaged", "full"])
-def test_a_failing_file_costs_one_warning(cache, fault, caplog):
-    if fault == "damaged":
-        cache.path.write_bytes(b"not a database" * 100)
-    else:
-        cache._open().execute("pragma max_page_count = 4")
+def test_a_failing_file_costs_one_warning(cache, caplog):
+    cache.path.mkdir(parents=True)
+    (cache.path / "cache.db").write_bytes(b"not a database" * 100)
     for _ in range(2):
         cache.update({b"key": bytes(50_000)})
         assert cache.get(b"key") is None

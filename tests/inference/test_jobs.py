@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import math
 
 import numpy as np
@@ -11,7 +12,6 @@ from scipy.special import logit
 from boid_jax import InputWarning, Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, checking
-from boid_jax.inference.predictor import Predictor
 from boid_jax.inference.saved import SavedModel
 from boid_jax.orderer import pipeline_of
 from boid_jax.text.tokenizer import WordTokenizer
@@ -56,6 +56,7 @@ def test_inserting_into_nothing_among_blanks_and_where_it_cannot(orderer):
         "probabilities": [1],
         "sentences": ["ant"],
         "confidence": 1,
+        "labels": [""],
     }
     first, second, *rest = orderer.insert(TEXT[:3], TEXT[3]).probabilities
     spaced = orderer.insert([TEXT[0], "", *TEXT[1:3]], TEXT[3])
@@ -122,19 +123,19 @@ def test_a_long_text_is_the_mean_of_its_windows(orderer):
     }
 
 
-def test_an_order_is_never_less_confident_than_its_alternative(orderer):
-    model = dataclasses.replace(
-        pipeline_of(orderer).model, decode=DecodeSpec(24, rerank="expected_tau")
-    )
+@pytest.mark.parametrize("version", [3, 4])
+def test_an_older_model_serves_the_likeliest_order_whatever_it_scored(orderer, version, tmp_path):
+    decode = DecodeSpec(24, rerank="expected_tau")
+    Orderer(dataclasses.replace(pipeline_of(orderer).model, decode=decode)).save(tmp_path)
+    path = tmp_path / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": version}))
     texts = [
         [" ".join(rng.choice(NOUNS, 3)) for _ in range(4)]
         for rng in map(np.random.default_rng, range(20))
     ]
-    by_tau = Predictor(model.spec, model.params, model.decode)
-    found = by_tau.predict([pipeline_of(orderer).tokenise(text).tokens for text in texts])
-    assert any(each.candidates[0].score < each.candidates[1].score for each in found)
-    for result in Orderer(model).order_batch(texts, alternatives=1):
-        assert result.confidence >= result.alternatives[0].confidence
+    results = Orderer.load(tmp_path).order_batch(texts, alternatives=1)
+    likeliest = all(each.confidence >= each.alternatives[0].confidence for each in results)
+    assert likeliest == (version == 3)
 
 
 def test_a_moves_promise_is_what_it_gains_on_the_pairs():

@@ -24,13 +24,14 @@ def text(count, seed=0):
 def orderer():
     spec = frozen_spec(direction="both")
     words = WordTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *NOUNS])
-    params, decode = random_params(spec, scale=0.5), DecodeSpec(4, rerank="expected_tau")
+    params, decode = random_params(spec, scale=0.5), DecodeSpec(4, rerank="rescore_guesses")
     return Orderer(SavedModel(spec, params, words, decode, calibration.UNCALIBRATED))
 
 
 def test_an_order_with_a_real_chance_is_no_guess():
     def is_guess(probability):
-        return ranking.is_guess([ranking.Candidate(tuple(range(40)), np.log(probability))])
+        found = [ranking.Candidate(tuple(range(40)), np.log(probability))]
+        return ranking.is_rescored(found, "rescore_guesses")
 
     assert is_guess(0.009)
     assert not is_guess(0.011)
@@ -62,7 +63,9 @@ def test_a_long_lists_answer_is_stable_and_the_most_confident(orderer):
 
 def test_a_warm_up_covers_the_rescoring(orderer):
     fresh = Orderer(
-        dataclasses.replace(pipeline_of(orderer).model, decode=DecodeSpec(3, rerank="expected_tau"))
+        dataclasses.replace(
+            pipeline_of(orderer).model, decode=DecodeSpec(3, rerank="rescore_guesses")
+        )
     )
     fresh.warm_up(13)
     with compilations() as events:

@@ -6,14 +6,15 @@ from scipy import special, stats
 
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.inference import calibration, ranking
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.inference.ranking import Candidate
 from tests.support import random_params, random_tokens, tiny_spec
 
 
-def test_an_order_scores_its_better_direction():
-    beams = [[Candidate((0, 1), -1.0), Candidate((1, 0), -2.0)], [Candidate((1, 0), -0.5)]]
-    assert ranking.merge(beams) == [((1, 0), -0.5), ((0, 1), -1.0)]
+def test_orders_that_read_the_same_win_together():
+    found = [((2, 0, 1), 0.4), ((0, 1, 2), 0.3), ((1, 0, 2), 0.2)]
+    ranked = ranking.rank([Candidate(order, np.log(p)) for order, p in found], "aab")
+    assert ranked == [((0, 1, 2), pytest.approx(np.log(0.5))), ((2, 0, 1), np.log(0.4))]
 
 
 def test_expected_tau_by_enumeration():
@@ -23,9 +24,9 @@ def test_expected_tau_by_enumeration():
     )
     for seed in range(10):
         scores = np.random.default_rng(seed).normal(size=24)
-        beam = ranking.merge([list(map(Candidate, orders, scores))])
+        beam = list(map(Candidate, orders, scores))
         assert (
-            ranking.by_expected_tau([beam], 4)[0].order
+            ranking.rank(beam, "abcd", [beam])[0].order
             == orders[(taus @ special.softmax(scores)).argmax()]
         )
 
@@ -35,7 +36,7 @@ def test_rescoring_averages_both_directions_and_each_can_decode_alone():
     found = {
         name: dict(
             Predictor(spec, random_params(spec), DecodeSpec(6, **settings))
-            .predict([sentences])[0]
+            .predict([Query(sentences)])[0]
             .candidates
         )
         for name, settings in {

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
 from boid_jax.config.spec import BertShape, DecodeSpec
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.models import model, objective
 from boid_jax.models.decoders.lstm import RelationalDecoder
 from boid_jax.models.encoders.topic import Topics
@@ -134,10 +134,10 @@ def test_gradients_are_finite_with_no_one_or_two_sentences(changes):
 
 def test_batch_neighbours_and_input_order_do_not_change_attnet():
     spec, sentences = tiny_spec(**BOID), random_tokens(4)
-    predict = Predictor(spec, random_params(spec), DecodeSpec(3)).predict
-    (alone,) = predict([sentences])
-    among = predict([random_tokens(4, 1), sentences, random_tokens(4, 2)])[1]
-    (turned,) = predict([sentences[::-1]])
+    predict = Predictor(spec, random_params(spec), DecodeSpec(3), dtype="float32").predict
+    (alone,) = predict([Query(sentences)])
+    among = predict([Query(random_tokens(4, 1)), Query(sentences), Query(random_tokens(4, 2))])[1]
+    (turned,) = predict([Query(sentences[::-1])])
     orders, scores = zip(*alone.candidates, strict=True)
     assert [c.order for c in among.candidates] == list(orders)
     assert [tuple(3 - i for i in c.order) for c in turned.candidates] == list(orders)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.inference.predictor import Predictor
+from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.models import pairs
 from tests.support import frozen_spec, random_params, random_tokens
 
@@ -37,10 +37,10 @@ def test_a_long_pair_keeps_both_ends_of_both_sentences():
 
 def test_the_encoding_follows_the_sentences_and_ignores_padding():
     spec = frozen_spec()
-    predictor = Predictor(spec, random_params(spec, scale=0.3), DecodeSpec())
+    predictor = Predictor(spec, random_params(spec, scale=0.3), DecodeSpec(), dtype="float32")
     sentences, shuffle = random_tokens(5), [3, 0, 4, 2, 1]
     first, second = (
-        jax.tree.map(lambda x: np.asarray(x)[0], predictor.encode_one(each))
+        jax.tree.map(lambda x: np.asarray(x)[0], predictor.encode_one(Query(each)).encoded)
         for each in (sentences, [sentences[i] for i in shuffle])
     )
     expected = first.along_sentences(lambda x, axes: x[np.ix_(*[shuffle + [5, 6, 7]] * axes)])
