@@ -18,8 +18,7 @@ def main() -> None:
     flags = parser.parse_args()
     with command_line():
         target = files.resolve(flags.folder)
-        if (target / "config.json").exists():
-            raise UserError(f"{target} is a run's workdir; choose a new folder")
+        files.check_folder(target, "model")
         if (target / "model.json").exists():
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)

@@ -1,13 +1,14 @@
-"""Paths, local or `gs://`, and writes that a kill cannot leave half done."""
+"""Paths, local or `gs://`: where we may write, and writes that a kill cannot leave half done."""
 
 import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 from etils import epath
@@ -15,6 +16,12 @@ from etils import epath
 from boid_jax.errors import UserError
 
 AnyPath = str | os.PathLike[str]
+_MARKS = {"config.json": "data_summary", "model.json": "calibration", "benchmark.json": "processor"}
+"""A key that tells our file of each name from another program's."""
+_HARMLESS = re.compile(r"\..*|\w+\.json\.partial|.*\.[0-9a-f]{16}\.new(\.partial)?")
+"""Hidden files, and what is left of a first save that was killed."""
+_EARLY_FOLDERS = re.compile(r"tokens|teacher|tune|pretrain|eval-\d+")
+"""What a workdir may hold before it has a config.json."""
 
 
 def resolve(path: AnyPath) -> epath.Path:
@@ -30,6 +37,41 @@ def children(folder: epath.Path) -> list[epath.Path]:
     """What a folder holds, sorted. In a bucket, the folder's own placeholder is listed as well."""
     listed = sorted(set(folder.iterdir()) - {folder})
     return [path for path in listed if path.name != folder.name or path.exists()]
+
+
+def check_folder(folder: epath.Path, kind: Literal["model", "workdir"], own: str = "") -> None:
+    """Refuse to write into a folder, unless it is new, empty, or ours and of this kind.
+
+    `own` names one more entry that the caller knows to be its own.
+    """
+    runs = [folder, folder.parent] if folder.name == "model" else [folder]
+    if kind == "model" and any(_is_ours(run / "config.json") for run in runs):
+        raise UserError(
+            f"{folder} belongs to a run, whose config.json describes another model; choose a new "
+            "or an empty folder"
+        )
+    mark = "model.json" if kind == "model" else "config.json"
+    if not folder.exists() or _is_ours(folder / mark):
+        return
+    if not folder.is_dir():
+        raise UserError(f"{folder} is a file; choose a new or an empty folder")
+    for path in children(folder):
+        if _HARMLESS.fullmatch(path.name) or path.name == own:
+            continue
+        if kind == "workdir" and _EARLY_FOLDERS.fullmatch(path.name):
+            if path.name != "tokens":
+                check_folder(path, kind)
+        elif kind == "model" or path.stem != "benchmark" or not _is_ours(folder / "benchmark.json"):
+            raise UserError(
+                f"{folder} holds {path.name}, and is no {kind} of boid_jax; choose a new or an "
+                "empty folder"
+            )
+
+
+def _is_ours(path: epath.Path) -> bool:
+    with contextlib.suppress(OSError, TypeError, UserError):
+        return path.exists() and _MARKS[path.name] in read_json(path)
+    return False
 
 
 def cache_dir() -> Path:

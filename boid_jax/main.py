@@ -4,9 +4,15 @@ import argparse
 import gc
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from boid_jax.errors import UserError, command_line
 from boid_jax.train.allocator import keep_freed_memory
+
+if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
+    from etils import epath
+
+    from boid_jax.config.loading import Request
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,56 +46,76 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags, overrides = _parser().parse_known_args(argv)
     with command_line():
         from boid_jax import files
-        from boid_jax.config.loading import load_config
-        from boid_jax.scoring import metrics
+        from boid_jax.config.loading import read_request
 
-        config = load_config(flags.config, overrides)
+        request = read_request(flags.config, overrides)
+        config = request.config
         workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
-        if flags.mode == "benchmark":
-            from boid_jax.benchmark.run import run_benchmark
-
-            gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeps are slow.
-            run_benchmark(config, workdir)
-            return
-
         if flags.mode == "train":
             keep_freed_memory()
-        from boid_jax.inference.buckets import on_cpu
-        from boid_jax.inference.disk_cache import use_compilation_cache
-        from boid_jax.train import accelerator, hosts, modes
-        from boid_jax.train.workdir import splitter_of
+        if flags.mode == "benchmark":
+            gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeps are slow.
+        else:
+            _join_hosts(flags)
+        _run(flags.mode, request, workdir)
 
-        if not 0 <= flags.process_index < flags.process_count or (
-            flags.process_count > 1 and not flags.coordinator
-        ):
-            raise UserError(
-                "--process_count needs --coordinator, and a --process_index below the count"
-            )
-        if flags.distributed or flags.coordinator:
-            hosts.join(flags.coordinator, flags.process_count, flags.process_index)
-        if hosts.is_alone():
-            # Only the first of several writes the cache. If it then skips compiling a step, the
-            # others wait for its share of the GPU autotuning.
-            use_compilation_cache()
-        if not hosts.is_primary():
-            logging.getLogger("boid_jax").setLevel(logging.WARNING)
-        config.data.splitter = hosts.on_primary(lambda: splitter_of(workdir, config))
-        suited = hosts.on_primary(
-            lambda: accelerator.choose_settings(config, overrides, workdir, not on_cpu())
+
+def _join_hosts(flags: argparse.Namespace) -> None:
+    from boid_jax.inference.disk_cache import use_compilation_cache
+    from boid_jax.train import hosts
+
+    if not 0 <= flags.process_index < flags.process_count or (
+        flags.process_count > 1 and not flags.coordinator
+    ):
+        raise UserError(
+            "--process_count needs --coordinator, and a --process_index below the count"
         )
-        accelerator.apply(config, suited)
-        if flags.mode == "prepare":
-            modes.prepare(config, workdir)
-            return
-        report = (modes.train if flags.mode == "train" else modes.evaluate)(config, workdir)
-        if hosts.is_primary():
-            for split in ("validation", "test"):
-                if split in report:
-                    print(f"{split}: {metrics.describe(report[split])}")
-            if config.data.name == "demo" and flags.mode == "train":
-                from boid_jax.tools.analysis.example import show_examples
+    if flags.distributed or flags.coordinator:
+        hosts.join(flags.coordinator, flags.process_count, flags.process_index)
+    if hosts.is_alone():
+        # Only the first of several writes the cache. If it then skips compiling a step, the
+        # others wait for its share of the GPU autotuning.
+        use_compilation_cache()
+    if not hosts.is_primary():
+        logging.getLogger("boid_jax").setLevel(logging.WARNING)
 
-                show_examples(config, workdir)
+
+def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
+    import jax
+
+    from boid_jax.inference.saved import load_model
+    from boid_jax.scoring import metrics
+    from boid_jax.train import hosts, modes, plan
+    from boid_jax.train.workdir import begun_record
+
+    record = hosts.on_primary(lambda: begun_record(workdir))
+    path = modes.scored_model(request, workdir, mode) if mode in ("eval", "benchmark") else None
+    model = load_model(path) if path else None
+    stages = plan.resolve(
+        request,
+        workdir,
+        devices=jax.device_count() if mode == "train" else 1,
+        accelerator=jax.default_backend() != "cpu",
+        record=record,
+        scored=model.spec if model else None,
+    )
+    config = stages[-1].recorded
+
+    if mode == "benchmark":
+        from boid_jax.benchmark.run import run_benchmark
+
+        run_benchmark(config, workdir)
+    elif mode == "prepare":
+        modes.prepare(stages)
+    else:
+        report = modes.evaluate(config, workdir, model) if model else modes.train(stages)
+        for split in ("validation", "test"):
+            if split in report and hosts.is_primary():
+                print(f"{split}: {metrics.describe(report[split])}")
+        if config.data.name == "demo" and mode == "train" and hosts.is_primary():
+            from boid_jax.tools.analysis.example import show_examples
+
+            show_examples(config, workdir)
 
 
 if __name__ == "__main__":

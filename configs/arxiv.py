@@ -9,8 +9,10 @@ from boid_jax.config import make_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return make_config(
-        "arxiv",
-        preset,
-        {"train.epochs": 2, "model.dropout": 0.1, "model.word_dropout": 0.05, "train.shapes": 6},
-    )
+    settings = {
+        "model.dropout": 0.1,
+        "model.word_dropout": 0.05,
+        "train.epochs": 2,
+        "train.shapes": 6,
+    }
+    return make_config("arxiv", preset, defaults=settings)

@@ -5,7 +5,6 @@ from ml_collections import ConfigDict
 from boid_jax.config import make_config
 
 SMALL = {
-    "data.drop_overlap": True,
     "data.min_count": 5,
     "model.embedding_size": 64,
     "model.encoder_size": 48,
@@ -20,4 +19,4 @@ SMALL = {
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return make_config("demo", preset, SMALL)
+    return make_config("demo", preset, defaults=SMALL)

@@ -20,11 +20,10 @@ def get_config(preset: str = "") -> ConfigDict:
     settings = {
         "data.mixture": ",".join(f"{name}:{count}" for name, count in MIXTURE.items()),
         "data.splitter": 1,
-        "data.drop_overlap": True,
         "data.max_held_out": 400,
         "train.pretrain_epochs": 1,
         "train.shapes": 3,
         "train.epochs": 3,
         "train.checkpoint_every": 2000,
     }
-    return make_config("custom", preset or "general", settings)
+    return make_config("custom", preset or "general", defaults=settings)

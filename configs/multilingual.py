@@ -21,6 +21,6 @@ def get_config(preset: str = "") -> ConfigDict:
         "train.epochs": 2,
         "train.checkpoint_every": 0,
     }
-    config = make_config("custom", preset or "general", settings)
+    config = make_config("custom", preset or "general", defaults=settings)
     config.model.pretrained = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     return config

@@ -6,4 +6,4 @@ from boid_jax.config import make_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
-    return make_config("nips", preset, {"train.batch_size": 16, "model.dropout": 0.3})
+    return make_config("nips", preset, defaults={"train.batch_size": 16, "model.dropout": 0.3})

@@ -29,7 +29,6 @@ def get_config(preset: str = "") -> ConfigDict:
         "data.mixture": ",".join(f"{name}:{count}" for name, count in MIXTURE.items()),
         "data.mixture_seed": 1,
         "data.splitter": 1,
-        "data.drop_overlap": True,
         "data.max_held_out": 400,
         "data.held_out_sources": "survival_army_manual,fiction_scp_tales",
         "train.pretrain_epochs": 1,
@@ -37,4 +36,4 @@ def get_config(preset: str = "") -> ConfigDict:
         "train.epochs": 3,
         "train.checkpoint_every": 2000,
     }
-    return make_config("custom", preset or "general", settings)
+    return make_config("custom", preset or "general", defaults=settings)

@@ -75,5 +75,5 @@ def trained_general(tmp_path_factory, tiny_bert):
         support.write_corpus(data / name, seed)
     settings = {"data__mixture": "a:60,b:30", "data__max_held_out": 10, "train__epochs": 8}
     settings |= {"model__pretrained": tiny_bert, "data__drop_overlap": False}
-    main(["--config=configs/general.py", *support.flags(data, workdir, **settings)[1:]])
+    main(["--config=configs/general.py", *support.flags(data, workdir, "general", **settings)[1:]])
     return workdir

@@ -11,9 +11,13 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from boid_jax.config import make_config
+from boid_jax.config.keys import flatten
 from boid_jax.config.spec import BertShape, ModelSpec
+from boid_jax.errors import UserError
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
+from boid_jax.train.part_settings import unused
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CUES = ["First", "Next", "Later", "Finally"]
@@ -85,6 +89,9 @@ def flags(corpus, workdir, preset="attnet_boid", **overrides):
         "data.path": corpus,
         **{k.replace("__", "."): v for k, v in overrides.items()},
     }
+    with contextlib.suppress(UserError):  # A flag that the preset does not read would be refused.
+        values = dict(flatten(make_config("custom", preset).to_dict())) | settings
+        settings = {key: settings[key] for key in settings if key not in unused(values)}
     given = [f"--config.{key}={value}" for key, value in settings.items()]
     return [f"--config=configs/custom.py:{preset}", f"--workdir={workdir}", *given]
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import re
 
 import jax
@@ -10,15 +9,13 @@ import numpy as np
 import pytest
 
 from boid_jax.config import make_config, presets
-from boid_jax.config.loading import load_config
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.batches import Batch
-from boid_jax.files import resolve
 from boid_jax.inference import device_steps
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory
-from boid_jax.train import accelerator, loop
+from boid_jax.train import loop
 from boid_jax.train.step import make_optimizer, make_step
 from tests.support import TINY, frozen_spec, random_params, random_tokens, tiny_spec
 
@@ -59,30 +56,6 @@ def test_the_training_step_and_the_search_lower_for_tpu_and_cuda(preset):
     for function, given in ((order, (inventory(spec).shapes, inputs)), (step, sharded)):
         leaves, structure = jax.tree.flatten(given)
         assert_lowers(jax.jit(functools.partial(on_leaves, function, structure)), *leaves)
-
-
-def test_accelerator_defaults_yield_to_flags_config_files_and_a_begun_run(tmp_path):
-    def choose(config, flags=(), on_accelerator=True):
-        return accelerator.choose_settings(config, flags, resolve(tmp_path), on_accelerator)
-
-    paper = make_config("nips", "berson_boid,paper")
-    suited = {"train.shapes": 3, "train.micro_batch_size": 0, "model.dtype": "bfloat16"}
-    assert choose(paper) == suited
-    assert choose(paper, on_accelerator=False) == {}
-    assert choose(paper, ["--config.model.dtype=float32"]).keys() == suited.keys() - {"model.dtype"}
-    assert choose(make_config("nips", "attnet")) == {"train.shapes": 3}
-    assert choose(load_config("configs/arxiv.py", [])) == {"train.shapes": 3}
-    assert choose(make_config("nips", "attnet", {"train.micro_batch_size": 2})).keys() == {
-        "train.shapes"
-    }
-    assert choose(make_config("nips", "general")) == {"train.shapes": 3}
-
-    (tmp_path / "checkpoints").mkdir()
-    for settings in ({}, suited):
-        begun = make_config("nips", "berson_boid,paper")
-        accelerator.apply(begun, settings)
-        (tmp_path / "config.json").write_text(json.dumps(begun.to_dict() | {"data_summary": {}}))
-        assert choose(paper) == choose(paper, on_accelerator=False) == settings
 
 
 def test_berson_encodes_the_same_with_all_its_rounds_at_once(monkeypatch):

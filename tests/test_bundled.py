@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer
-from boid_jax.config import make_config
 from boid_jax.inference.saved import BUNDLED
 from boid_jax.orderer import pipeline_of
 from boid_jax.train import start
+from tests.train.test_plan import resolved
 
 ABSTRACT = [
     "Forecasting river floods is a long-standing problem.",
@@ -84,7 +84,7 @@ def test_in_integers_neither_company_nor_the_inputs_order_matters():
 
 @pytest.mark.parametrize(("preset", "fast"), [("attnet_boid", False), ("best", True)])
 def test_a_run_can_start_from_either(preset, fast):
-    config = start.with_bundled_model(make_config("custom", preset, {"train.init_from": "bundled"}))
+    config = resolved(f"configs/custom.py:{preset}", "train.init_from=bundled")
     origin, model = start.find_initialisation(config), pipeline_of(Orderer.load(fast=fast)).model
     size = model.spec.vocab_size
     assert dataclasses.replace(origin.spec, vocab_size=size, dtype=model.spec.dtype) == model.spec

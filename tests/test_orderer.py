@@ -304,14 +304,6 @@ def test_a_kill_at_any_moment_of_a_save_leaves_one_whole_model(tmp_path, monkeyp
     assert sorted(os.listdir(folder)) == ["model.json", "tokenizer.json", "weights.safetensors"]
 
 
-def test_load_gives_what_was_saved_in_a_workdir(trained, tmp_path):
-    workdir = shutil.copytree(trained, tmp_path / "run")
-    other = Orderer.load(FIXTURES / "format-2/model")
-    other.save(workdir)
-    assert Orderer.load(workdir).score(MIXED) == other.score(MIXED)
-    assert Orderer.load(workdir / "model").score(MIXED) == Orderer.load(trained).score(MIXED)
-
-
 def test_eight_bit_weights_are_small_and_close(tmp_path):
     spec = tiny_spec(hidden_size=64)
     model = SavedModel(

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from boid_jax.benchmark import measure
 from boid_jax.config import make_config, presets
 from boid_jax.config.defaults import assign
-from boid_jax.config.keys import split_preset
+from boid_jax.config.keys import flatten, split_preset
 from boid_jax.config.sections import model_spec, train_spec, validate
 from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
@@ -20,7 +20,7 @@ from boid_jax.data.batches import Batches
 from boid_jax.inference import buckets
 from boid_jax.inference.features import make_featuriser
 from boid_jax.models.model import Params, initialise
-from boid_jax.train import accelerator, hosts, loop, start
+from boid_jax.train import hosts, loop, plan, start
 from boid_jax.train.step import make_optimizer, make_step
 
 SENTENCES, WORDS = 6, 25  # about an abstract's
@@ -37,11 +37,14 @@ def preset_config(entry: str) -> ConfigDict:
     preset, settings = split_preset(entry)
     config = make_config("nips", preset)
     if not buckets.on_cpu():
-        config.update_from_flattened_dict(accelerator.suited_settings(config))
+        config.update_from_flattened_dict(
+            plan.accelerator_defaults(dict(flatten(config.to_dict())))
+        )
     for setting in settings:
         key, _, value = setting.partition("=")
         assign(config, key, value)
     validate(config)
+    model_spec(config).check()
     return config
 
 

@@ -1,5 +1,7 @@
 """The defaults, and a preset on top of them. docs/configuration.md describes every key."""
 
+import ast
+import contextlib
 import dataclasses
 import difflib
 import logging
@@ -8,21 +10,47 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from boid_jax.config import presets
-from boid_jax.config.keys import flatten
-from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
+from boid_jax.config.keys import flatten, hashable
+from boid_jax.config.spec import ROLES, DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 
 log = logging.getLogger(__name__)
 
 
+class _Section(ConfigDict):
+    """Notes each key that is set, with the value that it replaces."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        before = self.get(key)
+        super().__setitem__(key, value)
+        vars(self).setdefault("replaced", {}).setdefault(key, before)
+
+
+def _section(values: dict[str, Any]) -> ConfigDict:
+    section = _Section()
+    for key, value in values.items():
+        section[key] = _section(value) if isinstance(value, dict) else value
+    vars(section).pop("replaced", None)
+    return section
+
+
+def chosen_keys(config: ConfigDict, prefix: str = "") -> presets.Settings:
+    """Return the keys that a config file has set, each with the value that it replaced."""
+    found = {prefix + key: before for key, before in vars(config).get("replaced", {}).items()}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict):
+            found |= chosen_keys(value, f"{prefix}{name}.")
+    return found
+
+
 def _defaults() -> dict[str, Any]:
-    model = dataclasses.asdict(ModelSpec(dropout=0.2, word_dropout=0.1))
     train = dataclasses.asdict(TrainSpec())
-    del model["vocab_size"], model["bert"], train["seed"]
+    del train["seed"]
     return {
         "seed": 0,
         "preset": "",
+        "code": "",
         "data": {
             "name": "custom",
             "splitter": 2,
@@ -36,7 +64,8 @@ def _defaults() -> dict[str, Any]:
             "held_out_sources": "",
             "extra_paths": "",
             "exclude_paths": "",
-            "drop_overlap": False,
+            "drop_overlap": True,
+            "drop_mixture_overlap": True,
             "max_train_paragraphs": 0,
             "max_held_out": 0,
             "max_sentences": 20,
@@ -45,7 +74,7 @@ def _defaults() -> dict[str, Any]:
             "word_vectors": "",
             "noise": 0.0,
         },
-        "model": model,
+        "model": ModelSpec(dropout=0.2, word_dropout=0.1).section(),
         "train": {
             **train,
             "pretrain_epochs": 0,
@@ -60,6 +89,7 @@ def _defaults() -> dict[str, Any]:
             "learning_rate": 2e-5,
             "dtype": "float32",
             "eval_every": 0,
+            "checkpoint_every": 50,
             "max_held_out": 200,
         },
         "decode": dataclasses.asdict(DecodeSpec()),
@@ -81,7 +111,11 @@ def _defaults() -> dict[str, Any]:
 
 
 def make_config(
-    data: str, preset: str = "", overrides: presets.Settings | None = None
+    data: str,
+    preset: str = "",
+    overrides: presets.Settings | None = None,
+    *,
+    defaults: presets.Settings | None = None,
 ) -> ConfigDict:
     """Return the config for a data set and a preset, with every key at its value.
 
@@ -91,6 +125,8 @@ def make_config(
             the paper's sizes. By default, "attnet_boid".
         overrides: Values by dotted key, which replace the defaults. The preset's values replace
             them in turn, with a warning. To override a preset, set the key on the result.
+        defaults: Values that suit the data set. They yield to the preset with no warning, and to
+            an accelerator's defaults.
 
     Returns:
         A locked `ml_collections.ConfigDict`.
@@ -112,41 +148,59 @@ def make_config(
         raise UserError(f"unknown preset {name!r}; choose from {', '.join(names)}")
     if variant and (variant != "paper" or base not in presets.PAPER):
         raise UserError(f"only ',paper' may follow a preset, and only {', '.join(presets.PAPER)}")
-    settings = {"data.name": data, "preset": name, **(overrides or {}), **presets.PRESETS[base]}
-    if data != "custom":  # The named corpora are split as they were for the published figures.
-        settings.setdefault("data.splitter", 1)
+    own = dict(presets.PRESETS[base])
     if base != name:
-        settings |= {**presets.BOID, "model.start_apart": base in presets.START_APART}
+        own |= {**presets.BOID, "model.start_apart": base in presets.START_APART}
     if variant:
-        settings |= {**presets.PAPER[base], "preset": f"{name}_paper"}
+        own |= {**presets.PAPER[base], "preset": f"{name}_paper"}
         if base == "berson":
-            settings["model.pair_loss"] = presets.BERSON_PAIR_LOSS.get(data, 1.0)
-    for key, value in (overrides or {}).items():
-        if settings[key] != value:
-            message = "warning: the preset %s sets %s to %r, in place of the config file's %r"
-            log.warning(message, preset or name, key, settings[key], value)
+            own["model.pair_loss"] = presets.BERSON_PAIR_LOSS.get(data, 1.0)
+
     config = ConfigDict(_defaults())
-    config.lock()
-    for key, value in settings.items():
+    # The named corpora are split as they were for the published figures.
+    settings = {"data.name": data, "preset": name, "data.splitter": 2 if data == "custom" else 1}
+    for key, value in (settings | (defaults or {}) | own).items():
         assign(config, key, value)
+    config = _section(config.to_dict()).lock()
+    for role in ROLES:  # Their keys depend on the parts, which a flag may yet change.
+        config.model[f"{role}_settings"].unlock()
+    for key, value in (overrides or {}).items():
+        if own.get(key, value) == value:
+            assign(config, key, value)
+        else:
+            message = "warning: the preset %s sets %s to %r, in place of the config file's %r"
+            log.warning(message, preset or name, key, own[key], value)
     return config
 
 
 def assign(config: ConfigDict, key: str, value: Any) -> None:
     """Set a dotted key. Text is converted to the key's type."""
     known = dict(flatten(config.to_dict()))
-    if key not in known:
+    section, _, name = key.rpartition(".")
+    if section in [f"model.{role}_settings" for role in ROLES]:
+        with config[section].ignore_type():  # It is checked once the part is known.
+            config[section][name] = value
+    elif key in known:
+        (config[section] if section else config)[name] = parse_value(key, value, known[key])
+    else:
         close = difflib.get_close_matches(key, known, 1)
         raise UserError(
             f"unknown config key {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
         )
-    kind = type(known[key])
-    try:
-        if kind is bool and isinstance(value, str):
+
+
+def parse_value(key: str, value: Any, default: Any) -> Any:
+    """Return a value, or the text of a flag, in the type of a key's default. None allows any."""
+    kind = type(default)
+    with contextlib.suppress(KeyError, SyntaxError, ValueError):
+        if isinstance(value, str) and kind is bool:
             value = {"true": True, "1": True, "false": False, "0": False}[value.lower()]
-        elif isinstance(value, str):
+        elif isinstance(value, str) and kind in (int, float, str):
             value = kind(value)
-        section, _, name = key.rpartition(".")
-        (config[section] if section else config)[name] = value
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{key} takes a value of type {kind.__name__}, not {value!r}") from error
+        elif isinstance(value, str):
+            value = hashable(ast.literal_eval(value))
+    if kind is float and isinstance(value, int):
+        value = float(value)
+    if default is not None and not isinstance(value, kind):
+        raise UserError(f"{key} takes a value of type {kind.__name__}, not {value!r}")
+    return value

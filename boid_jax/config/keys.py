@@ -9,7 +9,12 @@ def flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield prefix + name, hashable(value)
+
+
+def hashable(value: Any) -> Any:
+    """Turn lists, which JSON gives, back into tuples."""
+    return tuple(map(hashable, value)) if isinstance(value, list | tuple) else value
 
 
 def split_list(text: str) -> list[str]:

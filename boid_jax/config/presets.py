@@ -143,6 +143,7 @@ PRESETS: dict[str, Settings] = {
 }
 
 _PLAIN: Settings = {
+    "data.min_count": 1,  # The papers' vocabularies hold about every word of the corpus.
     "model.word_dropout": 0.0,
     "train.average": 0.0,
     "train.weight_decay": 0.0,

@@ -13,17 +13,18 @@ from boid_jax.text.sentences import language_code
 
 def validate(config: ConfigDict) -> None:
     for key, value in flatten(config.to_dict()):
-        values.check(key, value)
+        if "_settings." not in key:
+            values.check(key, value)
     if language_code(config.data.language) != "en" and config.data.splitter == 1:
         raise UserError("data.splitter=1 knows only English; for data.language, set it to 2")
     if config.data.size == "full" and config.data.name != "arxiv":
         raise UserError("data.size=full is for configs/arxiv.py; other corpora have one size")
-    model_spec(config).check()
 
 
 def model_spec(config: ConfigDict) -> ModelSpec:
     """Noise implies the stop action."""
-    return ModelSpec(**{**config.model, "stop": config.model.stop or config.data.noise > 0})
+    stop = config.model.stop or config.data.noise > 0
+    return ModelSpec(**config.model.to_dict() | {"stop": stop})
 
 
 def decode_spec(config: ConfigDict) -> DecodeSpec:

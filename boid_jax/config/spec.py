@@ -1,8 +1,12 @@
 """The settings of a model, of its training and of its search: three sections of a config."""
 
 import dataclasses
+from typing import Any
 
+from boid_jax.config.keys import hashable
 from boid_jax.errors import UserError
+
+ROLES = ("sentence_encoder", "paragraph_encoder", "decoder")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +71,29 @@ class ModelSpec:
     remat: bool = False
     dtype: str = "float32"
 
+    # Each part's own fields, as (name, value) pairs. The constructor also takes a dict.
+    sentence_encoder_settings: tuple = ()
+    paragraph_encoder_settings: tuple = ()
+    decoder_settings: tuple = ()
+
     # These two follow from the tokenizer and the pretrained model, and are no config keys.
     vocab_size: int = 0
     bert: BertShape | None = None
+
+    def __post_init__(self) -> None:
+        for role in ROLES:
+            pairs = sorted(self.settings(role).items())
+            object.__setattr__(self, f"{role}_settings", hashable(pairs))
+
+    def settings(self, role: str) -> dict[str, Any]:
+        """Return the keyword arguments of the part in one of the `ROLES`."""
+        return dict(getattr(self, f"{role}_settings"))
+
+    def section(self) -> dict[str, Any]:
+        """Return the `model` section of a config."""
+        section = dataclasses.asdict(self)
+        del section["vocab_size"], section["bert"]
+        return section | {f"{role}_settings": self.settings(role) for role in ROLES}
 
     @property
     def word_size(self) -> int:
@@ -120,6 +144,19 @@ class TrainSpec:
     clip_norm: float = 1.0
     average: float = 0.99
     seed: int = 0
+
+    def check(self, devices: int, section: str = "train") -> None:
+        """Refuse a batch that cannot be shared among so many devices."""
+        share, rest = divmod(self.batch_size, devices)
+        if rest:
+            raise UserError(
+                f"{section}.batch_size is {self.batch_size}, which {devices} devices do not divide"
+            )
+        if 0 < self.micro_batch_size < share and share % self.micro_batch_size:
+            raise UserError(
+                "train.micro_batch_size must divide each device's share of the batch, "
+                f"which is {share}"
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -149,6 +149,11 @@ class Preparation:
         written = {s: write_split(folder, s, selection.examples(s), preprocessor) for s in SPLITS}
         summary: dict = {split: {**selection.counts[split], **written[split]} for split in SPLITS}
         for split in SPLITS if self.train else ("test",):
+            if not written[split]["kept"] and summary[split].get("dropped_for_overlap"):
+                raise UserError(
+                    f"{main.label}: every training paragraph overlaps a held-out one. To train "
+                    "anyway, and get scores that flatter, set data.drop_overlap=False"
+                )
             if not written[split]["kept"]:
                 raise UserError(
                     f"{main.label}: no paragraph of two or more sentences is left for the {split} "

@@ -1,9 +1,9 @@
 """Several corpora as one. `data.mixture` names their folders, and each one's share of training."""
 
 import collections
-import copy
 import itertools
 import logging
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -37,17 +37,15 @@ def shares(data: ConfigDict) -> dict[str, int | None]:
     return found
 
 
-def unless_one_corpus(config: ConfigDict) -> ConfigDict:
-    """Drop the mixture if `data.path` is one corpus: a file, or a folder with none of its names."""
-    names = shares(config.data)
-    if not (names and config.data.path and (root := files.resolve(config.data.path)).exists()):
-        return config
+def if_one_corpus(data: ConfigDict) -> dict[str, Any]:
+    """Return the keys that drop the mixture, if `data.path` is a file or has none of its names."""
+    names = shares(data)
+    if not (names and data.path and (root := files.resolve(data.path)).exists()):
+        return {}
     if root.is_dir() and any((root / name.partition("/")[0]).exists() for name in names):
-        return config
+        return {}
     log.info("%s holds none of %s, so it is read as one corpus", root, ", ".join(names))
-    config = copy.deepcopy(config)
-    config.data.update(mixture="", held_out_sources="", reserve_documents=False)
-    return config
+    return {"data.mixture": "", "data.held_out_sources": "", "data.reserve_documents": False}
 
 
 def sections(data: ConfigDict) -> dict[str, ConfigDict]:
@@ -55,17 +53,16 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
     if not data.path:
         raise UserError(f"set data.path to the folder that holds {', '.join(shares(data))}")
     paths = {name: str(files.resolve(data.path) / name) for name in shares(data)}
-    found = {name: _section(data, path) for name, path in paths.items()}
-    for path in split_list(data.extra_paths):
-        found[path] = _section(data, path)
-        found[path].exclude_paths = ",".join([*paths.values(), *split_list(data.exclude_paths)])
-    return found
 
+    def section(path: str, guarded: bool) -> ConfigDict:
+        others = [other for other in paths.values() if other != path] if guarded else []
+        excluded = ",".join([*others, *split_list(data.exclude_paths)])
+        changes = {"path": path, "extra_paths": "", "exclude_paths": excluded}
+        return ConfigDict(data.to_dict() | changes)
 
-def _section(data: ConfigDict, path: str) -> ConfigDict:
-    section = copy.deepcopy(data)
-    section.update(path=path, extra_paths="")
-    return section
+    guarded = data.drop_overlap and data.drop_mixture_overlap
+    found = {name: section(path, guarded) for name, path in paths.items()}
+    return found | {path: section(path, True) for path in split_list(data.extra_paths)}
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:

@@ -20,6 +20,8 @@ from boid_jax.text.lines import read_lines
 from boid_jax.text.paragraph import Line, Paragraph, Passage, ReadOptions
 
 SPLITS = ("train", "validation", "test")
+DOWNLOAD = "download:"
+"""Before a data set's name, this stands for the path of its pinned download."""
 # Add a version when the same text would be split differently. Runs resume with their own.
 SPLITTERS = {1: first_splitter.divide, 2: reader.divide}
 _SPLIT_NAMES = {
@@ -105,7 +107,9 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
 
         digest = files.fingerprint([1, sizes])
         return Source(name, "the docstrings", digest, [_Part(None, name, read)], 1, "en")
-    root = files.resolve(path or download(name))
+    path = path or DOWNLOAD + name
+    wanted = path.removeprefix(DOWNLOAD)
+    root = files.resolve(download(wanted) if path.startswith(DOWNLOAD) else path)
     if not root.exists():
         raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
     if not root.is_dir():

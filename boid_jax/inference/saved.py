@@ -1,8 +1,10 @@
 """The model folder: `model.json`, `tokenizer.json` and `weights.safetensors`. No pickle."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
 FORMAT = 4
 BUNDLED = Path(files.__file__).parent / "bundled"
+_FILES = ("weights.safetensors", "tokenizer.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,12 @@ class SavedModel:
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
+    """Write a model into a folder that is new, empty, or holds a model and is no run's."""
+    files.check_folder(folder, "model")
+    write_model(folder, model, quantise)
+
+
+def write_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
     """Write a model's folder. With `quantise`, large matrices are stored as 8-bit integers.
 
     Writing model.json is the one step that replaces an older model, so a kill leaves one whole.
@@ -106,32 +115,51 @@ def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
 
 def load_model(path: files.AnyPath) -> SavedModel:
     """Open a model folder, or a workdir that holds one."""
+    folder, description = _describe(path)
+    with _reading(folder):
+        spec, decode, calibration = _settings(description)
+        min_dtype = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
+        if min_dtype:
+            values.check("narrowest", min_dtype)
+        digests = {name: description["sha256"][name] for name in _FILES}
+    weights, tokenizer_json = (_read_checked(folder, name, digests[name]) for name in _FILES)
+    params = quantisation.restore(safetensors.numpy.load(weights))
+    if description["sha256"].get("model") != _digest(description["model"]):
+        with _reading(folder):
+            _check_fit(spec, params)
+    tokenizer = tokenizer_from_json(tokenizer_json.decode())
+    return SavedModel(spec, params, tokenizer, decode, calibration, min_dtype)  # type: ignore[arg-type]
+
+
+def load_spec(path: files.AnyPath) -> ModelSpec:
+    """Read a saved model's settings, and not its weights."""
+    folder, description = _describe(path)
+    with _reading(folder):
+        return _settings(description)[0]
+
+
+def _describe(path: files.AnyPath) -> tuple[epath.Path, dict[str, Any]]:
+    """Return a model's own folder, and its model.json."""
     folder = files.resolve(path)
     if not (folder / "model.json").exists() and (folder / "model" / "model.json").exists():
         folder /= "model"
     if not (folder / "model.json").exists():
         raise UserError(f"{folder}: no saved model here (it has no model.json)")
     description = files.read_json(folder / "model.json")
+    with _reading(folder):
+        version = int(description["format"])
+    check_format(version, FORMAT, folder)
+    return folder, description
+
+
+@contextlib.contextmanager
+def _reading(folder: epath.Path) -> Iterator[None]:
+    """Name model.json in any error that its content causes."""
     try:
-        check_format(description["format"], FORMAT, folder)
-        digests = description["sha256"]
-        weights = _read_checked(folder, "weights.safetensors", digests["weights.safetensors"])
-        tokenizer_json = _read_checked(folder, "tokenizer.json", digests["tokenizer.json"])
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{folder / 'model.json'}: not a boid_jax model ({error!r})") from error
-    params = quantisation.restore(safetensors.numpy.load(weights))
-    try:
-        spec, decode, calibration = _settings(description)
-        min_dtype = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
-        if min_dtype:
-            values.check("narrowest", min_dtype)
-        if description["sha256"].get("model") != _digest(description["model"]):
-            _check_fit(spec, params)
+        yield
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, UserError) else f"not a boid_jax model ({error!r})"
         raise UserError(f"{folder / 'model.json'}: {cause}") from error
-    tokenizer = tokenizer_from_json(tokenizer_json.decode())
-    return SavedModel(spec, params, tokenizer, decode, calibration, min_dtype)  # type: ignore[arg-type]
 
 
 def _digest(section: dict[str, Any]) -> str:

@@ -34,7 +34,7 @@ class Model(Part):
     def setup(self) -> None:
         spec = self.spec
         self.sentence_encoder, self.paragraph_encoder, self.decoder = (
-            parts.chosen(spec, role)(spec)  # type: ignore[arg-type]
+            parts.chosen(spec, role)(spec, **spec.settings(role))  # type: ignore[arg-type]
             for role in parts.TABLES
         )
         self.topics = Topics(spec)

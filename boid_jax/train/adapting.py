@@ -11,6 +11,7 @@ import numpy as np
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data import augmentation
 from boid_jax.data.arrays import Split
+from boid_jax.data.overlap import OverlapIndex
 from boid_jax.errors import UserError
 from boid_jax.inference import inputs
 from boid_jax.inference.feature_cache import FeatureCache
@@ -74,7 +75,7 @@ def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
 def split(
     pipeline: Pipeline, paragraphs: list[list[str]], validation: list[list[str]] | None, seed: int
 ) -> tuple[Split, Split]:
-    """Return the training and the validation paragraphs, of which none is in both."""
+    """Return the training and the validation paragraphs. None of the first overlaps the second."""
     given = list(map(pipeline.tokenise, paragraphs))
     given_validation = list(map(pipeline.tokenise, validation or []))
     usable, held_out = _distinct(given), _distinct(given_validation)
@@ -84,24 +85,28 @@ def split(
         held_out = {
             key: usable[key] for draw, key in zip(draws, usable, strict=True) if draw < count
         }
-    train = [tokens for key, tokens in usable.items() if key not in held_out]
+    index = OverlapIndex(paragraph.sentences for paragraph in held_out.values())
+    train = [
+        paragraph.tokens
+        for key, paragraph in usable.items()
+        if key not in held_out and not len(index.matches(paragraph.sentences))
+    ]
     if not train or not held_out:
         raise UserError(
             f"there are {len(train)} paragraphs to train on and {len(held_out)} others to validate "
-            "on; each needs at least one, of two or more sentences"
+            "on; each needs at least one, of two or more sentences, and near copies do not count"
         )
     inputs.warn_about(given + given_validation, stacklevel=4)
     if len(usable) < _FEW_PARAGRAPHS:
         message = f"with only {len(usable)} paragraphs, a gain cannot be told from luck"
         warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=4)
-    return Split.of([part for each in train for part in _parts(each)]), Split.of(
-        [*held_out.values()]
-    )
+    pieces = [part for each in train for part in _parts(each)]
+    return Split.of(pieces), Split.of([paragraph.tokens for paragraph in held_out.values()])
 
 
-def _distinct(paragraphs: list[TokenisedParagraph]) -> dict[tuple[bytes, ...], list[Sentence]]:
+def _distinct(paragraphs: list[TokenisedParagraph]) -> dict[tuple[bytes, ...], TokenisedParagraph]:
     """Drop copies, and paragraphs with nothing to order."""
-    return {tuple(s.tobytes() for s in p.tokens): p.tokens for p in paragraphs if len(p.tokens) > 1}
+    return {tuple(s.tobytes() for s in p.tokens): p for p in paragraphs if len(p.tokens) > 1}
 
 
 def _parts(sentences: list[Sentence]) -> list[list[Sentence]]:

@@ -45,13 +45,15 @@ class Snapshot(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """The seconds that one step lost.
+    """The seconds that one step took.
 
     Attributes:
+        seconds: All that the host spent on it: to make its batch, start it and await its result.
         host_wait: How long its batch took to make, if the devices ran out of work meanwhile.
         compiling: How long it took to compile, if its shape was new.
     """
 
+    seconds: float
     host_wait: float
     compiling: float
 
@@ -91,7 +93,7 @@ class Progress(Callback):
     def started(self, step: int, last_step: int) -> None:
         quiet = (False if self._always else None) if hosts.is_primary() else True
         self._bar = tqdm(None, "training", last_step, initial=step, disable=quiet, mininterval=1)
-        self._steps: list[tuple[float, ...]] = []  # loss, paragraphs, host wait, compiling
+        self._steps: list[tuple[float, ...]] = []  # loss, paragraphs, and the timing
         self._since = time.monotonic()
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
@@ -102,10 +104,11 @@ class Progress(Callback):
             self._log_speed(step)
 
     def _log_speed(self, step: int) -> None:
-        """The rate and the share of waiting leave out the time spent compiling."""
+        """The rate and the share of waiting leave out the steps that compiled, unless all did."""
         if self._steps:
-            loss, paragraphs, waiting, compiling = np.sum(self._steps, 0)
-            seconds = max(time.monotonic() - self._since - compiling, 1e-9)
+            loss, *_, compiling = np.sum(self._steps, 0)
+            steady = [each for each in self._steps if not each[-1]] or self._steps
+            _, paragraphs, seconds, waiting, _ = np.sum(steady, 0)
             log.info(
                 "trained to step %d of %d: loss %.3f, %.1f paragraphs/s, %.0f%% waiting for the "
                 "host, %.0f s compiling",

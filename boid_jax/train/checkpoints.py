@@ -1,12 +1,16 @@
-"""Orbax checkpoints, each with the latest state, the best weights and the early-stopping record.
+"""Training that resumes from the newest checkpoint in a folder, and saves one on a signal.
 
+A checkpoint holds the latest state, the best weights and the early-stopping record.
 Orbax writes to a local scratch folder. The files are then copied to the workdir, wherever that is,
 and `manifest.json` with their checksums goes last: a checkpoint without one does not exist.
 """
 
 import dataclasses
 import logging
+import signal
 import tempfile
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +21,86 @@ from etils import epath
 from jaxtyping import PyTree
 
 from boid_jax import files
+from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.errors import UserError
 from boid_jax.inference.saved import check_format
-from boid_jax.train import hosts
+from boid_jax.models.model import Params
+from boid_jax.train import hosts, loop
 from boid_jax.train.allocator import release_freed_memory
-from boid_jax.train.callbacks import Callback, EarlyStopping, Snapshot
+from boid_jax.train.callbacks import Callback, EarlyStopping, Progress, Snapshot
+from boid_jax.train.jobs import Job
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 _KEEP = 2
 _STATE = "orbax/state"
 _NO_TAU = -2.0  # ahead of the first validation, since JSON has no infinity
+
+
+class ResumableTraining:
+    """One run of the training loop, with its checkpoints.
+
+    Attributes:
+        frozen: The weights that do not train, which a job's featuriser may need.
+    """
+
+    def __init__(
+        self,
+        folder: epath.Path,
+        spec: ModelSpec,
+        settings: TrainSpec,
+        first_weights: Callable[[], Params],
+    ) -> None:
+        """Restore the newest checkpoint in `folder`. If there is none, call `first_weights`."""
+        self._checkpoints = Checkpoints(folder)
+        snapshot = self._checkpoints.resume(like=loop.snapshot_shapes(spec, settings))
+        if snapshot is None:
+            snapshot = loop.first_snapshot(spec, settings, hosts.on_primary(first_weights))
+        # `run` pops it, so that training holds the only reference and can free the host's copy.
+        self._start = [snapshot]
+        self.frozen = snapshot.frozen
+
+    def run(self, job: Job, callbacks: Sequence[Callback] = ()) -> Params:
+        """Train to the end, and return the best weights. A signal ends the process instead."""
+        checkpoints, signals = self._checkpoints, Signals()
+        callbacks = [Progress(criterion=job.validation.criterion), checkpoints, *callbacks, signals]
+        try:
+            best = loop.train(job, self._start.pop(), callbacks)
+        except loop.Diverged as error:
+            kept = f"The checkpoint of step {checkpoints.step} is intact"
+            raise UserError(
+                f"{error}. {kept if checkpoints.step else 'Nothing was saved'}"
+            ) from None
+        if number := signals.caught():
+            log.info("stopped at step %d and saved; the same command resumes", checkpoints.step)
+            raise SystemExit(128 + number)
+        return best
+
+
+class Signals(Callback):
+    """Turns either signal into a request to stop. A second Ctrl-C acts at once."""
+
+    def started(self, step: int, last_step: int) -> None:
+        self._caught: list[int] = []
+        allowed = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if allowed else ()
+        self._previous = {number: signal.signal(number, self._note) for number in numbers}
+
+    def _note(self, number: int, _: object) -> None:
+        if number == signal.SIGINT and number in self._caught:
+            raise KeyboardInterrupt
+        self._caught.append(number)
+
+    def should_stop(self) -> bool:
+        return bool(self._caught)
+
+    def finished(self) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def caught(self) -> int:
+        """The signal that any host has caught, or 0."""
+        return max(hosts.gather(max(self._caught, default=0)))
 
 
 class Checkpoints(Callback):

@@ -34,21 +34,6 @@ class Diverged(UserError):
     """The loss or the weights became NaN or infinite. No checkpoint holds those numbers."""
 
 
-def check(spec: ModelSpec, settings: TrainSpec) -> None:
-    """Refuse what `train` would refuse. A caller may ask before it prepares any data."""
-    needs.check(spec)
-    devices = jax.device_count()
-    share, rest = divmod(settings.batch_size, devices)
-    if rest:
-        raise UserError(
-            f"train.batch_size is {settings.batch_size}, which {devices} devices do not divide"
-        )
-    if 0 < settings.micro_batch_size < share and share % settings.micro_batch_size:
-        raise UserError(
-            f"train.micro_batch_size must divide each device's share of the batch, which is {share}"
-        )
-
-
 def first_snapshot(spec: ModelSpec, settings: TrainSpec, weights: Params) -> Snapshot:
     """Return the state of training before its first step."""
     return jit_cache.run(_first_snapshot, (spec, settings), weights)
@@ -78,7 +63,8 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
         The weights that scored best.
     """
     spec, settings = job.spec, job.settings
-    check(spec, settings)
+    needs.check(spec)
+    settings.check(jax.device_count())
     job.precompute()
     snapshot = start if isinstance(start, Snapshot) else first_snapshot(spec, settings, start)
     per_epoch = job.batches.steps_per_epoch
@@ -94,20 +80,22 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
             stack.callback(callback.finished)
         while True:
             ended = run.step >= last_step or 0 < settings.patience <= run.stopping.stale
-            must_validate = ended or run.step % (settings.eval_every or per_epoch) == 0
-            must_validate &= run.step > run.stopping.validated_step
+            due = run.step % (settings.eval_every or per_epoch) == 0
+            must_validate = (due or ended) and run.step > run.stopping.validated_step
             must_save = run.step % (settings.checkpoint_every or per_epoch) == 0
             # Results are read a step late, so the host makes a batch while the devices work.
             if run.collect(keep=0 if must_validate or must_save else 1):
                 run.collect(keep=0)
                 run.checkpoint()
                 break
-            if must_validate:
+            if must_validate and due:
                 run.validate()
                 continue
             if must_save:
                 run.checkpoint()
             if ended:
+                if must_validate:  # The run may go on later, and must then know nothing of this.
+                    run.validate(remember=False)
                 log.info("the best weights are those of step %d", run.stopping.best_step)
                 break
             run.advance()
@@ -142,25 +130,33 @@ class _Run:
 
         made, shapes = time.perf_counter(), tuple(x.shape for x in jax.tree.leaves(shards))
         self._state, result = self._update(self._state, self._frozen, shards, stops)
-        compiling = 0.0 if shapes in self._compiled else time.perf_counter() - made
+        now = time.perf_counter()
+        compiling = 0.0 if shapes in self._compiled else now - made
         self._compiled.add(shapes)
         self.step += 1
-        self._pending.append((self.step, result, Timing(devices_idle * (made - began), compiling)))
+        timing = Timing(now - began, devices_idle * (made - began), compiling)
+        self._pending.append((self.step, result, timing))
 
     def collect(self, keep: int) -> bool:
         """Wait for all but the newest `keep` results, and say whether any host wants to stop."""
         stop = False
         while len(self._pending) > keep:
             step, replicas, timing = self._pending.popleft()
+            began = time.perf_counter()
             result = hosts.first_replica(replicas)
+            timing = timing._replace(seconds=timing.seconds + time.perf_counter() - began)
             _check_finite([result.loss, result.gradient_norm], step)
             for callback in self._callbacks:
                 callback.stepped(step, result, timing)
             stop |= bool(result.stop)
         return stop
 
-    def validate(self) -> None:
-        """Score the current weights, keep them if they are the best, and save a checkpoint."""
+    def validate(self, remember: bool = True) -> None:
+        """Score the current weights, and keep them if they are the best. A checkpoint follows.
+
+        Unless `remember`, that has the best weights and the patience as they were before.
+        """
+        before = self.best, self.stopping
         weights = hosts.first_replica(self._state.average or self._state.params)
         _check_finite(weights.values(), self.step)
         for callback in self._callbacks:
@@ -171,15 +167,19 @@ class _Run:
             self.best = weights
         for callback in self._callbacks:
             callback.validated(self.step, score, self.stopping.best_score)
-        self.checkpoint(again=True)
+        self._hand_over(*((self.best, self.stopping) if remember else before))
 
-    def checkpoint(self, again: bool = False) -> None:
-        """Hand a snapshot to the callbacks, unless they have this step's and not `again`."""
-        if self._callbacks and (again or self.step > self._checkpointed):
+    def checkpoint(self) -> None:
+        """Hand a snapshot to the callbacks, unless they have this step's."""
+        if self.step > self._checkpointed:
+            self._hand_over(self.best, self.stopping)
+
+    def _hand_over(self, best: Params, stopping: EarlyStopping) -> None:
+        if self._callbacks:
             state = hosts.first_replica(self._state)
             _check_finite(state.params.values(), self.step)
             for callback in self._callbacks:
-                callback.checkpoint(Snapshot(state, self.frozen, self.best, self.stopping))
+                callback.checkpoint(Snapshot(state, self.frozen, best, stopping))
             self._checkpointed = self.step
 
 

@@ -1,68 +1,74 @@
 """The modes of `python -m boid_jax.main` that use data: prepare, train and eval."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
+import io
 import itertools
+import json
 import logging
 from typing import Any
 
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from boid_jax.config.sections import decode_spec, model_spec, train_spec
+from boid_jax import files
+from boid_jax.config.loading import Request
+from boid_jax.config.sections import decode_spec, train_spec
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
+from boid_jax.data.batches import Batches
 from boid_jax.data.corpus import Corpus
+from boid_jax.data.pair_batches import PairBatches
+from boid_jax.data.pair_sampling import PairSampler
+from boid_jax.errors import UserError
 from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.inference.features import make_featuriser
 from boid_jax.inference.pipeline import Pipeline
-from boid_jax.inference.saved import SavedModel, load_model, save_model
-from boid_jax.models import needs
-from boid_jax.train import evaluation, hosts, loop, stages, start
+from boid_jax.inference.saved import SavedModel, load_model, write_model
+from boid_jax.models import parts
+from boid_jax.models.model import Params
+from boid_jax.train import evaluation, hosts, jobs, start
 from boid_jax.train import workdir as folders
 from boid_jax.train.allocator import release_freed_memory
 from boid_jax.train.callbacks import Callback
-from boid_jax.train.profiler import Profiler
-from boid_jax.train.results import write_results
-from boid_jax.train.resumable import ResumableTraining
-from boid_jax.train.stage_job import make_job
-from boid_jax.train.tensorboard import TensorBoard
+from boid_jax.train.checkpoints import ResumableTraining
+from boid_jax.train.distillation import DistilledBatches
+from boid_jax.train.evaluation import ABSENT, Decoded, Validation
+from boid_jax.train.monitoring import Profiler, TensorBoard
+from boid_jax.train.plan import Stage
 from boid_jax.train.tokens import keep, open_corpus
 
 log = logging.getLogger(__name__)
 
 
-def prepare(config: ConfigDict, workdir: epath.Path) -> Corpus:
+def prepare(stages: list[Stage]) -> Corpus:
     """The first stage's data. A later stage's tokenizer comes from the model before it."""
-    config = mixture.unless_one_corpus(start.with_bundled_model(config))
-    needs.check(model_spec(config))
-    first = stages.plan(config, workdir)[0].config
-    spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(first))
-    return open_corpus(first, workdir, spec, tokenizer)
+    folder, config, _ = stages[0]
+    spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(config))
+    return open_corpus(config, folder, spec, tokenizer)
 
 
-def train(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
+def train(stages: list[Stage]) -> dict[str, Any]:
     """Train or resume each stage in turn. Returns what the last one's metrics.json holds."""
-    config = mixture.unless_one_corpus(start.with_bundled_model(config))
-    loop.check(model_spec(config), train_spec(config))
-    decode_spec(config).check(model_spec(config))
-    plan = stages.plan(config, workdir)
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
-            for stage in reversed(plan):
-                stack.enter_context(folders.locked(stage.folder))
+            stack.enter_context(folders.locked(stages[-1].folder))
+            for stage in reversed(stages):
+                files.check_folder(stage.folder, "workdir")
                 folders.check_same_run(stage.folder, stage.recorded)
 
         hosts.on_primary(claim)
-        for number, stage in enumerate(plan, 1):
-            if len(plan) > 1:
-                log.info("stage %d of %d: %s", number, len(plan), stage.folder)
+        for number, stage in enumerate(stages, 1):
+            if len(stages) > 1:
+                log.info("stage %d of %d: %s", number, len(stages), stage.folder)
             report = _train_stage(stage)
     return report
 
 
-def _train_stage(stage: stages.Stage) -> dict[str, Any]:
+def _train_stage(stage: Stage) -> dict[str, Any]:
     """Train or resume, export the best model, and score it."""
     folder, config, recorded = stage
     initialisation = hosts.on_primary(
@@ -88,28 +94,84 @@ def _train_stage(stage: stages.Stage) -> dict[str, Any]:
     model = SavedModel(
         spec, weights, corpus.tokenizer, decode_spec(config), evaluation.calibrate(validation)
     )
-    hosts.on_primary(lambda: save_model(folder / "model", model))
+    hosts.on_primary(lambda: write_model(folder / "model", model))
     return _report(config, folder, model, corpus, {"validation": validation})
 
 
-def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
-    """Score the workdir's model, or `train.init_from`, into a new subfolder `eval-N`."""
-    config = mixture.unless_one_corpus(config)
-    if config.train.init_from and not (workdir / "model").exists():
-        model = start.first_model(config)
-    else:
-        model = load_model(workdir)
+def make_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
+    """Return the job of a stage. `frozen` are the weights that do not train."""
+    config = stage.config
+    if parts.trains_on_pairs(spec):
+        return _on_pairs(stage, spec, corpus)
+    job = jobs.on_paragraphs(
+        spec,
+        train_spec(config),
+        decode_spec(config),
+        corpus.train,
+        corpus.validation,
+        make_featuriser(spec, frozen).with_cache(DiskCache()),
+        noise=config.data.noise,
+        validation_seed=config.seed,
+        tokens_only=config.data.unread,
+    )
+    assert isinstance(job.batches, Batches)
+    log.info(
+        "%d steps an epoch; batch shapes: %d, with %.0f%% padding",
+        job.batches.steps_per_epoch,
+        len(job.batches.shapes),
+        100 * job.batches.padding,
+    )
+    return job
+
+
+def _on_pairs(stage: Stage, spec: ModelSpec, corpus: Corpus) -> jobs.Job:
+    """The backbone changes, so each validation computes its features anew."""
+    assert spec.bert is not None
+    config, shares = stage.config, mixture.shares(stage.config.data)
+    batches = PairBatches(PairSampler(corpus, shares), spec.bert, config.seed, config.tune.steps)
+    validation = Validation(spec, decode_spec(config), corpus.validation, config.seed)
+    job = jobs.Job(spec, train_spec(config), batches, validation)
+    if not config.tune.teacher:
+        return job
+    teacher = load_model(config.tune.teacher)
+    if not parts.trains_on_pairs(teacher.spec):
+        raise UserError(f"tune.teacher: {config.tune.teacher} is not the `tune` folder of a run")
+    teachers_corpus = open_corpus(config, stage.folder / "teacher", teacher.spec, teacher.tokenizer)
+    sampler = PairSampler(teachers_corpus, shares)
+    return job._replace(batches=DistilledBatches(batches, teacher, sampler))
+
+
+def scored_model(request: Request, workdir: epath.Path, mode: str) -> files.AnyPath | None:
+    """Return the saved model that a mode evaluates or times, if there is one."""
+    config, own = request.config, workdir / "model"
+    if mode == "benchmark" and config.benchmark.model:
+        return config.benchmark.model
+    if name := config.train.init_from:
+        if mode == "benchmark" or not own.exists():
+            return start.locate_first_model(name, config.model.sentence_encoder)
+        record = folders.previous_record(workdir)
+        if "train.init_from" in request.flags and name != record["train"]["init_from"]:
+            raise UserError(f"{workdir} has a model of its own; score {name} in a new --workdir")
+    if mode == "eval" or own.exists():
+        return own
+    if flags := sorted(key for key in request.flags if key.startswith("model.")):
+        raise UserError(
+            f"{flags[0]} has no effect on the benchmark. To time a preset with it, write "
+            f"--config.benchmark.training=PRESET+{flags[0]}=VALUE"
+        )
+    return None
+
+
+def evaluate(config: ConfigDict, workdir: epath.Path, model: SavedModel) -> dict[str, Any]:
+    """Score a model into a new subfolder of the workdir, `eval-N`."""
     model = dataclasses.replace(model, decode=decode_spec(config))
-    model.decode.check(model.spec)
     corpus = open_corpus(config, workdir, model.spec, model.tokenizer, train=False)
 
     def new_folder() -> str:
         folder = next(
             path for n in itertools.count(1) if not (path := workdir / f"eval-{n}").exists()
         )
-        recorded = copy.deepcopy(config)
-        recorded.model.update({key: getattr(model.spec, key) for key in config.model})
-        folders.record_config(folder, recorded, corpus.summary)
+        folders.record_config(folder, config, corpus.summary)
         log.info("writing to %s", folder)
         return folder.name
 
@@ -119,9 +181,7 @@ def evaluate(config: ConfigDict, workdir: epath.Path) -> dict[str, Any]:
     return _report(config, workdir / hosts.on_primary(new_folder), model, corpus, results)
 
 
-def _decode(
-    config: ConfigDict, model: SavedModel, corpus: Corpus, split: str
-) -> list[evaluation.Decoded]:
+def _decode(config: ConfigDict, model: SavedModel, corpus: Corpus, split: str) -> list[Decoded]:
     pipeline = Pipeline(model)  # what `Orderer.load` serves
     pipeline.use_cache(DiskCache())
     return evaluation.decode_split(
@@ -138,7 +198,7 @@ def _report(
     folder: epath.Path,
     model: SavedModel,
     corpus: Corpus,
-    results: dict[str, list[evaluation.Decoded]],
+    results: dict[str, list[Decoded]],
 ) -> dict[str, Any]:
     if config.train.score_test:
         results["test"] = _decode(config, model, corpus, "test")
@@ -150,7 +210,45 @@ def _report(
                 split: evaluation.by_corpus(found, corpus.origins[split], model.calibration)
                 for split, found in results.items()
             }
-        write_results(folder, report, results.get("test"), corpus.test.ids)
+        _write_results(folder, report, results.get("test"), corpus.test.ids)
         return report
 
     return hosts.on_primary(write)
+
+
+def _write_results(
+    folder: epath.Path, report: dict[str, Any], test: list[Decoded] | None, test_ids: list[str]
+) -> None:
+    """metrics.json goes last, since it marks a finished run."""
+    if test is None:  # Any that are here belong to an earlier model.
+        for name in ("predictions.jsonl", "analysis.npz"):
+            (folder / name).unlink(missing_ok=True)
+    else:
+        files.write(folder / "predictions.jsonl", "".join(map(_line, test_ids, test)))
+        files.write(folder / "analysis.npz", _analysis(test))
+    files.write_json(folder / "metrics.json", report)
+
+
+def _line(key: str, decoded: Decoded) -> str:
+    order, length = decoded.outcome()
+    return json.dumps({"id": key, "order": order, "length": length}) + "\n"
+
+
+def _analysis(decoded: list[Decoded]) -> bytes:
+    def stacked(arrays: list[np.ndarray], fill: float) -> np.ndarray:
+        table = np.full((len(arrays), *np.max([a.shape for a in arrays], 0)), fill, arrays[0].dtype)
+        for row, array in zip(table, arrays, strict=True):
+            row[tuple(map(slice, array.shape))] = array
+        return table
+
+    arrays = {
+        "lengths": np.array([each.length for each in decoded]),
+        "n_best": stacked([each.n_best for each in decoded], ABSENT),
+        "scores": stacked([each.scores for each in decoded], -np.inf),
+        "by_direction": stacked([each.by_direction for each in decoded], ABSENT),
+    }
+    if gates := [each.gates for each in decoded if each.gates is not None]:
+        arrays["gates"] = stacked(gates, np.nan)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()

@@ -1,6 +1,5 @@
 """Where a run starts from: its tokenizer, its model's full spec and its first weights."""
 
-import copy
 import dataclasses
 import logging
 from typing import NamedTuple
@@ -43,26 +42,11 @@ class Initialisation(NamedTuple):
     source: pretrained.Source | None = None
 
 
-def _means_bundled(config: ConfigDict) -> bool:
-    return config.train.init_from == "bundled" and not files.resolve("bundled").exists()
-
-
-def first_model(config: ConfigDict) -> SavedModel:
-    """Open `train.init_from`. "bundled" is the fast model under its encoder, else the default."""
-    if not _means_bundled(config):
-        return load_model(config.train.init_from)
-    return load_model(locate(None, fast=config.model.sentence_encoder == "bert_one_pass"))
-
-
-def with_bundled_model(config: ConfigDict) -> ConfigDict:
-    """Take the `model` section from the default model, if a run starts from it under another."""
-    if not _means_bundled(config):
-        return config
-    spec, config = first_model(config).spec, copy.deepcopy(config)
-    if spec.sentence_encoder != config.model.sentence_encoder:
-        log.info("train.init_from=bundled replaces the model section with the preset general's")
-        config.model.update({key: getattr(spec, key) for key in config.model})
-    return config
+def locate_first_model(name: str, encoder: str) -> files.AnyPath:
+    """Find `train.init_from`. "bundled" is the fast model under its encoder, else the default."""
+    if name == "bundled" and not files.resolve(name).exists():
+        return locate(None, fast=encoder == "bert_one_pass")
+    return name
 
 
 def find_initialisation(config: ConfigDict, record: dict | None = None) -> Initialisation:
@@ -72,7 +56,7 @@ def find_initialisation(config: ConfigDict, record: dict | None = None) -> Initi
     """
     spec = model_spec(config)
     if config.train.init_from:
-        saved = first_model(config)
+        saved = load_model(locate_first_model(config.train.init_from, spec.sentence_encoder))
         same_encoder = saved.spec.sentence_encoder == spec.sentence_encoder
         if not same_encoder and not (saved.spec.bert and spec.pretrained):
             raise UserError(

@@ -4,7 +4,6 @@ A later version may read the same files differently, so a run resumes from its o
 """
 
 import contextlib
-import copy
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
@@ -100,8 +99,7 @@ def _earlier_readings(preparation: Preparation, old_cache: Path) -> Iterator[Pat
         yield old_cache
     layouts = _PLAIN_LAYOUTS if preparation.data.format == "auto" else ()
     for layout in (preparation.data.format, *layouts):
-        data = copy.deepcopy(preparation.data)
-        data.format = layout
+        data = ConfigDict(preparation.data.to_dict() | {"format": layout})
         with contextlib.suppress(UserError):
             yield dataclasses.replace(preparation, data=data).prepare()
 

@@ -4,8 +4,13 @@ import contextlib
 import importlib.metadata
 import itertools
 import json
+import logging
+import os
 import platform
 import subprocess
+import threading
+import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +26,8 @@ from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.inference import pretrained as pretrained_models
 
+log = logging.getLogger(__name__)
+_RENEW_SECONDS, _DEAD_SECONDS = 5.0, 45.0
 _LIBRARIES = (
     "jax",
     "jaxlib",
@@ -49,24 +56,68 @@ _MAY_CHANGE = (
     "train.score_test",
     "train.profile_steps",
     "tune.eval_every",
+    "tune.checkpoint_every",
 )
 
 
 @contextlib.contextmanager
-def locked(workdir: epath.Path) -> Iterator[None]:
-    """Hold a local workdir. The kernel frees the lock when the process ends, however it ends."""
+def locked(folder: epath.Path) -> Iterator[None]:
+    """Hold a folder, or refuse one that another run holds. A dead run holds none."""
+    busy = UserError(f"{folder} is in use by another run; choose another folder")
     with contextlib.ExitStack() as stack:
-        if files.is_local(workdir):
-            workdir.mkdir(parents=True, exist_ok=True)
+        if files.is_local(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(str(folder / ".lock"), timeout=0, thread_local=False)
             try:
-                stack.enter_context(
-                    filelock.FileLock(str(workdir / ".lock"), timeout=0, thread_local=False)
-                )
-            except filelock.Timeout as error:
-                raise UserError(
-                    f"{workdir} is in use by another run; choose another --workdir"
-                ) from error
+                stack.enter_context(lock)
+            except filelock.Timeout:
+                raise busy from None
+        else:
+            # Each run writes its lease before it looks for others, so two never both go on.
+            own = stack.enter_context(_lease(folder))
+            leases = [path for path in files.children(folder) if path.name.startswith(".lease-")]
+            if any(_is_renewed(path) for path in leases if path.name != own.name):
+                raise busy
         yield
+
+
+@contextlib.contextmanager
+def _lease(folder: epath.Path) -> Iterator[epath.Path]:
+    """A bucket has no locks. So a run keeps a file there, and rewrites it while it lives."""
+    lease, done = folder / f".lease-{uuid.uuid4().hex}", threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_RENEW_SECONDS):
+            try:
+                if not lease.exists():
+                    log.error("error: this run stalled, and another has taken over %s", folder)
+                    os._exit(2)  # At once, since even a checkpoint would now do harm.
+                files.write(lease, uuid.uuid4().hex)
+            except Exception as error:  # Each client library has errors of its own.
+                log.warning("warning: cannot renew %s (%s); trying again", lease, error)
+
+    files.write(lease, uuid.uuid4().hex)
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield lease
+    finally:
+        done.set()
+        thread.join()
+        lease.unlink(missing_ok=True)
+
+
+def _is_renewed(lease: epath.Path) -> bool:
+    """Watch another run's lease, since its clock may differ from ours. Remove it if it is dead."""
+    log.info("waiting up to %d s, to see if the run that left %s lives", _DEAD_SECONDS, lease)
+    with contextlib.suppress(FileNotFoundError):
+        first, deadline = lease.read_text(), time.monotonic() + _DEAD_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(_RENEW_SECONDS / 2)
+            if lease.read_text() != first:
+                return True
+        lease.unlink()
+    return False
 
 
 def _own_commit() -> str:
@@ -99,12 +150,11 @@ def environment() -> dict[str, Any]:
     }
 
 
-def splitter_of(workdir: epath.Path, config: ConfigDict) -> int:
-    """A run that began with the first splitter keeps it. Its record may be older than the key."""
-    for path in (workdir / "config.json", workdir / "pretrain/config.json"):
-        if path.exists() and "data_summary" in (record := files.read_json(path)):
-            return 1 if record["data"].get("splitter", 1) == 1 else config.data.splitter
-    return config.data.splitter
+def begun_record(workdir: epath.Path) -> dict[str, Any]:
+    """Refuse a folder that is no workdir. Return the record of its last begun stage, or {}."""
+    files.check_folder(workdir, "workdir")
+    stages = (workdir, workdir / "pretrain", workdir / "tune")
+    return next(filter(None, map(previous_record, stages)), {})
 
 
 def previous_record(workdir: epath.Path) -> dict[str, Any]:
@@ -125,19 +175,14 @@ def check_same_run(
     workdir: epath.Path, config: ConfigDict, summary: dict[str, Any] | None = None
 ) -> None:
     """Refuse a workdir that holds the work of another model, recipe or corpus."""
-    path, record = workdir / "config.json", previous_record(workdir)
-    names = ("checkpoints", "model", "metrics.json", "config.json")
-    if any((workdir / name).exists() for name in names) and (
-        not path.exists() or "data_summary" not in files.read_json(path)
-    ):
-        raise UserError(
-            f"{workdir} holds files that no run of boid_jax made; choose another --workdir"
-        )
+    record = previous_record(workdir)
     if not record:
         return
     before = dict(flatten(record))
     changes = [
-        f"{key} was {before[key]!r} and is now {value!r}"
+        "the code of its own parts has changed"
+        if key == "code"
+        else f"{key} was {before[key]!r} and is now {value!r}"
         for key, value in flatten(config.to_dict())
         if not key.startswith(_MAY_CHANGE) and before.get(key, value) != value
     ]

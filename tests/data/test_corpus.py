@@ -47,7 +47,7 @@ def test_only_training_paragraphs_lose_sentences(tmp_path):
         validation=[long],
         test=[single, long, long, paragraph(3)],
     )
-    corpus = prepared(tmp_path, max_sentences=4, max_train_paragraphs=2)
+    corpus = prepared(tmp_path, max_sentences=4, max_train_paragraphs=2, drop_overlap=False)
     assert corpus.train.lengths.tolist() == [4, 3]
     assert corpus.test.lengths.tolist() == [70, 70, 3]
     assert corpus.summary["train"] == {
@@ -76,6 +76,15 @@ def test_overlap_survives_tokenising_and_edits_but_ignores_stock_phrases():
     assert index.matches(edited).tolist() == [0]
     assert index.matches([stock, *paragraph(2)]).tolist() == []
     assert index.matches([f"{stock} it works !"]).tolist() == [2]
+
+
+def test_by_default_copies_leave_training_and_the_held_out_splits_stay_whole(tmp_path):
+    held_out = {"validation": [paragraph(0)], "test": [paragraph(1), paragraph(1), paragraph(0)]}
+    corpus = prepared(folder(tmp_path, train=map(paragraph, range(4)), **held_out))
+    assert (len(corpus.train), len(corpus.validation), len(corpus.test)) == (2, 1, 3)
+    assert corpus.summary["test"]["also_in_training"] == 0
+    with pytest.raises(ValueError, match="every training paragraph overlaps"):
+        prepared(folder(tmp_path, train=[paragraph(1)]))
 
 
 def test_extra_corpora_never_bring_in_held_out_text(tmp_path):

@@ -49,6 +49,7 @@ def step_log_probs(spec, params, tokens, order):
 def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_bert, tmp_path):
     folder, paragraphs = few
     settings = {"train__epochs": 200, "train__eval_every": 100, "train__score_test": False}
+    settings |= {"data__drop_overlap": False}
     settings |= {"model__dropout": 0, "model__word_dropout": 0, "train__learning_rate": 0.01}
     if "model.pretrained" in presets.PRESETS[preset.removesuffix("_boid")]:
         settings |= {

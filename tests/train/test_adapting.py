@@ -75,6 +75,14 @@ def test_no_paragraph_is_both_trained_and_validated_on(trained):
         adapting.split(pipeline, texts[:1], None, 0)
 
 
+def test_an_edited_copy_of_a_held_out_paragraph_is_not_trained_on(trained):
+    pipeline = pipeline_of(Orderer.load(trained))
+    texts = [story(random.Random(seed), 4) * 2 for seed in range(30)]
+    edited = [["Later owl.", *text] for text in texts[:5]]
+    train, held_out = adapting.split(pipeline, texts, edited, 0)
+    assert (len(train), len(held_out)) == (25, 5)
+
+
 def test_a_long_paragraph_is_trained_on_in_parts(trained):
     long = [sentence for text in stories(15, seed=2) for sentence in text]
     train, _ = adapting.split(

@@ -10,8 +10,9 @@ from boid_jax.config.spec import DecodeSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
 from boid_jax.train import evaluation, loop
-from boid_jax.train.callbacks import Callback
+from boid_jax.train.callbacks import Callback, Progress, Timing
 from boid_jax.train.jobs import Job
+from boid_jax.train.step import StepResult
 from tests.support import python, random_params, tiny_spec
 
 SPEC = tiny_spec(sentence_encoder="cbow", paragraph_encoder="none", dropout=0.0)
@@ -74,6 +75,32 @@ def test_a_stopped_run_resumes_from_its_snapshot_to_the_same_end():
     best = train(stopped.snapshots[-1], score, resumed)
     assert stopped.steps + resumed.steps == list(range(1, 31))
     np.testing.assert_equal(best, train(random_params(SPEC), score))
+
+
+def test_a_pause_uses_no_patience_and_leaves_no_best_weights():
+    def run(start, watcher, max_steps=0):
+        def score(_):  # The pauses score best and worst.
+            return {5: 1, 6: 9, 7: -9}.get(watcher.steps[-1], 0)
+
+        return train(start, score, watcher, patience=2, max_steps=max_steps)
+
+    paused, undisturbed = Watcher(), Watcher()
+    at_the_pause = run(random_params(SPEC), paused, max_steps=6)
+    np.testing.assert_equal(at_the_pause, paused.snapshots[-1].state.average)
+    run(paused.snapshots[-1], paused, max_steps=7)
+    best = run(paused.snapshots[-1], paused)
+    np.testing.assert_equal(best, run(random_params(SPEC), undisturbed))
+    assert paused.steps == undisturbed.steps == list(range(1, 16))
+
+
+def test_the_logged_rate_leaves_out_the_steps_that_compiled(caplog):
+    progress, result = Progress(), StepResult(1.0, 1.0, 8.0, 0)
+    progress.started(0, 3)
+    for step, timing in enumerate([Timing(30, 0, 29.9), Timing(0.5, 0, 0), Timing(0.5, 0.25, 0)]):
+        progress.stepped(step, result, timing)
+    with caplog.at_level("INFO"):
+        progress.validating(3)
+    assert "16.0 paragraphs/s, 25% waiting for the host, 30 s compiling" in caplog.text
 
 
 @pytest.mark.slow

@@ -58,6 +58,20 @@ def test_eval_writes_to_its_own_folder(trained, corpus, tmp_path):
     assert np.load(workdir / "eval-2/analysis.npz")["by_direction"].shape == (23, 1, 3)
 
 
+@pytest.mark.parametrize("mode", ["eval", "benchmark"])
+def test_a_model_flag_must_agree_with_the_saved_model(mode, trained, corpus, capsys):
+    for change in ({"model__decoder": "nonsense"}, {"model__hidden_size": 32}):
+        arguments = [*flags(corpus, trained, **change), f"--mode={mode}"]
+        assert "but the saved model has" in refusal(capsys, arguments)
+
+
+def test_flags_that_a_mode_would_ignore_are_refused(trained, corpus, tmp_path, capsys):
+    arguments = [*flags(corpus, tmp_path), "--mode=benchmark"]
+    assert "no effect on the benchmark" in refusal(capsys, arguments)
+    arguments = [*flags(corpus, trained, train__init_from="bundled"), "--mode=eval"]
+    assert "has a model of its own" in refusal(capsys, arguments)
+
+
 def test_early_stopping_keeps_the_best_and_the_test_split_can_wait(corpus, tmp_path, capsys):
     main(flags(corpus, tmp_path, train__patience=1, train__score_test=False))
     taus = [
@@ -124,7 +138,9 @@ def test_another_runs_workdir_is_refused_and_left_as_it_is(trained, corpus, tmp_
     assert snapshot(workdir) == before
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.json").write_text("{}")
-    assert "no run of boid_jax made" in refusal(capsys, flags(corpus, tmp_path / "mine"))
+    assert "holds config.json, and is no workdir" in refusal(
+        capsys, flags(corpus, tmp_path / "mine")
+    )
 
 
 def test_starting_from_a_saved_model_with_frozen_layers(trained, tmp_path):
@@ -170,6 +186,7 @@ def test_a_model_trained_with_noise_leaves_intruders_out(tmp_path):
         (tmp_path / f"{split}.txt").write_text("\n".join(lines))
     settings = {
         "data__noise": 0.5,
+        "data__drop_overlap": False,
         "train__epochs": 40,
         "train__patience": 0,
         "train__eval_every": 160,

@@ -7,15 +7,16 @@ import shutil
 import numpy as np
 import pytest
 
-from boid_jax.config.loading import load_config
+from boid_jax.config.loading import read_request
 from boid_jax.config.sections import model_spec
 from boid_jax.data import documents
+from boid_jax.errors import UserError
 from boid_jax.files import resolve
 from boid_jax.inference.pretrained import find, load_bert
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
-from boid_jax.train import modes, stages, start
-from boid_jax.train.stage_job import make_job
+from boid_jax.train import modes, plan, start
+from boid_jax.train.modes import make_job
 from boid_jax.train.tokens import open_corpus
 from tests.support import flags, story, write_corpus, write_jsonl
 
@@ -35,7 +36,12 @@ def arguments(data, workdir, tiny_bert, **changes):
     settings = {"data__mixture": "a:20,b:20", "data__max_held_out": 10, "data__drop_overlap": False}
     settings |= {"data__held_out_sources": "rare", "model__pretrained": tiny_bert}
     settings |= {"tune__steps": 150, "tune__eval_every": 75, "tune__learning_rate": 0.003}
-    return ["--config=configs/tuned.py", *flags(data, workdir, **settings | changes)[1:]]
+    return ["--config=configs/tuned.py", *flags(data, workdir, "general", **settings | changes)[1:]]
+
+
+def stages_of(data, workdir, tiny_bert, devices=1, **changes):
+    request = read_request("configs/tuned.py", arguments(data, workdir, tiny_bert, **changes)[2:])
+    return plan.resolve(request, resolve(workdir), devices=devices)
 
 
 def read(path):
@@ -58,8 +64,7 @@ def test_a_student_gets_the_teachers_view_of_the_same_pairs(data, tiny_bert, wor
     path.write_text(json.dumps(tokenizer))
 
     def targets(backbone, **changes):
-        config = load_config("configs/tuned.py", arguments(data, tmp_path, backbone, **changes)[2:])
-        stage = stages.plan(config, resolve(tmp_path))[0]
+        stage = stages_of(data, tmp_path, backbone, **changes)[0]
         spec, tokenizer, *_ = start.find_initialisation(stage.config)
         corpus = open_corpus(stage.config, stage.folder, spec, tokenizer)
         return make_job(stage, spec, corpus, {}).batches.at(3, range(8)).targets.relations
@@ -88,12 +93,11 @@ def test_the_backbone_is_tuned_first_and_then_frozen(tiny_bert, workdir):
 
 
 def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
-    config = load_config("configs/tuned.py", arguments(data, tmp_path, tiny_bert)[2:])
-    plan = stages.plan(config, resolve(tmp_path))
-    tokenizer = start.find_initialisation(config).tokenizer
+    stages = stages_of(data, tmp_path, tiny_bert)
+    tokenizer = start.find_initialisation(stages[0].config).tokenizer
     tuning, pretraining, last = (
         set(open_corpus(s.config, s.folder, model_spec(s.config), tokenizer).train.ids)
-        for s in plan
+        for s in stages
     )
     assert len(last) == 40 and not last & pretraining
     assert not set(map(documents.document_of, tuning)) & set(map(documents.document_of, last))
@@ -104,28 +108,46 @@ def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
 def test_two_seeds_draw_different_shares(data, tiny_bert, tmp_path):
     def share(seed):
         changes = {"tune__steps": 0, "train__pretrain_epochs": 0, "data__reserve_documents": False}
-        flags = arguments(data, tmp_path, tiny_bert, data__mixture_seed=seed, **changes)[2:]
-        return set(
-            modes.prepare(load_config("configs/tuned.py", flags), resolve(tmp_path)).train.ids
-        )
+        stages = stages_of(data, tmp_path, tiny_bert, data__mixture_seed=seed, **changes)
+        return set(modes.prepare(stages).train.ids)
 
     assert len(share(0) | share(1)) == 80
 
 
 def test_a_mixtures_extra_corpora_join_its_first_stage_once(data, corpus, tiny_bert, tmp_path):
     changes = {"tune__steps": 0, "data__extra_paths": corpus}
-    config = load_config("configs/tuned.py", arguments(data, tmp_path, tiny_bert, **changes)[2:])
-    first, last = stages.plan(config, resolve(tmp_path))
+    first, last = stages_of(data, tmp_path, tiny_bert, **changes)
     assert (first.config.data.unread, last.config.data.extra_paths) == (True, "")
-    summary = modes.prepare(config, resolve(tmp_path)).summary
+    summary = modes.prepare([first, last]).summary
     assert summary["train"]["read"] == 2 * 450 + 90
+
+
+def test_no_corpus_of_a_mixture_trains_on_anothers_held_out_text(tiny_bert, tmp_path):
+    write_corpus(tmp_path / "a", seed=0)
+    write_corpus(tmp_path / "b", seed=1)
+    shutil.copy(tmp_path / "a/test.jsonl", tmp_path / "b/train_more.jsonl")
+    changes = {"tune__steps": 0, "data__held_out_sources": "", "data__drop_overlap": True}
+    dropped = [
+        modes.prepare(
+            stages_of(tmp_path, tmp_path, tiny_bert, data__drop_mixture_overlap=drop, **changes)
+        ).summary["train"]["dropped_for_overlap"]
+        for drop in (False, True)
+    ]
+    assert dropped == [0, 23]
+
+
+def test_a_batch_that_the_devices_do_not_divide_is_named_by_its_own_key(data, tiny_bert, tmp_path):
+    with pytest.raises(UserError, match="tune.batch_size is 8, which 16 devices"):
+        stages_of(data, tmp_path, tiny_bert, devices=16, train__batch_size=32)
 
 
 def test_the_multilingual_recipe_takes_one_file(tiny_bert, tmp_path, capsys):
     rng = random.Random(0)
     (tmp_path / "mine.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(150)))
     settings = {"model__pretrained": tiny_bert, "data__language": "de", "train__epochs": 1}
-    own = flags(tmp_path / "mine.txt", tmp_path / "run", **settings, train__profile_steps=2)[1:]
+    own = flags(
+        tmp_path / "mine.txt", tmp_path / "run", "general", **settings, train__profile_steps=2
+    )[1:]
     main(["--config=configs/multilingual.py", *own])
     said = capsys.readouterr().err
     assert "so it is read as one corpus" in said

@@ -1,12 +1,13 @@
 import json
 import os
 import random
+import shutil
 import signal
 
 import pytest
 
 from boid_jax.train import callbacks
-from tests.support import story
+from tests.support import FIXTURES, story
 
 
 def test_insert_keeps_the_paragraphs_and_can_give_every_chance(boid, trained, tmp_path):
@@ -42,7 +43,8 @@ def test_a_model_without_the_head_cannot_check(boid, trained, tmp_path):
 def test_train_resumes_and_evaluate_shows_the_gain(boid, trained_general, tmp_path, monkeypatch):
     rng, text, output = random.Random(0), tmp_path / "backwards.txt", tmp_path / "mine"
     text.write_text("\n".join(" ".join(story(rng)[::-1]) for _ in range(200)))
-    command = "train", text, "--from", trained_general, "-o", output, "--epochs", 40
+    first = shutil.copytree(trained_general / "model", tmp_path / "first")
+    command = "train", text, "--from", first, "-o", output, "--epochs", 40
 
     def interrupt(*_):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -50,7 +52,16 @@ def test_train_resumes_and_evaluate_shows_the_gain(boid, trained_general, tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr(callbacks.Progress, "stepped", interrupt)
         assert boid(*command)[0] == 143
-    assert "unfinished run with other text" in boid(*command, "--seed=1")[2]
+    assert "a run with other text or settings" in boid(*command, "--seed=1")[2]
+
+    older = shutil.copytree(output, tmp_path / "older")  # as version 0.3 left one
+    (run,) = (older / "unfinished").iterdir()
+    shutil.rmtree(run / "first")
+    run.rename(run.with_name("0123456789abcdef"))
+    assert "resumed from step" in boid(*command, "-o", older)[2]
+
+    shutil.rmtree(first)  # The first model is now another.
+    shutil.copytree(FIXTURES / "format-3/model", first)
     status, out, err = boid(*command)
     assert (status, "resumed from step" in err) == (0, True)
     before, after = (float(line.split()[2]) for line in out.splitlines())

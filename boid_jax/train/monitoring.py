@@ -1,9 +1,11 @@
-"""A run's TensorBoard events."""
+"""A run's TensorBoard events, and its profile for TensorBoard or Perfetto."""
 
+import logging
 import tempfile
 import time
 from pathlib import Path
 
+import jax
 from etils import epath
 from tensorboardX import SummaryWriter
 
@@ -11,6 +13,9 @@ from boid_jax import files
 from boid_jax.train import hosts
 from boid_jax.train.callbacks import Callback, Snapshot, Timing
 from boid_jax.train.step import StepResult
+
+log = logging.getLogger(__name__)
+_SKIPPED_STEPS = 10  # The first ones are mostly compilation.
 
 
 class TensorBoard(Callback):
@@ -43,3 +48,28 @@ class TensorBoard(Callback):
     def finished(self) -> None:
         self._writer.close()
         self._scratch.cleanup()
+
+
+class Profiler(Callback):
+    """Traces `steps` steps with `jax.profiler`, from ten steps after training starts or resumes."""
+
+    def __init__(self, folder: epath.Path, steps: int) -> None:
+        # JAX names a trace by the machine and the time, which processes may share.
+        self._folder = folder if hosts.is_alone() else folder / f"process_{jax.process_index()}"
+        self._steps, self._tracing = steps, False
+
+    def started(self, step: int, last_step: int) -> None:
+        self._first = max(step + 1, min(step + _SKIPPED_STEPS, last_step - self._steps))
+
+    def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
+        if step == self._first:
+            jax.profiler.start_trace(str(self._folder))
+            self._tracing = True
+        elif step == self._first + self._steps:
+            self.finished()
+
+    def finished(self) -> None:
+        if self._tracing:
+            self._tracing = False
+            jax.profiler.stop_trace()
+            log.info("wrote a profile to %s", self._folder)
