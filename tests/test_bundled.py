@@ -11,6 +11,11 @@ from boid_jax.orderer import pipeline_of
 from boid_jax.train import start
 from tests.train.test_plan import resolved
 
+LOOP = [
+    "The kit makes baking easy.",
+    "It makes baking easy for you.",
+    "It also makes baking very easy for you.",
+]
 ABSTRACT = [
     "Forecasting river floods is a long-standing problem.",
     "However, existing models ignore the shape of the basin.",
@@ -62,7 +67,7 @@ def test_word_salad_is_not_coherent(general, seed):
     assert general.check(salad).coherence < 0.5
 
 
-@pytest.mark.parametrize("text", [[ABSTRACT[0]] * 4, [*ABSTRACT, ABSTRACT[2]]])
+@pytest.mark.parametrize("text", [[ABSTRACT[0]] * 4, [*ABSTRACT, ABSTRACT[2]], LOOP])
 def test_a_repeated_sentence_is_not_coherent(general, text):
     assert general.check(text).coherence < 0.5 < general.check(ABSTRACT).coherence
 

@@ -18,11 +18,11 @@ from boid_jax.inference.results import Move, Report
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import parts
 from boid_jax.text.preprocessing import Sentence
+from boid_jax.text.repeats import find_repeats
 
 _LONGEST_WHOLE = 20  # sentences, which is the most that models train on by default
 _MOVES_SCORED = 31
-_REPEAT_LOG_ODDS = 3.0  # the least log odds that a copy of an earlier sentence is an intruder
-_MIN_REPEAT_TOKENS = 4  # Shorter sentences, such as "No.", are repeated on purpose.
+_REPEAT_LOG_ODDS = 4.0  # the least log odds that a copy or a rewording is an intruder
 
 
 def check(predictor: Predictor, paragraphs: Sequence[TokenisedParagraph]) -> list[Report]:
@@ -41,7 +41,8 @@ def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
     intruders = np.zeros(len(text.sentences))
     if count < 2:
         return Report(math.nan, intruders.tolist(), [])
-    repeats, log_odds, moves = _repeats(text.tokens), [], []
+    repeats = find_repeats([text.sentences[index] for index in kept])
+    log_odds, moves = [], []
     for start, end in windows(count) if count > _LONGEST_WHOLE else [(0, count)]:
         own = kept[start:end]
         window = Query(text.tokens[start:end], [text.sentences[index] for index in own])
@@ -54,15 +55,6 @@ def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
     coherence = float(np.exp(-np.logaddexp(0, -np.mean(log_odds))))
     moves.sort(key=lambda move: -move.confidence)
     return Report(coherence, intruders.tolist(), moves, text.unreadable, text.truncated)
-
-
-def _repeats(sentences: list[Sentence]) -> list[bool]:
-    """Whether each sentence is a copy of an earlier one."""
-    first: dict[bytes, int] = {}
-    return [
-        first.setdefault(tokens.tobytes(), index) < index and len(tokens) >= _MIN_REPEAT_TOKENS
-        for index, tokens in enumerate(sentences)
-    ]
 
 
 def _judge(

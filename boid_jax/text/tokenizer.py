@@ -13,7 +13,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9
 _NEVER = -1e4  # the log probability of a piece that no text should be cut into
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
 
 
@@ -38,7 +38,7 @@ class WordTokenizer:
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, min_count: int) -> "WordTokenizer":
-        counts = collections.Counter(w for text in sentences for w in _words(text))
+        counts = collections.Counter(w for text in sentences for w in words(text))
         ranked = sorted(
             (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
         )
@@ -46,7 +46,7 @@ class WordTokenizer:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [
-            [self._ids.get(word, self.unknown) for word in _words(text)] or [self.unknown]
+            [self._ids.get(word, self.unknown) for word in words(text)] or [self.unknown]
             for text in sentences
         ]
 
