@@ -115,3 +115,19 @@ def test_markup_that_is_never_closed_is_read_quickly(piece):
     began = time.process_time()
     assert read(f"{a}\n\n" + piece * 3000, "x.md")[0] == A
     assert time.process_time() - began < 5
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "---\n# A comment.\n\n# Another.\ntitle: Pots are here.\n---",
+        "---\n\n'og.title': Pots are here.\n...",
+        '+++\n# A comment.\n[extra]\ntitle = "Pots are here."\n+++',
+    ],
+)
+def test_front_matter_may_start_with_a_comment(front):
+    assert read(f"{front}\n\n{b}", "x.md") == read(f"{front}\n\n{b}", "stdin") == [B]
+
+
+def test_prose_between_rules_is_no_front_matter():
+    assert read(f"---\n# Farm\n\n{b}\n\n---\n", "x.md") == [B]

@@ -114,6 +114,9 @@ def math(text):
 def word(body):
     """A document with this XML as its body, and with a style `Secret` that hides text."""
     style = '<w:style w:type="character" w:styleId="Secret"><w:rPr><w:vanish/></w:rPr></w:style>'
+    for name, base in [("Son", "Secret"), ("Grandson", "Son"), ("Ring", "Ring")]:
+        parent = f'<w:basedOn w:val="{base}"/>'
+        style += f'<w:style w:type="character" w:styleId="{name}">{parent}</w:style>'
 
     def change(xml):
         return xml.replace("<w:body>", f"<w:body>{body}").replace(
@@ -158,6 +161,7 @@ FIELD = '<w:r><w:fldChar w:fldCharType="{}"/></w:r>'.format
         ),
         (run("this") + run(NO, "<w:vanish/>"), "this"),
         (run("this") + run(NO, '<w:rStyle w:val="Secret"/>'), "this"),
+        (run("this", '<w:rStyle w:val="Ring"/>') + run(NO, '<w:rStyle w:val="Grandson"/>'), "this"),
         (run("this", '<w:rStyle w:val="Secret"/><w:vanish w:val="0"/>'), "this"),
         (f"<w:ins>{run('new')}</w:ins><w:del>{run('old')}</w:del>", "new"),
         (run("it") + '<w:r><w:footnoteReference w:id="1"/></w:r>', "it"),

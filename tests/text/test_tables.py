@@ -221,6 +221,9 @@ def test_parquet_columns_that_are_not_used_do_no_harm():
         "page": ["x" * 3 * MAX_LINE, ""],
         "source": ["y" * 2_000_000, ""],
         "content": [b"\xff\xd8", b"\xff"],
+        "due": pyarrow.array([10**8, 1], pyarrow.date32()),
+        "dues": pyarrow.array([[10**8], []], pyarrow.list_(pyarrow.date32())),
+        "image.bytes": [1, 2],
         "vector": [[0.5], [0.25]],
     }
     assert read(parquet(**unused, text=[a, b]), "x.parquet") == [A, B]

@@ -18,7 +18,7 @@ from boid_jax.text.paragraph import MAX_LINE, Passage, ReadOptions
 log = logging.getLogger(__name__)
 _MAX_FILE = 200  # MB
 _MAX_UNPACKED = {"docx": 20, "xlsx": 200}  # MB, not counting images
-_NOT_TEXT_OR_ID = re.compile("struct|map|binary|extension|time|duration|<.*(float|double)")
+_NOT_TEXT_OR_ID = re.compile("struct|map|binary|extension|time|duration|<.*(float|double|date)")
 
 
 def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
@@ -109,11 +109,21 @@ def read_parquet(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator
     def rows() -> Iterator[tables.Row]:
         with _damage(name, "parquet"):
             batches = file.iter_batches(64, columns=names, use_threads=False)
-            records = (record for batch in batches for record in batch.to_pylist())
+            records = (record for batch in batches for record in _records(batch, names))
             for line, record in enumerate(records, 1):
-                yield tables.make_row(line, map(_decoded, record.values()))
+                yield tables.make_row(line, map(_decoded, record))
 
     return tables.report(tables.read_columns(tables.Row(1, names), rows(), name, options), name)
+
+
+def _records(batch: Any, names: list[str]) -> Iterator[tuple]:
+    """A batch's rows. Dates become text, as Python's have a narrower range.
+
+    The batch may hold more than `names`: pyarrow also takes "a.b" for the field b of a column a.
+    """
+    named = (batch[name] for name in names)
+    cast = (c.cast("string") if str(c.type).startswith(("date", "time")) else c for c in named)
+    return zip(*(column.to_pylist() for column in cast), strict=True)
 
 
 def _decoded(value: Any) -> Any:

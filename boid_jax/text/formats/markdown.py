@@ -11,7 +11,11 @@ from boid_jax.text.formats import pages, plain
 from boid_jax.text.paragraph import MAX_DEPTH, Line, Passage
 from boid_jax.text.sentences import CODE_END, CODE_START, ends_sentence
 
-_FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+) *\n(?=[\w\"-]+ *[:=]).*?\n(\1|\.\.\.) *(?=\n|$)")
+# YAML or TOML. After any comments comes a key or a table, which tells it from text between rules.
+FRONT_MATTER = re.compile(
+    r"""\s*(---|\+\+\+) *\n(?=\s*(?:#.*\n\s*)*+(?:[\w"'$.-]+ *[:=]|\[[\w.\[\]]+\]\n))"""
+    r"(?s:.*?)\n(\1|\.\.\.) *(?=\n|$)"
+)
 # Markup that fills whole lines and holds no prose. What stands between two such lines is read.
 _DIRECTIVE = re.compile(
     r"""(?: (?: ::: | /// | --8<-- ) .* | \[TOC\]                    # fenced divs and includes
@@ -43,7 +47,7 @@ def parse(text: str, name: str) -> list[Any]:
     from markdown_it import MarkdownIt
     from mdit_py_plugins import admon, amsmath, attrs, deflist, dollarmath, footnote
 
-    if front := _FRONT_MATTER.match(text):
+    if front := FRONT_MATTER.match(text):
         text = "\n" * front[0].count("\n") + text[front.end() :]
     for _ in plain.read_plain(map(Line, itertools.count(1), text.split("\n")), "lines", name):
         pass  # This refuses an overlong paragraph before the much slower parser sees it.
