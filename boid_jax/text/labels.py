@@ -2,7 +2,7 @@
 
 import re
 
-from boid_jax.text.sentences import BEFORE_A_NUMBER, ends_sentence
+from boid_jax.text.sentences import BEFORE_A_NUMBER, OPENER, ends_sentence
 
 _BULLET = (
     r"(?:[-*+–—](?:[ \t]\[[ xX]\])?\s+(?![-*–—] )|o\t\s*"
@@ -10,8 +10,9 @@ _BULLET = (
 )
 _VALUE = r"(?:\d{1,2}\.){0,2}\d{1,3}|(?!o\t)[A-Za-z]|[ivx]{2,5}|[IVX]{2,5}"
 _CLOSE = r"\.?[.):\]](?=\s|$|[A-Z][a-z ]|[\u3040-\u9fff])|[）．、：]| [-–—](?=\s)|(?=\t| +[A-Z])"
+_BARE_NUMBER = r"[\d.]{0,8}\d +[A-Z]"  # "2 Americans"
 _LABEL = re.compile(
-    rf"(?<![^\s。！？])(?:(?:{_BULLET})?(?P<label>(?P<open>[(\[（]?)"
+    rf"(?<![^\s。！？])(?:(?:{_BULLET})?(?!{_BARE_NUMBER})(?P<label>(?P<open>[(\[（]?)"
     rf"(?P<word>(?i:sentence |step |[sq#](?=\d)))?(?P<value>{_VALUE})(?P<close>{_CLOSE}))\s*"
     rf"|(?P<bullet>{_BULLET}|[①-⑳Ⓐ-ⓩ❶-❿]\s*))"
 )
@@ -33,22 +34,23 @@ def follows(first: str, second: str) -> bool:
 
 
 def from_sentences(sentences: list[str]) -> list[tuple[str, str]]:
-    """Return each sentence's label and text. Labels count only if most sentences have one."""
+    """Return each sentence's prefix and text. Labels count only if most sentences have one."""
     found = [_LABEL.match(text.lstrip()) for text in sentences]
     marks = [mark for mark in found if mark and mark.end() < len(mark.string)]
-    kept = set(_confirmed(marks, {mark for mark in marks if not _is_weak(mark)}))
+    kept = _confirmed(marks, {mark for mark in marks if not _is_weak(mark)})
     if 2 * len(kept) <= len(sentences):
-        kept = set()
-    return [
-        (_prefix(mark), mark.string[mark.end() :]) if mark and mark in kept else ("", text)
-        for mark, text in zip(found, sentences, strict=True)
-    ]
+        kept = []
+    items = {mark.string: (_prefix(mark), mark.string[mark.end() :]) for mark in kept}
+    return [items.get(text.lstrip(), ("", text)) for text in sentences]
 
 
 def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
-    """Cut a text into (label, text) items. Text before the first label gets the label ""."""
+    """Cut a text into (prefix, text) items. A prefix is a label and the space after it, or ""."""
     text = text.strip()
     marks = _confirmed(*_candidates(text))
+    # A label with nothing after it stays in the text, or it would be lost.
+    taken = {mark.start() for mark in marks} | {len(text)}
+    marks = [mark for mark in marks if mark.end() not in taken or not re.search(r"\w", mark[0])]
     if len(marks) == 1 and not _stands_alone(marks[0], language):
         marks = []
     starts = [*(mark.start() for mark in marks), len(text)]
@@ -100,14 +102,34 @@ def _stands_alone(mark: _Mark, language: str) -> bool:
 
 
 def _confirmed(marks: list[_Mark], sure: set[_Mark]) -> list[_Mark]:
-    """Keep the certain labels and those in a series, in any order. This drops initials."""
+    """Keep the certain labels and those in a series, in any order, unless they are initials."""
     places = {place for mark in marks for place in _places(mark)}
     serial = {mark for mark in marks if (_places(mark, 1) | _places(mark, -1)) & places}
     numbers = {number for mark in serial if not _is_bare(mark) for _, number in _places(mark)}
-    if len(serial) < 3 and 1 not in numbers:
+    if (len(serial) < 3 and 1 not in numbers) or _are_initials(serial, numbers):
         serial = set()
-    bullets = sum(bool(mark["bullet"]) for mark in marks) > 1
-    return [m for m in marks if m in sure or m in serial or (bullets and m["bullet"])]
+    found = [mark if mark in sure or mark in serial else _bullet(mark) for mark in marks]
+    bullets = sum(bool(mark and mark["bullet"]) for mark in found) > 1
+    return [m for m in found if m and (m in sure or m in serial or bullets)]
+
+
+def _bullet(mark: _Mark) -> _Mark | None:
+    """The bullet that a match is or starts with, as "- E. coli" does."""
+    return mark if mark["bullet"] else _LABEL.match(mark.string, mark.start(), mark.start("label"))
+
+
+def _are_initials(series: set[_Mark], numbers: set[int]) -> bool:
+    """Whether letters in a series abbreviate names, as in "E. coli" or "K. Lee".
+
+    Before capitals they are labels if they include A or P, as an exam's do, or if one stands before
+    a word such as "The".
+    """
+    if not all(re.fullmatch(r"[A-Z]\.", _name(mark)) and "\t" not in mark[0] for mark in series):
+        return False
+    following = [mark.string[mark.end() : mark.end() + 10] for mark in series]
+    if any(re.match(OPENER, text) for text in following):
+        return False
+    return 2 * sum(text[:1].islower() for text in following) >= len(series) or not numbers & {1, 16}
 
 
 def _name(mark: _Mark) -> str:
@@ -129,7 +151,7 @@ def _is_bare(mark: _Mark) -> bool:
 
 
 def _is_weak(mark: _Mark) -> bool:
-    """Whether a sentence could start the same way: "J. Smith", "Q: Why", "3 Men", "1 - 2"."""
+    """Whether a sentence could start the same way: "J. Smith", "Q: Why", "A Man", "1 - 2"."""
     if _is_bare(mark):
         return True
     if mark["bullet"] or mark["word"] or ")" in mark["close"] or mark["open"] and mark["close"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,7 @@ HEADERS = ("auto", "yes", "no")
 MAX_LINE = 10_000_000  # characters; also a table's row
 MAX_PARAGRAPH = 1_000_000  # characters; also a table's cell
 MAX_DEPTH = 100
+_OUTER_BULLET = re.compile(r"^\W\s+(?!\[[ xX]\])(?=\S)")
 
 
 class Line(NamedTuple):
@@ -24,13 +26,13 @@ class Line(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """A paragraph before its labels are removed and its sentences are split.
+    """A paragraph before its labels are set apart and its sentences are split.
 
     `kind` says what its lines are: `sentences`, the wrapped lines of `prose`, a `list`'s labelled
-    items, or `text` that may be any of these.
+    items, `text` that may be any of these, or a `heading` in plain text.
     """
 
-    kind: Literal["sentences", "prose", "list", "text", "blank"]
+    kind: Literal["sentences", "prose", "list", "text", "heading", "blank"]
     lines: list[Line]
     id: str | None = None
 
@@ -54,8 +56,9 @@ class Paragraph(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
-        """Each sentence's label, or ""."""
-        return [prefix.strip() for prefix in self.prefixes] or [""] * len(self.sentences)
+        """Each sentence's label, or "". That of "- A. " is "A."."""
+        names = [_OUTER_BULLET.sub("", prefix).strip() for prefix in self.prefixes]
+        return names or [""] * len(self.sentences)
 
     @property
     def written(self) -> list[str]:

@@ -23,7 +23,8 @@ from boid_jax.text.paragraph import (
     check_size,
     flag,
 )
-from boid_jax.text.sentences import ends_sentence, language_code, split_sentences, unwrap
+from boid_jax.text.sentences import ends_sentence, language_code, split_sentences
+from boid_jax.text.wrapping import unwrap
 
 SUFFIXES = {
     **dict.fromkeys(("md", "markdown", "mdown", "mdx", "qmd", "rmd"), "markdown"),
@@ -35,7 +36,8 @@ _UNREAD = "pdf|rtf|doc|xls|pptx?|od[tsp]|pages|epub|srt|vtt|ass|tex|xml|ya?ml|ip
 _SIGNS = {
     "json": r'(\[\s*)*+\{\s*["}]|(\[\s*)++"|(\[\s*){3}|\[\s*\]\s*$',
     "html": r"(?i)(<\?xml.*>\s*)?<(!doctype html|html|body|div|p|h[1-6]|[ou]l)[\s>]",
-    "markdown": r"(?s)---\n\w+:|(?=(.*\n)?#{1,6} ).*(\n```|\n> |\n\|? ?:?---+:? ?\||\]\(http)",
+    "markdown": markdown.FRONT_MATTER.pattern
+    + r"|(?s:(?=(.*\n)?#{1,6} [^a-z]).*(\n```|\n> |\n\|? ?:?---+:? ?\||\]\(http))",
     "rst": r"(?s)(.*\n)?\.\. ([\w:-]+::|_[\w -]+:)\s",
     "xml": r"<\?xml ",
     "rtf": r"\{\\rtf",
@@ -83,7 +85,7 @@ def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterato
     """Stream a file's paragraphs unsplit, for a caller that has a sentence splitter of its own."""
     for passage in _passages(stream, name, options):
         lines = [Line(number, sentences.without_code_marks(text)) for number, text in passage.lines]
-        if passage.kind != "blank":
+        if passage.kind not in ("blank", "heading"):
             yield _within_limit(passage._replace(lines=lines), name)
 
 
@@ -177,9 +179,9 @@ def _is_json(text: str) -> bool:
 
 
 def divide(passage: Passage, language: str) -> Paragraph:
-    """Remove a passage's labels, and split it into sentences unless it is split already."""
+    """Set a passage's labels apart, and split it into sentences unless it is split already."""
     kind, lines, identity = passage
-    if kind == "sentences":
+    if kind in ("sentences", "heading"):
         kept = [line for line in lines if line.text.strip()]
         items = labels.from_sentences([line.text for line in kept])
         numbers = [line.number for line in kept]
@@ -195,9 +197,9 @@ def divide(passage: Passage, language: str) -> Paragraph:
                 for index, sentence in enumerate(split(text, language))
             ]
         numbers = _line_numbers(lines, items)
-    names = [label for label, _ in items]
+    prefixes = [prefix for prefix, _ in items]
     texts = [sentences.without_code_marks(text) for _, text in items]
-    return Paragraph(texts, lines[0].number, identity, names if any(names) else (), numbers)
+    return Paragraph(texts, lines[0].number, identity, prefixes if any(prefixes) else (), numbers)
 
 
 def _split_text(text: str, language: str) -> list[str]:

@@ -8,6 +8,7 @@ import sentencex
 
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import flag
+from boid_jax.text.wrapping import unwrap
 
 # The Markdown reader puts inline code between these noncharacters, so that it is never split.
 CODE_START, CODE_END = "\ufdd0", "\ufdd1"
@@ -33,19 +34,30 @@ _MATH = re.compile(
 _SPACE = re.compile(r"[\t\xa0\u202f\ud800-\udfff]|\x1b\[[\d;]*m")
 # Apostrophes, LaTeX accents and LaTeX quotes, which would pair up as one long quotation.
 _FALSE_QUOTE = re.compile(r"""`|"(?<=\\")|'(?<![.!?]')(?<![.!?]'')""")
+_APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
+# An inch mark, which would open a quotation. The first group passes over true quotations.
+_INCHES = re.compile(r"""((?<![^\s(\[—])"[^"]{1,1000}")|(?<=[\d¼-¾⅛-⅞])["”]""")
+# A paragraph that is all one quotation, or all in brackets, and which may hold others.
+_ENCLOSED = re.compile(
+    "|".join(
+        rf"[{a}](?:[^{a}{b}]|(?<=[\s(—])[{a}](?=\S)[^{a}{b}]*[{b}])*+[{b}]\.?"
+        for a, b in ('""', "''", "“”", "‘’", "„“", "«»", "»«", "「」", "『』", "()")
+    )
+)
 # Words that often start a sentence.
-_OPENER = (
+OPENER = (
     r"(?:I|We|You|He|She|It|They|The|This|That|These|Those|There|Then|Our|My|His|Her|Their|Its"
     r"|A|An|In|As|For|But|When|What|Why|How|If|After|Here|However)[ ,'’]"
 )
 # Short last words that sentencex mistakes for abbreviations, as in "past me. I".
-_LAST_WORD = re.compile(rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {_OPENER}))")
+_LAST_WORD = re.compile(rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {OPENER}))")
 
-# Boundaries that sentencex misses: after a sentence in brackets, before a number, and after a
-# symbol ("of order p. We").
+# Boundaries that sentencex misses: after a sentence in brackets, before a number, after a
+# symbol ("of order p. We"), and after Spanish doubled initials ("EE. UU. Luego").
 _MISSED = re.compile(
     r"[.!?](?<=[a-z]{4}.)[)\]] (?=[A-Z])|\.(?<=[a-zß-ÿ]{5}\.) (?=\d)|[。！？](?=\d)"
-    rf"|\.(?<=[ /-]\w\.) (?={_OPENER})"
+    rf"|\.(?<=[ /-]\w\.) (?={OPENER})"
+    r"|\.(?:(?<=\b[A-Z]{2}\. [A-Z]{2}\.)|(?<=\b[A-Z]{2}\.[A-Z]{2}\.)) (?=[¿¡]|[A-ZÁ-Ú][a-zá-ú ])"
 )
 # What follows a stop and still belongs to its sentence: footnote marks and emoji.
 _TRAILER = re.compile(
@@ -67,21 +79,20 @@ _SELDOM_LAST = re.compile(
 )
 _FULL_WORD = re.compile(r"(?:(?<![.\w])(?!etc)[^\W\dA-Z]{3}|[^\W\dA-Z]{4}|\)|\d{4})\.$")
 _GOES_ON = re.compile(r"(of|and|or|in|to|for|at|per|with|which|is|are) ")
+_DOUBLED_INITIALS = re.compile(r"\b([A-Z])\1\.\n([A-Z])\2\b")
+# Who spoke, after a question or a cry: `"Is it you?" Maria asked.`
+_SPEECH_TAG = re.compile(
+    rf"""[?!…—]["”’']\n(?:I |(?!{OPENER}|No)(?:[A-ZÀ-Þ][\w.’'-]* (?:[a-z]+ly )?){{1,3}})"""
+    r"(?:(?:ask|answer|call|shout|yell|scream|shriek|roar|whisper|murmur|mutter|exclaim|demand"
+    r"|[ei]nquir|wonder|add|repeat|insist|plead|begg|snapp|gasp|hiss|growl|groan|sobb|urg|warn"
+    r"|protest|retort|echo|bellow|stammer|suggest|continu|interrupt)(?:e?s|ed)"
+    r"|sa(?:id|ys)|(?:cr|repl)ie[ds]|thought|told|wanted to know)\b(?! (?:no|nothing|that)\b)"
+)
 _GLUED = re.compile(r"[A-ZÀ-ÞА-Я][a-zß-ÿа-я]*,? |[\u0590-\u06ff]{2}")
 _ABBREVIATION = {
     "de": r"(?i)\b(am|im|vom|zum|zur|beim|ins|d(er|ie|as|e[mns])|([ms]?ein|ihr|jed)\w*) \d{1,3}\.$",
     "fr": r"\bMM?\.$",
 }
-
-# Patterns by which `unwrap` joins lines.
-_CJK = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
-_WORD_START = re.compile(r"[\w-]*\w[-‐\xad]$")
-_WORD_END = re.compile(r"(?!(and|or|to|und|oder) )\w[\w-]{0,40}")  # not in "two- and three-way"
-_COMPOUND = re.compile(
-    r"(self|well|non|so|half|cross|two|three|four|five)-(?!(cial|lu|lv|ing|ed|es)).*"
-    r"|.*-(based|known|like|specific|dimensional|scale|term|level|quality|free|driven|aware|related"
-    r"|order|dependent|type|energy|range|world|resolution|trained|defined|called|year|old)"
-)
 
 
 @functools.cache
@@ -96,28 +107,6 @@ def ends_sentence(text: str) -> bool:
     return bool(_END.search(text.rstrip()[-30:]))
 
 
-def unwrap(text: str) -> str:
-    """Join hard-wrapped lines, and the words that a hyphen broke across them."""
-    lines = [line for line in map(str.strip, text.split("\n")) if line]
-    for index, (line, following) in enumerate(itertools.pairwise(lines)):
-        start = line[-1] in "-‐\xad" and _WORD_START.search(line[-40:])
-        if start and (end := _WORD_END.match(following)):
-            if line[-1] == "\xad" or not _is_compound(start[0] + end[0], text[:20_000]):
-                lines[index] = line[:-1]
-        elif not _CJK.match(line[-1] + following[0]):
-            lines[index] += " "
-    return "".join(lines)
-
-
-def _is_compound(word: str, context: str) -> bool:
-    """Whether a hyphen at the end of a line belongs to its word."""
-    if word in context or word.replace("-", "", 1) in context:
-        return word in context
-    return not re.fullmatch(r"[^\W\d]+[-‐][^\W\d]+", word) or bool(
-        not word[1:].islower() or _COMPOUND.fullmatch(word.lower())
-    )
-
-
 def split_sentences(text: str, language: str = "en") -> list[str]:
     """Split one paragraph. Only whitespace and hyphens that broke a word are removed."""
     text, language = unwrap(text), language_code(language)
@@ -125,7 +114,10 @@ def split_sentences(text: str, language: str = "en") -> list[str]:
     plain = _CODE.sub(lambda found: "X".ljust(len(found[0]), "x"), text)
     plain = _SPACE.sub(lambda found: " " * len(found[0]), plain)
     plain = plain.translate(_OWN_STOPS.get(language, {}))
-    plain = _FALSE_QUOTE.sub("x", _MATH.sub(_hide_math, plain))
+    plain = _INCHES.sub(lambda found: found[1] or "x", _MATH.sub(_hide_math, plain))
+    if _ENCLOSED.fullmatch(_APOSTROPHE.sub("x", plain)):
+        plain = f" {plain[1:]}"  # Without its opening mark, it is split.
+    plain = _FALSE_QUOTE.sub("x", plain)
     masked = _LAST_WORD.sub(_hide_word, plain) if language == "en" else plain
     proposed = {
         window.start() + found["end_index"]
@@ -136,7 +128,7 @@ def split_sentences(text: str, language: str = "en") -> list[str]:
     for cut in sorted(proposed | {found.end() for found in _MISSED.finditer(plain)}):
         before = plain[max(cuts[-1], cut - 80) : cut]
         cut = _TRAILER.match(text, cut).end()  # type: ignore[union-attr]
-        if _is_boundary(before, plain[cut : cut + 20], language, cased):
+        if _is_boundary(before, plain[cut : cut + 60], language, cased):
             cuts.append(cut)
     pieces = (text[start:end].strip() for start, end in itertools.pairwise([*cuts, len(text)]))
     return [piece for piece in pieces if piece]
@@ -165,6 +157,8 @@ def _is_boundary(before: str, after: str, language: str, cased: bool) -> bool:
     last = before[-16:]
     if after[0] in ".,;:)]" or _NEVER_LAST.search(last):
         return False
+    if any(rule.search(f"{last[-4:]}\n{after}") for rule in (_DOUBLED_INITIALS, _SPEECH_TAG)):
+        return False
     if glued and not _GLUED.match(after):
         return False
     lower = cased and re.match(r"[a-zß-ÿа-я]+\b", after)
@@ -174,4 +168,4 @@ def _is_boundary(before: str, after: str, language: str, cased: bool) -> bool:
         return False
     if language in _ABBREVIATION and re.search(_ABBREVIATION[language], last):
         return False
-    return not _SELDOM_LAST.search(last) or bool(re.match(_OPENER, after))
+    return not _SELDOM_LAST.search(last) or bool(re.match(OPENER, after))

@@ -12,15 +12,14 @@ SERIES = [
     ["Step 1.", "Step 2.", "Step 3."], ["（1）", "（2）", "（3）"], ["①", "②", "③"],
     ["•"] * 3, ["●"] * 3, ["➢"] * 3, ["\uf0b7"] * 3,
 ]  # fmt: skip
-ON_THEIR_LINES = [["-"] * 3, ["*"] * 3, ["–"] * 3, ["- [ ]"] * 3, ["1."] * 3, ["1", "2", "3"]]
-ON_THEIR_LINES += [["1.1", "1.2", "1.3"]]
+ON_THEIR_LINES = [["-"] * 3, ["*"] * 3, ["–"] * 3, ["- [ ]"] * 3, ["1."] * 3]
 
 
 @pytest.mark.parametrize("labels", SERIES + ON_THEIR_LINES, ids=" ".join)
 def test_labels_never_reach_the_model(labels):
     items = [f"{label} {text}" for label, text in zip(labels, A, strict=True)]
     texts = ["\n".join(items), "\n".join(f"  {item}" for item in items)]
-    if labels not in ON_THEIR_LINES[-3:]:
+    if labels not in ON_THEIR_LINES[-1:]:
         texts += ["\n\n".join(items), "\n".join(map("{}\t{}".format, labels, A))]
     if labels in SERIES:
         texts.append(" ".join(items))
@@ -40,6 +39,11 @@ def test_labels_never_reach_the_model(labels):
         ["1.5 million came.", "2.5 million left."],
         ["2 eggs go in.", "3 cups follow.", "4 hours pass."],
         ["Go.", "Step 2 Ends here.", "Stop."],
+        ["2 Danes came.", "3 Swedes left.", "1 Finn stayed."],
+        ["1.2 Tonnes came.", "1.3 Tonnes left.", "1.1 Tonnes stayed."],
+        ["A. niger spread.", "B. cereus died.", "C. albicans grew."],
+        ["P. putida spread.", "Q. robur died.", "R. Moss saw it."],
+        ["N. Reed dug.", "M. Moss sowed.", "O. Fern reaped."],
         ["A fox came.", "I ran."],
         ["[1] shows that it holds.", "It fails elsewhere."],
         ["-5 is cold.", "-9 is colder."],
@@ -49,6 +53,25 @@ def test_what_only_looks_like_a_label_stays(sentences):
     for text in (" ".join(sentences), "\n".join(sentences)):
         assert " ".join(read_one(text)) == " ".join(sentences)
     assert read("\n".join(sentences)) == read(json.dumps(sentences)) == [sentences]
+
+
+def test_a_label_among_others_may_stand_before_lower_case():
+    assert (
+        read_one("A. The shock grew.\nB. von Mises saw it.\nC. We left.")[1] == "von Mises saw it."
+    )
+
+
+@pytest.mark.parametrize("name", ["x.txt", "x.md"])
+def test_an_initial_after_a_bullet_is_text(name):
+    sentences = ["E. coli grew.", "2 Dishes dried.", "K. Lee saw it."]
+    (found,) = paragraphs("".join(f"- {text}\n" for text in sentences), name)
+    assert (found.sentences, found.labels) == (sentences, ["-"] * 3)
+
+
+def test_an_item_is_kept_as_it_was_written():
+    items = ["- A. The kiln cooled.", "- B.\tIt cracked.", "- C.The end came."]
+    (found,) = paragraphs("\n".join(items))
+    assert (found.written, found.labels) == (items, ["A.", "B.", "C."])
 
 
 def test_the_hollow_bullet_that_word_pastes():

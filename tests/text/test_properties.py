@@ -14,6 +14,7 @@ import pytest
 
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import FORMATS
+from boid_jax.text.reader import read_string
 from tests.text.support import A, B, a, docx, paragraphs, parquet, read_one, xlsx
 from tests.text.test_documents import HTML, MARKDOWN
 from tests.text.test_reader import LAYOUTS
@@ -80,6 +81,65 @@ def test_every_word_comes_back(name):
     assert doubts <= rounds / 5
 
 
+STARTS = (
+    *(
+        "A.",
+        "B.",
+        "C.",
+        "J.",
+        "K.",
+        "P.",
+        "Q.",
+        "R.",
+        "a)",
+        "b)",
+        "(i)",
+        "(ii)",
+        "[1]",
+        "[2]",
+        "1.",
+    ),
+    *(
+        "2.",
+        "3.",
+        "1",
+        "2",
+        "1.1",
+        "1.2",
+        "A:",
+        "B:",
+        "S1:",
+        "Step 2:",
+        "-",
+        "•",
+        "- A.",
+        "#",
+        "##",
+        "①",
+    ),
+)
+
+
+@pytest.mark.parametrize("name", ["a string", "x.txt", "x.jsonl", "x.json", "x.html"])
+def test_no_word_is_lost_whatever_is_taken_for_a_label(name):
+    rng = random.Random(0)
+    for _ in range(600 * ROUNDS):
+        first = rng.randrange(len(STARTS))
+        starts = rng.choices(STARTS[first : first + rng.choice([3, 9])], k=rng.randint(1, 5))
+        rests = rng.choices([*A, "coli grew.", "Lee won", "Is it far?", ""], k=len(starts))
+        items = [f"{start} {rest}".strip() for start, rest in zip(starts, rests, strict=True)]
+        text = rng.choice([" ", "\n", "\n\n"]).join(items)
+        if name == "a string":
+            found = [read_string(text)]
+        elif name == "x.txt":
+            found = paragraphs(text, format=rng.choice(["lines", "paragraphs", "prose", "list"]))
+        else:
+            forms = {"x.jsonl": json.dumps({"text": text}), "x.json": json.dumps(items)}
+            found = paragraphs(forms.get(name, f"<p>{text}"), name)
+        written = " ".join(item for paragraph in found for item in paragraph.written)
+        assert re.findall(r"[\w#]+", written) == re.findall(r"[\w#]+", text), text
+
+
 PIECES = (
     *"\"',;\t|\n\r []{}:<>#*-$`\\.é。\x00\x1b\x85\u2028\ufeff²",
     *("\n\n", "null", "1e999", "1. ", "(a) ", "- ", "\\ud800", "<eos>", "```", "<![", "<li>", "[]"),
@@ -98,7 +158,7 @@ def check(content, name, **options):
     with contextlib.suppress(UserError):
         for paragraph in paragraphs(content, name, **options):
             assert len(paragraph.lines) == len(paragraph.sentences)
-            assert len(paragraph.labels) in (0, len(paragraph.sentences))
+            assert len(paragraph.prefixes) in (0, len(paragraph.sentences))
             assert all(sentence.strip().encode() for sentence in paragraph.sentences)
 
 
@@ -110,7 +170,7 @@ def test_damaged_text_raises_only_the_users_error():
         text = mutated(rng, text if rng.random() < 0.8 else "", PIECES)
         check(text, name, format=rng.choice(["auto"] * 20 + list(FORMATS[:-3])))
         kept = re.findall(r"glaze|hens", "".join(read_one(text)))
-        assert "#" in text or len(kept) >= len(re.findall(r"glaze|hens", text))
+        assert len(kept) >= len(re.findall(r"glaze|hens", text))
 
 
 def test_any_json_raises_only_the_users_error():

@@ -128,6 +128,13 @@ def test_plain_lines_are_not_taken_for_another_layout(steps):
     assert read("\n".join(steps)) == [steps]
 
 
+def test_a_line_that_starts_with_a_hash_is_kept():
+    assert read(f"# Pottery\n{a}\n\n## Farm\n{b}") == [["# Pottery"], A, ["## Farm"], B]
+    assert read("We counted the\n# of pots that were\nfired. It was low.") == [
+        ["We counted the # of pots that were fired.", "It was low."]
+    ]
+
+
 def test_a_title_is_not_joined_to_the_first_sentence():
     assert read(f"Pottery\n{textwrap.fill(a, 33)}") == read(f"Pottery\n{a}") == [["Pottery"], A]
 

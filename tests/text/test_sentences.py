@@ -40,6 +40,15 @@ CASES = [
     ["Lunch was 12$ each.", "Tea was free.", "Cake was 3$ more."],
     ["It weighs 10$^9$ kg.", "Take $n>2.$", "Then stop."],
     ["I passed! 🎓🎉", "Then it rained. :(", "Oh well."],
+    ['"The kiln broke.', 'Ann said "no" twice.', 'We left."'],
+    ["“The kiln broke.", "It’s cold.", "We left.”"],
+    ["'The kiln broke.", "It's cold.", "We left.'"],
+    ["(The kiln broke.", "We left.)"],
+    ['"Wait. Go."', "He left.", '"Stop. Now."'],
+    ["A bell rang.", '"Who is it?" Ann asked.', "“Me!” Mr. Moss shouted back.", '"Why?" I said.'],
+    ['"Who is it?"', "Nobody answered.", '"Go!"', "Ann said nothing.", '"Now!"', "Ann ran."],
+    ['Saw a 6" plank.', "Sand it.", 'Drive in a 2½" nail.', 'Call it "plank 2".', 'Rest 3" away.'],
+    ["He is 5' 11\" tall.", "His son is not.", 'The gap is 4".', "It will close."],
     ["آج چھٹی ہے۔", "ہم سو گئے۔"],
     ["बारिश हुई।", "हम घर पर रहे।"],
 ]
@@ -54,6 +63,11 @@ def test_hard_cases(sentences):
     ("language", "sentences"),
     [
         ("de", ["Im 19. Jahrhundert wurde sie gebaut.", "1950 brannte sie am 4. Juni ab."]),
+        (
+            "es",
+            ["Ganó los JJ. OO. de 1992.", "Luego fue a EE. UU.", "Allí vio las CC. AA. en mapas."],
+        ),
+        ("de", ["„Der Ofen ist kalt.", "Wir gehen heim.“"]),
         ("fr", ["Il a vu M. Martin.", "Puis il est parti."]),
     ],
 )
@@ -81,6 +95,12 @@ def test_a_missing_space_after_a_stop():
         ("a measure-\nment", "a measurement"),
         ("a co\xad\noperative", "a cooperative"),
         ("a well-\nmade, graph-\nbased tool", "a well-made, graph-based tool"),
+        ("a low-\ncost water-\ncooled kiln", "a low-cost water-cooled kiln"),
+        ("the car-\npet, a glaz-\ning, under-\nfired", "the carpet, a glazing, underfired"),
+        (
+            "DNA-\nbound, state-of-the-\nart, long-for-\ngotten",
+            "DNA-bound, state-of-the-art, long-forgotten",
+        ),
         ("state-of-the-\nart", "state-of-the-art"),
         ("a sea-bed and a sea-\nbed", "a sea-bed and a sea-bed"),
         ("anti-\nHermitian, 3-\nfold", "anti-Hermitian, 3-fold"),

@@ -9,7 +9,8 @@ from typing import Any
 from boid_jax.errors import UserError
 from boid_jax.text.formats import plain
 from boid_jax.text.paragraph import Line, Passage, flag
-from boid_jax.text.sentences import ends_sentence, split_sentences, unwrap
+from boid_jax.text.sentences import ends_sentence, split_sentences
+from boid_jax.text.wrapping import unwrap
 
 _SKIPPED = {"title", "script", "style", "template", "svg", "pre", "nav", "footer", "button", "del"}
 _SKIPPED |= {"select", "textarea", "rt", "rp", "noscript", "iframe", "video", "audio", "canvas"}

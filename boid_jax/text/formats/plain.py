@@ -9,13 +9,15 @@ from boid_jax.text import labels
 from boid_jax.text.paragraph import MAX_PARAGRAPH, Line, Passage, check_size, flag
 from boid_jax.text.sentences import ends_sentence, split_sentences
 
-_HEADING = re.compile(r"#{1,6}\s(?!.*\.\s*$)|([-=*_] ?){3,}+\s*$")  # or a rule
+# "# of cups used" and "# 5 won." are prose.
+HEADING = re.compile(r"\s*(?!# [a-z\d]+ [a-z])#{1,6}\s(?!.*[.,;]\s*$)")
+_RULE = re.compile(r"\s*([-=*_] ?){3,}+\s*$")
 _CHEN_RECORD = re.compile(r"(?=[^\n]*\d)(?=.*[.-])[\w./:-]*\w\n([a-z-]+(\.[\w-]+)? *)+", re.DOTALL)
 
 
 def guess_layout(head: list[Line], name: str, language: str) -> str:
     """Guess the layout of a text from its first lines, by the rules in docs/files.md."""
-    blocks = list(_blocks(head, name))
+    blocks = list(_blocks((Line(n, "" if _parts(text) else text) for n, text in head), name))
     lines = [line for block in blocks for line in block]
     if sum("<eos>" in line.text for line in lines) * 2 >= len(lines):
         return "eos"
@@ -65,11 +67,27 @@ def broken_off(block: list[Line], language: str) -> list[Line]:
 
 
 def read_plain(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passage]:
-    """Group lines into paragraphs. `spaced` is one paragraph with blank lines in it."""
+    """Group lines into paragraphs. A heading is a paragraph of its own."""
+    has_headings = layout not in ("eos", "chen")
+    for parts, run in itertools.groupby(lines, lambda line: has_headings and _parts(line.text)):
+        if parts:
+            headings = (Line(number, text.strip()) for number, text in run if HEADING.match(text))
+            yield from (Passage("heading", [line]) for line in headings)
+        else:
+            yield from _read_section(run, layout, name)
+
+
+def _parts(text: str) -> bool:
+    """Whether a line is a heading or a rule, which parts the paragraphs on either side."""
+    return bool(HEADING.match(text) or _RULE.match(text))
+
+
+def _read_section(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passage]:
+    """Read the lines between two headings. `spaced` is one paragraph with blank lines in it."""
     if layout in ("spaced", "paragraphs", "eos"):
         lines = (line for line in lines if line.text.strip())
     if layout == "paragraphs":
-        yield from (Passage("prose", [line]) for line in lines if not _HEADING.match(line.text))
+        yield from (Passage("prose", [line]) for line in lines)
     elif layout == "eos":
         for number, text in lines:
             parts = [Line(number, part.strip()) for part in text.split("<eos>") if part.strip()]
@@ -78,7 +96,7 @@ def read_plain(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passag
     elif layout == "list":
         yield from gather_lists((Passage("text", block) for block in _blocks(lines, name)), name)
     elif layout == "chen":  # an id line, a line of categories, then a sentence a line
-        for first, *rest in _blocks(lines, name, headings=False):
+        for first, *rest in _blocks(lines, name):
             yield Passage("sentences", rest[1:] or [first._replace(text="")], first.text)
     elif layout == "prose":
         for block in _blocks(lines, name):
@@ -128,12 +146,12 @@ def _list(held: list[Passage]) -> Iterator[Passage]:
     yield Passage("list", lines)
 
 
-def _blocks(lines: Iterable[Line], name: str, headings: bool = True) -> Iterator[list[Line]]:
-    """Yield the runs of lines between blank lines and Markdown headings."""
+def _blocks(lines: Iterable[Line], name: str) -> Iterator[list[Line]]:
+    """Yield the runs of lines between blank lines."""
     block: list[Line] = []
     size = 0
     for number, text in itertools.chain(lines, [Line(0, "")]):
-        if (text := text.strip()) and not (headings and _HEADING.match(text)):
+        if text := text.strip():
             block.append(Line(number, text))
             size += len(text) + 1
             check_size(size - 1, MAX_PARAGRAPH, "the paragraph", name, block[0].number)
