@@ -54,7 +54,11 @@ class Text:
                 yield Line(number, self._checked(text, number))
 
     def whole(self, megabytes: int, mark: bytes = b"") -> str:
-        """The whole text, if the file is no larger than `megabytes`.
+        """The whole text, with LF line ends, if the file is no larger than `megabytes`."""
+        return self.tidy(self.verbatim(megabytes, mark))
+
+    def verbatim(self, megabytes: int, mark: bytes = b"") -> str:
+        """Every character of the file, unchecked.
 
         If the format puts `mark` around each text, as JSON does a quote, a text past the limit is
         refused before the file is decoded.
@@ -65,8 +69,11 @@ class Text:
                 if data.find(mark, end - MAX_LINE, end) < 0:
                     line = data.count(b"\n", 0, end - MAX_LINE) + 1
                     check_size(MAX_LINE, MAX_PARAGRAPH, "a text", self.name, line)
-            stream = io.TextIOWrapper(io.BytesIO(data), self._encoding, "surrogateescape")
-            return self._checked(stream.read())
+            return data.decode(self._encoding, "surrogateescape")
+
+    def tidy(self, verbatim: str) -> str:
+        """Check the text that `verbatim` gave, and end its lines with LF."""
+        return self._checked(verbatim.replace("\r\n", "\n").replace("\r", "\n"))
 
     def _checked(self, text: str, number: int = 1) -> str:
         """Refuse NUL and undecodable bytes. Drop a byte-order mark and DOS's end-of-file mark."""
@@ -113,7 +120,7 @@ def _detect(head: bytes, name: str) -> str:
     if not encoding and kind != "application/octet-stream":
         raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
     if encoding and encoding.lower().startswith("utf"):
-        return encoding
+        return encoding.lower().removesuffix("-sig")  # which would hide the byte-order mark
     if not encoding or head.isascii():  # chardet finds none in a text of many control codes.
         return "utf-8"
     log.warning("warning: reading %s as %s; --encoding names another", name, encoding)

@@ -12,9 +12,9 @@ import unicodedata
 from typing import Any
 
 from boid_jax.errors import UserError
+from boid_jax.terminal import printable
 from boid_jax.text.paragraph import ReadOptions, flag
 from boid_jax.text.sentences import ends_sentence, split_sentences
-from boid_jax.text.terminal import printable
 
 # Names of text columns, in order of preference. "sentence1" stands for sentence1, sentence2...
 SURE_NAMES = ("sentence1", "sent1", "s1", "sentences", "text", "abstract", "content", "body")

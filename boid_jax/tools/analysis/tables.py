@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from boid_jax.scoring import metrics
+from boid_jax.terminal import printable
 from boid_jax.tools.analysis.runs import System
 
 Rows = list[list[str]]
@@ -67,7 +68,7 @@ def from_records(records: list[dict[str, str]], last: Collection[str] = ()) -> R
 
 
 def _on_one_line(rows: Rows) -> Rows:
-    return [[" ".join(cell.split()) for cell in row] for row in rows]
+    return [[printable(" ".join(cell.split())) for cell in row] for row in rows]
 
 
 def as_markdown(rows: Rows) -> str:

@@ -9,13 +9,14 @@ import gc
 import importlib
 import io
 import os
+import re
 import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import boid_jax
-from boid_jax.errors import UserError, command_line
+from boid_jax.errors import Parser, UserError, command_line
 
 COMMANDS = {
     "order": "order the sentences of each paragraph",
@@ -43,7 +44,9 @@ def _add_import(parser: argparse.ArgumentParser, dest: str) -> None:
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("boid", description="Put shuffled sentences back in order.")
+    # pre-commit passes files' names as they are, and "-notes.md" would be taken for a flag.
+    words = [f"./{w}" if re.match(r"-.*\.", w) and os.path.isfile(w) else w for w in words]
+    parser = Parser("boid", description="Put shuffled sentences back in order.")
     parser.add_argument("--version", action="version", version=f"boid_jax {boid_jax.__version__}")
     _add_import(parser, "imports_before")
     commands = parser.add_subparsers(dest="command", required=True)

@@ -7,10 +7,10 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from boid_jax.errors import UserError
+from boid_jax.errors import UserError, describe
+from boid_jax.terminal import json_line, printable
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.sentences import language_code
-from boid_jax.text.terminal import json_line, printable
 from boid_jax.tools.cli import reading, running
 from boid_jax.tools.linting import blocks, discovery, documents, findings, prose, settings
 
@@ -75,8 +75,7 @@ def _read_files(
 
     def report(error: Exception) -> None:
         counts["bad"] += 1
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
-        log.error("error: %s", printable(str(cause)))
+        log.error("error: %s", describe(error))
 
     for file in discovery.find_files(flags.files or ["-"], exclusions, report):
         try:
@@ -93,18 +92,19 @@ def _read_files(
 
 def _print_findings(pieces: list[tuple[str, blocks.Block]], flags: Namespace) -> int:
     paragraphs = [Paragraph(piece.sentences, piece.lines[0]) for _, piece in pieces]
-    count = unreadable = 0
+    count = truncated = unreadable = 0
     with running.orderer(flags) as orderer:
         orderer.check([])  # A model that cannot check says so, even if there is no prose.
         reports = running.each(orderer, orderer.check_batch, iter([paragraphs]), "checking")
         for (name, piece), (_, report) in zip(pieces, reports, strict=True):
+            truncated += report.truncated
             unreadable += report.unreadable
             if finding := findings.judge(piece, report, flags.threshold):
                 count += 1
                 row = {"file": name, **finding._asdict(), "sentences": piece.sentences}
                 plain = printable(f"{name}:{finding.line}: {finding.message}")
                 print(json_line(row | dataclasses.asdict(report)) if flags.json else plain)
-    running.warn(0, unreadable)
+    running.warn(truncated, unreadable)
     return count
 
 

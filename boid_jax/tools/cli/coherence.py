@@ -1,13 +1,10 @@
 """`boid coherence`: a score for each paragraph or row of a file."""
 
-import logging
 import math
 from argparse import ArgumentParser, Namespace
 
-from boid_jax.text.terminal import json_line, printable
+from boid_jax.terminal import json_line, printable
 from boid_jax.tools.cli import reading, running
-
-log = logging.getLogger(__name__)
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -18,15 +15,22 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace) -> None:
     chunks = reading.chunks(reading.read(flags.file, flags, keep_blank=True))
-    unjudged = unreadable = 0
+    truncated = unreadable = unjudged = 0
     with running.orderer(flags) as orderer:
         for text, report in running.each(orderer, orderer.check_batch, chunks, "scoring"):
             judged = not math.isnan(report.coherence)
-            unjudged += not judged
+            truncated += report.truncated
             unreadable += report.unreadable
+            unjudged += not judged
             if flags.json:
-                coherence = report.coherence if judged else None
-                print(json_line({"id": text.id, "line": text.line, "coherence": coherence}))
+                row = {
+                    "id": text.id,
+                    "line": text.line,
+                    "coherence": report.coherence if judged else None,
+                    "truncated": report.truncated,
+                    "unreadable": report.unreadable,
+                }
+                print(json_line(row))
             else:
                 print(f"{report.coherence:.4f}\t{printable(str(text.id))}")
-    running.warn(0, unreadable, unjudged)
+    running.warn(truncated, unreadable, unjudged)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from boid_jax.scoring import metrics
-from boid_jax.text.terminal import json_line
+from boid_jax.terminal import json_line
 from boid_jax.tools.cli import reading, running
 
 

@@ -6,8 +6,8 @@ import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from boid_jax.inference.results import Alternative, Result
+from boid_jax.terminal import json_line, printable
 from boid_jax.text.paragraph import Paragraph
-from boid_jax.text.terminal import json_line, printable
 from boid_jax.tools.cli import reading, running
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from boid_jax import files
 from boid_jax.scoring import answers, metrics
 from boid_jax.scoring.predictions import Predictions, paired, read_predictions, read_run
-from boid_jax.text.terminal import printable
+from boid_jax.terminal import printable
 from boid_jax.tools.cli import reading
 
 log = logging.getLogger(__name__)

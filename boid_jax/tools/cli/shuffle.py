@@ -7,8 +7,8 @@ from argparse import ArgumentParser, Namespace
 from boid_jax import files
 from boid_jax.errors import UserError
 from boid_jax.scoring.answers import shuffle
+from boid_jax.terminal import json_line
 from boid_jax.text.reader import read_paragraphs
-from boid_jax.text.terminal import json_line
 from boid_jax.tools.cli import reading
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,7 @@
 """Splits a document into paragraphs, each with its line numbers and its place in the markup."""
 
+import bisect
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -118,7 +120,8 @@ def _markdown_block(inline: Any, language: str) -> Block | None:
     # The tokens do not say where code or a link wrapped, so the lines come from the source.
     source, first_line = inline.content, inline.map[0] + 1
     spans = positions.locate(sentences, source)
-    lines = [first_line + source.count("\n", 0, span.start) for span in spans]
+    breaks = [found.start() for found in re.finditer("\n", source)]
+    lines = [first_line + bisect.bisect_left(breaks, span.start) for span in spans]
     opens_with_name = source.lstrip("*_").startswith(("`", "[", "<"))
     return Block(sentences, lines, link_share=linked / len(text), opens_with_name=opens_with_name)
 

@@ -1,6 +1,7 @@
 """Finds the files to check: walks folders, and leaves out what is excluded."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,16 +17,14 @@ _HIDDEN = (".", "~$")  # Word's lock files start with the second.
 
 
 class Exclusions:
-    """Paths, or patterns as in .gitignore, that are relative to `root`.
-
-    A pattern matches at any depth unless it starts with "/" or "./".
-    """
+    """Paths, or patterns as in .gitignore, that are relative to `root`."""
 
     def __init__(self, patterns: Sequence[str], root: Path) -> None:
         self._root = root
         self._paths = {os.path.abspath(root / pattern) for pattern in patterns if pattern}
+        lines = [re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in patterns]  # Git has no "./".
         try:
-            self._spec = pathspec.GitIgnoreSpec.from_lines(map(_anchored, filter(None, patterns)))
+            self._spec = pathspec.GitIgnoreSpec.from_lines(lines)
         except ValueError as error:
             raise UserError(f"a pattern to exclude is not valid ({error})") from error
 
@@ -34,12 +33,6 @@ class Exclusions:
         if self._paths.intersection(map(str, (absolute, *absolute.parents))):
             return True
         return self._spec.match_file(os.path.relpath(absolute, self._root))
-
-
-def _anchored(pattern: str) -> str:
-    if pattern.startswith("!"):
-        return "!" + _anchored(pattern[1:])
-    return pattern.removeprefix(".") if pattern.startswith(("/", "./")) else f"**/{pattern}"
 
 
 def find_files(

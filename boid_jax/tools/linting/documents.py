@@ -23,14 +23,14 @@ class Document(NamedTuple):
         format: The format or plain layout that was named or guessed.
         options: How to read `content`.
         content: The decoded text, with LF line ends, or the bytes of a binary format.
-        line_end: What ended the file's lines.
+        verbatim: The decoded text with its own line ends and any byte-order mark.
     """
 
     name: str
     format: str
     options: ReadOptions
     content: str | bytes
-    line_end: str = "\n"
+    verbatim: str = ""
 
     @property
     def source(self) -> str:
@@ -51,8 +51,9 @@ def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:
     data = read_whole(stream, name, limit)
     if kind in _BINARY:
         return Document(name, kind, options, data)
-    text = Text(io.BytesIO(data), name, options.encoding).whole(limit)
+    file = Text(io.BytesIO(data), name, options.encoding)
+    verbatim = file.verbatim(limit)
+    text = file.tidy(verbatim)
     if kind == "auto":
         kind = reader.guess_format(ignoring.remove(text[:_SAMPLE]), name, options)
-    line_end = "\r\n" if data.count(b"\r\n") == text.count("\n") > 0 else "\n"
-    return Document(name, kind, dataclasses.replace(options, encoding="utf-8"), text, line_end)
+    return Document(name, kind, dataclasses.replace(options, encoding="utf-8"), text, verbatim)

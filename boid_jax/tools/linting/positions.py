@@ -1,8 +1,10 @@
 """Finds where sentences stand in their source, from which a reader has removed the markup."""
 
+import contextlib
 import difflib
+import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 # A word, or any other character but Markdown's marks. Chinese and Japanese go by characters.
@@ -16,6 +18,8 @@ _MARKUP = re.compile(
     r"|<!--(?:[^<]|<(?!!--))*?-->|</?[A-Za-z][\w-]*(?:\s[^<>]*)?/?>"
 )
 _OPENERS, _CLOSERS = "\0*_`~[\\", "\0*_`~]"
+_STEP = 100  # tokens that are matched at once
+_REACH = 10_000  # tokens of the source among which they are sought
 
 
 class Span(NamedTuple):
@@ -31,22 +35,9 @@ def locate(sentences: Sequence[str], source: str) -> list[Span]:
     """
     masked = _MARKUP.sub(_mask, source)
     in_source = list(_TOKEN.finditer(masked))
-    owners, tokens = [], []
-    for index, sentence in enumerate(sentences):
-        found = [*_TOKEN.findall(sentence), ""]  # The empty token ends a match with its sentence.
-        tokens += found
-        owners += [index] * len(found)
-
-    matches: list[list[re.Match[str]]] = [[] for _ in sentences]
-    source_tokens = [token[0] for token in in_source]
-    # Skipping frequent tokens is less exact, but a very long paragraph would take minutes.
-    matcher = difflib.SequenceMatcher(None, tokens, source_tokens, autojunk=len(tokens) > 1000)
-    for own, other, size in matcher.get_matching_blocks():
-        for step in range(size):
-            matches[owners[own + step]].append(in_source[other + step])
-
     spans, end = [], 0
-    for matched in matches:
+    for indices in _align(sentences, [token[0] for token in in_source]):
+        matched = [in_source[index] for index in indices]
         if not matched:
             spans.append(Span(end, end))
             continue
@@ -60,8 +51,32 @@ def locate(sentences: Sequence[str], source: str) -> list[Span]:
     return spans
 
 
+def _align(sentences: Sequence[str], source: list[str]) -> Iterator[list[int]]:
+    """Yield the indices of the source's tokens that each sentence matches."""
+    known, start = set(source), 0
+    for sentence in sentences:
+        tokens = [token for token in _TOKEN.findall(sentence) if token in known]
+        indices: list[int] = []
+        for first in range(0, len(tokens), _STEP):
+            indices += _nearest_match(tokens[first : first + _STEP], source, start)
+            start = indices[-1] + 1 if indices else start
+        yield indices
+
+
+def _nearest_match(tokens: list[str], source: list[str], start: int) -> list[int]:
+    """Match tokens from `start` on. A diff is quadratic, so it sees only as far as they reach."""
+    end = start
+    for token in tokens:
+        with contextlib.suppress(ValueError):
+            end = source.index(token, end, start + _REACH) + 1
+    blocks = difflib.SequenceMatcher(None, tokens, source[start:end], False).get_matching_blocks()
+    return [start + other + step for _, other, size in blocks for step in range(size)]
+
+
 def _mask(markup: re.Match[str]) -> str:
     """Blank out markup and keep its length. NUL stands for what belongs to a sentence."""
     if markup["address"]:
         return f"\0{markup['address']}\0"
+    if markup[0].startswith("&"):
+        return html.unescape(markup[0]).rjust(len(markup[0]), "\0")
     return ("\0" if markup["inline"] else " ") * len(markup[0])

@@ -4,7 +4,9 @@ import html
 import itertools
 import re
 import statistics
+from collections.abc import Iterator
 
+from boid_jax.text.formats import plain
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.tools.linting import positions
 from boid_jax.tools.linting.documents import Document
@@ -12,31 +14,50 @@ from boid_jax.tools.linting.positions import Span
 
 # What may separate sentences: whitespace, a block quote's marks, or the `eos` layout's mark.
 _SEPARATOR = re.compile(r"[\s>]*|\s*<eos>\s*")
+_PAGE_BREAK = re.compile(r"\n*\f\n*")
 _LIST_MARKER = re.compile(r"[ \t>]*(\S{1,10}[ \t]*){1,2}")
 
 
-def lines_with(
-    document: Document, paragraphs: list[Paragraph], place: int, sentence: str
-) -> list[str]:
-    """Return the document's lines with `sentence` before the text's sentence number `place`.
+def paragraphs_of(document: Document) -> Iterator[Paragraph]:
+    """Yield the paragraphs that a sentence may join, which leaves out plain text's headings."""
+    for paragraph in document.paragraphs():
+        match paragraph.sentences:
+            case [only] if document.source and plain.HEADING.match(only):
+                pass
+            case [_, *_]:
+                yield paragraph
+
+
+def text_with(document: Document, paragraphs: list[Paragraph], place: int, sentence: str) -> str:
+    """Return the document with `sentence` before the text's sentence number `place`.
 
     A format that has no source, such as Word, gives a sentence a line.
     """
-    paragraphs = [paragraph for paragraph in paragraphs if paragraph.sentences]
+    source = document.source
     if not paragraphs:
-        return [*document.source.splitlines(), sentence]
+        gap = "\n" if source and not source.endswith("\n") else ""
+        return _add(document, len(source), f"{gap}{sentence}\n") if source else f"{sentence}\n"
     row, index = _paragraph_for(paragraphs, place)
-    if document.source:
-        return _splice(document, paragraphs, row, index, sentence).removesuffix("\n").split("\n")
-    texts = [[*paragraph.sentences, ""] for paragraph in paragraphs]
+    if source:
+        return _add(document, *_splice(document, paragraphs, row, index, sentence))
+    texts = [paragraph.written for paragraph in paragraphs]
     texts[row].insert(index, sentence)
-    return list(itertools.chain(*texts))[:-1]
+    return "\n\n".join(map("\n".join, texts)) + "\n"
+
+
+def _add(document: Document, offset: int, addition: str) -> str:
+    """Add text at an offset in the source, to the file as it was. New lines end as its own do."""
+    verbatim, row = document.verbatim, document.source.count("\n", 0, offset)
+    line_ends = re.findall(r"\r\n?|\n", verbatim)
+    offset += line_ends[:row].count("\r\n") + len(verbatim) - len(verbatim.lstrip("\ufeff"))
+    line_end = line_ends[: row + 1][-1] if line_ends else "\n"
+    return verbatim[:offset] + addition.replace("\n", line_end) + verbatim[offset:]
 
 
 def _splice(
     document: Document, paragraphs: list[Paragraph], row: int, index: int, sentence: str
-) -> str:
-    """Return the source with `sentence` at `index` in the paragraph `row`."""
+) -> tuple[int, str]:
+    """Return where to add what, to put `sentence` at `index` in the paragraph `row`."""
     source, sentence = document.source, " ".join(sentence.strip().splitlines())
     if document.format == "html":
         sentence = html.escape(sentence, quote=False)
@@ -49,8 +70,8 @@ def _splice(
         own, others = _separators(source, [spans[row]]), _separators(source, spans)
         separator = statistics.mode(own or others or [" "])
     if index == 0:
-        return source[: neighbour.start] + sentence + separator + source[neighbour.start :]
-    return source[: neighbour.end] + separator + sentence + source[neighbour.end :]
+        return neighbour.start, sentence + separator
+    return neighbour.end, separator + sentence
 
 
 def _paragraph_for(paragraphs: list[Paragraph], place: int) -> tuple[int, int]:
@@ -82,12 +103,18 @@ def _locate(paragraphs: list[Paragraph], source: str) -> list[list[Span]]:
 def _list_marker(source: str, item: Span) -> str:
     """Return the indent and label with which an item's line starts, or "" in an inline list."""
     line_start = source.rfind("\n", 0, item.start) + 1
-    before, after = source[line_start : item.start], source[item.end :].partition("\n")[0]
+    before, after = (
+        source[line_start : item.start].lstrip("\f"),
+        source[item.end :].partition("\n")[0],
+    )
     return before if _LIST_MARKER.fullmatch(before) and not after.strip() else ""
 
 
 def _separators(source: str, paragraphs: list[list[Span]]) -> list[str]:
-    """Return what stands between neighbouring sentences, where that is no text or markup."""
+    """Return what stands between neighbouring sentences, where that is no text or markup.
+
+    A page break is not copied.
+    """
     pairs = (pair for spans in paragraphs for pair in itertools.pairwise(spans))
     gaps = (source[first.end : second.start] for first, second in pairs)
-    return [gap for gap in gaps if _SEPARATOR.fullmatch(gap)]
+    return [_PAGE_BREAK.sub("\n", gap) for gap in gaps if _SEPARATOR.fullmatch(gap)]

@@ -1,6 +1,7 @@
 """`boid check` as a linter. The model is a stub that takes "Whisk ..." for an intruder."""
 
 import contextlib
+import difflib
 import io
 import json
 import re
@@ -81,12 +82,35 @@ def test_a_bad_file_is_reported_and_the_others_are_checked(check):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["api", "api/", "docs/api", "./docs/api/*", "api/*.md", "**/api/**", "x.*", "{}/docs/api"],
+    ["api", "api/", "docs/api", "./docs/api/*", "**/api/*.md", "**/api/**", "x.*", "{}/docs/api"],
 )
 def test_exclude(check, tmp_path, pattern):
     files, flag = {"docs/api/x.md": FAULTY, "docs/rapid.md": FAULTY}, pattern.format(tmp_path)
     assert check(files, "docs", "--exclude", flag)[1] == ["docs/rapid.md:3"]
     assert check({}, *files, "--exclude", flag)[1] == ["docs/rapid.md:3"]
+
+
+def test_a_pattern_with_an_inner_slash_is_anchored(check):
+    files = {"api/x.md": FAULTY, "docs/api/x.md": FAULTY}
+    assert check(files, ".", "--exclude", "api/*.md")[1] == ["docs/api/x.md:3"]
+
+
+def test_a_long_paragraph_is_matched_a_little_at_a_time(check, monkeypatch):
+    sizes, matcher = [], difflib.SequenceMatcher
+
+    def counting(junk, first, second, *rest):
+        sizes.append(len(first) * len(second))
+        return matcher(junk, first, second, *rest)
+
+    monkeypatch.setattr(difflib, "SequenceMatcher", counting)
+    text = "The ![old](a.png) kiln ![new](b.png) cooled overnight.\n" * 2000 + FAULTY
+    assert check({"x.md": text}, "x.md")[1] == ["x.md:2003"]
+    assert 0 < sum(sizes) < 10 * len(text)
+
+
+def test_text_that_was_cut_short_gets_a_warning(check, monkeypatch):
+    monkeypatch.setattr(Model, "check", lambda _, text: Report(1.0, [0.0], [], truncated=1))
+    assert "1 sentence(s) were cut short" in check({"x.md": CLEAN}, "x.md")[2]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +185,10 @@ def test_standard_input_word_and_json(check, monkeypatch):
 def test_the_pre_commit_hook_runs_the_command_on_markdown(check):
     (hook,) = yaml.safe_load((Path(__file__).parents[3] / ".pre-commit-hooks.yaml").read_text())
     program, command, *flags = hook["entry"].split()
-    files = [name for name in ("a.md", "B.MDX", "c.py") if re.search(hook["files"], name)]
+    files = [name for name in ("a.md", "B.MDX", "-d.md", "c.py") if re.search(hook["files"], name)]
     assert (program, command) == ("boid", "check")
-    assert check(dict.fromkeys(files, FAULTY), *flags, *files)[1] == ["a.md:3", "B.MDX:3"]
+    assert check(dict.fromkeys(files, FAULTY), *flags, *files)[1] == [
+        "a.md:3",
+        "B.MDX:3",
+        "./-d.md:3",
+    ]

@@ -30,6 +30,16 @@ def test_labels_come_back_in_their_new_order(boid, trained, tmp_path):
     (tmp_path / "in.txt").write_text("(A) Finally owl. (B) First cat.")
     row = json.loads(boid("order", tmp_path / "in.txt", "--model", trained, "--json")[1])
     assert (row["labels"], row["sentences"]) == (["(B)", "(A)"], ["First cat.", "Finally owl."])
+    printed = boid("order", tmp_path / "in.txt", "--model", trained)[1]
+    assert printed == "(B) First cat.\n(A) Finally owl.\n"
+    boid("explain", tmp_path / "in.txt", "--model", trained, "-o", tmp_path / "why.html")
+    assert "(B)" in (tmp_path / "why.html").read_text()
+
+
+@pytest.mark.parametrize("words", [["order"], ["check"], ["score"], ["report"], ["order", "a"]])
+def test_an_escape_in_a_name_is_spelled_out(boid, words):
+    status, _, err = boid(*words, "red\x1b[31m.txt")
+    assert (status, "\x1b" in err, "red\\x1b[31m.txt" in err) == (2, False, True)
 
 
 def test_control_characters_are_shown_and_json_keeps_them(boid, trained, tmp_path):

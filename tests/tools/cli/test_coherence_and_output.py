@@ -25,6 +25,16 @@ def test_coherence_has_a_line_for_every_row(boid, trained_general, tmp_path):
     assert boid("coherence", path, "--model", trained_general)[1].splitlines()[1] == "nan\tb"
 
 
+def test_coherence_marks_what_the_model_did_not_read(boid, trained_general, tmp_path):
+    path = tmp_path / "in.txt"
+    path.write_text(f"{GOOD}\n\nFirst {'cat ' * 200}dog. Finally owl.\n\nШёл дождь. Мы ушли.")
+    _, out, err = boid("coherence", path, "--model", trained_general, "--json")
+    rows = [json.loads(line) for line in out.splitlines()]
+    found = [(row["truncated"], row["unreadable"]) for row in rows]
+    assert found == [(0, False), (1, False), (0, True)]
+    assert "1 sentence(s) were cut short" in err and "cannot read most words of 1" in err
+
+
 def test_an_unknown_suffix_is_refused(boid, trained, tmp_path):
     for words in (["report", trained], ["explain", "--model", trained]):
         status, _, err = boid(*words, "-o", tmp_path / "r.xlsx")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 
 import pytest
 
@@ -47,6 +48,8 @@ CASES = [
     ("x.txt", 2, "Hens slept . <eos> They woke .« <eos> {}»\n"),
     ("x.txt", 1, "鶏が寝た。«{}»朝が来た。\n"),
     ("x.html", 1, "<p>&ldquo;Hens slept.&rdquo;« {}» They woke.</p>\n"),
+    ("x.txt", 0, "# Hens\n\n«{} »Hens slept. They woke.\n"),
+    ("x.md", 2, "Up.\n\n```\n" + "They = woke . x\n" * 99 + "```\n\nThey all woke.« {}»\n"),
     ("x.txt", 0, "«{}\n»"),
     ("x.html", 1, '<h1>Hens</h1><p>Hens <a href="a b">slept.</a>« {}» They woke.</p><p>Up.</p>\n'),
 ]
@@ -59,15 +62,16 @@ def test_only_the_sentence_is_added(insert, name, place, marked):
     assert insert(name, head + tail, place) == head + added.format(NEW) + tail
 
 
-def test_windows_line_ends_are_kept(insert):
-    found = insert("x.md", "\ufeff# Hens\r\n\r\nHens slept.\r\nThey woke.\r\n", 1)
-    assert found == f"# Hens\r\n\r\nHens slept.\r\n{NEW}\r\nThey woke.\r\n"
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_every_other_character_is_kept(insert, end):
+    head = f"\ufeff# \x1b[2J\r\n\nHens slept.{end}"
+    tail = f"\fThey\xa0woke\x85up.  {end}We ate."
+    assert insert("x.txt", head + tail, 1) == f"{head}{NEW}{end}{tail}"
 
 
-def test_text_stays_text(insert):
-    assert (
-        insert("x.html", "<p>Up. We ate.</p>", 2, "A <b>.") == "<p>Up. We ate. A &lt;b&gt;.</p>\n"
-    )
+def test_text_stays_text(insert, monkeypatch):
+    assert insert("x.html", "<p>Up. We ate.</p>", 2, "A <b>.") == "<p>Up. We ate. A &lt;b&gt;.</p>"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert "\x1b" not in insert("x.md", "# \x1b[2J\n\nHens slept. They woke.", 0, "\x1b[2J.")
 
 
@@ -75,3 +79,5 @@ def test_a_format_with_no_source_gives_a_sentence_a_line(insert):
     expected = f"Hens slept.\n{NEW}\nThey woke.\n\nWe ate.\n"
     assert insert("x.docx", docx("Hens slept. They woke.", "We ate."), 1) == expected
     assert insert("x.json", json.dumps([["Hens slept.", "They woke."], ["We ate."]]), 1) == expected
+    labelled = json.dumps([["A. Hens slept.", "B. They woke."]])
+    assert insert("x.json", labelled, 1) == f"A. Hens slept.\n{NEW}\nB. They woke.\n"
