@@ -1,18 +1,15 @@
 """Shrink a saved model to a quarter of its size: `python -m boid_jax.bundle MODEL FOLDER`."""
 
-import argparse
 import dataclasses
 
 from boid_jax import files
-from boid_jax.errors import UserError, command_line
+from boid_jax.errors import Parser, UserError, command_line
 from boid_jax.inference.saved import load_model, save_model
 
 
 def main() -> None:
     """Run the command."""
-    parser = argparse.ArgumentParser(
-        "python -m boid_jax.bundle", description="Copy a model with 8-bit weights."
-    )
+    parser = Parser("python -m boid_jax.bundle", description="Copy a model with 8-bit weights.")
     parser.add_argument("model", help="a saved model, or its workdir")
     parser.add_argument("folder", help="where to write the copy")
     flags = parser.parse_args()

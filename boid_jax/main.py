@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from boid_jax.errors import UserError, command_line
+from boid_jax.errors import Parser, UserError, command_line
 from boid_jax.train.allocator import keep_freed_memory
 
 if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
@@ -15,8 +15,8 @@ if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
     from boid_jax.config.loading import Request
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _parser() -> Parser:
+    parser = Parser(
         "python -m boid_jax.main",
         description="Train, evaluate or benchmark a sentence-ordering model.",
         epilog="Set any config key with --config.KEY=VALUE, as in --config.data.path=my/corpus.",

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from boid_jax import files
 from boid_jax.config.keys import flatten, split_list, split_preset
 from boid_jax.config.loading import read_request
-from boid_jax.errors import UserError, command_line
+from boid_jax.errors import Parser, UserError, command_line
 from boid_jax.train import plan
 from boid_jax.train.workdir import begun_record, check_same_run
 
@@ -29,8 +29,8 @@ class _Job(NamedTuple):
     arguments: list[str]
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _parser() -> Parser:
+    parser = Parser(
         "python -m boid_jax.sweep",
         description="Train each preset with each seed. Run it again to resume.",
         epilog="Flags of the form --config.KEY=VALUE go to every run.",

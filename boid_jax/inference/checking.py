@@ -17,7 +17,6 @@ from boid_jax.inference.ranking import Order
 from boid_jax.inference.results import Move, Report
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import parts
-from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.repeats import find_repeats
 
 _LONGEST_WHOLE = 20  # sentences, which is the most that models train on by default
