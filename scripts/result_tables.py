@@ -282,7 +282,7 @@ def headline() -> Table:
         "Ours differs by",
     ]
     small = "a quarter of the width, AdamW, beam 16"
-    frozen = "frozen ALBERT in place of tuned bert-base"
+    frozen = "frozen ALBERT in place of tuned bert-base; reranked by expected tau"
     arxiv = (
         f"{small}, batches of 64, no dropout; MiniLM's word vectors; 30,000 words, not 64,557; "
         "one epoch on 657,000 abstracts, not 885,000; longer test abstracts"

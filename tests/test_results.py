@@ -2,11 +2,16 @@
 
 import itertools
 import json
+import shlex
 import shutil
 
 import numpy as np
 import pytest
 
+from boid_jax import files
+from boid_jax.config.keys import flatten
+from boid_jax.config.loading import read_request
+from boid_jax.train import plan
 from scripts import published, result_tables, results
 
 
@@ -55,6 +60,17 @@ def test_a_control_differs_from_its_model_only_in_the_interaction():
         assert [key for key in settings if control[key] != model.get(key)] == ["model.partner"], (
             name
         )
+
+
+def test_each_command_resolves_to_the_settings_that_its_run_recorded():
+    for name, run in published.everything().items():
+        if "/" not in name and not name.startswith("bundled"):
+            source, *flags = shlex.split(published.command(run))
+            request = read_request(source.removeprefix("--config="), flags)
+            today = dict(flatten(plan.resolve(request, files.resolve(name))[-1].recorded.to_dict()))
+            recorded = dict(flatten(files.read_json(published.FOLDER / name / "config.json")))
+            shared = (today.keys() & recorded.keys()) - {"seed"}
+            assert {key for key in shared if today[key] != recorded[key]} == set(), name
 
 
 def test_no_text_is_published():
