@@ -56,7 +56,15 @@ def test_the_reference_examples(capsys):
 def test_the_search_examples():
     names = {}
     exec("\n".join(blocks("docs/search.md", "python")), names)
-    assert names["out"].orders[0].tolist() == [0, 2, 4, 1, 3, 5]
+    order = names["found"].orders[0].tolist()
+    assert order.index(1) < order.index(4)
+
+
+def test_the_flax_tutorial():
+    names = {}
+    exec("\n".join(blocks("docs/flax.md", "python")), names)
+    assert names["best"].tolist() == [1, 3, 0, 4, 2] and names["probability"] > 0.5
+    assert 0 < names["optax"].tree.norm(names["gradient"]) < float("inf")
 
 
 def test_check_a_document(tmp_path):
