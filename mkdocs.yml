@@ -25,9 +25,10 @@ plugins:
 nav:
   - Home: README.md
   - Tutorials:
+      - docs/flax.md
+      - docs/benchmark.md
       - docs/guide.md
       - docs/adapting.md
-      - docs/benchmark.md
   - How to:
       - docs/ordering.md
       - docs/checking.md

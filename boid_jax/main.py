@@ -104,7 +104,7 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
     if mode == "benchmark":
         from boid_jax.benchmark.run import run_benchmark
 
-        run_benchmark(config, workdir)
+        run_benchmark(config, workdir, model)
     elif mode == "prepare":
         modes.prepare(stages)
     else:

@@ -23,7 +23,6 @@ from torch import Tensor, nn
 from boid_jax.benchmark import backbone, encoders, measure
 from boid_jax.config.spec import ModelSpec
 from boid_jax.inference.saved import SavedModel
-from boid_jax.models import model
 from scripts import published
 
 _TOKENS = 512  # in a batch, on a CPU
@@ -95,22 +94,6 @@ def in_onnx_runtime(spec: ModelSpec, sequences: list[list[int]]) -> Callable[[],
     return lambda: [session.run(None, {"ids": ids}) for ids in batches]
 
 
-def bilstm_gradient(spec: ModelSpec, ids: Int[np.ndarray, "sentences words"]) -> Callable[[], None]:
-    """The forward and backward pass of ATTNet's sentence encoder, on sentences with no padding."""
-    words = nn.Embedding(spec.vocab_size, spec.embedding_size, device=_DEVICE)
-    lstm = nn.LSTM(spec.embedding_size, spec.encoder_size, batch_first=True, bidirectional=True)
-    lstm.to(_DEVICE)
-
-    def run() -> None:
-        words.zero_grad()
-        lstm.zero_grad()
-        lstm(words(torch.from_numpy(ids).to(_DEVICE)))[1][0].sum().backward()
-        if _DEVICE == "cuda":
-            torch.cuda.synchronize()
-
-    return run
-
-
 def _beside_bundled(saved: SavedModel, texts: list[list[str]]) -> encoders.Runs:
     """Ours runs all that precedes the search. The peers run the backbone alone."""
     sequences = [each for text in texts for each in backbone.sequences(saved, text)]
@@ -123,16 +106,8 @@ def _beside_bundled(saved: SavedModel, texts: list[list[str]]) -> encoders.Runs:
 
 
 def rows(paragraphs: list[list[str]], repeats: int) -> Iterator[dict[str, Any]]:
-    """Time the two bundled encoders and the BiLSTM's gradient, each in turns with its peers."""
-    yield from encoders.rows(paragraphs, repeats, _beside_bundled)
-    spec = ModelSpec(paragraph_encoder="none", vocab_size=30_000)
-    params = jax.jit(model.initialise, static_argnums=0)(spec, jax.random.key(0))
-    ids = np.random.default_rng(0).integers(spec.vocab_size, size=(32, 6, 25))
-    runs = {
-        ("float32", "boid_jax"): encoders.encoder_gradient(spec, params, ids),
-        ("float32", "torch"): bilstm_gradient(spec, ids.reshape(-1, ids.shape[-1])),
-    }
-    yield from encoders.in_turns("bilstm_gradient", runs, len(ids), 3 * repeats)
+    """Time the two bundled encoders, each in turns with its peers."""
+    return encoders.rows(paragraphs, repeats, _beside_bundled)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from scripts import published
 from scripts.result_tables import Table
 
 _DECODERS = {"one_way": "One-way", "boid": "BOID", "partners": "BOID with 2 partners"}
-_ENCODERS = {"fast": "Fast", "default": "Default", "bilstm_gradient": "BiLSTM, gradient"}
+_ENCODERS = {"fast": "Fast", "default": "Default"}
 
 
 def _read(name: str) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def encoders() -> Table:
         cells.setdefault((row["encoder"], row["dtype"]), {})[row["implementation"]] = row
     for (encoder, dtype), rows in cells.items():
         times, own = {name: row["ms_per_paragraph"] for name, row in rows.items()}, rows["boid_jax"]
-        share = f"{100 * own['gflops'] / own['matmul_gflops']:.0f}" if "gflops" in own else "-"
+        share = f"{100 * own['gflops'] / own['matmul_gflops']:.0f}"
         ours, peers = times["boid_jax"], map(times.get, ("torch", "onnxruntime"))
         shown = (f"{each:.3g} ({each / ours:.2f})" if each else "-" for each in peers)
         yield [_ENCODERS[encoder], dtype, f"{ours:.3g}", *shown, share]

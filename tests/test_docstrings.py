@@ -7,7 +7,14 @@ import inspect
 
 import pytest
 
-PUBLIC = ("boid_jax", "boid_jax.nn", "boid_jax.models", "boid_jax.search", "boid_jax.config")
+PUBLIC = (
+    "boid_jax",
+    "boid_jax.nn",
+    "boid_jax.models",
+    "boid_jax.search",
+    "boid_jax.config",
+    "boid_jax.benchmark",
+)
 EXPORTS = [
     getattr(module, name)
     for module in map(importlib.import_module, PUBLIC)

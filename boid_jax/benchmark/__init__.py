@@ -1,1 +1,5 @@
-"""Decoder throughput, against baselines on the same weights."""
+"""Timings of the decoders, the encoders and training, beside other implementations."""
+
+from boid_jax.benchmark.decoders import time_decoders
+
+__all__ = ["time_decoders"]

@@ -2,28 +2,29 @@
 
 import functools
 import importlib.util
+import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import numpy as np
 from ml_collections import ConfigDict
 
 from boid_jax.benchmark import measure, workload
 from boid_jax.benchmark.literal import literal, literal_batch_size
 from boid_jax.benchmark.workload import Implementation
+from boid_jax.config import make_config
 from boid_jax.config.keys import split_list
-from boid_jax.config.spec import DecodeSpec, ModelSpec
+from boid_jax.config.sections import model_spec, validate
+from boid_jax.config.spec import DecodeSpec
 from boid_jax.errors import UserError
 from boid_jax.inference import buckets
 from boid_jax.inference.threads import parallel_map
-from boid_jax.models.model import Params
+from boid_jax.models import DECODERS
 
-IMPLEMENTATIONS = {
-    "one_way": ("boid_jax", "torch_batched", "torch_loop"),
-    "boid": ("boid_jax", "literal", "partners"),
-}
+_BASELINES = {"one_way": ("torch_batched", "torch_loop"), "boid": ("literal", "partners")}
 _LONG_SECONDS = 1  # A cell whose pass takes longer is repeated only three times.
 _MOST_PARAGRAPHS = 4096
 _ALL = "set benchmark.all_cells"
@@ -82,54 +83,97 @@ def product_flops(decoder: str, length: int, beam_size: int, size: int) -> int:
     return 2 * size**2 * (2 * recurrent + 2 * length + 4 * sum(rows))
 
 
+def time_decoders(
+    decoders: Mapping[str, nn.Module],
+    *,
+    size: int = 300,
+    sentences: Sequence[int | str] = (5, 10),
+    beams: Sequence[int] = (1, 16),
+    repeats: int = 5,
+    seed: int = 0,
+) -> list[Row]:
+    """Time the `top_k` of your own decoders, in turns with ours, as `--mode=benchmark` does.
+
+    Args:
+        decoders: Flax modules by name, such as a `PointerDecoder`. Each maps items `[n, size]` and
+            a mask `[n]` to an `Orders`. They get random weights and random items.
+        size: The width of an item.
+        sentences: The numbers of items to order. "mixed" has lengths from 2 to 15.
+        beams: The beam sizes.
+        repeats: How many timed passes give each median.
+        seed: Decides the weights and the items.
+
+    Returns:
+        A row for each decoder, length and beam, with ours as "one_way" and "boid". It has
+        "decoder", "sentences", "beam", "device", "ms_per_paragraph" in batches, "latency_ms" for
+        one alone, "compile_seconds" and "peak_memory_mb".
+
+    Raises:
+        ValueError: If a decoder has the name of one of ours, or a setting is out of range.
+    """
+    if taken := workload.OURS.keys() & decoders.keys():
+        raise UserError(f"{min(taken)!r} is the name of one of our decoders; choose another")
+    settings = {"size": size, "repeats": repeats, "implementations": "boid_jax"}
+    settings |= {"sentences": ",".join(map(str, sentences)), "beams": ",".join(map(str, beams))}
+    config = make_config("custom", "", {f"benchmark.{k}": x for k, x in settings.items()})
+    config.seed = seed
+    validate(config)
+    with measure.full_precision():
+        return list(Grid(config, decoders))
+
+
 class Grid:
     """Checks the `benchmark` section on creation, and measures when iterated."""
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, modules: Mapping[str, nn.Module] | None = None) -> None:
         self._settings = settings = config.benchmark
-        self._seed, self._rng = config.seed, np.random.default_rng(config.seed)
+        self._rng = np.random.default_rng(config.seed)
         self._sentences = _choices(settings.sentences, "sentences", ("mixed",), least=2)
         self._beams = _choices(settings.beams, "beams", (), least=1)
-        self._decoders = _choices(settings.decoders, "decoders", tuple(IMPLEMENTATIONS))
-        self._names = _choices(
-            settings.implementations,
-            "implementations",
-            ("literal", "partners", *IMPLEMENTATIONS["one_way"]),
-        )
+        known = (*workload.OURS, *DECODERS, *(f"{name}_boid" for name in DECODERS))
+        names = _choices(settings.decoders, "decoders", known) if settings.decoders else []
+        if names and workload.OURS.keys().isdisjoint(
+            names
+        ):  # There must be something to compare with.
+            names = [*workload.OURS, *names]
+        size, seed, own = settings.size, config.seed, model_spec(config)
+        self._subjects = {name: workload.registered(name, size, seed, own) for name in names}
+        for name, module in (modules or {}).items():
+            self._subjects[name] = workload.of_module(module, size, seed)
+        implementations = ("boid_jax", *itertools.chain(*_BASELINES.values()))
+        self._names = _choices(settings.implementations, "implementations", implementations)
         self.notes: set[str] = set()
-        if any(name.startswith("torch") for name in self._names) and not importlib.util.find_spec(
-            "torch"
-        ):
+        wants_torch = any(name.startswith("torch") for name in self._names)
+        self.with_torch = wants_torch and importlib.util.find_spec("torch") is not None
+        if wants_torch and not self.with_torch:
             self._names = [name for name in self._names if not name.startswith("torch")]
             self.notes.add(
                 "torch is not installed, so its rows are left out; install the [torch] extra"
             )
 
     def __iter__(self) -> Iterator[Row]:
-        size = self._settings.size
-        models = {name: workload.random_decoder(name, size, self._seed) for name in self._decoders}
         for beam in self._beams:
-            plans = [list(self._plans(models, sentences, beam)) for sentences in self._sentences]
+            plans = [list(self._plans(sentences, beam)) for sentences in self._sentences]
             self._compile([plan for each in plans for plan in each])
             for each in plans:
                 yield from self._time_in_turns(list(self._cells(each)))
 
-    def _plans(
-        self, models: dict[str, tuple[ModelSpec, Params]], sentences: int | str, beam: int
-    ) -> Iterator[_Plan]:
+    def _plans(self, sentences: int | str, beam: int) -> Iterator[_Plan]:
         lengths = [sentences] * 4 if isinstance(sentences, int) else list(workload.MIXED)
-        for decoder, (spec, params) in models.items():
-            for name in (name for name in IMPLEMENTATIONS[decoder] if name in self._names):
+        for decoder, subject in self._subjects.items():
+            available = ("boid_jax", *_BASELINES.get(decoder, ()))
+            for name in (name for name in available if name in self._names):
                 if not self._settings.all_cells and _is_dispensable(name, sentences, beam):
                     self.notes.add(f"to save time, some cells of {name} are left out; {_ALL}")
                     continue
                 partners = self._settings.partners if name == "partners" else 0
-                make = functools.partial(_factory(name, partners), spec, params, beam)
+                make = functools.partial(_factory(name, partners), subject, beam)
                 decode = DecodeSpec(beam, partners=partners)
-                batch = buckets.choose(spec, decode, max(lengths), math.inf, math.inf).batch
+                batch = buckets.choose(subject.spec, decode, max(lengths), math.inf, math.inf).batch
                 fill = {"literal": literal_batch_size(beam), "torch_loop": 1}.get(name, batch)
                 row = {"decoder": decoder, "implementation": name, "sentences": sentences}
-                yield _Plan(row | {"beam": beam}, make(True), make(False), lengths, fill)
+                row |= {"beam": beam, "device": measure.device_of(name)}
+                yield _Plan(row, make(True), make(False), lengths, fill)
 
     def _compile(self, plans: list[_Plan]) -> None:
         """Several programs at a time. Compile time is a first call less a second."""
@@ -202,10 +246,11 @@ class Grid:
                     for n in lengths
                 ]
             )
+            gflops = float(flops) / row["ms_per_paragraph"] / 1e6
             yield row | {
                 "paragraphs_per_second": 1000 / row["ms_per_paragraph"],
                 "paragraphs": len(lengths),
-                "gflops": float(flops) / row["ms_per_paragraph"] / 1e6,
+                "gflops": gflops if row["decoder"] in workload.OURS else None,
             }
 
 

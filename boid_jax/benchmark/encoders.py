@@ -2,17 +2,14 @@
 
 import functools
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
 from boid_jax import files
 from boid_jax.benchmark import backbone, measure
-from boid_jax.config.spec import ModelSpec
 from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
@@ -20,15 +17,12 @@ from boid_jax.inference.pipeline import Pipeline
 from boid_jax.inference.predictor import Query
 from boid_jax.inference.saved import SavedModel, load_model, locate
 from boid_jax.inference.threads import parallel_map
-from boid_jax.models import model
-from boid_jax.models.records import Tokens, pack
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.reader import read_paragraphs
 
 Runs = dict[tuple[str, str], Callable[[], Any]]
 """By precision and implementation."""
-_SPINNING = 0.2  # seconds, for the threads of the library before to go idle
 _FAST, _DEFAULT = 96, 8  # paragraphs in a pass
 
 
@@ -68,24 +62,9 @@ def rows(
 
 def in_turns(encoder: str, runs: Runs, paragraphs: int, repeats: int) -> Iterator[dict[str, Any]]:
     """Time some runs alternately, after one pass to warm up."""
-
-    def timed(run: Callable[[], Any]) -> float:
-        time.sleep(_SPINNING)
-        return measure.milliseconds(run)
-
-    passes = [list(map(timed, runs.values())) for _ in range(1 + repeats)]
-    for (dtype, name), times in zip(runs, np.transpose(passes[1:]) / paragraphs, strict=True):
+    passes = [list(map(measure.after_a_pause, runs.values())) for _ in range(1 + repeats)]
+    for (dtype, name), times in zip(
+        runs, 1000 * np.transpose(passes[1:]) / paragraphs, strict=True
+    ):
         row = {"encoder": encoder, "dtype": dtype, "implementation": name}
         yield row | measure.spread("ms_per_paragraph", times)
-
-
-def encoder_gradient(
-    spec: ModelSpec, params: model.Params, ids: Int[np.ndarray, "paragraphs sentences words"]
-) -> Callable[[], Any]:
-    """Return the sentence encoder's forward and backward pass over a batch."""
-
-    def total(params: model.Params, tokens: Tokens) -> jax.Array:
-        return jax.vmap(functools.partial(model.encode, spec, params))(tokens).sentences.sum()
-
-    tokens = pack(list(map(list, ids)), ids.shape[1], ids[0].size)
-    return functools.partial(jax.jit(jax.grad(total)), jax.device_put(params), tokens)

@@ -7,12 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from boid_jax.benchmark.workload import Implementation, through_buckets
-from boid_jax.config.spec import ModelSpec
+from boid_jax.benchmark.workload import Implementation, Subject, through_buckets
 from boid_jax.inference import buckets, jit_cache
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
-from boid_jax.models.weights import for_search
 from boid_jax.nn.layers import masked_softmax, sinusoids
 from boid_jax.nn.recurrence import lstm_cell
 from boid_jax.search.beam import NBest
@@ -104,13 +102,15 @@ def literal_batch_size(beam_size: int) -> int:
     return max(1, 64 // beam_size**2)
 
 
-def literal(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
+def literal(subject: Subject, beam_size: int, batched: bool) -> Implementation:
     """It runs with the same padding, compiler options and threads as our batches."""
-    weights = for_search(params)
+    weights = subject.params
 
     batch = literal_batch_size(beam_size) if batched else 1
 
     def search(paragraphs: Encoded, bucket: buckets.Bucket) -> NBest:
         return jax.device_get(jit_cache.run(_batch, beam_size, weights, paragraphs))
 
-    return through_buckets(search, lambda n: buckets.Bucket(buckets.fine_size(n), batch, True))
+    return through_buckets(
+        subject.spec, search, lambda n: buckets.Bucket(buckets.fine_size(n), batch, True)
+    )

@@ -27,6 +27,12 @@ def milliseconds(function: Callable[[], Any]) -> float:
     return 1000 * seconds(function)
 
 
+def after_a_pause(function: Callable[[], Any]) -> float:
+    """Return a function's seconds, once the threads of the library timed before have gone idle."""
+    time.sleep(0.2)
+    return seconds(function)
+
+
 def spread(name: str, samples: Sequence[float]) -> dict[str, Any]:
     """The median under `name`, and the quartiles beside it."""
     low, median, high = np.percentile(samples, [25, 50, 75]).tolist()
@@ -35,10 +41,15 @@ def spread(name: str, samples: Sequence[float]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def peak_memory(row: dict[str, Any]) -> Iterator[None]:
-    """Record how far memory rose inside the block, in MB; None where the system cannot tell.
-
-    An accelerator reports only its peak since the process began.
-    """
+    """Record how far memory rose on the row's device, in MB; None where the system cannot tell."""
+    if row["device"] != "cpu":
+        # The peak is the process's, and is never reset. It is this block's only if it moved.
+        start = jax.local_devices()[0].memory_stats()
+        yield
+        peak = jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+        moved = peak > start["peak_bytes_in_use"]
+        row["peak_memory_mb"] = (peak - start["bytes_in_use"]) / 2**20 if moved else None
+        return
 
     def read(field: str) -> float:
         return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024
@@ -50,10 +61,27 @@ def peak_memory(row: dict[str, Any]) -> Iterator[None]:
             _RESET.write_text("5")
             before = read("VmRSS")
     yield
-    if stats := jax.local_devices()[0].memory_stats():
-        row["peak_memory_mb"] = stats["peak_bytes_in_use"] / 2**20
-    else:
-        row["peak_memory_mb"] = None if before is None else max(0.0, read("VmHWM") - before)
+    row["peak_memory_mb"] = None if before is None else max(0.0, read("VmHWM") - before)
+
+
+def device_of(implementation: str) -> str:
+    """Name what an implementation runs on. torch may have no GPU when JAX has one, and no TPU."""
+    if implementation.startswith("torch"):
+        from boid_jax.benchmark import pytorch
+
+        return pytorch.DEVICE_NAME
+    return jax.local_devices()[0].device_kind
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """On an accelerator JAX rounds float32 products and PyTorch does not. Ours must not either."""
+    before = jax.config.values["jax_default_matmul_precision"]
+    jax.config.update("jax_default_matmul_precision", "highest")  # on every thread
+    try:
+        yield
+    finally:
+        jax.config.update("jax_default_matmul_precision", before)
 
 
 def matmul_gflops(dtype: str = "float32") -> float:

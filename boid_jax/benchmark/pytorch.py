@@ -6,17 +6,28 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from boid_jax.benchmark.workload import Group, Implementation
-from boid_jax.config.spec import ModelSpec
+from boid_jax.benchmark.workload import Group, Implementation, Subject
 from boid_jax.inference.buckets import batch_scale
 from boid_jax.models.model import Params
 
 _ROWS = 512  # paragraphs times beams in a batch, on a CPU
-_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+DEVICE_NAME = torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu"
 
 
-def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array).to(_DEVICE)
+def tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).to(DEVICE)
+
+
+def set_lstm(lstm: nn.Module, suffix: str, inputs: Tensor, recurrent: Tensor, bias: Tensor) -> None:
+    """Give a torch LSTM our weights. Its gates are in another order, and it has a second bias."""
+    ours = {"weight_ih": inputs, "weight_hh": recurrent, "bias_ih": bias}
+    for name, value in ours.items():
+        input_, output, forget, update = value.chunk(4, -1)
+        turned = torch.cat([input_, forget, update, output], -1).t()
+        getattr(lstm, name + suffix).data = turned.contiguous()
+    opens_forget = tensor(np.arange(len(bias)) // len(recurrent) == 1).float()
+    getattr(lstm, f"bias_hh{suffix}").requires_grad_(False).data = opens_forget
 
 
 class _Pointer(nn.Module):
@@ -24,18 +35,10 @@ class _Pointer(nn.Module):
 
     def __init__(self, params: Params) -> None:
         super().__init__()
-        w = {path.split("/")[-1]: _tensor(np.array(value)) for path, value in params.items()}
+        w = {path.split("/")[-1]: tensor(np.array(value)) for path, value in params.items()}
         size = len(w["g"])
-
-        def torch_gates(x: Tensor) -> Tensor:
-            input_, output, forget, update = x.chunk(4, -1)
-            return torch.cat([input_, forget, update, output], -1)
-
         self.cell = nn.LSTMCell(size, size)
-        self.cell.weight_ih.data = torch_gates(w["forward_input"]).T.contiguous()
-        self.cell.weight_hh.data = torch_gates(w["forward_recurrent"]).T.contiguous()
-        self.cell.bias_ih.data = torch_gates(w["forward_bias"])
-        self.cell.bias_hh.data = _tensor(np.arange(4 * size) // size == 1).float()
+        set_lstm(self.cell, "", w["forward_input"], w["forward_recurrent"], w["forward_bias"])
         self.w1, self.w2, self.g = w["w1"], w["w2"], w["g"]
 
     @torch.inference_mode()
@@ -62,7 +65,7 @@ class _Pointer(nn.Module):
     ) -> Int[Tensor, "b n"]:
         """The same, over paragraphs of one length and their hypotheses."""
         batch, count, size = sentences.shape
-        keys, rows = (sentences @ self.w1)[:, None], torch.arange(batch, device=_DEVICE)[:, None]
+        keys, rows = (sentences @ self.w1)[:, None], torch.arange(batch, device=DEVICE)[:, None]
         x, state = torch.zeros_like(start), (start, torch.zeros_like(start))
         scores, orders = start.new_zeros(batch, 1), start.new_zeros(batch, 1, 0, dtype=torch.long)
         for step in range(count):
@@ -78,11 +81,11 @@ class _Pointer(nn.Module):
         return orders[:, 0]
 
 
-def torch_loop(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
-    pointer = _Pointer(params)
+def torch_loop(subject: Subject, beam_size: int, batched: bool) -> Implementation:
+    pointer = _Pointer(subject.params)
 
     def run(group: Group) -> np.ndarray:
-        paragraphs = zip(*map(_tensor, group), strict=True)
+        paragraphs = zip(*map(tensor, group), strict=True)
         return np.array(
             [pointer.one(sentences, start, beam_size) for sentences, start in paragraphs]
         )
@@ -90,11 +93,11 @@ def torch_loop(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -
     return lambda groups: list(map(run, groups))
 
 
-def torch_batched(spec: ModelSpec, params: Params, beam_size: int, batched: bool) -> Implementation:
-    pointer, batch = _Pointer(params), max(1, _ROWS * batch_scale() // beam_size)
+def torch_batched(subject: Subject, beam_size: int, batched: bool) -> Implementation:
+    pointer, batch = _Pointer(subject.params), max(1, _ROWS * batch_scale() // beam_size)
 
     def run(group: Group) -> np.ndarray:
-        batches = zip(*(_tensor(x).split(batch) for x in group), strict=True)
+        batches = zip(*(tensor(x).split(batch) for x in group), strict=True)
         found = [pointer.many(sentences, start, beam_size) for sentences, start in batches]
         return torch.cat(found).cpu().numpy()
 

@@ -1,11 +1,14 @@
 """The benchmark's table, speed-ups and plot."""
 
 import io
+import itertools
 import math
 import statistics
 from typing import Any
 
 from matplotlib.figure import Figure
+
+from boid_jax.benchmark.workload import OURS
 
 Row = dict[str, Any]
 _SUMMARY_SETS = (5, 10, "mixed")
@@ -18,8 +21,8 @@ _COMPARISONS = (  # our decoder, the baseline's decoder, the baseline, beams, th
     ("one_way", "one_way", "torch_loop", (16,), "latency_ms"),
 )
 HEADER = (
-    f"{'decoder':8}{'implementation':15}{'n':>6}{'beam':>5}{'ms/paragraph':>20}{'alone, ms':>20}"
-    f"{'compile, s':>11}{'peak MB':>9}{'% of matmul':>12}"
+    f"{'decoder':16}{'implementation':15}{'n':>6}{'beam':>5}{'ms/paragraph':>20}{'alone, ms':>20}"
+    f"{'compile, s':>11}{'peak MB':>9}{'% of matmul':>12}  device"
 )
 
 
@@ -29,44 +32,58 @@ def line(row: Row, matmul_gflops: float) -> str:
         return f"{row[name]:.3f} ±{(high - low) / 2:.3f}"
 
     memory = "-" if row["peak_memory_mb"] is None else f"{row['peak_memory_mb']:.0f}"
+    share = "-" if row["gflops"] is None else f"{100 * row['gflops'] / matmul_gflops:.0f}"
     return (
-        f"{row['decoder']:8}{row['implementation']:15}{row['sentences']:>6}{row['beam']:>5}"
+        f"{row['decoder']:16}{row['implementation']:15}{row['sentences']:>6}{row['beam']:>5}"
         f"{timed('ms_per_paragraph'):>20}{timed('latency_ms'):>20}{row['compile_seconds']:>11.1f}"
-        f"{memory:>9}{100 * row['gflops'] / matmul_gflops:>12.0f}"
+        f"{memory:>9}{share:>12}  {row['device']}"
     )
 
 
 def training_line(row: Row) -> str:
-    """Describe what `training.time_preset` measured."""
+    """Describe a row of `training.time_preset`."""
+    line = (
+        f"training {row['preset']}, {row['implementation']} on {row['device']}, {row['dtype']}, "
+        f"batches of {row['batch_size']}: {row['paragraphs_per_second']:.1f} paragraphs/s"
+    )
+    if "gflops" not in row:
+        return line
     return (
-        f"training {row['preset']}, {row['dtype']}, batches of {row['batch_size']}: "
-        f"{row['paragraphs_per_second']:.1f} paragraphs/s, "
-        f"{row['gflops'] / row['matmul_gflops']:.0%} of the matrix rate, "
+        f"{line}, {row['gflops'] / row['matmul_gflops']:.0%} of the matrix rate, "
         f"{row['host_ms']:.2f} ms a batch on the host, {row['compile_seconds']:.0f} s compiling"
     )
 
 
 def speedups(rows: list[Row]) -> list[Row]:
-    """Geometric means over 5, 10 and mixed sentences, where the grid has all their cells."""
+    """Geometric means: the summary ratios whose cells exist, and other decoders against ours."""
     cells = {(r["decoder"], r["implementation"], r["sentences"], r["beam"]): r for r in rows}
-    found = []
+    wanted = []
     for ours, theirs, baseline, beams, measure in _COMPARISONS:
         own = ("boid", ours) if ours == "partners" else (ours, "boid_jax")
-        pairs = [((theirs, baseline, n, k), (*own, n, k)) for n in _SUMMARY_SETS for k in beams]
-        if all(a in cells and b in cells for a, b in pairs):
-            ratio = statistics.geometric_mean(
-                cells[a][measure] / cells[b][measure] for a, b in pairs
-            )
-            found.append(
-                {
-                    "ours": ours,
-                    "against": baseline,
-                    "beams": beams,
-                    "measure": measure,
-                    "speedup": ratio,
-                }
-            )
+        wanted.append((ours, own, baseline, (theirs, baseline), _SUMMARY_SETS, beams, measure))
+    decoders, _, lengths, sizes = (tuple(dict.fromkeys(k[i] for k in cells)) for i in range(4))
+    for theirs, ours in itertools.product(decoders, OURS):
+        if theirs not in OURS:
+            sides = theirs, (theirs, "boid_jax"), ours, (ours, "boid_jax")
+            wanted.append((*sides, lengths, sizes, "ms_per_paragraph"))
+
+    found = []
+    for name, own, against, other, sets, beams, measure in wanted:
+        keys = [((*own, n, k), (*other, n, k)) for n in sets for k in beams]
+        if all(a in cells and b in cells for a, b in keys):
+            ratios = [cells[b][measure] / cells[a][measure] for a, b in keys]
+            row = {"ours": name, "against": against, "beams": beams, "measure": measure}
+            devices = [cells[key]["device"] for key in keys[0]]
+            found.append(row | {"devices": devices, "speedup": statistics.geometric_mean(ratios)})
     return found
+
+
+def speedup_line(row: Row) -> str:
+    """Describe one of the `speedups`."""
+    return (
+        "{ours} on {devices[0]} against {against} on {devices[1]}, beams {beams}, {measure}: "
+        "{speedup:.2f} times as fast".format(**row)
+    )
 
 
 def plot(rows: list[Row]) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from boid_jax.benchmark import backbone, encoders, measure, training, workload
+from boid_jax.benchmark import backbone, measure, training, workload
 from boid_jax.benchmark.training import SENTENCES, WORDS
 from boid_jax.config.sections import train_spec
 from boid_jax.inference.saved import SavedModel
@@ -36,14 +36,10 @@ def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:
     measures = {"ordering_paragraphs_per_second": ordering, "ordering_latency_ms": alone}
     if model.spec.bert:
         measures |= backbone.measures(model, functools.partial(text, SENTENCES))
-    if model.spec.sentence_encoder == "bilstm":
-        ids = rng.integers(model.spec.vocab_size, size=(config.train.batch_size, SENTENCES, WORDS))
-        gradient = encoders.encoder_gradient(model.spec, model.params, ids)
-        measures["encoder_gradient_ms_boid_jax"] = lambda: measure.milliseconds(gradient)
     report: dict[str, Any] = {}
     for name, sample in measures.items():
         sample()
         report |= measure.spread(name, [sample() for _ in repeats])
-    steps = training.time_steps(model.spec, model.params, train_spec(config), len(repeats))
+    (steps,) = training.time_steps(model.spec, model.params, train_spec(config), len(repeats))
     rates = {name: value for name, value in steps.items() if name.startswith("paragraphs_per")}
     return report | {f"training_{name}": value for name, value in rates.items()}

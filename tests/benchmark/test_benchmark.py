@@ -2,14 +2,21 @@
 
 import importlib.util
 import json
+import types
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
-from boid_jax.benchmark import encoders, report, run, training, workload
+from boid_jax.benchmark import encoders, measure, report, run, time_decoders, training, workload
 from boid_jax.benchmark.literal import literal
+from boid_jax.config.spec import TrainSpec
+from boid_jax.data.arrays import Split
 from boid_jax.main import main
+from boid_jax.models import DECODERS
+from boid_jax.nn import PointerDecoder
+from tests.support import random_params, random_tokens, tiny_spec
 
 
 @pytest.mark.parametrize(
@@ -24,10 +31,10 @@ def test_baselines_return_our_orders(name):
     make = literal
     if name != "literal":
         make = getattr(importlib.import_module("boid_jax.benchmark.pytorch"), name)
-    model = workload.random_decoder("boid" if name == "literal" else "one_way", 12, seed=0)
+    model = workload.registered("boid" if name == "literal" else "one_way", 12, seed=0)
     groups = workload.random_groups([2, 3, 9] * 10, 12, np.random.default_rng(0))
     for found, expected in zip(
-        make(*model, 4, True)(groups), workload.ours(*model, 4, True)(groups), strict=True
+        make(model, 4, True)(groups), workload.ours(model, 4, True)(groups), strict=True
     ):
         np.testing.assert_array_equal(found, expected)
 
@@ -75,6 +82,47 @@ def test_the_benchmark_writes_its_files_and_notes_a_missing_torch(
     assert "torch is not installed" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", [*DECODERS, "relational_boid", "topic_boid"])
+def test_every_registered_decoder_gets_what_it_needs(name):
+    subject = workload.registered(name, 8, seed=0)
+    groups = workload.random_groups([3], 8, np.random.default_rng(0))
+    ((order,),) = workload.ours(subject, 2, batched=False)(groups)
+    assert sorted(order) == [0, 1, 2]
+    assert ("interaction/gate" in subject.params) == name.endswith("_boid")
+
+
+def test_a_flax_module_is_timed_beside_ours_and_compared_with_them():
+    mine = {"gru": PointerDecoder(nn.GRUCell(8), "forward")}
+    rows = time_decoders(mine, size=8, sentences=[3], beams=[2], repeats=1)
+    assert [(row["decoder"], row["device"]) for row in rows] == [
+        (name, "cpu") for name in ("one_way", "boid", "gru")
+    ]
+    one_way, boid, gru = (row["ms_per_paragraph"] for row in rows)
+    found = {(row["ours"], row["against"]): row["speedup"] for row in report.speedups(rows)}
+    assert found == pytest.approx({("gru", "one_way"): one_way / gru, ("gru", "boid"): boid / gru})
+
+
+def test_an_accelerators_peak_memory_is_not_repeated_from_an_earlier_row(monkeypatch):
+    stats = {"bytes_in_use": 2**20, "peak_bytes_in_use": 2**20}
+    device = types.SimpleNamespace(memory_stats=lambda: dict(stats))
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    rows = [{"device": "H100"}, {"device": "H100"}]
+    for row in rows:
+        with measure.peak_memory(row):
+            stats["peak_bytes_in_use"] = 9 * 2**20
+    assert [row["peak_memory_mb"] for row in rows] == [8, None]
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("optimizer", ["adamw", "adadelta"])
+def test_attnet_in_pytorch_has_our_loss(optimizer):
+    spec = tiny_spec(layers=2, word_dropout=0.1)
+    split = Split.of([random_tokens(2 + seed % 4, seed) for seed in range(7)])
+    settings = TrainSpec(batch_size=4, optimizer=optimizer)
+    _, theirs = training.time_steps(spec, random_params(spec), settings, 1, split, with_torch=True)
+    assert theirs["loss"] == pytest.approx(theirs["our_loss"], rel=1e-4)
+
+
 def test_the_accelerator_report_keeps_its_rows_when_it_is_cut_short(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -111,9 +159,7 @@ def test_the_encoders_are_timed_beside_their_peers(tmp_path):
     peers = importlib.import_module("scripts.peers")
     rows = list(peers.rows(encoders.read(str(tmp_path / "text.txt")), repeats=1))
     assert {(r["encoder"], r["implementation"]) for r in rows if r["dtype"] == "float32"} == {
-        (encoder, name)
-        for encoder in ("fast", "default", "bilstm_gradient")
-        for name in ("boid_jax", "torch")
+        (encoder, name) for encoder in ("fast", "default") for name in ("boid_jax", "torch")
     }
 
 
@@ -124,6 +170,7 @@ def test_speedups_are_geometric_means_over_complete_comparisons():
             "implementation": name,
             "sentences": n,
             "beam": k,
+            "device": "cpu",
             "ms_per_paragraph": k if name == "literal" else 1,
         }
         for name in ("boid_jax", "literal")
