@@ -73,7 +73,8 @@ def read_string(text: str, language: str = "en") -> Paragraph:
         layout = "list"
     if layout in ("lines", "spaced", "chen") or "<eos>" not in text and layout == "eos":
         layout = "list" if labels.from_text(text)[1:] else "paragraphs"
-    texts, prefixes = [], []
+    texts: list[str] = []
+    prefixes: list[str] = []
     for passage in plain.read_plain(lines, layout, "the text"):
         part = divide(passage, language)
         texts += part.sentences

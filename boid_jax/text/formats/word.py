@@ -29,7 +29,7 @@ def to_html(archive: zipfile.ZipFile, name: str) -> str:
     parts = {part: archive.read(part) for part in archive.namelist() if "/media/" not in part}
     styles = ElementTree.fromstring(parts.get("word/styles.xml", b"<styles/>"))
     by_id = {_value(style, ".", "styleId"): style for style in styles.iterfind("{*}style")}
-    hidden = {style for style in by_id if _style_hides(style, dict(by_id))}
+    hidden = {style for style in by_id if _style_hides(style, by_id)}
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as rewritten:
         for part, data in parts.items():
             if re.fullmatch(r"word/document\d*\.xml", part):
@@ -62,11 +62,11 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
         _rewrite(child, namespace, hidden_styles, hidden)
 
 
-def _style_hides(style_id: str, styles: dict[str, Element]) -> bool:
-    """Whether a style hides text, or inherits that. `styles` is used up, so that a cycle ends."""
-    if (style := styles.pop(style_id, None)) is None:
+def _style_hides(style_id: str, styles: dict[str, Element], depth: int = 50) -> bool:
+    """Whether a style hides text, or inherits that. `depth` ends a cycle of styles."""
+    if not depth or (style := styles.get(style_id)) is None:
         return False
-    return _is_hidden(style, _style_hides(_value(style, "{*}basedOn"), styles))
+    return _is_hidden(style, _style_hides(_value(style, "{*}basedOn"), styles, depth - 1))
 
 
 def _is_hidden(element: Element, inherited: bool) -> bool:
