@@ -95,7 +95,7 @@ def test_enter_the_benchmark(tmp_path):
 
 def test_add_a_decoder_and_an_encoder(corpus, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    source = "\n".join(blocks("docs/extending.md", "python"))
+    source = "\n".join(x for x in blocks("docs/extending.md", "python") if "class " in x)
     Path("mine.py").write_text(source)
     with mock.patch.dict(DECODERS), mock.patch.dict(SENTENCE_ENCODERS):
         own = flags(corpus, "runs/mine", model__sentence_encoder="first_word")[1:]

@@ -24,14 +24,14 @@ class _Section(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
         before = self.get(key)
         super().__setitem__(key, value)
-        vars(self).setdefault("replaced", {}).setdefault(key, before)
+        self.__dict__.setdefault("replaced", {}).setdefault(key, before)
 
 
 def _section(values: dict[str, Any]) -> ConfigDict:
     section = _Section()
     for key, value in values.items():
         section[key] = _section(value) if isinstance(value, dict) else value
-    vars(section).pop("replaced", None)
+    section.__dict__.pop("replaced", None)
     return section
 
 

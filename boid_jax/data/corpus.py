@@ -8,7 +8,7 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ml_collections import ConfigDict
 from tqdm import tqdm
@@ -20,12 +20,10 @@ from boid_jax.data.arrays import Split, write_split
 from boid_jax.data.overlap import OverlapIndex
 from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv, reader_version
 from boid_jax.errors import UserError
+from boid_jax.text import vectors
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
-
-if TYPE_CHECKING:
-    from boid_jax.data.builders import Custom
 
 log = logging.getLogger(__name__)
 _HELD_OUT = ("validation", "test")
@@ -76,13 +74,19 @@ class Corpus:
                 log.info("%s: %s", split, ", ".join(shown))
 
 
-def main_source(data: ConfigDict) -> Source:
+def main_source(data: ConfigDict, path: str = "") -> Source:
+    """Return the corpus of `data.path`, or another that is read with the same options."""
     options = ReadOptions(
         **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
     )
     if data.size == "full":
         return full_arxiv(data.path, options, data.splitter)
-    return find_source(data.name, data.path, options, data.splitter)
+    return find_source(data.name, path or data.path, options, data.splitter)
+
+
+def options_for_others(language: str, field: str) -> ReadOptions:
+    """Return how to read extra and excluded corpora, given how the main one is read."""
+    return ReadOptions(language=language, field=field if field == vectors.FIELD else "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Preparation:
     """A request for the token arrays of one corpus.
 
     Attributes:
-        data: A config's `data` section.
+        data: A config's `data` section. In a mixture, `siblings` has the other corpora's paths.
         spec: The model, for its way of truncating.
         tokenizer: If None, one is learned from the training paragraphs.
         train: If False, only the held-out splits are prepared.
@@ -104,13 +108,14 @@ class Preparation:
     @functools.cached_property
     def _sources(self) -> tuple[list[Source], list[Source], list[Source]]:
         """The main corpus, the extra ones, and those whose held-out splits are excluded."""
-        data, options = self.data, ReadOptions(language=self.data.language)
+        data, options = self.data, options_for_others(self.data.language, self.data.field)
 
         def find(paths: str) -> list[Source]:
             used = split_list(paths) if self.train else []
             return [find_source("custom", path, options, data.splitter) for path in used]
 
-        return [main_source(data)], find(data.extra_paths), find(data.exclude_paths)
+        siblings = [main_source(data, path) for path in data.get("siblings", ()) if self.train]
+        return [main_source(data)], find(data.extra_paths), find(data.exclude_paths) + siblings
 
     @functools.cached_property
     def hash(self) -> str:
@@ -134,12 +139,10 @@ class Preparation:
 
     def _write(self, folder: Path) -> dict[str, Any]:
         """Write the arrays and the tokenizer, and return their summary."""
-        from boid_jax.data.builders import build
-
         (main,), extras, excluded = self._sources
         log.info("preparing %s", main.label)
-        builders = build(main), list(map(build, extras)), list(map(build, excluded))
-        selection, tokenizer = _Selection(*builders, self.data, self.train), self.tokenizer
+        selection = _Selection(main, extras, excluded, self.data, self.train)
+        tokenizer = self.tokenizer
         if tokenizer is None:
             sentences = (s for example in selection.examples("train") for s in example.sentences)
             tokenizer = WordTokenizer.learn(sentences, self.data.vocab_size, self.data.min_count)
@@ -169,9 +172,9 @@ class _Selection:
 
     def __init__(
         self,
-        main: "Custom",
-        extras: list["Custom"],
-        excluded: list["Custom"],
+        main: Source,
+        extras: list[Source],
+        excluded: list[Source],
         data: ConfigDict,
         train: bool,
     ) -> None:
@@ -188,9 +191,7 @@ class _Selection:
         leaked: dict[str, set[int]] = {split: set() for split in _HELD_OUT}
         for corpus in self._corpora:
             kept: set[int] = set()
-            for number, example in enumerate(
-                tqdm(corpus.examples("train"), "selecting", disable=None)
-            ):
+            for number, example in enumerate(tqdm(corpus.read("train"), "selecting", disable=None)):
                 reason = "dropped_for_one_sentence" if len(example.sentences) < 2 else None
                 if len(kept) == data.max_train_paragraphs > 0:
                     reason = "dropped_past_max_train_paragraphs"
@@ -213,22 +214,22 @@ class _Selection:
         self._leaked = leaked
 
     @staticmethod
-    def _held_out(corpora: list["Custom"], *splits: str) -> Iterator[list[str]]:
+    def _held_out(corpora: list[Source], *splits: str) -> Iterator[list[str]]:
         for corpus, split in itertools.product(corpora, splits):
-            yield from (e.sentences for e in corpus.examples(split) if len(e.sentences) > 1)
+            yield from (e.sentences for e in corpus.read(split) if len(e.sentences) > 1)
 
     def examples(self, split: str) -> Iterator[Example]:
         if split == "train":
             for corpus, kept in zip(self._corpora, self._kept, strict=True):
                 for number, example in enumerate(
-                    tqdm(corpus.examples(split), "tokenising", disable=None)
+                    tqdm(corpus.read(split), "tokenising", disable=None)
                 ):
                     if number in kept:
                         yield example._replace(
                             sentences=example.sentences[: self._data.max_sentences]
                         )
             return
-        for example in self._main.examples(split):
+        for example in self._main.read(split):
             self.counts[split]["read"] += 1
             self.counts[split]["dropped_for_one_sentence"] += len(example.sentences) < 2
             if len(example.sentences) > 1:

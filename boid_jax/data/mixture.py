@@ -54,15 +54,16 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
         raise UserError(f"set data.path to the folder that holds {', '.join(shares(data))}")
     paths = {name: str(files.resolve(data.path) / name) for name in shares(data)}
 
-    def section(path: str, guarded: bool) -> ConfigDict:
-        others = [other for other in paths.values() if other != path] if guarded else []
-        excluded = ",".join([*others, *split_list(data.exclude_paths)])
-        changes = {"path": path, "extra_paths": "", "exclude_paths": excluded}
-        return ConfigDict(data.to_dict() | changes)
+    def section(path: str, **changes: Any) -> ConfigDict:
+        return ConfigDict(data.to_dict() | {"path": path, "extra_paths": ""} | changes)
 
-    guarded = data.drop_overlap and data.drop_mixture_overlap
-    found = {name: section(path, guarded) for name, path in paths.items()}
-    return found | {path: section(path, True) for path in split_list(data.extra_paths)}
+    guarded = list(paths.values()) if data.drop_overlap and data.drop_mixture_overlap else []
+    found = {
+        name: section(path, siblings=[other for other in guarded if other != path])
+        for name, path in paths.items()
+    }
+    excluded = ",".join([*paths.values(), *split_list(data.exclude_paths)])
+    return found | {x: section(x, exclude_paths=excluded) for x in split_list(data.extra_paths)}
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:

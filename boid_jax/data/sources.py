@@ -1,8 +1,10 @@
 """Finds the splits of a corpus in a file or folder, in any of the layouts of docs/data.md."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator
 from importlib import metadata
@@ -10,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from etils import epath
+from tqdm import tqdm
 
 from boid_jax import files
 from boid_jax.data import docstrings, first_splitter
 from boid_jax.data.download import download
 from boid_jax.errors import UserError
-from boid_jax.text import reader
+from boid_jax.text import reader, vectors
 from boid_jax.text.lines import read_lines
 from boid_jax.text.paragraph import Line, Paragraph, Passage, ReadOptions
 
@@ -62,7 +65,6 @@ class _Part(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    name: str
     label: str  # for messages
     digest: str  # changes with the content
     parts: list[_Part]
@@ -89,9 +91,29 @@ class Source:
                 place = paragraph.line if alone else f"{part.name}-{paragraph.line}"
                 yield split, Example(paragraph.id or f"{split}-{place}", paragraph.sentences)
 
+    def read(self, split: str) -> Iterator[Example]:
+        """One split's paragraphs, in the order of the source. Splitting sentences is cached."""
+        cached = files.cache_dir() / "sentences" / f"{self.digest}_{reader_version()}"
+        with files.building(cached) as folder:
+            if folder:
+                self._write(folder)
+        with (cached / f"{split}.jsonl").open() as lines:
+            for line in lines:
+                yield Example(*json.loads(line))
+
+    def _write(self, folder: Path) -> None:
+        with contextlib.ExitStack() as stack:
+            outputs = {x: stack.enter_context((folder / f"{x}.jsonl").open("w")) for x in SPLITS}
+            for split, example in tqdm(
+                self.examples(), "reading", unit=" paragraphs", disable=None
+            ):
+                outputs[split].write(json.dumps(example) + "\n")
+            if not any(output.tell() for output in outputs.values()):
+                raise UserError(f"{self.label}: the corpus is empty")
+
 
 def _hashed_split(paragraph: Paragraph, given: set[str | None]) -> str:
-    key = paragraph.id or "\n".join(paragraph.sentences)
+    key = paragraph.id or "\n".join(map(vectors.without_vector, paragraph.sentences))
     bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 20
     split = {0: "test", 1: "validation"}.get(bucket, "train")
     return "train" if split in given else split
@@ -106,7 +128,7 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
             return (_whole(found, i) for i, found in enumerate(docstrings.paragraphs(), 1))
 
         digest = files.fingerprint([1, sizes])
-        return Source(name, "the docstrings", digest, [_Part(None, name, read)], 1, "en")
+        return Source("the docstrings", digest, [_Part(None, name, read)], 1, "en")
     path = path or DOWNLOAD + name
     wanted = path.removeprefix(DOWNLOAD)
     root = files.resolve(download(wanted) if path.startswith(DOWNLOAD) else path)
@@ -120,7 +142,7 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
         parts, used = _prepared_tfds(root, options), _data_files(root)
     else:
         parts, used = _folder(root / "sis" if (root / "sis").exists() else root, options)
-    return _source(name, root, parts, used, options, splitter)
+    return _source(root, parts, used, options, splitter)
 
 
 def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
@@ -140,12 +162,11 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
         )
     parts = [_file_part(file, None, options) for file in sample]
     parts += [_file_part(file, "train", options) for file in rest]
-    source = _source("arxiv", roots[0], parts, sample + rest, options, splitter)
+    source = _source(roots[0], parts, sample + rest, options, splitter)
     return dataclasses.replace(source, distinct=True)
 
 
 def _source(
-    name: str,
     root: epath.Path,
     parts: list[_Part],
     used: list[epath.Path],
@@ -160,7 +181,7 @@ def _source(
     if not options.group_by:  # Runs that are older than this option keep their digest.
         del settings["group_by"]
     digest = files.fingerprint([splitter, settings, content, layout])
-    return Source(name, str(root), digest, parts, splitter, options.language)
+    return Source(str(root), digest, parts, splitter, options.language)
 
 
 def _whole(sentences: list[str], line: int, key: str | None = None) -> Passage:
@@ -185,7 +206,10 @@ def _data_files(folder: epath.Path) -> list[epath.Path]:
 def _file_part(path: epath.Path, split: str | None, options: ReadOptions) -> _Part:
     def read() -> Iterator[Passage]:
         with path.open("rb") as stream:
-            yield from reader.read_passages(stream, str(path), options)
+            if options.field == vectors.FIELD:
+                yield from vectors.read_passages(stream, str(path))
+            else:
+                yield from reader.read_passages(stream, str(path), options)
 
     return _Part(split, path.name, read)
 

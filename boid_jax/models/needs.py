@@ -20,6 +20,8 @@ def check(spec: ModelSpec) -> None:
     require_pointer(spec, "pointer" in given)
     if spec.relatedness and not issubclass(parts.chosen(spec, "sentence_encoder"), WordEncoder):
         raise UserError("model.relatedness needs an encoder over word vectors, such as lstm")
+    if spec.topics and spec.sentence_encoder == "vectors":
+        raise UserError("model.topics needs words, and the vectors encoder has none")
     if spec.dtype == "int8" and not parts.uses_pair_features(spec):
         raise UserError(
             "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"

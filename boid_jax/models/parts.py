@@ -16,6 +16,7 @@ from boid_jax.models.encoders.pair_classifier import PairClassifier
 from boid_jax.models.encoders.seq2seq import Seq2SeqEncoder
 from boid_jax.models.encoders.slm import SlmEncoder
 from boid_jax.models.encoders.topic import TopicContext
+from boid_jax.models.encoders.vectors import VectorEncoder
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "cbow": words.Cbow,
@@ -29,6 +30,7 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "pair_classifier": PairClassifier,
     "seq2seq": Seq2SeqEncoder,
     "slm": SlmEncoder,
+    "vectors": VectorEncoder,
 }
 """Sentence encoders by name, for `model.sentence_encoder`.
 

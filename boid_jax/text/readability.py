@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Int
 
 from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.text.vectors import VectorTokenizer
 
 _WORD = re.compile(r"(?<![^\s(«„“\"¿¡])[^\W\d_]{2,}(?![^\s.,;:!?)»”“\"])")
 _LETTER, _NOT_LATIN = re.compile(r"[^\W\d_]"), re.compile(r"[^\W\d_\0-\u024f]")
@@ -29,6 +30,8 @@ class Readability:
 
     def is_poor(self, texts: Sequence[str], ids: Sequence[Int[np.ndarray, " tokens"]]) -> bool:
         """Whether most tokens are unknown, or the script or the language is another."""
+        if isinstance(self._tokenizer, VectorTokenizer):
+            return False
         tokens, text = np.concatenate([np.zeros(0, int), *ids]), " ".join(texts)
         if 2 * (tokens == self._tokenizer.unknown).sum() > self._words[tokens].sum():
             return True

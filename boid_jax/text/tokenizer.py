@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import tokenizers
 
+from boid_jax.text import vectors
+
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
 _NEVER = -1e4  # the log probability of a piece that no text should be cut into
 
@@ -101,6 +103,8 @@ class PieceTokenizer:
 
 def tokenizer_from_json(text: str) -> Tokenizer:
     definition = json.loads(text)
+    if vectors.FIELD in definition:
+        return vectors.VectorTokenizer(definition[vectors.FIELD])
     return (
         WordTokenizer(definition["words"]) if "words" in definition else PieceTokenizer(definition)
     )

@@ -18,11 +18,12 @@ from boid_jax.config.presets import Settings
 from boid_jax.config.sections import decode_spec, model_spec, train_spec, validate
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
+from boid_jax.data.corpus import options_for_others
 from boid_jax.data.sources import DOWNLOAD
 from boid_jax.errors import UserError
 from boid_jax.inference.saved import load_spec
 from boid_jax.models import needs
-from boid_jax.text.paragraph import ReadOptions
+from boid_jax.text import vectors
 from boid_jax.train import part_settings, start
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,8 @@ def resolve(
             log.info("%s is %s, %s", key, value, reason)
             values[key] = value
 
+    if values["model.sentence_encoder"] == "vectors":
+        values |= _for_vectors(values, request.flags)
     values |= part_settings.complete(values)
     values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
     config = _freeze(values)
@@ -164,6 +167,15 @@ def _from_first_model(values: Settings, request: Request) -> Settings:
         return {}
     log.info("train.init_from=bundled takes the model section from the preset general")
     return {key: x for key, x in _model_section(saved).items() if key not in request.chosen}
+
+
+def _for_vectors(values: Settings, flags: set[str]) -> Settings:
+    """A sentence's tokens are then its vector's entries, of which none may be cut off."""
+    needed = {"data.field": vectors.FIELD, "model.max_tokens": values["model.embedding_size"]}
+    for key in sorted(needed.keys() & flags):
+        if values[key] != needed[key]:
+            raise UserError(f"{key} is set by the vectors encoder, to {needed[key]!r}")
+    return needed
 
 
 def _check_used(values: Settings, request: Request, began: Settings) -> None:
@@ -239,7 +251,8 @@ def _on_extra_corpora(values: Settings) -> Settings:
     """Train on the extra corpora, less all that overlaps any held-out split."""
     first, *others = split_list(values["data.extra_paths"])
     target = values["data.path"] or DOWNLOAD + values["data.name"]
-    data = dataclasses.asdict(ReadOptions(language=values["data.language"])) | {
+    options = options_for_others(values["data.language"], values["data.field"])
+    data = dataclasses.asdict(options) | {
         "name": "custom",
         "size": "sample",
         "path": first,

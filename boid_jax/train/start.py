@@ -20,6 +20,7 @@ from boid_jax.models import pairs
 from boid_jax.models.model import BACKBONE, Params, backbone_weights, initialise
 from boid_jax.models.weights import inventory
 from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.text.vectors import VectorTokenizer
 from boid_jax.train.word_vectors import load_word_vectors
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ def find_initialisation(config: ConfigDict, record: dict | None = None) -> Initi
             )
         spec = dataclasses.replace(spec, bert=saved.spec.bert)
         return Initialisation(spec, saved.tokenizer, saved)
+    if spec.sentence_encoder == "vectors":
+        return Initialisation(spec, VectorTokenizer(spec.embedding_size))
     if spec.pretrained:
         versions: dict = record["versions"] if record else {"loader": pretrained.LOADER}
         source = pretrained.find(spec.pretrained, versions.get("pretrained", ""))

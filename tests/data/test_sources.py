@@ -4,7 +4,6 @@ import hashlib
 import http.server
 import json
 import socket
-import sys
 import threading
 import types
 
@@ -13,7 +12,6 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from boid_jax.data import download
-from boid_jax.data.builders import build
 from boid_jax.data.sources import find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
@@ -80,15 +78,13 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_official_layouts_through_tfds(name, tmp_path):
+def test_official_layouts(name, tmp_path):
     contents, key = LAYOUTS[name]
     write(tmp_path, contents)
-    builder = build(find_source(name, str(tmp_path), ReadOptions()))
-    assert builder.name == name
-    assert [
-        [e.sentences for e in builder.examples(s)] for s in ("train", "validation", "test")
-    ] == [[S]] * 3
-    assert next(builder.examples("test")).id == key
+    source = find_source(name, str(tmp_path), ReadOptions())
+    found = [[e.sentences for e in source.read(s)] for s in ("train", "validation", "test")]
+    assert found == [[S]] * 3
+    assert next(source.read("test")).id == key
 
 
 def test_a_prepared_tfds_data_set(tmp_path):
@@ -190,12 +186,6 @@ def test_a_buckets_folder_placeholders_are_not_data(ending, tmp_path, monkeypatc
     assert [[e.sentences for e in each] for each in splits("gs://store/data").values()] == [[S]] * 3
 
 
-def test_without_array_record_the_message_says_where_it_runs(corpus, monkeypatch):
-    monkeypatch.setitem(sys.modules, "array_record", None)
-    with pytest.raises(UserError, match="needs array-record.*WSL"):
-        build(find_source("custom", str(corpus), ReadOptions()))
-
-
 def test_the_first_splitter_reads_and_digests_as_it_did(tmp_path):
     texts = ["A fox ran past me. I froze.", "Am 2. Tag ging er. Gut."]
     path = write_jsonl(tmp_path / "all.jsonl", [{"text": text} for text in texts])
@@ -213,7 +203,7 @@ def test_an_edited_file_is_prepared_anew(tmp_path):
     for sentences in (S, S[::-1]):
         path = write_jsonl(tmp_path / "all.jsonl", [{"id": "a", "sentences": sentences}])
         assert (
-            next(build(find_source("custom", str(path), ReadOptions())).examples("train")).sentences
+            next(find_source("custom", str(path), ReadOptions()).read("train")).sentences
             == sentences
         )
 
@@ -274,10 +264,3 @@ def test_a_download_is_tried_again(pinned, tmp_path):
         assert [found[0].sentences for found in splits("", "nips").values()] == [S] * 3
         server.shutdown()
     assert not failures
-
-
-def test_a_folder_that_we_prepared_is_a_source(tmp_path):
-    path = write_jsonl(tmp_path / "train.jsonl", [{"id": "a", "sentences": S}])
-    folder = build(find_source("custom", str(path), ReadOptions())).data_dir
-    source = find_source("custom", str(folder), ReadOptions(field="sentences"))
-    assert [example.sentences for _, example in source.examples()] == [S]

@@ -68,7 +68,7 @@ def test_two_hosts_on_a_bucket_match_one_process(corpus, trained, tmp_path):
     np.testing.assert_allclose(losses(tmp_path / "store/run"), losses(trained), atol=1e-3)
     assert_same_end(tmp_path / "store/run", trained, atol=1e-3)
     assert list((tmp_path / "disk/tokens").glob("*/train.tokens"))
-    assert not (tmp_path / "disk/tfds").exists()
+    assert not (tmp_path / "disk/sentences").exists()
     assert not (tmp_path / "disk/compiled").exists()
 
 

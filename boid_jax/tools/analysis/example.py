@@ -7,7 +7,6 @@ import warnings
 from etils import epath
 from ml_collections import ConfigDict
 
-from boid_jax.data.builders import build
 from boid_jax.data.corpus import main_source
 from boid_jax.orderer import InputWarning, Orderer
 
@@ -17,7 +16,7 @@ _SHOWN, _LENGTH = 3, 3
 def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
     """Of the paragraphs with three sentences, those that the model is surest of, right or wrong."""
     split = "test" if config.train.score_test else "validation"
-    texts = [example.sentences for example in build(main_source(config.data)).examples(split)]
+    texts = [example.sentences for example in main_source(config.data).read(split)]
     texts = [t for t in texts if len(t) == _LENGTH] or [t for t in texts if len(t) > 1]
     rng = random.Random(config.seed)
     with warnings.catch_warnings(action="ignore", category=InputWarning):

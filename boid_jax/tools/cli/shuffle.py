@@ -56,7 +56,6 @@ def _paragraphs(flags: Namespace) -> list[tuple[str, list[str]]]:
 
 def _test_split(argument: str, overrides: list[str]) -> list[tuple[str, list[str]]]:
     from boid_jax.config.loading import load_config
-    from boid_jax.data.builders import build
     from boid_jax.data.corpus import main_source
 
     data = load_config(argument, overrides).data
@@ -65,4 +64,4 @@ def _test_split(argument: str, overrides: list[str]) -> list[tuple[str, list[str
             f"{argument}: questions are one corpus's whole test split, so data.mixture, "
             "data.noise and data.max_held_out must be unset"
         )
-    return list(build(main_source(data)).examples("test"))
+    return list(main_source(data).read("test"))
