@@ -28,12 +28,7 @@ from boid_jax.train import part_settings, start
 
 log = logging.getLogger(__name__)
 _MAX_SHAPES = 3  # On an accelerator, compiling costs more than padding does.
-_FORMER_DEFAULTS = {
-    "data.splitter": 1,
-    "data.drop_overlap": False,
-    "data.drop_mixture_overlap": False,
-    "data.min_count": 3,
-}
+_FORMER_DEFAULTS = {"data.splitter": 1, "data.drop_overlap": False, "data.min_count": 3}
 """A run that began with one of these keeps it. So does a run that is older than the key."""
 
 
@@ -87,6 +82,8 @@ def resolve(
     suited = {} if scored else accelerator_defaults(values)
     if began:
         kept = suited | _FORMER_DEFAULTS
+        if values["data.mixture"]:
+            kept["data.drop_mixture_overlap"] = False
         defaults = {key: value for key, value in kept.items() if began.get(key, value) == value}
     else:
         defaults = suited if accelerator else {}

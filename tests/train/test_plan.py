@@ -83,9 +83,11 @@ def test_a_begun_run_keeps_the_defaults_of_its_version():
     source = "configs/nips.py:attnet_boid,paper"
     assert (resolved(source).data.min_count, resolved(source).data.drop_overlap) == (1, True)
     record = as_recorded(resolved(source, "data.min_count=3", "data.drop_overlap=False"))
-    del record["data"]["drop_mixture_overlap"]
     data = resolved(source, record=record).data
-    assert (data.min_count, data.drop_overlap, data.drop_mixture_overlap) == (3, False, False)
+    assert (data.min_count, data.drop_overlap) == (3, False)
+    mixture = as_recorded(resolved("configs/general.py"))
+    assert mixture["data"].pop("drop_mixture_overlap")
+    assert not resolved("configs/general.py", record=mixture).data.drop_mixture_overlap
     assert resolved(source, "data.drop_overlap=True", record=record).data.drop_overlap
 
 

@@ -55,7 +55,7 @@ def assert_same_end(workdir, undisturbed, atol=0):
         pytest.param("data.arrays:write_split:2", marks=pytest.mark.slow, id="preparing"),
         pytest.param("train.hosts:shard:30", marks=pytest.mark.slow, id="stepping"),
         pytest.param("files:write_json:4", id="saving"),
-        pytest.param("files:write:tokenizer.json", marks=pytest.mark.slow, id="exporting"),
+        pytest.param("files:write:model.json", marks=pytest.mark.slow, id="exporting"),
     ],
 )
 def test_sigkill(moment, corpus, trained, tmp_path, monkeypatch):
