@@ -24,30 +24,31 @@ plugins:
             filters: ["!^_"]
 nav:
   - Home: README.md
-  - Tutorials:
-      - docs/flax.md
-      - docs/benchmark.md
-      - docs/guide.md
-      - docs/adapting.md
-  - How to:
-      - docs/ordering.md
-      - docs/checking.md
+  - The papers' models:
       - docs/training.md
-      - docs/extending.md
-      - docs/search.md
-      - docs/scaling.md
-  - Results:
-      - boid_jax/bundled/README.md
-      - boid_jax/bundled/fast/README.md
-      - docs/results.md
-      - results/README.md
-      - docs/performance.md
-  - Reference:
-      - docs/api.md
-      - docs/files.md
       - docs/data.md
       - docs/configuration.md
       - docs/models.md
+      - docs/scaling.md
+      - docs/results.md
+      - results/README.md
+  - The Flax core:
+      - docs/flax.md
+      - docs/search.md
+      - docs/extending.md
+  - The benchmark:
+      - docs/benchmark.md
+      - docs/performance.md
+  - Your own text:
+      - docs/guide.md
+      - docs/ordering.md
+      - docs/checking.md
+      - docs/adapting.md
+      - docs/files.md
+      - boid_jax/bundled/README.md
+      - boid_jax/bundled/fast/README.md
+  - Reference:
+      - docs/api.md
       - CHANGELOG.md
   - Development:
       - docs/architecture.md

@@ -38,7 +38,9 @@ def test_the_guides_python_recipes(capsys):
 
 
 def test_the_readmes_example(capsys):
-    (first, others), names = blocks("README.md", "python"), {}
+    (core, first, others), names = blocks("README.md", "python"), {}
+    exec(core, names)
+    assert names["loss"] > 0 > names["log_prob"] and names["best"].orders.shape == (4, 5)
     exec(first, names)
     assert capsys.readouterr().out == blocks("README.md", "text")[0]
     place, intruders = (eval(line, names) for line in others.splitlines()[:2])
