@@ -13,7 +13,7 @@ from tests.train.test_modes import refusal
 FORMAT_1 = FIXTURES / "format-1"
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4"])
 def test_a_model_gives_the_scores_that_it_gave(name):
     expected = json.loads((FIXTURES / name / "expected.json").read_text())
     orderer = Orderer.load(FIXTURES / name / "model", dtype="float32")  # on any machine
