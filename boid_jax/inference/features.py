@@ -1,5 +1,6 @@
 """Featurisers, which turn tokenised paragraphs into a sentence encoder's input."""
 
+import collections
 import copy
 import dataclasses
 import hashlib
@@ -112,10 +113,11 @@ class PairFeaturiser(Featuriser):
     def count_truncated(self, lengths: Sequence[int]) -> int:
         """Also count a sentence that loses over a quarter of its tokens in most of its pairs."""
         count = 0
-        for index, length in enumerate(lengths):
-            partner = np.median([*lengths[:index], *lengths[index + 1 :]] or [0])
+        for length, times in collections.Counter(lengths).items():
+            others = np.delete(lengths, lengths.index(length))
+            partner = np.median(others) if len(others) else 0
             room = max(pairs.PAIR_TOKENS - partner, pairs.PAIR_TOKENS // 2)
-            count += length > self.spec.max_tokens or room < (1 - _NOTABLE_LOSS) * length
+            count += times * (length > self.spec.max_tokens or room < (1 - _NOTABLE_LOSS) * length)
         return int(count)
 
     def with_cache(self, cache: FeatureCache) -> "PairFeaturiser":
