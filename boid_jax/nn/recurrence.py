@@ -10,8 +10,6 @@ from jaxtyping import Array, Bool, Float
 
 from boid_jax.nn.layers import matrix
 
-_CACHED_WEIGHTS = 2**19  # about as many as stay in a CPU's cache from one step to the next
-
 
 def lstm_cell(
     gates: Float[Array, "... 4*d"], cell: Float[Array, "... d"]
@@ -33,6 +31,7 @@ def make_lstm(
     return functools.partial(run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"])
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
 def run_lstm(
     weights: Float[Array, "e+d 4*d"],
     bias: Float[Array, " 4*d"],
@@ -41,47 +40,45 @@ def run_lstm(
     reverse: bool = False,
 ) -> Float[Array, "steps d"]:
     """Return the hidden states, which start from zero at each `restart`."""
-    biases = jnp.broadcast_to(bias, (len(inputs), len(bias)))
-    scan = _wide_scan if weights.size > _CACHED_WEIGHTS else _scan
-    return scan(weights, biases, inputs, restart, reverse)
+    return _forward(weights, bias, inputs, restart, reverse)[0]
 
 
-def _scan(
-    weights: Float[Array, "e+d 4*d"],
-    biases: Float[Array, "steps 4*d"],
-    inputs: Float[Array, "steps e"],
-    restart: Bool[Array, " steps"],
-    reverse: bool,
-) -> Float[Array, "steps d"]:
-    """To save memory, the gradient keeps only each step's product and computes the rest again."""
-
-    def step(state: tuple[Array, Array], item: tuple) -> tuple[tuple[Array, Array], Array]:
-        bias, x, fresh = item
+def _forward(
+    weights: Array, bias: Array, inputs: Array, restart: Array, reverse: bool
+) -> tuple[Float[Array, "steps d"], tuple]:
+    def step(state: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple, tuple]:
+        x, fresh = item
         hidden, cell = (jnp.where(fresh, 0, part) for part in state)
-        hidden, cell = lstm_cell(jnp.concatenate([x, hidden]) @ weights + bias, cell)
-        return (hidden, cell), hidden
+        joined = jnp.concatenate([x, hidden])
+        gates = joined @ weights + bias
+        state = lstm_cell(gates, cell)
+        return state, (state[0], joined, gates, cell)
 
-    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    zero = jnp.zeros(biases.shape[1] // 4, inputs.dtype)
-    return jax.lax.scan(step, (zero, zero), (biases, inputs, restart), reverse=reverse)[1]
+    zero = jnp.zeros(len(bias) // 4, inputs.dtype)
+    _, (states, *saved) = jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)
+    return states, (weights, restart, *saved)
 
 
-_wide_scan = jax.custom_jvp(_scan, nondiff_argnums=(4,))
+def _backward(reverse: bool, saved: tuple, d_states: Float[Array, "steps d"]) -> tuple:
+    """Backpropagate through time, and then take the weights' gradient in one product.
 
-
-@_wide_scan.defjvp
-def _wide_scan_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """Differentiate by the weights with one product over all steps, outside the scan.
-
-    A change of the weights moves each step's gates just as a change of its bias would. Plain
-    autodiff would add a whole matrix to the weights' gradient at every step, which is slower
-    once that matrix is too large for the cache.
+    Autodiff would add a whole matrix to that gradient at every step, which is slower.
     """
-    weights, biases, inputs, restart = primals
-    d_weights, d_biases, d_inputs, _ = tangents
-    with_fixed_weights = functools.partial(_scan, weights, restart=restart, reverse=reverse)
-    hidden, derivative = jax.linearize(with_fixed_weights, biases, inputs)
-    padded = jnp.pad(hidden, ((1, 1), (0, 0)))
-    previous = jnp.where(restart[:, None], 0, padded[2:] if reverse else padded[:-2])
-    d_biases += jnp.concatenate([inputs, previous], -1) @ d_weights
-    return hidden, derivative(d_biases, d_inputs)
+    weights, restart, joined, gates, cells = saved
+    size = cells.shape[-1]
+    # The barriers keep XLA from redoing, at each step or for each use, what is needed once.
+    recurrent = jax.lax.optimization_barrier(weights[-size:].T)
+
+    def step(d_state: tuple[Array, Array], item: tuple) -> tuple[tuple, Array]:
+        own_gates, cell, d_hidden, fresh = item
+        _, pull_back = jax.vjp(lstm_cell, own_gates, cell)
+        d_gates, d_cell = pull_back((d_state[0] + d_hidden, d_state[1]))
+        d_gates = jax.lax.optimization_barrier(d_gates)
+        return (jnp.where(fresh, 0, d_gates @ recurrent), jnp.where(fresh, 0, d_cell)), d_gates
+
+    zero, items = jnp.zeros(size, cells.dtype), (gates, cells, d_states, restart)
+    _, d_gates = jax.lax.scan(step, (zero, zero), items, reverse=not reverse)
+    return joined.T @ d_gates, d_gates.sum(0), d_gates @ weights[:-size].T, None
+
+
+run_lstm.defvjp(_forward, _backward)

@@ -108,7 +108,9 @@ def make_step(
     Each host passes 1 if it wants to stop, or else 0; the result tells all hosts of any host's.
     """
 
-    def summed_loss(params: Params, frozen: Params, step: Array, batch: Batch) -> Float[Array, ""]:
+    def share_of_loss(
+        params: Params, frozen: Params, step: Array, count: Array, batch: Batch
+    ) -> Float[Array, ""]:
         weights = params | frozen
         # Keyed by the global row, dropout is the same on any number of devices.
         step_key = jax.random.fold_in(jax.random.key(seed), step)
@@ -118,18 +120,19 @@ def make_step(
             loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, key)
             return jnp.where(row.real, loss, 0)
 
-        return jax.vmap(one)(batch).sum()
+        return jax.vmap(one)(batch).sum() / jnp.maximum(count, 1)
 
     def step(
         state: TrainState, frozen: Params, batch: Batch, stop: Array
     ) -> tuple[TrainState, StepResult]:
+        # Divide by all devices' paragraphs: a mean of means is wrong where padding is uneven.
+        count = jax.lax.psum(batch.real.sum(dtype=float), "devices")
         gradient = functools.partial(
-            jax.value_and_grad(summed_loss), state.params, frozen, state.step
+            jax.value_and_grad(share_of_loss), state.params, frozen, state.step, count
         )
-        sums = _accumulate(gradient, batch, micro_batch_size)
-        # Sum across devices and then divide: a mean of means is wrong where padding is uneven.
-        sums, count = jax.lax.psum((sums, batch.real.sum(dtype=float)), "devices")
-        loss, grads = jax.tree.map(lambda x: x / jnp.maximum(count, 1), sums)
+        loss, grads = _accumulate(gradient, batch, micro_batch_size)
+        if jax.lax.axis_size("devices") > 1:  # Alone, the sum would still copy the gradient.
+            loss, grads = jax.lax.psum((loss, grads), "devices")
         updates, moments = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         rate = 1 - jnp.minimum(average, state.step / (state.step + 10))
