@@ -23,10 +23,6 @@ def seconds(function: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - start
 
 
-def milliseconds(function: Callable[[], Any]) -> float:
-    return 1000 * seconds(function)
-
-
 def after_a_pause(function: Callable[[], Any]) -> float:
     """Return a function's seconds, once the threads of the library timed before have gone idle."""
     time.sleep(0.2)

@@ -90,9 +90,11 @@ def time_steps(
     featuriser = make_featuriser(spec, weights).with_cache({})
     source = Batches(split, settings, stop=spec.stop, featurise=featuriser)
     batches = [source.at(step, range(size)) for step in steps]
-    host_ms = [
-        measure.milliseconds(lambda i=i: hosts.shard(source.at(i, range(size)))) for i in steps
-    ]  # type: ignore[misc]
+
+    def make_batch(step: int) -> Batch:
+        return hosts.shard(source.at(step, range(size)))
+
+    host_ms = [1000 * measure.seconds(make_batch, step) for step in steps]
 
     passes, extras = {}, {}
     passes["boid_jax"], flops = _our_pass(spec, weights, settings, batches)

@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.inference import buckets, jit_cache
@@ -145,7 +145,7 @@ def ours(subject: Subject, beam_size: int, batched: bool, partners: int = 0) -> 
             spec, lambda x, b: predictor.search(x, None, b.compact)[0], bucket_of
         )
 
-    def top_k(compact: bool, variables: Params, paragraphs: Encoded) -> NBest:
+    def top_k(compact: bool, variables: PyTree, paragraphs: Encoded) -> NBest:
         def one(items: jax.Array, mask: jax.Array) -> NBest:
             return module.apply(variables, items, mask).top_k(beam_size, compact=compact)  # type: ignore[union-attr]
 

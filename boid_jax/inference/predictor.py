@@ -120,8 +120,8 @@ class Predictor:
         precedes = pad_precedence([query.precedes for query in queries], encoded.mask.shape, stop)
         merged, beams = self.search(encoded, precedes, bucket.compact)
         found = [
-            ranking.live(merged.orders[row], merged.scores[row], len(query.tokens), stop)
-            for row, query in enumerate(queries)
+            ranking.live(orders, scores, len(query.tokens), stop)
+            for orders, scores, query in zip(*merged, queries, strict=False)
         ]
         orders = [[candidate.order for candidate in each] for each in found]
 

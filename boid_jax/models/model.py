@@ -68,7 +68,8 @@ class Model(Part):
         if spec.partner == "none":
             directions = [self.pointer(decoder, keys) for decoder in decoders]
         else:
-            directions = self.interaction(*decoders, paragraph.sentences, mask, keys)
+            forward, backward = decoders
+            directions = self.interaction(forward, backward, paragraph.sentences, mask, keys)
         task = Task(len(mask), mask.sum(), stop=spec.stop)
         return Orders(directions, task, backward=spec.direction == "backward")
 

@@ -79,7 +79,8 @@ class PointerDecoder(nn.Module):
         decoders = [self._decoder(way, items, start) for way in _WAYS[self.direction]]
         pointer = Pointer(name="pointer")
         if self.direction == "both" and self.interactive:
-            directions = Coupling(pointer, name="coupling")(*decoders, items, mask)
+            forward, backward = decoders
+            directions = Coupling(pointer, name="coupling")(forward, backward, items, mask)
         else:
             directions = [pointer(decoder, items) for decoder in decoders]
         task = Task(len(items), mask.sum(), precedes)
