@@ -66,6 +66,7 @@ def _defaults() -> dict[str, Any]:
             "exclude_paths": "",
             "drop_overlap": True,
             "drop_mixture_overlap": True,
+            "max_read": 0,
             "max_train_paragraphs": 0,
             "max_held_out": 0,
             "max_sentences": 20,

@@ -80,8 +80,10 @@ def main_source(data: ConfigDict, path: str = "") -> Source:
         **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
     )
     if data.size == "full":
-        return full_arxiv(data.path, options, data.splitter)
-    return find_source(data.name, path or data.path, options, data.splitter)
+        source = full_arxiv(data.path, options, data.splitter)
+    else:
+        source = find_source(data.name, path or data.path, options, data.splitter)
+    return source.first(data.get("max_read", 0))
 
 
 def options_for_others(language: str, field: str) -> ReadOptions:
@@ -115,7 +117,8 @@ class Preparation:
             return [find_source("custom", path, options, data.splitter) for path in used]
 
         siblings = [main_source(data, path) for path in data.get("siblings", ()) if self.train]
-        return [main_source(data)], find(data.extra_paths), find(data.exclude_paths) + siblings
+        extras = [source.first(data.get("max_read", 0)) for source in find(data.extra_paths)]
+        return [main_source(data)], extras, find(data.exclude_paths) + siblings
 
     @functools.cached_property
     def hash(self) -> str:

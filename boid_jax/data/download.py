@@ -16,14 +16,23 @@ _ADVICE = (
 )
 
 
-def download(name: str) -> Path:
-    """The folder that holds a data set's files. Only those that it lacks are fetched."""
+def _entries(name: str) -> list[list[str]]:
     listing = LISTS / f"{name}.tsv"
     if not listing.exists():
         raise UserError(f"the {name} data set has no download. {_ADVICE}")
+    return [line.split("\t") for line in listing.read_text().splitlines()]
+
+
+def checksums(name: str) -> dict[Path, str]:
+    """The SHA-256 of each file of a data set, by where `download` puts it. Nothing is fetched."""
     folder = files.cache_dir() / "downloads" / name
+    return {folder / file_name: checksum for _, _, checksum, file_name in _entries(name)}
+
+
+def download(name: str) -> Path:
+    """The folder that holds a data set's files. Only those that it lacks are fetched."""
+    entries, folder = _entries(name), files.cache_dir() / "downloads" / name
     folder.mkdir(parents=True, exist_ok=True)
-    entries = [line.split("\t") for line in listing.read_text().splitlines()]
     with filelock.FileLock(f"{folder}.lock"):
         for url, _, checksum, file_name in entries:
             if not (folder / file_name).exists():

@@ -1,9 +1,11 @@
 """Finds the splits of a corpus in a file or folder, in any of the layouts of docs/data.md."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +18,7 @@ from tqdm import tqdm
 
 from boid_jax import files
 from boid_jax.data import docstrings, first_splitter
-from boid_jax.data.download import download
+from boid_jax.data.download import checksums, download
 from boid_jax.errors import UserError
 from boid_jax.text import reader, vectors
 from boid_jax.text.lines import read_lines
@@ -71,15 +73,27 @@ class Source:
     splitter: int
     language: str
     distinct: bool = False  # whether a paragraph is dropped if its id came before
+    downloads: tuple[str, ...] = ()  # fetched only once the text is needed
+    limit: int | None = None  # how many paragraphs are read of each split of the layout
+
+    def first(self, count: int) -> "Source":
+        """A source that stops reading early, or for a `count` of 0 this one."""
+        digest = files.fingerprint([self.digest, count])
+        return dataclasses.replace(self, digest=digest, limit=count) if count else self
 
     def examples(self) -> Iterator[tuple[str, Example]]:
         """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
         given = {part.split for part in self.parts}
         donor = next((split for split in (None, "train", "validation") if split in given), "")
         seen: set[str | None] = set()
+        counts: collections.Counter[str | None] = collections.Counter()
+        for name in self.downloads:
+            download(name)
         for part in self.parts:
             alone = sum(other.split == part.split for other in self.parts) == 1
-            for passage in part.read():
+            left = self.limit and self.limit - counts[part.split]
+            for passage in itertools.islice(part.read(), left):
+                counts[part.split] += 1
                 if self.distinct:
                     if passage.id in seen:
                         continue
@@ -149,21 +163,24 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
     """The mirror's daily files to the end of 2016. Only the sample's days give held-out papers.
 
     They come first, and then the newest, so a revised paper is read once and never changes split.
+    The pinned checksums give its digest, so a run that has its tokens downloads nothing.
     """
-    roots = [files.resolve(each) for each in ([path] if path else map(download, _ARXIV_LISTS))]
-    found = [file for root in roots if root.is_dir() for file in _data_files(root)]
+    downloads = () if path else _ARXIV_LISTS
+    pinned = {epath.Path(file): x for name in downloads for file, x in checksums(name).items()}
+    root = files.resolve(path or next(iter(pinned)).parent)
+    found = _data_files(root) if path and root.is_dir() else list(pinned)
     days = sorted((f for f in found if _DAY.fullmatch(f.name)), key=lambda file: file.name)
     sample = [file for file in days if "2016-01" <= file.name < "2016-07"]
     rest = [file for file in days if file.name < "2016-01" or "2016-07" <= file.name < "2017"][::-1]
     if not sample:
         raise UserError(
-            f"{roots[0]}: data.size=full needs a folder of the mirror's daily files, with those of "
+            f"{root}: data.size=full needs a folder of the mirror's daily files, with those of "
             "the first half of 2016, such as 2016-01-04.json. Unset data.path to download them"
         )
     parts = [_file_part(file, None, options) for file in sample]
     parts += [_file_part(file, "train", options) for file in rest]
-    source = _source(roots[0], parts, sample + rest, options, splitter)
-    return dataclasses.replace(source, distinct=True)
+    source = _source(root, parts, sample + rest, options, splitter, pinned)
+    return dataclasses.replace(source, distinct=True, downloads=downloads)
 
 
 def _source(
@@ -172,8 +189,9 @@ def _source(
     used: list[epath.Path],
     options: ReadOptions,
     splitter: int,
+    pinned: dict[epath.Path, str] | None = None,
 ) -> Source:
-    content = [(file.name, files.sha256(file)) for file in used]
+    content = [(file.name, pinned[file] if pinned else files.sha256(file)) for file in used]
     layout = [(part.split, part.name) for part in parts]
     settings = dataclasses.asdict(options)
     if splitter == 1:  # It has no language, and its runs' digests name none.

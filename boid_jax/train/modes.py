@@ -44,10 +44,16 @@ log = logging.getLogger(__name__)
 
 
 def prepare(stages: list[Stage]) -> Corpus:
-    """The first stage's data. A later stage's tokenizer comes from the model before it."""
+    """The first stage's data. A later stage's tokenizer comes from the model before it.
+
+    A workdir in a bucket gets a copy, for the machines that will train.
+    """
     folder, config, _ = stages[0]
     spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(config))
-    return open_corpus(config, folder, spec, tokenizer)
+    corpus = open_corpus(config, folder, spec, tokenizer)
+    if not files.is_local(folder):
+        hosts.on_primary(lambda: keep(corpus, folder))
+    return corpus
 
 
 def train(stages: list[Stage]) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def _test_split(argument: str, overrides: list[str]) -> list[tuple[str, list[str
     from boid_jax.data.corpus import main_source
 
     data = load_config(argument, overrides).data
-    if data.mixture or data.noise or data.max_held_out:
+    if data.mixture or data.noise or data.max_held_out or data.max_read:
         raise UserError(
             f"{argument}: questions are one corpus's whole test split, so data.mixture, "
-            "data.noise and data.max_held_out must be unset"
+            "data.noise, data.max_held_out and data.max_read must be unset"
         )
     return list(main_source(data).read("test"))
