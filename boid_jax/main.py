@@ -3,7 +3,10 @@
 import argparse
 import gc
 import logging
+import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boid_jax.errors import Parser, UserError, command_line
@@ -13,6 +16,12 @@ if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
     from etils import epath
 
     from boid_jax.config.loading import Request
+
+
+def _topology(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
+        raise argparse.ArgumentTypeError("give the hosts and the devices of each, as in 4x4")
+    return int(found[1]), int(found[2])
 
 
 def _parser() -> Parser:
@@ -39,11 +48,25 @@ def _parser() -> Parser:
     )
     group.add_argument("--process_count", type=int, default=1)
     group.add_argument("--process_index", type=int, default=0)
+    group.add_argument(
+        "--check",
+        type=_topology,
+        metavar="HOSTSxDEVICES",
+        help="only check the run for so many processes and devices of each, and print its plan",
+    )
+    group.add_argument(
+        "--visible",
+        type=Path,
+        metavar="FILE",
+        help="for --check: the only local paths that the hosts have, as from `git ls-files -z`",
+    )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     flags, overrides = _parser().parse_known_args(argv)
+    if flags.check:
+        os.environ["JAX_PLATFORMS"] = "cpu"  # ahead of the config file, which may import JAX
     with command_line():
         from boid_jax import files
         from boid_jax.config.loading import read_request
@@ -51,12 +74,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         request = read_request(flags.config, overrides)
         config = request.config
         workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
+        if flags.check:
+            from boid_jax.train.preflight import check
+
+            visible = os.fsdecode(flags.visible.read_bytes()).split("\0") if flags.visible else None
+            print(*check(request, workdir, flags.mode, flags.check, visible), sep="\n")
+            return
         if flags.mode == "train":
             keep_freed_memory()
         if flags.mode == "benchmark":
             gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeps are slow.
-        else:
-            _join_hosts(flags)
+        _join_hosts(flags)
         _run(flags.mode, request, workdir)
 
 
@@ -72,7 +100,7 @@ def _join_hosts(flags: argparse.Namespace) -> None:
         )
     if flags.distributed or flags.coordinator:
         hosts.join(flags.coordinator, flags.process_count, flags.process_index)
-    if hosts.is_alone():
+    if hosts.is_alone() and flags.mode != "benchmark":  # That mode times compiling too.
         # Only the first of several writes the cache. If it then skips compiling a step, the
         # others wait for its share of the GPU autotuning.
         use_compilation_cache()
@@ -88,6 +116,7 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
     from boid_jax.train import hosts, modes, plan
     from boid_jax.train.workdir import begun_record
 
+    plan.check_mode(mode, jax.process_count())
     record = hosts.on_primary(lambda: begun_record(workdir))
     path = modes.scored_model(request, workdir, mode) if mode in ("eval", "benchmark") else None
     model = load_model(path) if path else None

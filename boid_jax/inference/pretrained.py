@@ -13,6 +13,7 @@ from boid_jax.config.spec import BertShape
 from boid_jax.errors import UserError
 from boid_jax.text.tokenizer import PieceTokenizer
 
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 LOADER = 2
 _BERT_DEFAULTS = {
     "hidden_size": 768,
@@ -130,10 +131,23 @@ def find(model: str, revision: str = "") -> Source:
     if Path(model).expanduser().is_dir():
         return Source(model)
     name, _, named_revision = model.partition("@")
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+    if not _HUB_NAME.fullmatch(name):
         raise UserError(f"{model}: no such file or folder, and not the name of a model on the hub")
     snapshot = _file(Source(name, revision or named_revision or "main"), "config.json").parent
     return Source(name, snapshot.name)
+
+
+def on_disk(model: str) -> str:
+    """Return the folder of a model that is local or already downloaded, and else ""."""
+    import huggingface_hub
+
+    if Path(model).expanduser().is_dir():
+        return model
+    name, _, revision = model.partition("@")
+    if not _HUB_NAME.fullmatch(name):
+        return ""
+    found = huggingface_hub.try_to_load_from_cache(name, "tokenizer.json", None, revision or "main")
+    return str(Path(found).parent) if isinstance(found, str) else ""
 
 
 def _file(source: Source, name: str) -> Path:

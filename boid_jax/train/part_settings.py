@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from boid_jax import files
@@ -99,6 +100,11 @@ def code_fingerprint(values: Settings, config_file: Path) -> str:
     if not (own := _users_parts(values)):
         return ""
     modules = [sys.modules.get(part.__module__) for part in own]
+    return files.fingerprint(sorted(set(users_code(config_file, *modules).values())))
+
+
+def users_code(config_file: Path, *modules: ModuleType | None) -> dict[str, str]:
+    """Return by path the code of a config, some modules, and the user's that those import."""
     pending = [(str(config_file), "")]
     pending += [(m.__file__, m.__package__ or "") for m in modules if m and m.__file__]
     sources: dict[str, str] = {}
@@ -108,7 +114,7 @@ def code_fingerprint(values: Settings, config_file: Path) -> str:
             tree = ast.parse(Path(path).read_bytes())
             sources[path] = ast.unparse(tree)
             pending += _users_imports(tree, package)
-    return files.fingerprint(sorted(set(sources.values())))
+    return sources
 
 
 def _users_imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from etils import epath
 from flax.traverse_util import unflatten_dict
 from ml_collections import FrozenConfigDict
 
+from boid_jax import files
 from boid_jax.config.keys import flatten, split_list
 from boid_jax.config.loading import Request
 from boid_jax.config.presets import Settings
@@ -54,6 +55,7 @@ def resolve(
     accelerator: bool = False,
     record: dict[str, Any] | None = None,
     scored: ModelSpec | None = None,
+    buckets: bool = True,
 ) -> list[Stage]:
     """Complete and check a config. This starts no device, downloads nothing and writes nothing.
 
@@ -64,6 +66,7 @@ def resolve(
         accelerator: Whether they are GPUs or TPUs.
         record: The config.json of the run that has begun in the workdir, if any.
         scored: The saved model, if the run only evaluates or times one.
+        buckets: If False, a corpus or a model in a bucket is not looked at.
 
     Returns:
         The stages in the order of training. The last one's folder is the workdir itself.
@@ -72,11 +75,12 @@ def resolve(
         UserError: If a value is wrong in any stage, or a flag could have no effect.
     """
     values, began = dict(flatten(request.config.to_dict())), dict(flatten(record or {}))
-    values |= mixture.if_one_corpus(request.config.data)
+    if buckets or files.is_local(values["data.path"]):
+        values |= mixture.if_one_corpus(request.config.data)
     if scored:
         _check_agreement(values, request.flags, scored)
         values = _without_part_settings(values) | _model_section(scored)
-    elif values["train.init_from"]:
+    elif values["train.init_from"] and (buckets or files.is_local(values["train.init_from"])):
         values |= _from_first_model(values, request)
 
     suited = {} if scored else accelerator_defaults(values)
@@ -113,6 +117,12 @@ def resolve(
         train_spec(stage.config).check(devices, section)
     decode_spec(config).check(model_spec(config))
     return stages
+
+
+def check_mode(mode: str, hosts: int) -> None:
+    """Refuse a benchmark on several hosts. Each would time itself, and write the same files."""
+    if mode == "benchmark" and hosts > 1:
+        raise UserError(f"--mode=benchmark times one host, and this run has {hosts}")
 
 
 def accelerator_defaults(values: Settings) -> Settings:
