@@ -7,10 +7,13 @@ usage() {
 usage: launch/tpu.sh [--dry-run] --name NAME --zone ZONE [OPTION...] COMMAND [ARGUMENT...]
 
 commands:
-  up ...    create, install and run; after a preemption, the same command resumes the run
+  check ... check a run against TYPE and print its plan, with no call to gcloud
+  up ...    check, create, install and run; after a preemption, the same command resumes the run
   create    create the TPU, or replace one that was preempted, and wait until it is ready
   install   copy the checkout's tracked files to every worker, and install them
-  run ...   start `python -m boid_jax.main --distributed ...` on every worker, detached
+  run ...   check, and start `python -m boid_jax.main --distributed ...` on every worker, detached
+  status    show the TPU's state, whether the run lives, and its last step
+  stop      make the run save and end, and wait until it has
   logs [N]  follow the logs of all workers, or of worker N
   delete    delete the TPU
 
@@ -20,7 +23,11 @@ options:
   --runtime VERSION  the TPU software version (default: the one for TYPE's generation)
   --spot             use spot capacity
   --queued           create or delete through a queued resource
+  --delete-when-done have the workers delete the TPU once the run has ended, failed or been stopped
+  --mounted FOLDER   a folder that you have put on every worker yourself
   --dry-run          print the gcloud commands and run none
+
+The check runs here, in $PYTHON (default: python3), which needs boid_jax's dependencies.
 TEXT
 }
 
@@ -43,16 +50,18 @@ quote() {
 }
 
 name='' zone='' project='' type=v5litepod-16 runtime='' spot='' queued='' dry_run=''
+mounted='' delete_when_done='' requested='' started='' scratch=''
 while [[ ${1-} == -* ]]; do
   if [[ $1 == *=* ]]; then set -- "${1%%=*}" "${1#*=}" "${@:2}"; fi
   case $1 in
-    --name | --zone | --project | --type | --runtime)
+    --name | --zone | --project | --type | --runtime | --mounted)
       (($# > 1)) || fail "$1 needs a value"
       printf -v "${1#--}" %s "$2"
       shift
       ;;
     --spot) spot=yes ;;
     --queued) queued=yes ;;
+    --delete-when-done) delete_when_done=yes ;;
     --dry-run) dry_run=yes ;;
     -h | --help) usage && exit ;;
     *) fail "unknown option $1; see --help" ;;
@@ -63,7 +72,7 @@ done
 [[ $name && $zone ]] || fail "--name and --zone are required, ahead of the command"
 command=$1
 shift
-[[ $command =~ ^(up|run|logs)$ || $# == 0 ]] || fail "options go ahead of the command: $1"
+[[ $command =~ ^(check|up|run|logs)$ || $# == 0 ]] || fail "options go ahead of the command: $1"
 
 tpus() {
   local call=(gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"})
@@ -85,8 +94,38 @@ choose_runtime() {
   esac
 }
 
-check_workdir() {
-  [[ " $* " =~ \ --workdir[=\ ]gs:// ]] || fail "all workers must share the workdir: give --workdir=gs://BUCKET/PATH"
+# Prints the type's hosts, and the JAX devices of each. A name counts cores up to v5p, where a chip
+# has two, and JAX joins those into one device from v4 on. A chip of v5e or v6e has one core.
+topology() {
+  local count=${type##*-} devices each
+  [[ $count =~ ^[1-9][0-9]*$ ]] || fail "--type $type must end in a size, as v5litepod-16 does"
+  case $type in
+    v[23]-*) devices=$count each=8 ;;
+    v4-* | v5p-*) devices=$((count / 2)) each=4 ;;
+    v5litepod-* | v6e-*) devices=$count each=$((count > 8 ? 4 : count)) ;;
+    *)
+      echo "warning: the devices of --type $type are not known, so the batch is checked for one" >&2
+      devices=1 each=1
+      ;;
+  esac
+  ((devices > 0 && devices % each == 0)) || fail "there is no --type $type"
+  echo "$((devices / each))x$each"
+}
+
+# The plan goes to standard error, so that a dry run's output is a script.
+check() {
+  local word before='' shape
+  workdir=''
+  for word in "$@"; do
+    if [[ $word == --workdir=* || $before == --workdir ]]; then workdir=${word#--workdir=}; fi
+    before=$word
+  done
+  [[ $workdir == gs://?* ]] || fail "all workers must share the workdir: give --workdir=gs://BUCKET/PATH"
+  [[ -f launch/worker.sh ]] || fail "run this from the root of the checkout"
+  shape=$(topology)
+  "${PYTHON:-python3}" -m boid_jax.main "--check=$shape" \
+    --visible=<(git ls-files -z && printf %s "$mounted") "$@" >&2 ||
+    fail "the run did not pass its check for --type $type"
 }
 
 # To reach several workers, gcloud wants its key in ssh-agent, unless the agent is empty and the
@@ -128,16 +167,16 @@ request() {
 
 delete() {
   if [[ $queued ]]; then
-    tpus queued-resources delete "$name" --force --quiet
+    tpus queued-resources delete "$name" --force --quiet "$@"
   else
-    tpus tpu-vm delete "$name" --quiet
+    tpus tpu-vm delete "$name" --quiet "$@"
   fi
 }
 
 create() {
   choose_runtime
   if [[ $dry_run ]]; then request && return; fi
-  local now shown='' requested=''
+  local now shown=''
   while true; do
     now=$(state)
     [[ ! $now || $now == "$shown" ]] || echo "$name is $now" >&2
@@ -158,10 +197,12 @@ create() {
 # A run holds this lock until it ends. gcloud repeats a command whose connection dropped.
 idle="exec 9>boid_jax.lock; flock -n 9 || { echo 'error: a run is still going' >&2; exit 2; }"
 
-install() {
+pack() {
   scratch=$(mktemp -d)
-  trap 'rm -rf "$scratch"' EXIT
   [[ $dry_run ]] || git ls-files -z | tar --null -T - -czf "$scratch/boid_jax.tar.gz"
+}
+
+install() {
   tpus tpu-vm scp "$scratch/boid_jax.tar.gz" "$name:" --worker=all
   # The TPU images have an older Python than JAX needs, so uv fetches one.
   on_workers all "$idle; mkdir -p boid_jax && tar -xzf boid_jax.tar.gz -C boid_jax && cd boid_jax \
@@ -169,16 +210,62 @@ install() {
 && python3 -m uv pip install --python .venv -e '.[tpu]'"
 }
 
+# With --delete-when-done the workers do the deleting, since this machine may be asleep by then.
+# Each of them tries, in case another has died, and first gives the rest time to save their logs.
 run() {
-  on_workers all "$idle; cd boid_jax && { nohup .venv/bin/python -m boid_jax.main --distributed $(quote "$@") \
->>train.log 2>&1 </dev/null & }"
+  local first=true afterwards='' save_log
+  if [[ $delete_when_done ]]; then
+    save_log="gcloud storage cp train.log $(quote "${workdir%/}/.logs/")\$(hostname).log"
+    first="touch train.log && $save_log && $(dry_run=yes tpus tpu-vm describe "$name") >/dev/null \
+|| { echo 'error: the workers must be allowed to write to the bucket and to manage TPUs' >&2; exit 2; }"
+    afterwards="$save_log; echo 'deleting the TPU in two minutes'; sleep 120; $(dry_run=yes delete --async)"
+  fi
+  on_workers all "$idle; cd boid_jax || exit; $first; nohup launch/worker.sh $(quote "$afterwards") \
+.venv/bin/python -m boid_jax.main --distributed $(quote "$@") >>train.log 2>&1 </dev/null &"
+  started=yes
 }
 
+# The lock shows that the process number is not left over from before a reboot.
+lives='! flock -n boid_jax.lock true && [ -f boid_jax/train.pid ]'
+named="sed \"s/^/\$(hostname): /\""
+
+status() {
+  local now=READY
+  if [[ $dry_run ]]; then
+    tpus tpu-vm list
+  else
+    now=$(state)
+    echo "$name is ${now:-absent}"
+  fi
+  [[ $now == READY ]] || return 0
+  check_key
+  on_workers all "{ if $lives; then echo running; else echo 'not running'; fi; \
+{ grep -a 'step [0-9]' boid_jax/train.log | tail -n 1; tail -n 1 boid_jax/train.log; } 2>/dev/null | uniq; } | $named"
+}
+
+stop() {
+  on_workers all "{ if $lives; then kill -TERM \$(cat boid_jax/train.pid); while $lives; do sleep 1; done; \
+tail -n 2 boid_jax/train.log; else echo 'not running'; fi; } | $named"
+}
+
+# A TPU that this command requested, and on which it started no run, would never delete itself.
+clean_up() {
+  [[ ! $scratch ]] || rm -rf "$scratch"
+  if [[ $command == up && $delete_when_done && $requested && ! $started ]]; then
+    echo "no run was started, so $name is being deleted" >&2
+    delete
+  fi
+}
+trap clean_up EXIT
+
 case $command in
-  up) check_workdir "$@"; check_key; create; install; run "$@" ;;
+  check) check "$@" ;;
+  up) choose_runtime; check "$@"; check_key; pack; create; install; run "$@" ;;
   create) create ;;
-  install) check_key; install ;;
-  run) check_workdir "$@"; check_key; run "$@" ;;
+  install) check_key; pack; install ;;
+  run) check "$@"; check_key; run "$@" ;;
+  status) status ;;
+  stop) check_key; stop ;;
   # Only JAX's first process logs progress, and it may be on any worker.
   logs) check_key; on_workers "${1:-all}" "tail -n 100 -f boid_jax/train.log | sed -u \"s/^/\$(hostname): /\"" ;;
   delete) delete ;;

@@ -1,7 +1,8 @@
 """Stands in for `gcloud compute tpus`, by the states that Cloud TPU's documentation describes.
 
 `$HOME/cloud.json` holds the states through which the queued resource and the TPU will pass, one
-for each listing, and under `created` those that a new request gives them.
+for each listing, and under `created` those that a new request gives them. `ssh` is that
+command's status. Buckets are folders in `$HOME/buckets`.
 """
 
 import json
@@ -16,7 +17,11 @@ kind, verb = arguments[2:4]
 states = cloud.get(kind, [])
 if cloud.get("offline"):
     sys.exit("no connection")
-if verb == "list":
+if arguments[:2] == ["storage", "cp"]:
+    target = home / "buckets" / arguments[3].removeprefix("gs://")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(Path(arguments[2]).read_bytes())
+elif verb == "list":
     print("pod-2\tPREEMPTED")
     if states:
         print(f"pod\t{states.pop(0) if len(states) > 1 else states[0]}")
@@ -30,4 +35,6 @@ elif verb == "delete":
     cloud |= {kind: [], "tpu-vm": []}
 elif cloud.get("tpu-vm") != ["READY"] or cloud.get("queued-resources", []) not in ([], ["ACTIVE"]):
     sys.exit("the TPU cannot be connected to")
+elif verb == "ssh":
+    sys.exit(cloud.get("ssh", 0))
 (home / "cloud.json").write_text(json.dumps(cloud))

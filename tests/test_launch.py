@@ -16,6 +16,7 @@ RUN = "--workdir=gs://b/run"
 QUEUE, VM = "queued-resources", "tpu-vm"
 READY = {QUEUE: ["ACTIVE"], VM: ["READY"]}
 SLOWLY = {QUEUE: ["WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"], VM: ["READY"]}
+needs_flock = pytest.mark.skipif(not shutil.which("flock"), reason="the workers run Linux")
 
 
 def program(path, text, interpreter="/bin/sh"):
@@ -30,13 +31,16 @@ def recorder(path, log, then=""):
 
 
 @pytest.fixture
-def launch(tmp_path):
+def launch(tmp_path, monkeypatch):
     """Returns the finished script and its calls of gcloud or srun, less the listings."""
     log, mocks = tmp_path / "calls", tmp_path / "bin"
     program(mocks / "gcloud", (ROOT / "tests/mock_gcloud.py").read_text(), f"{sys.executable} -S")
     recorder(mocks / "srun", log)
     for name in ("sleep", "git", "tar", "ssh-add", "ssh-keygen"):
         program(mocks / name, "")
+    recorder(mocks / "python3", tmp_path / "checks")
+    monkeypatch.delenv("PYTHON", raising=False)
+    monkeypatch.chdir(ROOT)
 
     def run(script, *arguments, cloud=READY):
         log.write_text("")
@@ -58,6 +62,18 @@ def verbs(calls):
 def on_worker(call, home):
     (command,) = (word.removeprefix("--command=") for word in call if "--command=" in word)
     return ["sh", "-c", f"cd {home} || exit; {command}"]
+
+
+def install_on(home, log, code):
+    shutil.copytree(ROOT / "launch", home / "boid_jax/launch")
+    recorder(home / "boid_jax/.venv/bin/python", log, code)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(
@@ -171,24 +187,101 @@ def test_logs_follow_every_worker_and_name_it(launch, tmp_path):
     assert subprocess.check_output(on_worker(call, tmp_path), env=env) == b"w-2: step 1\n"
 
 
-@pytest.mark.skipif(not shutil.which("flock"), reason="the workers run Linux, which has flock")
+@needs_flock
 def test_arguments_reach_the_workers_intact_and_a_run_starts_once(launch, tmp_path):
     arguments, log, end = [RUN, *AWKWARD], tmp_path / "worker", tmp_path / "end"
     _, (_, install, run) = launch("tpu.sh", "up", *arguments)
     wait = f"import os, time\nwhile not os.path.exists({str(end)!r}): time.sleep(0.05)"
-    recorder(tmp_path / "boid_jax/.venv/bin/python", log, wait)
+    install_on(tmp_path, log, wait)
     try:
         subprocess.run(on_worker(run, tmp_path), check=True)
         for again in (run, install):
             done = subprocess.run(on_worker(again, tmp_path), capture_output=True, text=True)
             assert (done.returncode, done.stderr) == (2, "error: a run is still going\n")
-        for _ in range(200):  # It runs detached.
-            if log.exists() and log.read_text():
-                break
-            time.sleep(0.05)
+        wait_until(lambda: log.exists() and log.read_text())
     finally:
         end.touch()
     assert json.loads(log.read_text()) == ["-m", "boid_jax.main", "--distributed", *arguments]
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        ("v2-8", "1x8"),
+        ("v3-32", "4x8"),
+        ("v4-8", "1x4"),
+        ("v4-32", "4x4"),
+        ("v5p-16", "2x4"),
+        ("v5litepod-1", "1x1"),
+        ("v5litepod-8", "1x8"),
+        ("v5litepod-16", "4x4"),
+        ("v6e-4", "1x4"),
+        ("v6e-256", "64x4"),
+    ],
+)
+def test_a_run_is_checked_for_the_hosts_and_devices_of_its_type(launch, tmp_path, kind, shape):
+    assert launch("tpu.sh", "--type", kind, "check", RUN, *AWKWARD)[1] == []
+    checked = json.loads((tmp_path / "checks").read_text())
+    assert (checked[2], checked[4:]) == (f"--check={shape}", [RUN, *AWKWARD])
+
+
+@pytest.mark.parametrize("command", ["up", "run"])
+def test_a_run_that_fails_its_check_calls_nothing(launch, command, monkeypatch):
+    monkeypatch.setenv("PYTHON", sys.executable)
+    done, calls = launch("tpu.sh", command, RUN, "--config=configs/nowhere.py", cloud={})
+    assert (done.returncode, calls) == (2, [])
+    assert "no such config file" in done.stderr
+
+
+def test_the_status_of_a_tpu_that_is_not_ready_needs_no_worker(launch):
+    for cloud, state in (({}, "absent"), ({VM: ["PREEMPTED"]}, "PREEMPTED")):
+        done, calls = launch("tpu.sh", "status", cloud=cloud)
+        assert (done.stdout, calls) == (f"pod is {state}\n", [])
+
+
+@needs_flock
+def test_status_shows_the_last_step_and_stop_waits_for_the_save(launch, tmp_path):
+    run, status, stop = (launch("tpu.sh", *x)[1][0] for x in (["run", RUN], ["status"], ["stop"]))
+    code = """import signal, time
+def save(*_): time.sleep(0.5); print("stopped at step 9 and saved"); sys.exit(143)
+signal.signal(signal.SIGTERM, save)
+print("trained to step 3", "trained to step 7", "a warning", sep="\\n", flush=True)
+time.sleep(60)"""
+    install_on(tmp_path, tmp_path / "worker", code)
+
+    def say(call):
+        return subprocess.check_output(on_worker(call, tmp_path), text=True)
+
+    assert "not running" in say(status) and "not running" in say(stop)
+    say(run)
+    wait_until(lambda: ": running" in (said := say(status)) and "step 7" in said)
+    assert "stopped at step 9 and saved" in say(stop)
+    assert all(text in say(status) for text in ("not running", "step 9", "with status 143"))
+
+
+@needs_flock
+@pytest.mark.parametrize(("status", "queued"), [(0, []), (1, ["--queued"])])
+def test_the_workers_save_their_logs_and_delete_the_tpu(launch, tmp_path, status, queued):
+    _, (run,) = launch("tpu.sh", *queued, "--delete-when-done", "run", RUN)
+    install_on(tmp_path, tmp_path / "worker", f"sys.exit({status})")
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    cloud = tmp_path / "cloud.json"
+    cloud.write_text(json.dumps(READY | {"offline": True}))
+    refused = subprocess.run(on_worker(run, tmp_path), env=env, capture_output=True)
+    assert refused.returncode == 2 and not (tmp_path / "worker").exists()
+
+    cloud.write_text(json.dumps(READY))
+    subprocess.run(on_worker(run, tmp_path), env=env, check=True)
+    subprocess.run(["flock", "-w", "30", tmp_path / "boid_jax.lock", "true"], check=True)
+    assert json.loads(cloud.read_text()) == READY | {VM: []} | ({QUEUE: []} if queued else {})
+    (log,) = (tmp_path / "buckets/b/run/.logs").iterdir()
+    assert f"ended with status {status}" in log.read_text()
+
+
+def test_a_new_tpu_on_which_no_run_starts_is_deleted_and_an_old_one_is_not(launch, tmp_path):
+    for cloud, called in (({}, "create scp ssh delete"), (READY, "scp ssh")):
+        done, calls = launch("tpu.sh", "--delete-when-done", "up", RUN, cloud=cloud | {"ssh": 2})
+        assert (done.returncode, verbs(calls)) == (2, called)
 
 
 def test_arguments_and_the_cpu_count_reach_srun_intact(launch, monkeypatch):
@@ -214,6 +307,8 @@ def test_a_dry_run_prints_the_same_command_and_calls_nothing(launch, tmp_path):
         "run --workdir=local",
         "up --workdir=local",
         "--type v9-8 create",
+        f"--type v5litepod-18 up {RUN}",
+        f"up {RUN} --workdir local",
         "delete --dry-run",
         "--nonsense create",
         "explode",
