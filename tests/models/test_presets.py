@@ -21,7 +21,7 @@ from tests.support import NOUNS, flags, random_tokens, write_jsonl
 # The usual run has every preset, which includes those of the bundled models, and ATTNet under BOID.
 SLOW = {f"{name}_boid" for name in presets.POINTERS} - {"attnet_boid"}
 NAMES = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
+    pytest.param(name, marks=[pytest.mark.slow, pytest.mark.pod] * (name in SLOW))
     for name in (*presets.PRESETS, *(f"{name}_boid" for name in presets.POINTERS))
 ]
 READS_IN_SEQUENCE = ("cbow_ptr", "cnn_ptr", "lstm_ptr", "bert4so")

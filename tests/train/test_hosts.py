@@ -1,6 +1,7 @@
 """Real processes in the part of hosts, on loopback."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -21,22 +22,21 @@ from tests.train.test_recovery import assert_same_end
 MAIN = ["-m", "boid_jax.main"]
 
 
-def run_hosts(commands, arguments, tmp_path):
-    """Each host has two devices, and the second has a disk of its own. Returns (status, stderr)."""
+def run_hosts(commands, arguments, tmp_path, devices=2):
+    """Run each command as a host, the last with a disk of its own. Returns (statuses, stderr)."""
+    count = len(commands)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
-    processes, logs = [], [tmp_path / f"host{index}.log" for index in range(2)]
-    disks = [
-        {
-            "JAX_COMPILATION_CACHE_DIR": str(files.cache_dir() / "compiled"),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        },
-        {"BOID_JAX_CACHE": str(tmp_path / "disk")},
-    ]
+        joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--process_count={count}"]
+    processes, logs = [], [tmp_path / f"host{index}.log" for index in range(count)]
+    shared = {
+        "JAX_COMPILATION_CACHE_DIR": str(files.cache_dir() / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    disks = [shared] * (count - 1) + [{"BOID_JAX_CACHE": str(tmp_path / "disk")}]
     with contextlib.ExitStack() as stack:
         for index, command in enumerate(commands):
-            env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"} | disks[index]
+            env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | disks[index]
             whole = [sys.executable, *command, *arguments, *joining, f"--process_index={index}"]
             processes.append(
                 subprocess.Popen(whole, env=env, stderr=stack.enter_context(logs[index].open("w")))
@@ -44,6 +44,11 @@ def run_hosts(commands, arguments, tmp_path):
             stack.callback(processes[-1].kill)
         statuses = [process.wait(timeout=400) for process in processes]
     return statuses, "\n".join(log.read_text() for log in logs)
+
+
+def faulty(number, step=7):
+    """A host that gets a signal at an early step, before a validation has to compile."""
+    return ["-m", "tests.train.faulty_run", f"train.hosts:shard:{step}:{number:d}"]
 
 
 def losses(workdir):
@@ -72,42 +77,75 @@ def test_two_hosts_on_a_bucket_match_one_process(corpus, trained, tmp_path):
     assert not (tmp_path / "disk/compiled").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.pod
+def test_four_hosts_of_four_devices_give_the_losses_of_one_and_one_resumes_their_run(
+    corpus, tmp_path, capsys
+):
+    def arguments(name, **more):
+        return flags(corpus, tmp_path / name, train__batch_size=16, train__epochs=2, **more)
+
+    main(arguments("one"))
+    paused = arguments("pod", train__max_steps=7, train__score_test=False)
+    statuses, said = run_hosts([MAIN] * 4, paused, tmp_path, devices=4)
+    assert statuses == [0] * 4, said
+    devices = json.loads((tmp_path / "pod/config.json").read_text())["devices"]
+    assert (devices["hosts"], devices["count"]) == (4, 16)
+    main(arguments("pod"))
+    assert "resumed from step 7" in capsys.readouterr().err
+    assert len(losses(tmp_path / "one")) == 12
+    np.testing.assert_allclose(losses(tmp_path / "pod"), losses(tmp_path / "one"), atol=1e-3)
+    assert_same_end(tmp_path / "pod", tmp_path / "one", atol=1e-3)
+
+
 def test_the_first_hosts_weights_are_broadcast_and_an_early_sigterm_is_not_swallowed(tmp_path):
     statuses, said = run_hosts([["-m", "tests.train.joining"]] * 2, [], tmp_path)
     assert statuses == [-signal.SIGTERM] * 2, said
 
 
 @pytest.mark.slow
+@pytest.mark.pod
 def test_sigterm_to_one_host_saves_on_all_and_another_device_count_resumes(
     corpus, trained, tmp_path, capsys
 ):
-    faulty = ["-m", "tests.train.faulty_run", f"train.hosts:shard:16:{signal.SIGTERM:d}"]
-    statuses, said = run_hosts([MAIN, faulty], flags(corpus, tmp_path / "run"), tmp_path)
+    commands = [MAIN, faulty(signal.SIGTERM)]
+    statuses, said = run_hosts(commands, flags(corpus, tmp_path / "run"), tmp_path)
     assert statuses == [128 + signal.SIGTERM] * 2, said
     main(flags(corpus, tmp_path / "run"))
-    # The signal travels with step 16, whose result is read once step 17 has begun.
-    assert "resumed from step 17" in capsys.readouterr().err
+    # The signal travels with step 7, whose result is read once step 8 has begun.
+    assert "resumed from step 8" in capsys.readouterr().err
     assert_same_end(tmp_path / "run", trained, atol=1e-3)
 
 
 @pytest.mark.slow
+@pytest.mark.pod
 @pytest.mark.parametrize("victim", [0, 1])
-def test_one_hosts_death_ends_the_other_and_both_resume(victim, corpus, trained, tmp_path):
+def test_one_hosts_death_ends_the_other_and_the_run_resumes(
+    victim, corpus, trained, tmp_path, capsys
+):
     commands = [MAIN, MAIN]
-    commands[victim] = [
-        "-m",
-        "tests.train.faulty_run",
-        f"train.hosts:shard:16:{signal.SIGKILL:d}",
-    ]
-    statuses, said = run_hosts(commands, flags(corpus, tmp_path / "run"), tmp_path)
+    commands[victim] = faulty(signal.SIGKILL)
+    arguments = flags(corpus, tmp_path / "run", train__checkpoint_every=4)
+    statuses, said = run_hosts(commands, arguments, tmp_path)
     assert all(statuses), said
-    statuses, said = run_hosts([MAIN, MAIN], flags(corpus, tmp_path / "run"), tmp_path)
-    assert statuses == [0, 0], said
-    assert "resumed from step 12" in said
+    if victim == 0:  # Both hosts resume, and are stopped again. One process then finishes.
+        statuses, said = run_hosts([MAIN, faulty(signal.SIGTERM, 2)], arguments, tmp_path)
+        assert statuses == [128 + signal.SIGTERM] * 2 and "resumed from step 4" in said, said
+    main(flags(corpus, tmp_path / "run"))
+    assert f"resumed from step {4 if victim else 7}" in capsys.readouterr().err
     assert_same_end(tmp_path / "run", trained, atol=1e-3)
 
 
 @pytest.mark.slow
+@pytest.mark.pod
+def test_a_benchmark_joins_the_other_hosts_and_is_refused(tmp_path):
+    arguments = ["--config=configs/demo.py", "--mode=benchmark", f"--workdir={tmp_path / 'run'}"]
+    statuses, said = run_hosts([MAIN, MAIN], arguments, tmp_path)
+    assert statuses == [2, 2] and "this run has 2" in said
+
+
+@pytest.mark.slow
+@pytest.mark.pod
 def test_the_local_launcher_and_a_mistake_that_only_the_first_host_sees(tmp_path):
     command = ["launch/local.sh", "2", "1", *flags(tmp_path / "absent", tmp_path / "run")]
     run = subprocess.run(

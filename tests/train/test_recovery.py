@@ -23,6 +23,8 @@ from tests.support import flags, python
 from tests.train.bucket import Bucket
 from tests.train.test_modes import refusal
 
+POD = [pytest.mark.slow, pytest.mark.pod]
+
 
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
@@ -52,10 +54,10 @@ def assert_same_end(workdir, undisturbed, atol=0):
 @pytest.mark.parametrize(
     "moment",
     [
-        pytest.param("data.arrays:write_split:2", marks=pytest.mark.slow, id="preparing"),
-        pytest.param("train.hosts:shard:30", marks=pytest.mark.slow, id="stepping"),
+        pytest.param("data.arrays:write_split:2", marks=POD, id="preparing"),
+        pytest.param("train.hosts:shard:30", marks=POD, id="stepping"),
         pytest.param("files:write_json:4", id="saving"),
-        pytest.param("files:write:model.json", marks=pytest.mark.slow, id="exporting"),
+        pytest.param("files:write:model.json", marks=POD, id="exporting"),
     ],
 )
 def test_sigkill(moment, corpus, trained, tmp_path, monkeypatch):
