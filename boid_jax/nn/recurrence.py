@@ -31,7 +31,7 @@ def make_lstm(
     return functools.partial(run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
 def run_lstm(
     weights: Float[Array, "e+d 4*d"],
     bias: Float[Array, " 4*d"],
@@ -40,12 +40,14 @@ def run_lstm(
     reverse: bool = False,
 ) -> Float[Array, "steps d"]:
     """Return the hidden states, which start from zero at each `restart`."""
-    return _forward(weights, bias, inputs, restart, reverse)[0]
+    return _scan(weights, bias, inputs, restart, reverse)[0]
 
 
-def _forward(
+def _scan(
     weights: Array, bias: Array, inputs: Array, restart: Array, reverse: bool
-) -> tuple[Float[Array, "steps d"], tuple]:
+) -> tuple[Array, Array, Array, Array]:
+    """Return each step's hidden state, and the input, gates and cell that it was made from."""
+
     def step(state: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple, tuple]:
         x, fresh = item
         hidden, cell = (jnp.where(fresh, 0, part) for part in state)
@@ -55,30 +57,29 @@ def _forward(
         return state, (state[0], joined, gates, cell)
 
     zero = jnp.zeros(len(bias) // 4, inputs.dtype)
-    _, (states, *saved) = jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)
-    return states, (weights, restart, *saved)
+    return jax.lax.scan(step, (zero, zero), (inputs, restart), reverse=reverse)[1]
 
 
-def _backward(reverse: bool, saved: tuple, d_states: Float[Array, "steps d"]) -> tuple:
-    """Backpropagate through time, and then take the weights' gradient in one product.
+@run_lstm.defjvp
+def _run_lstm_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Differentiate by the weights with one product over all steps, outside the scan.
 
-    Autodiff would add a whole matrix to that gradient at every step, which is slower.
+    A change of the weights or the inputs only pushes each step's gates. Plain autodiff would add a
+    whole matrix to the weights' gradient at every step, which is slower.
     """
-    weights, restart, joined, gates, cells = saved
-    size = cells.shape[-1]
-    # The barriers keep XLA from redoing, at each step or for each use, what is needed once.
-    recurrent = jax.lax.optimization_barrier(weights[-size:].T)
+    (weights, bias, inputs, restart), (d_weights, d_bias, d_inputs, _) = primals, tangents
+    states, joined, gates, cells = _scan(weights, bias, inputs, restart, reverse)
+    from_inputs, recurrent = jnp.split(weights, [inputs.shape[-1]])
+    # Transposed like this, the gradient's product needs fewer copies on a CPU.
+    pushes = (d_weights.T @ joined.T).T + d_bias + d_inputs @ from_inputs
 
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(d_state: tuple[Array, Array], item: tuple) -> tuple[tuple, Array]:
-        own_gates, cell, d_hidden, fresh = item
-        _, pull_back = jax.vjp(lstm_cell, own_gates, cell)
-        d_gates, d_cell = pull_back((d_state[0] + d_hidden, d_state[1]))
-        d_gates = jax.lax.optimization_barrier(d_gates)
-        return (jnp.where(fresh, 0, d_gates @ recurrent), jnp.where(fresh, 0, d_cell)), d_gates
+        push, own_gates, cell, fresh = item
+        d_hidden, d_cell = (jnp.where(fresh, 0, part) for part in d_state)
+        d_gates = jax.lax.optimization_barrier(push + d_hidden @ recurrent)  # or XLA redoes it
+        d_state = jax.jvp(lstm_cell, (own_gates, cell), (d_gates, d_cell))[1]
+        return d_state, d_state[0]
 
-    zero, items = jnp.zeros(size, cells.dtype), (gates, cells, d_states, restart)
-    _, d_gates = jax.lax.scan(step, (zero, zero), items, reverse=not reverse)
-    return joined.T @ d_gates, d_gates.sum(0), d_gates @ weights[:-size].T, None
-
-
-run_lstm.defvjp(_forward, _backward)
+    zero, items = jnp.zeros_like(states[0]), (pushes, gates, cells, restart)
+    return states, jax.lax.scan(step, (zero, zero), items, reverse=reverse)[1]

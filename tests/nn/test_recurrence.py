@@ -7,7 +7,7 @@ from boid_jax.nn import recurrence
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_the_lstms_gradient_is_that_of_finite_differences(reverse):
+def test_the_lstms_derivatives_are_those_of_finite_differences(reverse):
     rng = np.random.default_rng(0)
     weights, bias, inputs = (rng.normal(size=shape) for shape in ((5, 12), 12, (7, 2)))
     restart = np.arange(7) == 3  # Neither end is marked, and the state still starts from zero.
@@ -17,4 +17,4 @@ def test_the_lstms_gradient_is_that_of_finite_differences(reverse):
         return recurrence.run_lstm(*arrays, restart, reverse)
 
     with jax.enable_x64():
-        check_grads(states, (weights, bias, inputs), order=2, modes=["rev"])
+        check_grads(states, (weights, bias, inputs), order=2)
