@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from boid_jax import files
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data import augmentation, mixture
-from boid_jax.data.corpus import Corpus, Preparation
+from boid_jax.data.corpus import Corpus, Preparation, main_source
 from boid_jax.errors import UserError
 from boid_jax.text.tokenizer import Tokenizer
 from boid_jax.train import hosts
@@ -77,10 +77,12 @@ def _open_one(
 def _locate(preparation: Preparation, workdir: epath.Path) -> Path:
     """Return the cache's folder of the arrays that this run began with, or else of new ones."""
     kept = workdir / "tokens" / preparation.hash
-    if preparation.train and (kept / _SUMMARY).exists():
+    if not preparation.train:
+        return _held_out(preparation, workdir)
+    if (kept / _SUMMARY).exists():
         return _fetch(kept)
     record = previous_record(workdir)
-    if not record or not preparation.train:
+    if not record:
         return preparation.prepare()
 
     # The run is older than kept copies. It used a cache that was named by the hash alone.
@@ -91,6 +93,20 @@ def _locate(preparation: Preparation, workdir: epath.Path) -> Path:
         if _matches(folder, record, workdir):
             return folder
     raise cannot_resume(workdir)
+
+
+def _held_out(preparation: Preparation, workdir: epath.Path) -> Path:
+    """Return the run's own splits of a corpus that it trained on, and else prepare them.
+
+    One file is split by its paragraphs' text, so another reading could test on training text.
+    """
+    assert preparation.tokenizer is not None
+    wanted = main_source(preparation.data).digest, preparation.tokenizer.to_json()
+    for path in sorted((workdir / "tokens").glob(f"*/{_SUMMARY}")):
+        summary, tokenizer = files.read_json(path), (path.parent / "tokenizer.json").read_text()
+        if summary["train"]["kept"] and (summary["source_hashes"][0], tokenizer) == wanted:
+            return _fetch(path.parent)
+    return preparation.prepare()
 
 
 def _earlier_readings(preparation: Preparation, old_cache: Path) -> Iterator[Path]:

@@ -41,6 +41,15 @@ def test_it_resumes_from_its_own_tokens_or_by_reading_as_it_did(stopped, kept_to
     assert (workdir / "model/tokenizer.json").read_text() == vocabulary
 
 
+def test_eval_scores_the_paragraphs_that_the_run_held_out(stopped):
+    arguments, workdir = stopped
+    main([*arguments, "--mode=eval"])
+    own, again = (
+        (path / "predictions.jsonl").read_text() for path in (workdir, workdir / "eval-1")
+    )
+    assert again == own
+
+
 def test_if_no_reading_matches_it_says_so_and_the_model_opens(stopped, capsys):
     arguments, workdir = stopped
     shutil.rmtree(workdir / "tokens")
