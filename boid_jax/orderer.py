@@ -10,8 +10,10 @@ from boid_jax.config import limits
 from boid_jax.errors import UserError
 from boid_jax.inference import checking, constraints, disk_cache, inputs, inserting, ordering, saved
 from boid_jax.inference.inputs import InputWarning, Text
+from boid_jax.inference.language_model import LanguageModel
 from boid_jax.inference.pipeline import Pipeline, TokenisedParagraph
 from boid_jax.inference.results import Alternative, Insertion, Move, Report, Result
+from boid_jax.progress import progress
 from boid_jax.text.paragraph import Paragraph
 
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
@@ -50,6 +52,7 @@ class Orderer:
         beam_size: int | None = None,
         fast: bool = False,
         dtype: str | None = None,
+        language_model: files.AnyPath | None = None,
     ) -> "Orderer":
         """Open a saved model, or else a bundled one.
 
@@ -63,13 +66,16 @@ class Orderer:
                 scientific abstracts.
             dtype: "float32", "bfloat16" or "int8", for the encoder's matrix products. By default,
                 the fastest that both the machine and the model allow.
+            language_model: A causal language model of the Llama family, which gives `order`,
+                `insert` and `evaluate` a second opinion. It is a folder, or a name on the Hugging
+                Face hub, as `NAME` or `NAME@REVISION`, which is downloaded once.
 
         Returns:
             The model, ready to use.
 
         Raises:
-            ValueError: If the model is missing, damaged or of a newer format, or if an argument
-                is out of range.
+            ValueError: If the model is missing, damaged or of a newer format, if an argument is
+                out of range, or if the language model cannot be fetched, run or held in memory.
             RuntimeError: If this process was forked after JAX had started.
         """
         disk_cache.use_compilation_cache()
@@ -78,13 +84,21 @@ class Orderer:
             limits.check_beam_size(beam_size)
             decode = dataclasses.replace(model.decode, beam_size=beam_size)
             model = dataclasses.replace(model, decode=decode)
-        return cls(model, dtype)
+        orderer = cls(model, dtype)
+        if language_model is not None:
+            if model.spec.stop:
+                raise UserError(
+                    "this model may leave sentences out, and a language model would always "
+                    "prefer the shorter text; use one or the other"
+                )
+            orderer._pipeline.language_model = LanguageModel(str(language_model), dtype)
+        return orderer
 
     def save(self, path: files.AnyPath) -> None:
         """Write the model, in float32, to a folder that `load` opens.
 
         A model that is there already is replaced. If the process is killed meanwhile, the folder
-        holds either the old model or the new one, whole.
+        holds either the old model or the new one, whole. A language model is not saved.
 
         Args:
             path: The folder, which is created if need be.
@@ -171,15 +185,21 @@ class Orderer:
         beam_size: int | None,
     ) -> list[Result]:
         """Go from text to results: tokenise, then encode, search and rank, and then calibrate."""
-        model, predictor = self._pipeline.model, self._pipeline.predictor
+        model, predictor = self._pipeline.model, self._pipeline.reranking
         constrained = any(own is not None for own in rules)
         decode = ordering.search_settings(predictor.decode, beam_size, alternatives, constrained)
-        paragraphs = self._tokenise(texts, stacklevel=4)
+        paragraphs = self._tokenise(texts, stacklevel=4, reranked=True)
         queries = [
             paragraph.query._replace(precedes=constraints.restrict(own, paragraph.kept))
             for paragraph, own in zip(paragraphs, rules, strict=True)
         ]
-        predictions = predictor.replace(decode=decode).predict(queries)
+        predictor = predictor.replace(decode=decode)
+        size = predictor.paragraphs_per_call if predictor.language_model else max(1, len(queries))
+        predictions = [
+            prediction
+            for start in progress(range(0, len(queries), size), "ordering")
+            for prediction in predictor.predict(queries[start : start + size])
+        ]
         return [
             ordering.to_result(
                 paragraph, text.labels, best.candidates, own, model.calibration, alternatives
@@ -193,7 +213,7 @@ class Orderer:
         """Return the model's probability of this very order, among all orders of these sentences.
 
         Use it to compare orders of one paragraph. To compare different texts, use the `coherence`
-        of `check`.
+        of `check`. Neither of them uses a language model.
 
         Args:
             sentences: The paragraph, in the order to score.
@@ -249,8 +269,10 @@ class Orderer:
             raise UserError("the new sentence is blank")
         limits.check_length(len(text.sentences) + 1, "the paragraph with the new sentence")
         allowed = inserting.allowed_places(places, len(text.sentences))
-        (paragraph,) = self._tokenise([Paragraph([*text.sentences, sentence], text.line)])
-        found = inserting.insert(self._pipeline.predictor, paragraph, allowed)
+        (paragraph,) = self._tokenise(
+            [Paragraph([*text.sentences, sentence], text.line)], reranked=True
+        )
+        found = inserting.insert(self._pipeline.reranking, paragraph, allowed)
         labels = [*text.labels[: found.place], "", *text.labels[found.place :]]
         return dataclasses.replace(found, labels=labels)
 
@@ -335,7 +357,9 @@ class Orderer:
         job = adapting.prepare(self._pipeline, texts, held_out, epochs, seed, cache={})
         model = self._pipeline.model
         weights = loop.train(job, model.params, [callbacks.Progress(always=True)])
-        return type(self)(adapting.conclude(model, job, weights).model, self._pipeline.dtype)
+        adapted = type(self)(adapting.conclude(model, job, weights).model, self._pipeline.dtype)
+        adapted._pipeline.language_model = self._pipeline.language_model
+        return adapted
 
     def evaluate(self, paragraphs: Iterable[Text], *, language: str = "en") -> dict[str, Any]:
         """Shuffle paragraphs, order them, and score the result against their true order.
@@ -353,13 +377,15 @@ class Orderer:
         """
         from boid_jax.train import evaluation
 
-        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language))
-        return evaluation.score_paragraphs(self._pipeline.predictor, [p.tokens for p in tokenised])
+        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language), reranked=True)
+        return evaluation.score_paragraphs(self._pipeline.reranking, [p.query for p in tokenised])
 
     def warm_up(
         self, max_sentences: int = 12, *, batches: bool = False, constraints: bool = False
     ) -> None:
         """Compile ahead of time, so that no later call waits for the compiler.
+
+        A language model still compiles on use, in about a second for each new length.
 
         Args:
             max_sentences: The longest paragraph to prepare for.
@@ -374,11 +400,15 @@ class Orderer:
         self._pipeline.predictor.warm_up(max_sentences, batches, constraints)
 
     def _tokenise(
-        self, texts: list[Paragraph], stacklevel: int = 3, judging: bool = False
+        self,
+        texts: list[Paragraph],
+        stacklevel: int = 3,
+        judging: bool = False,
+        reranked: bool = False,
     ) -> list[TokenisedParagraph]:
         """Tokenise, and warn the caller that is `stacklevel` frames up of what the model misses."""
         fork.check()
-        paragraphs = [self._pipeline.tokenise(text.sentences) for text in texts]
+        paragraphs = [self._pipeline.tokenise(text.sentences, reranked) for text in texts]
         inputs.warn_about(paragraphs, stacklevel, judging)
         return paragraphs
 

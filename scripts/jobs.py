@@ -51,12 +51,12 @@ class Jobs:
         source = find_source(name, str(folder / file), ReadOptions(), splitter=1)
         return [example for _, example in source.examples() if len(example.sentences) > 1]
 
-    def _texts(self, name: str, count: int = _FIRST, split: str = "validation") -> list[list[str]]:
+    def texts(self, name: str, count: int = _FIRST, split: str = "validation") -> list[list[str]]:
         return [example.sentences for example in self._examples(name, split)[:count]]
 
     def _order(self, model: str, split: str = "validation", count: int = _FIRST) -> Figures:
         names = (*PROSE, "arxiv", *MORE, *UNSEEN)
-        return {n: measures.order(self._models[model], self._texts(n, count, split)) for n in names}
+        return {n: measures.order(self._models[model], self.texts(n, count, split)) for n in names}
 
     def order(self) -> Figures:
         return self._order("default")
@@ -68,10 +68,10 @@ class Jobs:
         return self._order("default", "test", 150)
 
     def insert(self) -> Figures:
-        return {name: measures.insert(self._models["default"], self._texts(name)) for name in PROSE}
+        return {name: measures.insert(self._models["default"], self.texts(name)) for name in PROSE}
 
     def coherence(self) -> Figures:
-        found = {n: measures.coherence(self._models["default"], self._texts(n)) for n in PROSE}
+        found = {n: measures.coherence(self._models["default"], self.texts(n)) for n in PROSE}
         found["all"] = measures.Coherence(
             *(sum(each, []) for each in zip(*found.values(), strict=True))
         )
@@ -87,7 +87,7 @@ class Jobs:
 
     def salad(self) -> Figures:
         model = self._models["default"]
-        return {name: measures.salad(model, self._texts(name, 50)) for name in PROSE}
+        return {name: measures.salad(model, self.texts(name, 50)) for name in PROSE}
 
     def summeval(self) -> Figures:
         with gzip.open(self._data / "summeval" / "test.jsonl.gz") as lines:
@@ -119,7 +119,7 @@ class Jobs:
         return self._lengths("fast")
 
     def _fit(self, model: str) -> Figures:
-        stories, began = self._texts("roc", 1000), time.monotonic()
+        stories, began = self.texts("roc", 1000), time.monotonic()
         orderer = Orderer.load(fast=True) if model == "fast" else Orderer.load(self._path)
         tuned = orderer.fit(stories[:500])
         figures = {
@@ -140,7 +140,8 @@ class Jobs:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m scripts.jobs")
     parser.add_argument("data", type=Path)
-    parser.add_argument("jobs", nargs="+", choices=[name for name in vars(Jobs) if name[0] != "_"])
+    names = [name for name in vars(Jobs) if name[0] != "_" and name != "texts"]
+    parser.add_argument("jobs", nargs="+", choices=names)
     parser.add_argument("--model", help="in place of the default one")
     parser.add_argument("--output", type=Path, default=published.FOLDER / "jobs.json")
     flags = parser.parse_args()

@@ -31,7 +31,7 @@ def read(path: str) -> list[list[str]]:
         found = (each.sentences for each in read_paragraphs(stream, path, ReadOptions()))
         paragraphs = list(itertools.islice((each for each in found if len(each) > 1), _FAST))
     if not paragraphs:
-        raise UserError(f"{path} (benchmark.encoders): no paragraph has two or more sentences")
+        raise UserError(f"{path}: no paragraph has two or more sentences")
     return paragraphs
 
 

@@ -8,10 +8,11 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.benchmark import encoders, measure, report, training
+from boid_jax.benchmark import encoders, language_model, measure, report, training
 from boid_jax.benchmark.decoders import Grid
 from boid_jax.benchmark.whole_model import time_model
 from boid_jax.config.keys import split_list
+from boid_jax.errors import UserError
 from boid_jax.inference.saved import SavedModel
 from boid_jax.train.workdir import environment
 
@@ -20,6 +21,9 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | N
     """Check the settings, and then measure. The results so far are saved after each row."""
     settings, grid = config.benchmark, Grid(config)
     paragraphs = encoders.read(settings.encoders) if settings.encoders else []
+    if bool(settings.language_model) != bool(settings.paragraphs):
+        raise UserError("set both benchmark.language_model and benchmark.paragraphs, or neither")
+    prose = encoders.read(settings.paragraphs) if settings.paragraphs else []
     presets = {entry: training.preset_config(entry) for entry in split_list(settings.training)}
     workdir.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {
@@ -63,8 +67,12 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | N
         for name, value in results["model"].items():
             if not name.endswith("_quartiles"):
                 print(f"{name.replace('_', ' ')}: {value:.1f}")
+    line = "{encoder}, {dtype}, {implementation}: {ms_per_paragraph:.1f} ms"
     for row in encoders.rows(paragraphs, settings.repeats) if paragraphs else ():
-        line = "{encoder}, {dtype}, {implementation}: {ms_per_paragraph:.1f} ms".format(**row)
-        add("encoders", row, line)
+        add("encoders", row, line.format(**row))
+    for row in (
+        language_model.rows(settings.language_model, prose, settings.repeats) if prose else ()
+    ):
+        add("language_model", row, line.format(**row))
     for note in results["notes"]:
         print(f"note: {note}")

@@ -107,6 +107,8 @@ def _defaults() -> dict[str, Any]:
             "model": "",
             "encoders": "",
             "training": "",
+            "language_model": "",
+            "paragraphs": "",
         },
     }
 

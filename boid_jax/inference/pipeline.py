@@ -6,6 +6,7 @@ from boid_jax.config import values
 from boid_jax.errors import UserError
 from boid_jax.inference import precision
 from boid_jax.inference.feature_cache import FeatureCache
+from boid_jax.inference.language_model import LanguageModel
 from boid_jax.inference.predictor import Predictor, Query
 from boid_jax.inference.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
@@ -42,7 +43,10 @@ class Pipeline:
         model: The model as it was saved, in float32.
         dtype: The precision that the caller asked for, if any.
         predictor: The model on the device, in the precision that it runs in.
+        language_model: What gives `reranking` its second opinion, if anything.
     """
+
+    language_model: LanguageModel | None = None
 
     def __init__(self, model: SavedModel, dtype: str | None = None) -> None:
         """Convert the model to `dtype`, or else to the fastest precision that it allows."""
@@ -55,17 +59,27 @@ class Pipeline:
         self.predictor = Predictor(model.spec, model.params, model.decode, dtype=dtype)
         self._readability = Readability(model.tokenizer)
 
+    @property
+    def reranking(self) -> Predictor:
+        """The predictor that orders and inserts. Judging a text uses no language model."""
+        return self.predictor.replace(language_model=self.language_model)
+
     def use_cache(self, cache: FeatureCache) -> None:
         """From now on, keep any pair features in `cache`."""
         featuriser = self.predictor.featuriser.with_cache(cache)
         self.predictor = self.predictor.replace(featuriser=featuriser)
 
-    def tokenise(self, sentences: list[str]) -> TokenisedParagraph:
-        """Tokenise a paragraph's sentences, and note what the model cannot see of them."""
+    def tokenise(self, sentences: list[str], reranked: bool = False) -> TokenisedParagraph:
+        """Tokenise a paragraph's sentences, and note what the model cannot see of them.
+
+        If `reranked`, what a language model cannot see counts too.
+        """
         kept = [index for index, sentence in enumerate(sentences) if sentence.strip()]
         texts, preprocessor = [sentences[index] for index in kept], self.model.preprocessor
         whole = preprocessor.tokenise(texts)
         tokens = list(map(preprocessor.truncate, whole, texts))
         truncated = self.predictor.featuriser.count_truncated(list(map(len, whole)))
+        if reranked and self.language_model:
+            truncated = max(truncated, self.language_model.count_truncated(texts))
         unreadable = self._readability.is_poor(texts, whole)
         return TokenisedParagraph(sentences, kept, tokens, truncated, unreadable)

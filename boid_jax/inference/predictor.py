@@ -17,6 +17,7 @@ from boid_jax.inference import buckets, device_steps, jit_cache, precision, rank
 from boid_jax.inference.buckets import Bucket
 from boid_jax.inference.constraints import Precedence, pad_precedence
 from boid_jax.inference.features import Featuriser, WantedPairs, make_featuriser
+from boid_jax.inference.language_model import LanguageModel
 from boid_jax.inference.ranking import Candidate, Order
 from boid_jax.inference.threads import parallel_map
 from boid_jax.models import pairs
@@ -69,6 +70,9 @@ class Prediction(NamedTuple):
 class Predictor:
     """A model on the device, with its search settings. Threads may share it."""
 
+    language_model: LanguageModel | None = None
+    """If set, it gives a second opinion in `score`, and every query needs its `texts`."""
+
     def __init__(
         self,
         spec: ModelSpec,
@@ -98,6 +102,11 @@ class Predictor:
         other = copy.copy(self)
         vars(other).update(changes)
         return other
+
+    @property
+    def paragraphs_per_call(self) -> int:
+        """How many paragraphs to pass at a time, to show progress now and then."""
+        return 4 if self.language_model else self.featuriser.paragraphs_per_call
 
     def predict(self, queries: Sequence[Query], gates: bool = False) -> list[Prediction]:
         """Bucket the paragraphs, and order each chunk of them. `gates` fills in that field."""
@@ -133,10 +142,11 @@ class Predictor:
                 for beam in zip(beams.orders[row], beams.scores[row], strict=True)
             ]
             voters = own_beams[device_steps.used_beams(self.spec, self.decode)]
+            votes = self.decode.rerank == "expected_tau" and not self.language_model
             candidates = ranking.rank(
                 list(map(Candidate, orders[row], scores)),
                 texts or [sentence.tobytes() for sentence in tokens],
-                voters if self.decode.rerank == "expected_tau" else None,
+                voters if votes else None,
             )
             predictions.append(Prediction(candidates, [beam[0].order for beam in own_beams]))
         if gates:
@@ -164,6 +174,20 @@ class Predictor:
             found: The same orders with the search's scores, if it found them. Those scores stand
                 unless `decode.rerank` asks for rescoring. Other orders get their log probability.
         """
+        scores = self._own_scores(batch, orders, found)
+        if not self.language_model:
+            return scores
+        return [
+            self.language_model.rescore(query.texts or [], own, first)
+            for query, own, first in zip(batch.queries, orders, scores, strict=True)
+        ]
+
+    def _own_scores(
+        self,
+        batch: Batch,
+        orders: Sequence[Sequence[Order]],
+        found: Sequence[Sequence[Candidate]] | None,
+    ) -> list[list[float]]:
         if found is None:
             return self._log_probs(batch, orders, "mixture", _ORDERS_PER_CALL)
         scores = [[candidate.score for candidate in each] for each in found]

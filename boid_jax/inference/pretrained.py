@@ -133,7 +133,7 @@ def find(model: str, revision: str = "") -> Source:
     name, _, named_revision = model.partition("@")
     if not _HUB_NAME.fullmatch(name):
         raise UserError(f"{model}: no such file or folder, and not the name of a model on the hub")
-    snapshot = _file(Source(name, revision or named_revision or "main"), "config.json").parent
+    snapshot = fetch(Source(name, revision or named_revision or "main"), "config.json").parent
     return Source(name, snapshot.name)
 
 
@@ -150,7 +150,8 @@ def on_disk(model: str) -> str:
     return str(Path(found).parent) if isinstance(found, str) else ""
 
 
-def _file(source: Source, name: str) -> Path:
+def fetch(source: Source, name: str) -> Path:
+    """Return one of a model's files, and download it if need be."""
     if not source.revision:
         if not (path := Path(source.name).expanduser() / name).exists():
             raise UserError(f"{source.name}: the pretrained model has no {name}")
@@ -171,7 +172,7 @@ def _file(source: Source, name: str) -> Path:
 
 def load_tensors(source: Source) -> dict[str, np.ndarray]:
     """The stored weights, under the names that they have in an encoder with no head."""
-    path = _file(source, "model.safetensors")
+    path = fetch(source, "model.safetensors")
     try:
         stored = safetensors.flax.load_file(path)
     except safetensors.SafetensorError as error:
@@ -187,7 +188,7 @@ def load_tensors(source: Source) -> dict[str, np.ndarray]:
 
 def load_tokenizer(source: Source) -> PieceTokenizer:
     """Return a pretrained model's tokenizer."""
-    definition = json.loads(_file(source, "tokenizer.json").read_text("utf-8"))
+    definition = json.loads(fetch(source, "tokenizer.json").read_text("utf-8"))
     if source.loader == 1:
         definition["added_tokens"] = [t for t in definition.get("added_tokens", []) if t["special"]]
     return PieceTokenizer(definition)
@@ -195,7 +196,7 @@ def load_tokenizer(source: Source) -> PieceTokenizer:
 
 def _config(source: Source) -> tuple[_Family, dict]:
     """A model's family, and its config.json under BERT's keys."""
-    config = files.read_json(files.resolve(_file(source, "config.json")))
+    config = files.read_json(files.resolve(fetch(source, "config.json")))
     kind = config.get("model_type")
     if kind not in _FAMILIES:
         raise UserError(

@@ -5,6 +5,7 @@ Each is written for one set of items, and a batch comes from `jax.vmap`.
 
 from boid_jax.nn.coupling import Coupling
 from boid_jax.nn.decoder import PointerDecoder
+from boid_jax.nn.llama import Llama, LlamaShape, PrefixTree
 from boid_jax.nn.paragraphs import LstmContext, SelfAttention, SetContext
 from boid_jax.nn.pointer import Decoder, Pointer, Reading
 from boid_jax.nn.sentences import Cbow, Cnn, Lstm
@@ -14,10 +15,13 @@ __all__ = [
     "Cnn",
     "Coupling",
     "Decoder",
+    "Llama",
+    "LlamaShape",
     "Lstm",
     "LstmContext",
     "Pointer",
     "PointerDecoder",
+    "PrefixTree",
     "Reading",
     "SelfAttention",
     "SetContext",

@@ -20,7 +20,6 @@ from boid_jax.models.model import Params
 from boid_jax.progress import progress
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
-from boid_jax.text.preprocessing import Sentence
 from boid_jax.train import hosts
 
 log = logging.getLogger(__name__)
@@ -60,9 +59,17 @@ def predict_on_all_devices(
 
 
 def decode_split(
-    predictor: Predictor, split: Split, seed: int, noise: float, gates: bool = False
+    predictor: Predictor,
+    split: Split,
+    seed: int,
+    noise: float,
+    gates: bool = False,
+    texts: Sequence[Sequence[str]] | None = None,
 ) -> list[Decoded]:
-    """Shuffle and order every paragraph of a split. Each host does its share, and gets all."""
+    """Shuffle and order every paragraph of a split. Each host does its share, and gets all.
+
+    `texts` are the split's sentences as they were written, where those are still at hand.
+    """
     gates = gates and predictor.spec.partner != "none"
 
     def positions(orders: list[tuple[int, ...]], truth: np.ndarray) -> np.ndarray:
@@ -75,14 +82,16 @@ def decode_split(
         by_length = np.argsort(split.lengths, kind="stable").tolist()
         share = by_length[jax.process_index() :: jax.process_count()]
         results = {}
-        chunk = predictor.featuriser.paragraphs_per_call * jax.local_device_count()
+        chunk = predictor.paragraphs_per_call * jax.local_device_count()
         starts = range(0, len(share), chunk)
         for start in progress(starts, "decoding") if hosts.is_primary() else starts:
             indices = share[start : start + chunk]
             shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
-            found = predict_on_all_devices(
-                predictor, [Query(each.sentences) for each in shuffled], gates
-            )
+            queries = [
+                Query(tokens, [texts[index][i] for i in truth] if texts else None)
+                for index, (tokens, truth) in zip(indices, shuffled, strict=True)
+            ]
+            found = predict_on_all_devices(predictor, queries, gates)
             for index, (_, truth), prediction in zip(indices, shuffled, found, strict=True):
                 results[index] = Decoded(
                     int(split.lengths[index]),
@@ -134,12 +143,16 @@ def scores(decoded: list[Decoded]) -> dict[str, Any]:
     return metrics.score([each.outcome() for each in decoded])
 
 
-def score_paragraphs(predictor: Predictor, paragraphs: list[list[Sentence]]) -> dict[str, Any]:
+def score_paragraphs(predictor: Predictor, paragraphs: Sequence[Query]) -> dict[str, Any]:
     """`scores` of paragraphs in memory. As in any split, those of one sentence do not count."""
-    split = Split.of([each for each in paragraphs if len(each) > 1])
-    if not len(split):
+    used = [each for each in paragraphs if len(each.tokens) > 1]
+    if not used:
         raise UserError("there is no paragraph of two or more sentences to evaluate on")
-    return scores(decode_split(predictor, split, seed=0, noise=0.0))
+    split, texts = (
+        Split.of([list(each.tokens) for each in used]),
+        [each.texts or [] for each in used],
+    )
+    return scores(decode_split(predictor, split, seed=0, noise=0.0, texts=texts))
 
 
 def by_corpus(

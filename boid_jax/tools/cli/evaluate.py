@@ -9,7 +9,7 @@ from boid_jax.tools.cli import reading, running
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
-    running.add_flags(parser, searches=True)
+    running.add_flags(parser, searches=True, reranks=True)
     parser.add_argument("--json", action="store_true", help="print every score, as one object")
 
 

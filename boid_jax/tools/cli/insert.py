@@ -13,7 +13,7 @@ from boid_jax.tools.linting import documents, splicing
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
-    running.add_flags(parser)
+    running.add_flags(parser, reranks=True)
     parser.add_argument("--sentence", required=True, metavar="TEXT", help="the sentence to place")
     parser.add_argument("--json", action="store_true", help="print the chance of every place")
 

@@ -22,7 +22,7 @@ def _pair(text: str) -> tuple[int, int]:
 
 def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
-    running.add_flags(parser, searches=True)
+    running.add_flags(parser, searches=True, reranks=True)
     parser.add_argument("--json", action="store_true", help="print a JSON line for each paragraph")
     parser.add_argument(
         "--alternatives", type=int, default=0, metavar="N", help="next-best orders, in the JSON"

@@ -34,15 +34,21 @@ def add_model_flags(parser: ArgumentParser, name: str) -> None:
     )
 
 
-def add_flags(parser: ArgumentParser, searches: bool = False) -> None:
+def add_flags(parser: ArgumentParser, searches: bool = False, reranks: bool = False) -> None:
     """Add the flags that `orderer` uses."""
     add_model_flags(parser, "--model")
     parser.add_argument(
         "--dtype", choices=values.DTYPES, help="the encoder's precision (default: the fastest)"
     )
-    parser.set_defaults(beam_size=None)
+    parser.set_defaults(beam_size=None, language_model=None)
     if searches:
         parser.add_argument("--beam-size", type=int, metavar="K")
+    if reranks:
+        parser.add_argument(
+            "--language-model",
+            metavar="NAME",
+            help="a causal language model for a second opinion: a Hugging Face name, or a folder",
+        )
 
 
 @contextlib.contextmanager
@@ -53,7 +59,11 @@ def orderer(flags: Namespace) -> Iterator["Orderer"]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)
         yield Orderer.load(
-            flags.model, beam_size=flags.beam_size, fast=flags.fast, dtype=flags.dtype
+            flags.model,
+            beam_size=flags.beam_size,
+            fast=flags.fast,
+            dtype=flags.dtype,
+            language_model=flags.language_model,
         )
 
 
@@ -85,7 +95,7 @@ def each(
     """Do a job for every paragraph, and show the time left between what the caller prints."""
     from boid_jax.orderer import pipeline_of
 
-    size = pipeline_of(model).predictor.featuriser.paragraphs_per_call
+    size = pipeline_of(model).reranking.paragraphs_per_call
     for read_ahead in reading.chunks(itertools.chain.from_iterable(chunks), _READ_AHEAD):
         for group in progress(list(reading.chunks(iter(read_ahead), size)), label):
             found = job([paragraph.sentences for paragraph in group])

@@ -1,0 +1,149 @@
+"""A causal language model's second opinion on a paragraph's likeliest orders."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from boid_jax.errors import UserError
+from boid_jax.inference import buckets, jit_cache, llama_files, precision, pretrained
+from boid_jax.inference.ranking import Order
+from boid_jax.nn.llama import Llama, LlamaLayer, LlamaShape, PrefixTree
+from boid_jax.progress import progress
+
+MAX_TOKENS = 8192
+"""The most that one pass reads, in all its texts together. This bounds its memory."""
+
+
+class Blend(NamedTuple):
+    """How the two opinions are combined. `python -m scripts.language_model` chose the defaults.
+
+    Attributes:
+        candidates: How many of the likeliest orders the language model reads.
+        own_weight: The weight of the ordering model's log probability.
+        weight: The weight of the language model's.
+    """
+
+    candidates: int = 16
+    own_weight: float = 0.8
+    weight: float = 0.3
+
+    def shortlist(self, scores: Sequence[float]) -> Int[np.ndarray, " k"]:
+        """Return the indices of the orders that are worth reading."""
+        return np.argsort(np.negative(scores), kind="stable")[: self.candidates]
+
+    def combine(
+        self, own: Float[np.ndarray, " k"], second: Float[np.ndarray, " k"]
+    ) -> Float[np.ndarray, " k"]:
+        """Share out the orders' total probability anew, so the results are log probabilities."""
+        merits = self.own_weight * own + self.weight * second
+        return merits - np.logaddexp.reduce(merits) + np.logaddexp.reduce(own)
+
+
+class LanguageModel:
+    """A pretrained language model on the device. Threads may share it, and take turns."""
+
+    blend = Blend()
+
+    def __init__(self, name: str, dtype: str | None = None) -> None:
+        """Load a folder, a hub name or `name@revision`. A `dtype` of int8 is taken as None."""
+        if not name:
+            raise UserError("the language model's name is empty")
+        self.source = pretrained.find(name)
+        config = llama_files.read_config(self.source)
+        try:
+            self.shape = llama_files.shape_of(config)
+            self._start = config["bos_token_id" if "bos_token_id" in config else "eos_token_id"]
+        except KeyError as key:
+            raise UserError(f"{name}: its config.json has no {key}") from key
+        self._context = min(config["max_position_embeddings"], MAX_TOKENS)
+        self._tokenizer = llama_files.load_tokenizer(self.source)
+        if self._tokenizer.get_vocab_size() > self.shape.vocab_size:
+            raise UserError(f"{name}: its tokenizer has more tokens than its vocab_size")
+        self.dtype = dtype if dtype in ("float32", "bfloat16") else precision.available("bfloat16")
+        weights = llama_files.load_weights(self.source, self.shape, self.dtype)
+        self._layers = [weights.pop(f"layers_{i}") for i in range(self.shape.num_hidden_layers)]
+        self._ends, self._lock = weights, threading.Lock()
+
+    def rescore(
+        self, sentences: Sequence[str], orders: Sequence[Order], scores: Sequence[float]
+    ) -> list[float]:
+        """Blend the second opinion into the log probabilities of a paragraph's likeliest orders."""
+        blended, chosen = np.array(scores), self.blend.shortlist(scores)
+        if len(chosen) > 1:
+            second = self.log_probs(self.tokenise(sentences, [orders[i] for i in chosen]))
+            blended[chosen] = self.blend.combine(blended[chosen], second)
+        return blended.tolist()
+
+    def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
+        """Return the start token and then the tokens of each order's text, joined with spaces."""
+        fitted, _ = self._fit(sentences)
+        texts = self._encode([" ".join(fitted[i] for i in order) for order in orders])
+        return [[self._start, *text.ids][: self._context] for text in texts]
+
+    def count_truncated(self, sentences: Sequence[str]) -> int:
+        """Return how many sentences are cut short, so that the paragraph fits the context."""
+        return self._fit(sentences)[1]
+
+    def _fit(self, sentences: Sequence[str]) -> tuple[list[str], int]:
+        """Cut the longest sentences to one length. Every order must hold the same words."""
+        texts = [" ".join(each.encode("utf-8", "replace").decode().split()) for each in sentences]
+        encoded = self._encode([f" {text}" for text in texts])
+        lengths = np.array([len(each.ids) for each in encoded])
+        totals = np.minimum(lengths, np.arange(1, self._context + 1)[:, None]).sum(1)
+        share = max(1, (totals < self._context).sum())
+        for i in np.flatnonzero(lengths > share):
+            texts[i] = texts[i][: max(1, encoded[i].offsets[share - 1][1] - 1)]
+        return texts, len(texts) if totals[0] >= self._context else int((lengths > share).sum())
+
+    def _encode(self, texts: list[str]) -> list:
+        return self._tokenizer.encode_batch(texts, add_special_tokens=False)
+
+    def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
+        """Return each text's total log probability, given its first token."""
+        length = _round_up(max(map(len, texts)) - 1, per_doubling=1)
+        count = max(1, MAX_TOKENS // length)
+        with self._lock:
+            starts = progress(range(0, len(texts), count), "reading the orders")
+            return np.concatenate([self._one_pass(texts[i : i + count], length) for i in starts])
+
+    def _one_pass(self, texts: Sequence[Sequence[int]], length: int) -> Float[np.ndarray, " texts"]:
+        """Run `Llama` a layer at a time, so that one compiled layer serves them all."""
+        shape = 1 << (len(texts) - 1).bit_length(), length
+        tokens, paths, places = PrefixTree.of([text[:-1] for text in texts], shape)
+        spare = _round_up(len(tokens), 4 if buckets.on_cpu() else 1) - len(tokens)
+        tree = jax.device_put(
+            PrefixTree(np.pad(tokens, (0, spare)), paths, np.pad(places, (0, spare)))
+        )
+        targets = np.zeros(shape, np.int32)
+        for row, text in zip(targets, texts, strict=False):
+            row[: len(text) - 1] = text[1:]
+
+        states = jit_cache.run(_embed, self.shape, self._ends, tree.tokens)
+        for weights in self._layers:
+            states = jit_cache.run(_layer, self.shape, weights, states, tree)
+        table = jit_cache.run(_log_probs, self.shape, self._ends, states, tree, targets)
+        rows = zip(np.asarray(table, np.float64), texts, strict=False)
+        return np.array([row[: len(text) - 1].sum() for row, text in rows])
+
+
+def _round_up(size: int, per_doubling: int) -> int:
+    """Round up to one of so many sizes in each doubling, and to a multiple of 32."""
+    step = max(32, buckets.coarse_size(size) // (2 * per_doubling))
+    return step * math.ceil(max(1, size) / step)
+
+
+def _embed(shape: LlamaShape, weights: PyTree, tokens: Int[Array, " nodes"]) -> PyTree:
+    return Llama(shape).apply({"params": weights}, tokens, method=Llama.embed)
+
+
+def _layer(shape: LlamaShape, weights: PyTree, *arrays: PyTree) -> PyTree:
+    return LlamaLayer(shape).apply({"params": weights}, *arrays)
+
+
+def _log_probs(shape: LlamaShape, weights: PyTree, *arrays: PyTree) -> PyTree:
+    return Llama(shape).apply({"params": weights}, *arrays, method=Llama.log_probs)

@@ -1,0 +1,158 @@
+"""Reads a language model of the Llama family from the files that transformers saves. No torch."""
+
+import dataclasses
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import safetensors
+import tokenizers
+from flax import traverse_util
+
+from boid_jax import files
+from boid_jax.errors import UserError
+from boid_jax.inference.pretrained import Source, fetch
+from boid_jax.nn.llama import Llama, LlamaShape, PrefixTree
+from boid_jax.progress import progress
+
+_DEFAULTS = {"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "rope_theta": 10_000.0}
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "llama": {"max_position_embeddings": 2048},
+    "qwen2": {"max_position_embeddings": 32_768},
+    "qwen3": {"max_position_embeddings": 32_768, "head_dim": 128},
+}
+"""With `_DEFAULTS`, what transformers assumes for a key that config.json lacks."""
+_SUPPORTED = {
+    "hidden_act": ("silu",),
+    "rope_type": ("default", "llama3"),
+    "rope_interleaved": (False,),
+    "partial_rotary_factor": (1,),
+    "use_sliding_window": (False,),
+    "quantization_config": (None,),
+    "auto_map": (None,),  # The model comes with code of its own.
+}
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_WORKING_MEMORY = 1 << 30  # bytes, beside the weights
+
+
+def read_config(source: Source) -> dict[str, Any]:
+    """Return config.json, with its defaults and its rotary settings, or refuse what we lack."""
+    stored = files.read_json(fetch(source, "config.json"))
+    config = {key: value for key, value in stored.items() if value is not None}
+    kind = config.get("model_type")
+    for name in (kind, *config.get("architectures", ())):
+        if str(name).lower().removesuffix("forcausallm") not in _FAMILIES:
+            raise UserError(
+                f"{source.name}: its architecture is {name!r}; as a language model we run "
+                f"the causal models of {', '.join(_FAMILIES)}"
+            )
+    rope = config.get("rope_scaling") or config.get("rope_parameters", {})
+    config = (
+        _DEFAULTS | _FAMILIES[kind] | config | {"rope_type": rope.get("type", "default")} | rope
+    )
+    for key, values in _SUPPORTED.items():
+        if config.get(key, values[0]) not in values:
+            within = " (in rope_scaling or rope_parameters)" * (key == "rope_type")
+            raise UserError(
+                f"{source.name}: we do not implement its {key}{within}, {config[key]!r}"
+            )
+    return config
+
+
+def shape_of(config: dict[str, Any]) -> LlamaShape:
+    """Return the module's settings. A key that is missing raises `KeyError`."""
+    heads, kind = config["num_attention_heads"], config["model_type"]
+    size = config.get("head_dim") or config["hidden_size"] // heads
+    frequencies = config["rope_theta"] ** -(np.arange(0, size, 2) / size)
+    if config["rope_type"] == "llama3":  # The slow rotations are slowed further.
+        turns = frequencies * config["original_max_position_embeddings"] / (2 * math.pi)
+        kept = np.interp(turns, [config["low_freq_factor"], config["high_freq_factor"]], [0, 1])
+        frequencies *= kept + (1 - kept) / config["factor"]
+    biased = ("q_proj", "k_proj", "v_proj", "o_proj") if config.get("attention_bias") else ()
+    biased += ("gate_proj", "up_proj", "down_proj") if config.get("mlp_bias") else ()
+    settings = {"num_key_value_heads": heads} | config
+    settings |= {
+        "frequencies": tuple(frequencies.tolist()),
+        "biased": ("q_proj", "k_proj", "v_proj") if kind == "qwen2" else biased,
+        "head_norms": kind == "qwen3",
+    }
+    return LlamaShape(**{key.name: settings[key.name] for key in dataclasses.fields(LlamaShape)})
+
+
+def load_tokenizer(source: Source) -> tokenizers.Tokenizer:
+    """Return the tokenizer, for which a user's "<|endoftext|>" is text like any other."""
+    path = fetch(source, "tokenizer.json")
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises no narrower kind.
+        raise UserError(f"{path}: not a tokenizer ({error})") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def load_weights(source: Source, shape: LlamaShape, dtype: str) -> dict[str, Any]:
+    """Put `Llama`'s weights on the device, one at a time, with the matrices in `dtype`."""
+    tree = PrefixTree.of([[0]], (1, 1))
+    wanted = traverse_util.flatten_dict(
+        jax.eval_shape(Llama(shape).init, jax.random.key(0), tree)["params"], sep="/"
+    )
+    _check_memory(source, sum(x.size for x in wanted.values()) * jnp.dtype(dtype).itemsize)
+    places, weights = _locate_tensors(source), {}
+    for name, expected in progress(wanted.items(), "loading the language model"):
+        if name not in places:
+            raise UserError(f"{source.name}: its weights are not whole; {name} is missing")
+        path, key = places[name]
+        with safetensors.safe_open(path, "np") as stored:
+            tensor = stored.get_tensor(key)
+        if tensor.shape != expected.shape:
+            raise UserError(f"{path}: {key} is {tensor.shape}; config.json needs {expected.shape}")
+        weights[name] = jax.device_put(tensor.astype(dtype if tensor.ndim > 1 else "float32"))
+    return traverse_util.unflatten_dict(weights, sep="/")
+
+
+def _check_memory(source: Source, weights: int) -> None:
+    """Refuse before the download. Linux would kill the process, with no message."""
+    free = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    if device := jax.local_devices()[0].memory_stats():
+        free = device["bytes_limit"] - device["bytes_in_use"]
+    if (needed := weights + min(weights, _WORKING_MEMORY)) > free:
+        raise UserError(
+            f"{source.name}: it needs about {needed / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB is free; choose a smaller language model"
+        )
+
+
+def _locate_tensors(source: Source) -> dict[str, tuple[Path, str]]:
+    """Return each tensor's file and its name there, by its path in `Llama`."""
+    try:
+        paths = [fetch(source, "model.safetensors")]
+    except UserError as error:
+        try:
+            index = files.read_json(fetch(source, "model.safetensors.index.json"))
+        except UserError:
+            raise error from None
+        paths = [fetch(source, name) for name in sorted(set(index["weight_map"].values()))]
+    places = {}
+    for path in paths:
+        try:
+            with safetensors.safe_open(path, "np") as stored:
+                places |= {_our_name(key): (path, key) for key in stored.keys()}  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path}: not a safetensors file ({error})") from error
+    return places
+
+
+def _our_name(key: str) -> str:
+    """Turn "model.layers.0.mlp.up_proj.weight" into "layers_0/up_proj"."""
+    key = re.sub(r"^model\.|self_attn\.|mlp\.", "", key).replace("norm.weight", "norm.scale")
+    key = key.replace("layers.", "layers_").replace(".bias", "_bias").removesuffix(".weight")
+    return key.replace(".", "/")

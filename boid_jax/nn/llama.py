@@ -1,0 +1,179 @@
+"""A causal language model of the Llama family, which reads many texts that share beginnings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+_LOGIT_ROWS = 256  # tokens whose logits are held at once
+
+
+class PrefixTree(NamedTuple):
+    """Texts as paths through a tree, whose nodes are their distinct beginnings.
+
+    Attributes:
+        tokens: Each node's last token.
+        paths: The node at each position of each text, padded with any nodes.
+        places: Where each node first occurs in the flattened `paths`.
+    """
+
+    tokens: Int[ArrayLike, " nodes"]
+    paths: Int[ArrayLike, "texts length"]
+    places: Int[ArrayLike, " nodes"]
+
+    @classmethod
+    def of(cls, texts: Sequence[Sequence[int]], shape: tuple[int, int]) -> "PrefixTree":
+        """Merge some texts' tokens. `shape` is that of `paths`, and must hold them all."""
+        paths = np.zeros(shape, np.int32)
+        nodes: dict[tuple[int, int], int] = {}
+        for row, text in enumerate(texts):
+            node = -1
+            for position, token in enumerate(text):
+                node = paths[row, position] = nodes.setdefault((node, token), len(nodes))
+        tokens = np.array([token for _, token in nodes], np.int32)
+        return cls(tokens, paths, np.unique(paths, return_index=True)[1].astype(np.int32))
+
+
+@dataclasses.dataclass(frozen=True)
+class LlamaShape:
+    """A model's sizes. Most have their names from the config.json of transformers.
+
+    Attributes:
+        frequencies: The rotary embedding's angles for one position; half as many as a head's size.
+        biased: The matrices, such as "q_proj", that have a bias, as in Qwen2.
+        head_norms: Whether each head's queries and keys are normalised, as in Qwen3.
+    """
+
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    rms_norm_eps: float
+    tie_word_embeddings: bool
+    frequencies: tuple[float, ...]
+    biased: tuple[str, ...] = ()
+    head_norms: bool = False
+
+
+def _product(x: Float[Array, "n k"], matrix: Float[Array, "m k"]) -> Float[Array, "n m"]:
+    """Multiply in the matrix's precision, and add up in float32."""
+    return jnp.matmul(x.astype(matrix.dtype), matrix.T, preferred_element_type=jnp.float32)
+
+
+class LlamaLayer(nn.Module):
+    """Causal attention and a gated MLP. The products with the weights are made once a node."""
+
+    shape: LlamaShape
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "nodes d"], tree: PrefixTree) -> Float[Array, "nodes d"]:
+        """Return the next layer's states."""
+        shape, head_size = self.shape, 2 * len(self.shape.frequencies)
+
+        def norm(name: str, x: Array) -> Array:
+            return nn.RMSNorm(shape.rms_norm_eps, name=name)(x)
+
+        def linear(name: str, x: Array, size: int) -> Array:
+            kernel = self.param(name, nn.initializers.normal(), (size, x.shape[-1]))
+            if name not in shape.biased:
+                return _product(x, kernel)
+            return _product(x, kernel) + self.param(f"{name}_bias", nn.initializers.zeros, size)
+
+        def heads(name: str, x: Array, count: int) -> Float[Array, "nodes heads size"]:
+            return linear(name, x, count * head_size).reshape(len(x), count, head_size)
+
+        y = norm("input_layernorm", x)
+        queries = heads("q_proj", y, shape.num_attention_heads)
+        keys = heads("k_proj", y, shape.num_key_value_heads)
+        values = heads("v_proj", y, shape.num_key_value_heads)
+        if shape.head_norms:
+            queries, keys = norm("q_norm", queries), norm("k_norm", keys)
+        angles = jnp.outer(tree.places % jnp.shape(tree.paths)[1], jnp.array(shape.frequencies))
+        attended = _attend(_rotate(queries, angles), _rotate(keys, angles), values, tree)
+        x = x + linear("o_proj", attended.reshape(len(x), -1), shape.hidden_size)
+
+        y = norm("post_attention_layernorm", x)
+        gate, up = (linear(name, y, shape.intermediate_size) for name in ("gate_proj", "up_proj"))
+        return x + linear("down_proj", nn.silu(gate) * up, shape.hidden_size)
+
+
+def _rotate(
+    x: Float[Array, "nodes heads size"], angles: Float[Array, "nodes half"]
+) -> Float[Array, "nodes heads size"]:
+    """The rotary position embedding, which pairs a head's first half with its second."""
+    (first, second), cos, sin = jnp.split(x, 2, -1), jnp.cos(angles), jnp.sin(angles)
+    cos, sin = cos[:, None], sin[:, None]
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def _attend(
+    queries: Float[Array, "nodes heads size"],
+    keys: Float[Array, "nodes groups size"],
+    values: Float[Array, "nodes groups size"],
+    tree: PrefixTree,
+) -> Float[Array, "nodes heads size"]:
+    """Attend along each path, which costs far less than all pairs of nodes under a mask."""
+    (_, count, size), groups = queries.shape, keys.shape[1]
+    causal = jnp.tri(jnp.shape(tree.paths)[1], dtype=bool)
+
+    def one_head(head: Int[Array, ""]) -> Float[Array, "nodes size"]:
+        group = head // (count // groups)
+        q, k, v = queries[tree.paths, head], keys[tree.paths, group], values[tree.paths, group]
+        weights = nn.softmax(jnp.where(causal, q @ k.mT / size**0.5, -jnp.inf))
+        return (weights @ v).reshape(-1, size)[tree.places]
+
+    return jax.lax.map(one_head, jnp.arange(count)).swapaxes(0, 1)
+
+
+class Llama(nn.Module):
+    """Llama, Qwen2 or Qwen3. Its products have the precision of its weights.
+
+    Examples:
+        >>> shape = LlamaShape(9, 8, 16, 2, 2, 1, 1e-6, True, frequencies=(1.0, 0.01))
+        >>> tree = PrefixTree.of([[0, 5, 6], [0, 5, 7]], shape=(2, 3))
+        >>> Llama(shape).init_with_output(jax.random.key(0), tree)[0].shape
+        (4, 9)
+    """
+
+    shape: LlamaShape
+
+    def setup(self) -> None:
+        """Name the weights as transformers does."""
+        shape, normal = self.shape, nn.initializers.normal()
+        self.embeddings = self.param("embed_tokens", normal, (shape.vocab_size, shape.hidden_size))
+        self.layers = [LlamaLayer(shape) for _ in range(shape.num_hidden_layers)]
+        self.norm = nn.RMSNorm(shape.rms_norm_eps)
+        tied = shape.tie_word_embeddings
+        self.head = (
+            self.embeddings if tied else self.param("lm_head", normal, self.embeddings.shape)
+        )
+
+    def __call__(self, tree: PrefixTree) -> Float[Array, "nodes vocabulary"]:
+        """Return the logits of the token after each node."""
+        states = self.embed(tree.tokens)
+        for layer in self.layers:
+            states = layer(states, tree)
+        return _product(self.norm(states), self.head)
+
+    def embed(self, tokens: Int[ArrayLike, " nodes"]) -> Float[Array, "nodes d"]:
+        """Return the first layer's inputs."""
+        return jnp.asarray(self.embeddings)[tokens].astype(jnp.float32)
+
+    def log_probs(
+        self, states: Float[Array, "nodes d"], tree: PrefixTree, targets: Int[Array, "texts length"]
+    ) -> Float[Array, "texts length"]:
+        """Return each target's log probability after its node, from the last layer's states."""
+        states, head = self.norm(states), self.head
+
+        def log_total(state: Float[Array, " d"]) -> Float[Array, ""]:
+            return nn.logsumexp(_product(state[None], head))
+
+        log_totals = jax.lax.map(log_total, states, batch_size=_LOGIT_ROWS)
+        return (states[tree.paths] * head[targets]).sum(-1) - log_totals[tree.paths]
