@@ -32,9 +32,9 @@ SETS = {
     "sind": {"sind": range(200)},
     "prose": dict.fromkeys(jobs.PROSE, range(20)),
     "insert": {"roc": range(100), "sind": range(100)},
-    "tune_roc": {"roc": range(200, 320)},
-    "tune_sind": {"sind": range(200, 320)},
-    "tune_prose": dict.fromkeys(jobs.PROSE, range(20, 32)),
+    "tune_roc": {"roc": range(200, 260)},
+    "tune_sind": {"sind": range(200, 260)},
+    "tune_prose": dict.fromkeys(jobs.PROSE, range(20, 26)),
 }
 """Which validation paragraphs of which corpora each set has."""
 TUNING = ("tune_roc", "tune_sind", "tune_prose")

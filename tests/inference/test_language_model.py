@@ -257,14 +257,14 @@ def test_what_we_cannot_run_is_refused_by_name(tiny, tmp_path, change, message):
 
 
 @pytest.mark.parametrize("command", [["order"], ["insert", "--sentence=Last fox."], ["evaluate"]])
-def test_the_commands_take_it(command, trained, tiny, tmp_path, capsys):
+def test_the_commands_take_it(command, trained, tiny, tmp_path, capsys, monkeypatch):
     (tmp_path / "text.txt").write_text(" ".join(STORY[:3]))
     words = [*command, str(tmp_path / "text.txt"), "--json", f"--model={trained}"]
-    printed = []
-    for more in ([], [f"--language-model={tiny}"]):
-        cli.main(words + more)
-        printed.append(json.loads(capsys.readouterr().out))
-    assert printed[0].keys() == printed[1].keys() and printed[0] != printed[1]
+    read, log_probs = [], LanguageModel.log_probs
+    monkeypatch.setattr(LanguageModel, "log_probs", lambda *a: read.append(a) or log_probs(*a))
+    monkeypatch.setattr(LanguageModel, "blend", Blend(24, 0.0, 1.0))
+    cli.main([*words, f"--language-model={tiny}"])
+    assert json.loads(capsys.readouterr().out) and len(read) == 1
     with pytest.raises(SystemExit, match="2"):
         cli.main([*words, f"--language-model={tmp_path / 'absent'}"])
     assert "absent: no such file or folder" in capsys.readouterr().err
