@@ -44,7 +44,7 @@ def read_config(source: Source) -> dict[str, Any]:
     """Return config.json, with its defaults and its rotary settings, or refuse what we lack."""
     stored = files.read_json(fetch(source, "config.json"))
     config = {key: value for key, value in stored.items() if value is not None}
-    kind = config.get("model_type")
+    kind = config.get("model_type", "")
     for name in (kind, *config.get("architectures", ())):
         if str(name).lower().removesuffix("forcausallm") not in _FAMILIES:
             raise UserError(
@@ -73,12 +73,12 @@ def shape_of(config: dict[str, Any]) -> LlamaShape:
         turns = frequencies * config["original_max_position_embeddings"] / (2 * math.pi)
         kept = np.interp(turns, [config["low_freq_factor"], config["high_freq_factor"]], [0, 1])
         frequencies *= kept + (1 - kept) / config["factor"]
-    biased = ("q_proj", "k_proj", "v_proj", "o_proj") if config.get("attention_bias") else ()
-    biased += ("gate_proj", "up_proj", "down_proj") if config.get("mlp_bias") else ()
+    biased = ["q_proj", "k_proj", "v_proj", "o_proj"] if config.get("attention_bias") else []
+    biased += ["gate_proj", "up_proj", "down_proj"] if config.get("mlp_bias") else []
     settings = {"num_key_value_heads": heads} | config
     settings |= {
         "frequencies": tuple(frequencies.tolist()),
-        "biased": ("q_proj", "k_proj", "v_proj") if kind == "qwen2" else biased,
+        "biased": ("q_proj", "k_proj", "v_proj") if kind == "qwen2" else tuple(biased),
         "head_norms": kind == "qwen3",
     }
     return LlamaShape(**{key.name: settings[key.name] for key in dataclasses.fields(LlamaShape)})
@@ -141,7 +141,7 @@ def _locate_tensors(source: Source) -> dict[str, tuple[Path, str]]:
         except UserError:
             raise error from None
         paths = [fetch(source, name) for name in sorted(set(index["weight_map"].values()))]
-    places = {}
+    places: dict[str, tuple[Path, str]] = {}
     for path in paths:
         try:
             with safetensors.safe_open(path, "np") as stored:

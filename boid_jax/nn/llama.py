@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 _LOGIT_ROWS = 256  # tokens whose logits are held at once
 
@@ -22,9 +22,9 @@ class PrefixTree(NamedTuple):
         places: Where each node first occurs in the flattened `paths`.
     """
 
-    tokens: Int[ArrayLike, " nodes"]
-    paths: Int[ArrayLike, "texts length"]
-    places: Int[ArrayLike, " nodes"]
+    tokens: Int[Array | np.ndarray, " nodes"]
+    paths: Int[Array | np.ndarray, "texts length"]
+    places: Int[Array | np.ndarray, " nodes"]
 
     @classmethod
     def of(cls, texts: Sequence[Sequence[int]], shape: tuple[int, int]) -> "PrefixTree":
@@ -44,6 +44,14 @@ class LlamaShape:
     """A model's sizes. Most have their names from the config.json of transformers.
 
     Attributes:
+        vocab_size: The number of tokens.
+        hidden_size: The width of the states.
+        intermediate_size: The width inside each MLP.
+        num_hidden_layers: The number of layers.
+        num_attention_heads: The number of heads.
+        num_key_value_heads: The number of groups of heads that share their keys and values.
+        rms_norm_eps: What each normalisation adds to the mean square.
+        tie_word_embeddings: Whether the embeddings also make the logits.
         frequencies: The rotary embedding's angles for one position; half as many as a head's size.
         biased: The matrices, such as "q_proj", that have a bias, as in Qwen2.
         head_norms: Whether each head's queries and keys are normalised, as in Qwen3.
@@ -95,7 +103,7 @@ class LlamaLayer(nn.Module):
         values = heads("v_proj", y, shape.num_key_value_heads)
         if shape.head_norms:
             queries, keys = norm("q_norm", queries), norm("k_norm", keys)
-        angles = jnp.outer(tree.places % jnp.shape(tree.paths)[1], jnp.array(shape.frequencies))
+        angles = jnp.outer(tree.places % tree.paths.shape[1], jnp.array(shape.frequencies))
         attended = _attend(_rotate(queries, angles), _rotate(keys, angles), values, tree)
         x = x + linear("o_proj", attended.reshape(len(x), -1), shape.hidden_size)
 
@@ -121,7 +129,7 @@ def _attend(
 ) -> Float[Array, "nodes heads size"]:
     """Attend along each path, which costs far less than all pairs of nodes under a mask."""
     (_, count, size), groups = queries.shape, keys.shape[1]
-    causal = jnp.tri(jnp.shape(tree.paths)[1], dtype=bool)
+    causal = jnp.tri(tree.paths.shape[1], dtype=bool)
 
     def one_head(head: Int[Array, ""]) -> Float[Array, "nodes size"]:
         group = head // (count // groups)
@@ -134,6 +142,9 @@ def _attend(
 
 class Llama(nn.Module):
     """Llama, Qwen2 or Qwen3. Its products have the precision of its weights.
+
+    Attributes:
+        shape: Its sizes.
 
     Examples:
         >>> shape = LlamaShape(9, 8, 16, 2, 2, 1, 1e-6, True, frequencies=(1.0, 0.01))
@@ -162,7 +173,7 @@ class Llama(nn.Module):
             states = layer(states, tree)
         return _product(self.norm(states), self.head)
 
-    def embed(self, tokens: Int[ArrayLike, " nodes"]) -> Float[Array, "nodes d"]:
+    def embed(self, tokens: Int[Array | np.ndarray, " nodes"]) -> Float[Array, "nodes d"]:
         """Return the first layer's inputs."""
         return jnp.asarray(self.embeddings)[tokens].astype(jnp.float32)
 

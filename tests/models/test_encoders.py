@@ -119,15 +119,15 @@ def test_gradients_are_finite_with_no_one_or_two_sentences(changes):
 
     @jax.jit
     @jax.value_and_grad
-    def gradient(params, tokens):
-        order = np.array([1, 0, 2, 3][: 3 + spec.stop])
+    def gradient(params, tokens, order):
         return objective.loss(spec, params, tokens, order, key=jax.random.key(0))
 
     params = {
         path: abs(x) if "topic_words" in path else x for path, x in random_params(spec).items()
     }
     for length in (0, 1, 2):
-        loss, grads = gradient(params, one(random_tokens(length), 3, 14))
+        order = np.array([1, 0, 2, 3] if length + spec.stop > 1 else [0, 1, 2, 3])[: 3 + spec.stop]
+        loss, grads = gradient(params, one(random_tokens(length), 3, 14), order)
         assert all(np.isfinite(x).all() for x in grads.values())
         assert (loss > 0) == any(x.any() for x in grads.values()) == (length + spec.stop > 1)
 
