@@ -30,21 +30,20 @@ FOLDER = published.FOLDER / "language_models"
 SETS = {
     "roc": {"roc": range(200)},
     "sind": {"sind": range(200)},
-    "prose": dict.fromkeys(jobs.PROSE, range(20)),
-    "insert": {"roc": range(100), "sind": range(100)},
+    "prose": dict.fromkeys(jobs.PROSE, range(12)),
+    "insert": {"roc": range(50), "sind": range(50)},
     "tune_roc": {"roc": range(200, 260)},
     "tune_sind": {"sind": range(200, 260)},
-    "tune_prose": dict.fromkeys(jobs.PROSE, range(20, 26)),
 }
 """Which validation paragraphs of which corpora each set has."""
-TUNING = ("tune_roc", "tune_sind", "tune_prose")
-_KEPT = 16  # candidates
+TUNING = ("tune_roc", "tune_sind")
+_KEPT = 16  # candidates, in the tuning sets
 Record = dict[str, Any]
 """A paragraph's likeliest `orders`, as true positions, with their `own` and `second` scores."""
 
 
-def _record(pipeline: Pipeline, text: list[str], rng: random.Random, insert: bool) -> Record:
-    predictor, model = pipeline.predictor, pipeline.language_model
+def _record(pipeline: Pipeline, text: list[str], rng: random.Random, name: str) -> Record:
+    predictor, model, insert = pipeline.predictor, pipeline.language_model, name == "insert"
     assert model is not None
     truth = rng.sample(range(len(text)), len(text))
     if insert:
@@ -55,7 +54,8 @@ def _record(pipeline: Pipeline, text: list[str], rng: random.Random, insert: boo
         orders = [(*range(gap), new, *range(gap, new)) for gap in range(len(text))]
         (own,) = predictor.score(predictor.encode_one(query), [orders])
     else:
-        found = predictor.predict([query])[0].candidates[:_KEPT]
+        count = _KEPT if name in TUNING else model.blend.candidates
+        found = predictor.predict([query])[0].candidates[:count]
         orders, own = [each.order for each in found], [each.score for each in found]
     second = model.log_probs(model.tokenise(query.texts or [], orders))
     return {
@@ -79,7 +79,7 @@ def collect(data: Path, model: str, names: list[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", buffering=1) as file:
             for row in progress(range(len(read(model, name)), len(texts)), name):
-                record = _record(pipeline, texts[row], random.Random(row), name == "insert")
+                record = _record(pipeline, texts[row], random.Random(row), name)
                 print(json.dumps(record, separators=(",", ":")), file=file)
 
 

@@ -28,9 +28,9 @@ class Blend(NamedTuple):
         weight: The weight of the language model's.
     """
 
-    candidates: int = 16
-    own_weight: float = 0.8
-    weight: float = 0.3
+    candidates: int = 8
+    own_weight: float = 0.92
+    weight: float = 0.27
 
     def shortlist(self, scores: Sequence[float]) -> Int[np.ndarray, " k"]:
         """Return the indices of the orders that are worth reading."""
