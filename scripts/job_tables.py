@@ -1,9 +1,10 @@
-"""The tables of the default model, from results/jobs.json."""
+"""The tables of the default model, from results/jobs.json and results/language_models."""
 
 from typing import Any
 
 from boid_jax.files import read_json
-from scripts import published
+from boid_jax.inference.language_model import Blend
+from scripts import language_model, published
 from scripts.result_tables import Table
 
 KINDS = {
@@ -99,3 +100,24 @@ def fit() -> Table:
     for label, own in ("Default", _job("fit")), ("Fast", _job("fit_fast")):
         scores = (f"{own[key]:.3f}" for key in ("before", "after"))
         yield [label, *scores, *(f"{own[key]:.1f}" for key in ("minutes", "gigabytes"))]
+
+
+def second_opinion() -> Table:
+    yield ["Text", "Paragraphs", "Tau", "Gain", "Exactly right, %", "Mean confidence, %"]
+    for label, names in (
+        ("ROCStories", ["roc"]),
+        ("SIND", ["sind"]),
+        ("Both", ["roc", "sind"]),
+        ("Five kinds of prose", ["prose"]),
+        ("`insert`, in ROCStories and SIND", ["insert"]),
+    ):
+        records = language_model.read("SmolLM2-360M", *names)
+        found = language_model.figures(records, Blend(), insert=names == ["insert"])
+        sides, gain = (found["before"], found["after"]), found["gain"]["tau"]
+        yield [
+            label,
+            str(len(records)),
+            " → ".join(f"{side['tau']:.3f}" for side in sides),
+            "{:+.3f} [{:+.3f}, {:+.3f}]".format(gain["difference"], *gain["interval"]),
+            *(" → ".join(_share(side[key]) for side in sides) for key in ("pmr", "confidence")),
+        ]

@@ -21,6 +21,7 @@ PAGES = (
         "results/README.md",
         "docs/performance.md",
         "docs/adapting.md",
+        "docs/ordering.md",
     ),
     *("boid_jax/bundled/README.md", "boid_jax/bundled/fast/README.md"),
 )

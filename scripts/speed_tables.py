@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md, from results/benchmark.json and results/commands.json."""
+"""The tables of docs/performance.md, from the JSON files at the top of results/."""
 
 from typing import Any
 
@@ -89,3 +89,25 @@ def costs() -> Table:
     ):
         yield [label, *(f"{each[key]:.{digits}f}" for each in models)]
     yield ["64 sentences against 6, times as long", *(f"{t['64'] / t['6']:.0f}" for t in times)]
+
+
+def training() -> Table:
+    yield ["Preset", "Batch", "Ours", "PyTorch", "Times as fast", "Share of the matrix rate, %"]
+    rows = _read("training")["training"]
+    for ours, theirs in zip(rows[::2], rows[1::2], strict=True):
+        rates = [row["paragraphs_per_second"] for row in (ours, theirs)]
+        yield [
+            f"`{ours['preset']}`",
+            str(ours["batch_size"]),
+            *(f"{rate:.1f}" for rate in rates),
+            f"{rates[0] / rates[1]:.2f}",
+            f"{100 * ours['gflops'] / ours['matmul_gflops']:.0f}",
+        ]
+
+
+def language_model_speed() -> Table:
+    yield ["Implementation", "Seconds a paragraph", "Times as long as ours"]
+    rows = _read("language_model")["language_model"]
+    for row in rows:
+        own, ours = row["ms_per_paragraph"], rows[0]["ms_per_paragraph"]
+        yield [f"`{row['implementation']}`", f"{own / 1000:.2f}", f"{own / ours:.2f}"]

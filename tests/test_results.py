@@ -11,8 +11,9 @@ import pytest
 from boid_jax import files
 from boid_jax.config.keys import flatten
 from boid_jax.config.loading import read_request
+from boid_jax.inference.language_model import Blend
 from boid_jax.train import plan
-from scripts import published, result_tables, results
+from scripts import language_model, published, result_tables, results
 
 
 @pytest.mark.parametrize("name", results.PAGES)
@@ -71,6 +72,13 @@ def test_each_command_resolves_to_the_settings_that_its_run_recorded():
             recorded = dict(flatten(files.read_json(published.FOLDER / name / "config.json")))
             shared = (today.keys() & recorded.keys()) - {"seed"}
             assert {key for key in shared if today[key] != recorded[key]} == set(), name
+
+
+def test_the_default_blend_is_the_best_on_the_tuning_sets():
+    records = language_model.read("SmolLM2-360M", *language_model.TUNING)
+    blends = [language_model.fit(records)._replace(candidates=count) for count in (4, 8, 16)]
+    best = max(blends, key=lambda blend: language_model.figures(records, blend)["after"]["tau"])
+    assert best == pytest.approx(Blend(), abs=0.011)
 
 
 def test_no_text_is_published():
