@@ -1,5 +1,6 @@
 """A causal language model's second opinion on a paragraph's likeliest orders."""
 
+import bisect
 import math
 import threading
 from collections.abc import Sequence
@@ -62,7 +63,7 @@ class LanguageModel:
             raise UserError(f"{name}: its config.json has no {key}") from key
         self._context = min(config["max_position_embeddings"], MAX_TOKENS)
         self._tokenizer = llama_files.load_tokenizer(self.source)
-        if self._tokenizer.get_vocab_size() > self.shape.vocab_size:
+        if len(self._tokenizer.vocabulary) > self.shape.vocab_size:
             raise UserError(f"{name}: its tokenizer has more tokens than its vocab_size")
         self.dtype = dtype if dtype in ("float32", "bfloat16") else precision.available("bfloat16")
         weights = llama_files.load_weights(self.source, self.shape, self.dtype)
@@ -82,8 +83,8 @@ class LanguageModel:
     def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
         """Return the start token and then the tokens of each order's text, joined with spaces."""
         fitted, _ = self._fit(sentences)
-        texts = self._encode([" ".join(fitted[i] for i in order) for order in orders])
-        return [[self._start, *text.ids][: self._context] for text in texts]
+        texts = self._tokenizer.encode([" ".join(fitted[i] for i in order) for order in orders])
+        return [[self._start, *text][: self._context] for text in texts]
 
     def count_truncated(self, sentences: Sequence[str]) -> int:
         """Return how many sentences are cut short, so that the paragraph fits the context."""
@@ -91,17 +92,20 @@ class LanguageModel:
 
     def _fit(self, sentences: Sequence[str]) -> tuple[list[str], int]:
         """Cut the longest sentences to one length. Every order must hold the same words."""
-        texts = [" ".join(each.encode("utf-8", "replace").decode().split()) for each in sentences]
-        encoded = self._encode([f" {text}" for text in texts])
-        lengths = np.array([len(each.ids) for each in encoded])
-        totals = np.minimum(lengths, np.arange(1, self._context + 1)[:, None]).sum(1)
-        share = max(1, (totals < self._context).sum())
-        for i in np.flatnonzero(lengths > share):
-            texts[i] = texts[i][: max(1, encoded[i].offsets[share - 1][1] - 1)]
-        return texts, len(texts) if totals[0] >= self._context else int((lengths > share).sum())
+        texts = [" ".join(sentence.split()) for sentence in sentences]
 
-    def _encode(self, texts: list[str]) -> list:
-        return self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        def cut(characters: int) -> list[str]:
+            return [text[:characters].rstrip() for text in texts]
+
+        def overflows(characters: int) -> bool:
+            encoded = self._tokenizer.encode([f" {text}" for text in cut(characters)])
+            return sum(map(len, encoded)) >= self._context
+
+        longest = max(map(len, texts), default=0)
+        if not overflows(longest):
+            return texts, 0
+        share = bisect.bisect(range(1, longest), False, key=overflows)
+        return cut(max(1, share)), sum(len(text) > share for text in texts)
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""

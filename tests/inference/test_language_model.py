@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 import pytest
 import safetensors.numpy
-import tokenizers
 
 from boid_jax import InputWarning, Orderer
 from boid_jax.errors import UserError
@@ -35,7 +34,7 @@ TEXTS = [[256, 5, 6, 7, 8], [256, 5, 6, 9], [256, 7, 6, 5, 4, 3], [256, 5, 6, 7,
 
 def write_tokenizer(folder):
     """A token for each byte, and a special one."""
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])
     model = {"type": "BPE", "vocab": {c: i for i, c in enumerate(alphabet)}, "merges": []}
     bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     special = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
