@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
         "benchmark.sentences": "5,10,mixed",
         "benchmark.beams": "1,16,64",
         "benchmark.repeats": 3,
-        "benchmark.training": "attnet_boid+paper,berson_boid+paper",
+        "benchmark.training": "attnet_boid+paper,berson_boid+paper,attnet+paper",
         "benchmark.model": str(BUNDLED),
     }
     return make_config("nips", overrides=settings)

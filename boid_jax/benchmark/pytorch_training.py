@@ -112,8 +112,11 @@ def make_step(network: AttNet, settings: TrainSpec) -> Callable[[Paragraphs], Te
 
     def step(batch: Paragraphs) -> Tensor:
         optimizer.zero_grad()
+        # On a GPU, our training multiplies in TF32. The decoders, on both sides, do not.
+        torch.backends.cuda.matmul.allow_tf32 = True
         loss = network(batch)
         loss.backward()
+        torch.backends.cuda.matmul.allow_tf32 = False
         nn.utils.clip_grad_norm_(weights, settings.clip_norm)
         optimizer.step()
         if settings.average:
