@@ -141,7 +141,13 @@ class Bert(nn.Module):
 
         if self.shape.shared_layer:
             splits: dict = {"params": False, "dropout": True}
-            repeated = nn.scan(step, variable_broadcast="params", split_rngs=splits)
+            repeated = nn.scan(
+                step,
+                variable_broadcast="params",
+                split_rngs=splits,
+                # The check makes the weights. Later it would only refuse a layer that is watched.
+                check_constancy_invariants=self.is_initializing(),
+            )
             return repeated(self.layer[0], x, jnp.arange(count))[0]
         for depth, layer in enumerate(self.layer[:count]):
             x, _ = step(layer, x, depth)
