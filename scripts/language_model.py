@@ -7,6 +7,7 @@ weights that fit the tuning sets best, and what each number of candidates gains 
 """
 
 import argparse
+import functools
 import json
 import random
 import warnings
@@ -24,18 +25,20 @@ from boid_jax.inference.pipeline import Pipeline
 from boid_jax.orderer import pipeline_of
 from boid_jax.progress import progress
 from boid_jax.scoring import metrics
-from scripts import jobs, published
+from scripts import published
+from scripts.corpora import PROSE, Corpora
 
 FOLDER = published.FOLDER / "language_models"
 SETS = {
     "roc": {"roc": range(200)},
     "sind": {"sind": range(200)},
-    "prose": dict.fromkeys(jobs.PROSE, range(12)),
+    "prose": dict.fromkeys(PROSE, range(12)),
     "insert": {"roc": range(50), "sind": range(50)},
+    "long": {"16": range(300)},
     "tune_roc": {"roc": range(200, 260)},
     "tune_sind": {"sind": range(200, 260)},
 }
-"""Which validation paragraphs of which corpora each set has."""
+"""Which validation paragraphs of which corpora each set has. A number names texts that long."""
 TUNING = ("tune_roc", "tune_sind")
 _KEPT = 16  # candidates, in the tuning sets
 Record = dict[str, Any]
@@ -71,11 +74,14 @@ def _path(model: str, name: str) -> Path:
 
 def collect(data: Path, model: str, names: list[str]) -> None:
     """Score the paragraphs of some sets. A file that was begun is continued."""
-    pipeline, corpora = pipeline_of(Orderer.load(language_model=model)), jobs.Jobs(data, None)
+    pipeline, corpora = pipeline_of(Orderer.load(language_model=model)), Corpora(data)
     for name in names:
         path, texts = _path(model, name), []
         for corpus, rows in SETS[name].items():
-            texts += corpora.texts(corpus, rows.stop)[rows.start :]
+            if corpus.isdigit():
+                texts += corpora.long_texts("validation")[corpus][rows.start : rows.stop]
+            else:
+                texts += corpora.texts(corpus, rows.stop)[rows.start :]
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", buffering=1) as file:
             for row in progress(range(len(read(model, name)), len(texts)), name):
@@ -90,20 +96,25 @@ def read(model: str, *names: str) -> list[Record]:
 def _blended(records: list[Record], blend: Blend) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each paragraph's orders, and the scores that `LanguageModel.rescore` gives them."""
     for record in records:
-        scores, chosen = np.array(record["own"]), blend.shortlist(record["own"])
-        scores[chosen] = blend.combine(scores[chosen], np.array(record["second"])[chosen])
-        yield np.array(record["orders"]), scores
+        yield (
+            np.array(record["orders"]),
+            blend.apply(record["own"], np.array(record["second"]).take),
+        )
+
+
+@functools.cache
+def _calibration() -> tuple[float, ...]:
+    return saved.load_model(saved.locate(None, fast=False)).calibration
 
 
 def figures(records: list[Record], blend: Blend, insert: bool = False) -> dict[str, Any]:
     """Return the scores with no language model and with it, and their paired difference."""
-    weights = saved.load_model(saved.locate(None, fast=False)).calibration
     found, outcomes = {}, []
     for side, own in (("before", Blend(candidates=1)), ("after", blend)):
         blended = list(_blended(records, own))
         best = [metrics.Outcome(o[s.argmax()].tolist(), o.shape[1]) for o, s in blended]
         tops, lengths = [s.max() for _, s in blended], [each.length for each in best]
-        confidences = calibration.confidence(weights, tops, lengths)
+        confidences = calibration.confidence(_calibration(), tops, lengths)
         if insert:
             confidences = np.exp([s.max() - np.logaddexp.reduce(s) for _, s in blended])
         found[side] = metrics.score(best) | {"confidence": confidences.mean()}

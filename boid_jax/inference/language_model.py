@@ -3,7 +3,7 @@
 import bisect
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -33,16 +33,27 @@ class Blend(NamedTuple):
     own_weight: float = 0.92
     weight: float = 0.27
 
-    def shortlist(self, scores: Sequence[float]) -> Int[np.ndarray, " k"]:
-        """Return the indices of the orders that are worth reading."""
-        return np.argsort(np.negative(scores), kind="stable")[: self.candidates]
+    def apply(
+        self,
+        scores: Sequence[float],
+        read: Callable[[Int[np.ndarray, " k"]], Float[np.ndarray, " k"]],
+    ) -> Float[np.ndarray, " orders"]:
+        """Share out the likeliest orders' total probability anew.
 
-    def combine(
-        self, own: Float[np.ndarray, " k"], second: Float[np.ndarray, " k"]
-    ) -> Float[np.ndarray, " k"]:
-        """Share out the orders' total probability anew, so the results are log probabilities."""
-        merits = self.own_weight * own + self.weight * second
-        return merits - np.logaddexp.reduce(merits) + np.logaddexp.reduce(own)
+        Args:
+            scores: The ordering model's log probability of each order.
+            read: Gives the language model's, for the orders at some indices.
+
+        Returns:
+            The new log probability of each order.
+        """
+        blended = np.array(scores)
+        likeliest = np.argsort(-blended, kind="stable")[: self.candidates]
+        if len(likeliest) > 1:
+            own = blended[likeliest]
+            merits = self.own_weight * own + self.weight * read(likeliest)
+            blended[likeliest] = merits - np.logaddexp.reduce(merits) + np.logaddexp.reduce(own)
+        return blended
 
 
 class LanguageModel:
@@ -62,7 +73,7 @@ class LanguageModel:
         except KeyError as key:
             raise UserError(f"{name}: its config.json has no {key}") from key
         self._context = min(config["max_position_embeddings"], MAX_TOKENS)
-        self._tokenizer = llama_files.load_tokenizer(self.source)
+        self._tokenizer = pretrained.load_tokenizer(self.source)
         if len(self._tokenizer.vocabulary) > self.shape.vocab_size:
             raise UserError(f"{name}: its tokenizer has more tokens than its vocab_size")
         self.dtype = dtype if dtype in ("float32", "bfloat16") else precision.available("bfloat16")
@@ -74,11 +85,11 @@ class LanguageModel:
         self, sentences: Sequence[str], orders: Sequence[Order], scores: Sequence[float]
     ) -> list[float]:
         """Blend the second opinion into the log probabilities of a paragraph's likeliest orders."""
-        blended, chosen = np.array(scores), self.blend.shortlist(scores)
-        if len(chosen) > 1:
-            second = self.log_probs(self.tokenise(sentences, [orders[i] for i in chosen]))
-            blended[chosen] = self.blend.combine(blended[chosen], second)
-        return blended.tolist()
+
+        def read(indices: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
+            return self.log_probs(self.tokenise(sentences, [orders[i] for i in indices]))
+
+        return self.blend.apply(scores, read).tolist()
 
     def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
         """Return the start token and then the tokens of each order's text, joined with spaces."""

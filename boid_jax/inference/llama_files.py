@@ -1,7 +1,6 @@
 """Reads a language model of the Llama family from the files that transformers saves. No torch."""
 
 import dataclasses
-import json
 import math
 import re
 from pathlib import Path
@@ -19,7 +18,6 @@ from boid_jax.errors import UserError
 from boid_jax.inference.pretrained import Source, fetch
 from boid_jax.nn.llama import Llama, LlamaShape, PrefixTree
 from boid_jax.progress import progress
-from boid_jax.text.tokenizer import PieceTokenizer
 
 _DEFAULTS = {"rms_norm_eps": 1e-6, "tie_word_embeddings": False, "rope_theta": 10_000.0}
 _FAMILIES: dict[str, dict[str, Any]] = {
@@ -83,15 +81,6 @@ def shape_of(config: dict[str, Any]) -> LlamaShape:
         "head_norms": kind == "qwen3",
     }
     return LlamaShape(**{key.name: settings[key.name] for key in dataclasses.fields(LlamaShape)})
-
-
-def load_tokenizer(source: Source) -> PieceTokenizer:
-    """Return the tokenizer, for which a user's "<|endoftext|>" is text like any other."""
-    path = fetch(source, "tokenizer.json")
-    try:
-        return PieceTokenizer(json.loads(path.read_bytes()))
-    except Exception as error:  # The tokenizers library raises no narrower kind.
-        raise UserError(f"{path}: not a tokenizer ({error})") from error
 
 
 def load_weights(source: Source, shape: LlamaShape, dtype: str) -> dict[str, Any]:

@@ -188,10 +188,15 @@ def load_tensors(source: Source) -> dict[str, np.ndarray]:
 
 def load_tokenizer(source: Source) -> PieceTokenizer:
     """Return a pretrained model's tokenizer."""
-    definition = json.loads(fetch(source, "tokenizer.json").read_text("utf-8"))
-    if source.loader == 1:
-        definition["added_tokens"] = [t for t in definition.get("added_tokens", []) if t["special"]]
-    return PieceTokenizer(definition)
+    path = fetch(source, "tokenizer.json")
+    try:
+        definition = json.loads(path.read_bytes())
+        if source.loader == 1:
+            added = definition.get("added_tokens", [])
+            definition["added_tokens"] = [token for token in added if token["special"]]
+        return PieceTokenizer(definition)
+    except Exception as error:  # The tokenizers library raises no narrower kind.
+        raise UserError(f"{path}: not a tokenizer ({error})") from error
 
 
 def _config(source: Source) -> tuple[_Family, dict]:
