@@ -84,12 +84,12 @@ def comparisons() -> Iterator[Comparison]:
         ("arXiv in full, small", _FULL, _FULL + _CONTROL, 0.02),
         ("NIPS, BERSON", _ALBERT, _ALBERT + _CONTROL, 0.0),
     ):
-        for on_402 in (True, False):
-            base, runs = find(control, on_402), find(recipe, on_402)
-            if base and runs:
-                yield Comparison(label + ", on the papers' 402" * on_402, gain(base, runs), claimed)
-            elif not on_402:
-                yield Comparison(label, {}, claimed)
+        if find(control, on_402=True) and find(recipe, on_402=True):
+            gaps = gain(find(control, on_402=True), find(recipe, on_402=True))
+            yield Comparison(f"{label}, on the papers' 402", gaps, claimed)
+            label += ", on our 377"
+        base, runs = find(control), find(recipe)
+        yield Comparison(label, gain(base, runs) if base and runs else {}, claimed)
 
 
 def reading(comparison: Comparison) -> str:
