@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import sys
 import warnings
 
 import numpy as np
@@ -154,6 +155,21 @@ def test_smollm_matches_transformers():
     expected = reference(torch.tensor(texts[:1])).logits[0]
     np.testing.assert_allclose(logits_of(model, texts[0]), expected, atol=2e-3)
     np.testing.assert_allclose(model.log_probs(texts), benchmark.as_a_batch(reference, texts), 1e-5)
+
+
+def test_the_benchmark_times_as_many_orders_as_the_blend_reads(model, monkeypatch):
+    from boid_jax.benchmark import language_model as benchmark
+
+    counts, log_probs = set(), LanguageModel.log_probs
+
+    def counted(self, texts):
+        counts.add(len(texts))
+        return log_probs(self, texts)
+
+    monkeypatch.setattr(LanguageModel, "log_probs", counted)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    (row,) = benchmark.rows(model.source.name, [STORY], repeats=1)
+    assert (row["implementation"], counts) == ("boid_jax", {Blend().candidates})
 
 
 def test_the_blend_shares_out_the_shortlists_probability(model, monkeypatch):
