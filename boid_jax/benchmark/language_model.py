@@ -24,8 +24,8 @@ def rows(name: str, paragraphs: list[list[str]], repeats: int) -> Iterator[dict[
     queries = [pipeline.tokenise(each).query for each in paragraphs[:_PARAGRAPHS]]
     work = []
     for query, found in zip(queries, pipeline.predictor.predict(queries), strict=True):
-        likeliest = sorted(found.candidates, key=lambda each: -each.score)
-        shortlist = [each.order for each in likeliest[: model.blend.candidates]]
+        orders, scores = zip(*found.candidates, strict=True)
+        shortlist = [orders[i] for i in model.blend.shortlist(scores)]
         work.append(model.tokenise(query.texts or [], shortlist))
 
     scorers: dict[str, Callable[[Texts], np.ndarray]] = {"boid_jax": model.log_probs}

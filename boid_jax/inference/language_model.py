@@ -33,6 +33,10 @@ class Blend(NamedTuple):
     own_weight: float = 0.92
     weight: float = 0.27
 
+    def shortlist(self, scores: Sequence[float]) -> Int[np.ndarray, " k"]:
+        """Return the indices of the orders that are worth reading."""
+        return np.argsort(np.negative(scores), kind="stable")[: self.candidates]
+
     def apply(
         self,
         scores: Sequence[float],
@@ -48,7 +52,7 @@ class Blend(NamedTuple):
             The new log probability of each order.
         """
         blended = np.array(scores)
-        likeliest = np.argsort(-blended, kind="stable")[: self.candidates]
+        likeliest = self.shortlist(scores)
         if len(likeliest) > 1:
             own = blended[likeliest]
             merits = self.own_weight * own + self.weight * read(likeliest)
