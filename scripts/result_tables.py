@@ -84,9 +84,9 @@ def comparisons() -> Iterator[Comparison]:
         ("arXiv in full, small", _FULL, _FULL + _CONTROL, 0.02),
         ("NIPS, BERSON", _ALBERT, _ALBERT + _CONTROL, 0.0),
     ):
-        if find(control, on_402=True) and find(recipe, on_402=True):
-            gaps = gain(find(control, on_402=True), find(recipe, on_402=True))
-            yield Comparison(f"{label}, on the papers' 402", gaps, claimed)
+        base, runs = find(control, on_402=True), find(recipe, on_402=True)
+        if base and runs:
+            yield Comparison(f"{label}, on the papers' 402", gain(base, runs), claimed)
             label += ", on our 377"
         base, runs = find(control), find(recipe)
         yield Comparison(label, gain(base, runs) if base and runs else {}, claimed)
