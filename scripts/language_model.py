@@ -34,7 +34,7 @@ SETS = {
     "sind": {"sind": range(200)},
     "prose": dict.fromkeys(PROSE, range(12)),
     "insert": {"roc": range(50), "sind": range(50)},
-    "long": {"16": range(300)},
+    "long": {"16": range(100)},
     "tune_roc": {"roc": range(200, 260)},
     "tune_sind": {"sind": range(200, 260)},
 }
@@ -74,7 +74,8 @@ def _path(model: str, name: str) -> Path:
 
 def collect(data: Path, model: str, names: list[str]) -> None:
     """Score the paragraphs of some sets. A file that was begun is continued."""
-    pipeline, corpora = pipeline_of(Orderer.load(language_model=model)), Corpora(data)
+    pipeline = pipeline_of(Orderer.load(language_model=model, dtype="float32"))
+    corpora = Corpora(data)
     for name in names:
         path, texts = _path(model, name), []
         for corpus, rows in SETS[name].items():
