@@ -109,6 +109,7 @@ def second_opinion() -> Table:
         ("SIND", ["sind"]),
         ("Both", ["roc", "sind"]),
         ("Five kinds of prose", ["prose"]),
+        ("Prose of 16 sentences", ["long"]),
         ("`insert`, in ROCStories and SIND", ["insert"]),
     ):
         records = language_model.read("SmolLM2-360M", *names)
