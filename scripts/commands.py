@@ -24,6 +24,7 @@ from boid_jax.text.reader import read_paragraphs
 from scripts.published import FOLDER, ROOT
 
 _TURNS = 5
+_LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
 def _run(checkout: Path, cache: Path, *words: object) -> tuple[float, float]:
@@ -72,12 +73,13 @@ def times(flags: list[str], sentences: list[str], scratch: Path) -> dict[str, fl
 def memory(flags: list[str], sentences: list[str], scratch: Path) -> dict[str, float]:
     short = _file(scratch / "short.jsonl", [[" ".join(s.split()[:7]) for s in sentences[:29]]])
     long = _file(scratch / "long.jsonl", [[" ".join(sentences[i : i + 6]) for i in range(128)]])
-    return {
-        "order": _run(ROOT, scratch / "cache", "order", long, *flags)[1],
-        "explain": _run(ROOT, scratch / "cache", "explain", short, "-o", scratch / "out", *flags)[
-            1
-        ],
+    sixteen = _file(scratch / "sixteen.jsonl", [sentences[:16]])
+    jobs: dict[str, list[object]] = {
+        "order": ["order", long],
+        "explain": ["explain", short, "-o", scratch / "out"],
+        "second_opinion": ["order", sixteen, "--language-model", _LANGUAGE_MODEL],
     }
+    return {key: _run(ROOT, scratch / "cache", *words, *flags)[1] for key, words in jobs.items()}
 
 
 def main(abstracts: str, job: str, *other: str) -> None:

@@ -86,6 +86,7 @@ def costs() -> Table:
         ("`Orderer.order`, 64 sentences, s", times, "64", 2),
         ("`boid order`, 128 sentences at the token limit, peak GB", memory, "order", 1),
         ("`boid explain`, 29 sentences of 7 words, peak GB", memory, "explain", 1),
+        ("`boid order`, 16 sentences with SmolLM2-360M, peak GB", memory, "second_opinion", 1),
     ):
         yield [label, *(f"{each[key]:.{digits}f}" for each in models)]
     yield ["64 sentences against 6, times as long", *(f"{t['64'] / t['6']:.0f}" for t in times)]
