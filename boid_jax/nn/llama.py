@@ -72,7 +72,8 @@ class LlamaShape:
 
 def _product(x: Float[Array, "n k"], matrix: Float[Array, "m k"]) -> Float[Array, "n m"]:
     """Multiply in the matrix's precision, and add up in float32."""
-    return jnp.matmul(x.astype(matrix.dtype), matrix.T, preferred_element_type=jnp.float32)
+    # With `matrix.T`, XLA on a CPU would widen bfloat16 to float32 in every call.
+    return jnp.inner(x.astype(matrix.dtype), matrix, preferred_element_type=jnp.float32)
 
 
 class LlamaLayer(nn.Module):
