@@ -124,7 +124,7 @@ class LanguageModel:
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""
-        length = _round_up(max(map(len, texts)) - 1, per_doubling=1)
+        length = _round_up(max(map(len, texts)) - 1)
         count = max(1, MAX_TOKENS // length)
         with self._lock:
             starts = progress(range(0, len(texts), count), "reading the orders")
@@ -134,7 +134,7 @@ class LanguageModel:
         """Run `Llama` a layer at a time, so that one compiled layer serves them all."""
         shape = 1 << (len(texts) - 1).bit_length(), length
         tokens, paths, places = PrefixTree.of([text[:-1] for text in texts], shape)
-        spare = _round_up(len(tokens), 4 if buckets.on_cpu() else 1) - len(tokens)
+        spare = _round_up(len(tokens)) - len(tokens)
         tree = jax.device_put(
             PrefixTree(np.pad(tokens, (0, spare)), paths, np.pad(places, (0, spare)))
         )
@@ -150,8 +150,9 @@ class LanguageModel:
         return np.array([row[: len(text) - 1].sum() for row, text in rows])
 
 
-def _round_up(size: int, per_doubling: int) -> int:
-    """Round up to one of so many sizes in each doubling, and to a multiple of 32."""
+def _round_up(size: int) -> int:
+    """Round up to a multiple of 32, and to few sizes. A CPU has more, as padding costs it more."""
+    per_doubling = 4 if buckets.on_cpu() else 1
     step = max(32, buckets.coarse_size(size) // (2 * per_doubling))
     return step * math.ceil(max(1, size) / step)
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 import warnings
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -15,6 +16,7 @@ from boid_jax.errors import UserError
 from boid_jax.inference import language_model
 from boid_jax.inference.language_model import Blend, LanguageModel
 from boid_jax.nn import Llama, PrefixTree
+from boid_jax.nn.llama import LlamaLayer
 from boid_jax.orderer import pipeline_of
 from boid_jax.tools import cli
 
@@ -99,6 +101,15 @@ def test_bfloat16_is_close(model, tiny):
     narrow = LanguageModel(str(tiny), "bfloat16")
     assert narrow._layers[0]["q_proj"].dtype == "bfloat16"
     np.testing.assert_allclose(narrow.log_probs(TEXTS), model.log_probs(TEXTS), 0.03)
+
+
+def test_no_matrix_is_transposed_which_on_a_cpu_would_widen_it(model):
+    tree, states = PrefixTree.of([[0]], (1, 1)), np.zeros((1, 16), np.float32)
+    weights = jax.tree.map(lambda x: x.astype("bfloat16"), model._layers[0])
+    program = jax.jit(LlamaLayer(model.shape).apply).lower({"params": weights}, states, tree)
+    narrow = [line for line in program.as_text().splitlines() if "bf16" in line]
+    assert sum("dot_general" in line for line in narrow) == 7
+    assert not any("transpose" in line for line in narrow)
 
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
