@@ -107,8 +107,9 @@ def training() -> Table:
 
 
 def language_model_speed() -> Table:
-    yield ["Implementation", "Seconds a paragraph", "Times as long as ours"]
-    rows = _read("language_model")["language_model"]
-    for row in rows:
-        own, ours = row["ms_per_paragraph"], rows[0]["ms_per_paragraph"]
-        yield [f"`{row['implementation']}`", f"{own / 1000:.2f}", f"{own / ours:.2f}"]
+    yield ["Precision", "Ours, s", "`torch_batched`", "`torch_tree`"]
+    for dtype in ("float32", "bfloat16"):
+        rows = _read(f"language_model_{dtype}")["language_model"]
+        seconds = {row["implementation"]: row["ms_per_paragraph"] / 1000 for row in rows}
+        ours, peers = seconds["boid_jax"], (seconds["torch_batched"], seconds["torch_tree"])
+        yield [dtype, f"{ours:.2f}", *(f"{each:.2f} ({each / ours:.2f})" for each in peers)]
