@@ -36,6 +36,7 @@ from boid_jax.train.callbacks import Callback
 from boid_jax.train.checkpoints import ResumableTraining
 from boid_jax.train.distillation import DistilledBatches
 from boid_jax.train.evaluation import ABSENT, Decoded, Validation
+from boid_jax.train.locking import locked
 from boid_jax.train.monitoring import Profiler, TensorBoard
 from boid_jax.train.plan import Stage
 from boid_jax.train.tokens import keep, open_corpus
@@ -61,7 +62,7 @@ def train(stages: list[Stage]) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
 
         def claim() -> None:
-            stack.enter_context(folders.locked(stages[-1].folder))
+            stack.enter_context(locked(stages[-1].folder))
             for stage in reversed(stages):
                 files.check_folder(stage.folder, "workdir")
                 folders.check_same_run(stage.folder, stage.recorded)

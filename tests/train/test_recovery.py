@@ -18,7 +18,7 @@ from boid_jax.data.batches import Batches
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.train import checkpoints, loop
-from boid_jax.train.workdir import locked
+from boid_jax.train.locking import locked
 from tests.support import flags, python
 from tests.train.bucket import Bucket
 from tests.train.test_modes import refusal
@@ -31,8 +31,8 @@ def bucket(tmp_path, monkeypatch):
     """The folder behind `gs://`."""
     store = Bucket(tmp_path)
     monkeypatch.setattr(epath.backend.fsspec_backend, "fs", lambda path: store)
-    monkeypatch.setattr("boid_jax.train.workdir._RENEW_SECONDS", 0.05)
-    monkeypatch.setattr("boid_jax.train.workdir._DEAD_SECONDS", 2)
+    monkeypatch.setattr("boid_jax.train.locking._RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("boid_jax.train.locking._DEAD_SECONDS", 2)
     return tmp_path
 
 

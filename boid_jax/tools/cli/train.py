@@ -31,7 +31,7 @@ def run(flags: Namespace) -> None:
     from boid_jax.orderer import Orderer, pipeline_of
     from boid_jax.train import adapting
     from boid_jax.train.checkpoints import ResumableTraining
-    from boid_jax.train.workdir import locked
+    from boid_jax.train.locking import locked
 
     folder = files.resolve(flags.output)
     unfinished = folder / "unfinished"
