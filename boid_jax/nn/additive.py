@@ -25,11 +25,14 @@ def additive(
         queries: The projected queries, q.
         keys: The projected keys, k.
         vector: The weights v of the sum.
-        shared: Whether each query and key serves many pairs. Then tanh(q + k) is computed as
+        shared: Whether each query and key serves many pairs. A CPU then computes tanh(q + k) as
             1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
             where tanh saturates.
     """
-    return (_by_fractions if shared else _by_tanh)(queries, keys, vector)
+    # A GPU has an instruction for tanh, and takes minutes to compile the fractions.
+    if shared and jax.default_backend() == "cpu":
+        return _by_fractions(queries, keys, vector)
+    return _by_tanh(queries, keys, vector)
 
 
 def _by_tanh(
