@@ -42,7 +42,7 @@ _OPENER = re.compile(r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|A
 
 def divide(passage: Passage, language: str) -> Paragraph:
     """It knows only English, and takes labels off only in a plain list."""
-    kind, lines, identity = passage
+    kind, lines, identity = passage.kind, passage.lines, passage.id
     if kind == "list":
         return reader.divide(passage, language)
     sentences = [line.text for line in lines if line.text.strip()]

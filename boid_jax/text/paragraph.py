@@ -10,7 +10,7 @@ from boid_jax.errors import UserError
 
 FORMATS = (
     *("auto", "lines", "paragraphs", "prose", "list", "eos", "chen"),
-    *("table", "json", "jsonl", "markdown", "html", "docx", "xlsx", "parquet"),
+    *("table", "json", "jsonl", "markdown", "html", "docx", "xlsx", "parquet", "arrow"),
 )
 HEADERS = ("auto", "yes", "no")
 
@@ -25,6 +25,17 @@ class Line(NamedTuple):
     text: str
 
 
+class StatedOrder(NamedTuple):
+    """What a table's column may say about the order of a paragraph's sentences.
+
+    `by_row` tells whether the values come from a row each, and not from one row's list or cells.
+    """
+
+    column: str
+    values: Sequence[str]
+    by_row: bool
+
+
 class Passage(NamedTuple):
     """A paragraph before its labels are set apart and its sentences are split.
 
@@ -35,6 +46,7 @@ class Passage(NamedTuple):
     kind: Literal["sentences", "prose", "list", "text", "heading", "blank"]
     lines: list[Line]
     id: str | None = None
+    orders: Sequence[StatedOrder] = ()
 
 
 class Paragraph(NamedTuple):

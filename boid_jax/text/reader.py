@@ -10,7 +10,7 @@ from typing import IO
 
 from boid_jax.errors import UserError
 from boid_jax.text import labels, sentences
-from boid_jax.text.formats import binary, delimited, markdown, pages, plain, records
+from boid_jax.text.formats import binary, delimited, markdown, orders, pages, plain, records
 from boid_jax.text.lines import Text
 from boid_jax.text.paragraph import (
     FORMATS,
@@ -30,6 +30,7 @@ SUFFIXES = {
     **dict.fromkeys(("md", "markdown", "mdown", "mdx", "qmd", "rmd"), "markdown"),
     **dict.fromkeys(("html", "htm", "xhtml"), "html"),
     **{"docx": "docx", "xlsx": "xlsx", "xlsm": "xlsx", "parquet": "parquet"},
+    **dict.fromkeys(("arrow", "feather"), "arrow"),
 }
 _UNREAD = "pdf|rtf|doc|xls|pptx?|od[tsp]|pages|epub|srt|vtt|ass|tex|xml|ya?ml|ipynb|re?st|adoc"
 # How the formats begin, for standard input and for files whose name does not say.
@@ -44,18 +45,29 @@ _SIGNS = {
     "srt": r"WEBVTT|\d+\s*\n[\d:,.]+ --> ",
 }
 _FENCE = re.compile(r"```\w*\s*")  # left by a paste from Markdown
-_BINARY = {"docx": binary.read_docx, "xlsx": binary.read_xlsx, "parquet": binary.read_parquet}
+_BINARY = {
+    "docx": binary.read_docx,
+    "xlsx": binary.read_xlsx,
+    "parquet": binary.read_parquet,
+    "arrow": binary.read_arrow,
+}
 MAX_MEGABYTES = {"json": 250, "html": 20, "markdown": 10}
 
 
 def read_paragraphs(
-    stream: IO[bytes], name: str, options: ReadOptions, keep_blank: bool = False
+    stream: IO[bytes],
+    name: str,
+    options: ReadOptions,
+    keep_blank: bool = False,
+    true_order: bool = False,
 ) -> Iterator[Paragraph]:
     """Stream the paragraphs of a file. `name` serves for messages, and its suffix as the format.
 
     With `keep_blank`, a table's row whose text cell is empty gives a paragraph of no sentences.
+    With `true_order`, a table that states the order of its sentences is put in that order.
     """
-    for passage in _passages(stream, name, options):
+    passages = _passages(stream, name, options)
+    for passage in orders.in_true_order(passages, name) if true_order else passages:
         if passage.kind != "blank":
             yield divide(_within_limit(passage, name), options.language)
         elif keep_blank:
@@ -83,8 +95,8 @@ def read_string(text: str, language: str = "en") -> Paragraph:
 
 
 def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Stream a file's paragraphs unsplit, for a caller that has a sentence splitter of its own."""
-    for passage in _passages(stream, name, options):
+    """Stream a file's paragraphs in their true order, for a caller with a splitter of its own."""
+    for passage in orders.in_true_order(_passages(stream, name, options), name):
         lines = [Line(number, sentences.without_code_marks(text)) for number, text in passage.lines]
         if passage.kind not in ("blank", "heading"):
             yield _within_limit(passage._replace(lines=lines), name)
@@ -181,7 +193,7 @@ def _is_json(text: str) -> bool:
 
 def divide(passage: Passage, language: str) -> Paragraph:
     """Set a passage's labels apart, and split it into sentences unless it is split already."""
-    kind, lines, identity = passage
+    kind, lines, identity = passage.kind, passage.lines, passage.id
     if kind in ("sentences", "heading"):
         kept = [line for line in lines if line.text.strip()]
         items = labels.from_sentences([line.text for line in kept])

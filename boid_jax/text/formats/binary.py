@@ -1,12 +1,13 @@
-"""Read Word documents, Excel workbooks and Parquet files. Each library is imported on first use."""
+"""Read Word, Excel, Parquet and Arrow files. Each library is imported on first use."""
 
 import contextlib
 import io
+import itertools
 import logging
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 from xml.etree import ElementTree
 
@@ -18,6 +19,7 @@ from boid_jax.text.paragraph import MAX_LINE, Passage, ReadOptions
 log = logging.getLogger(__name__)
 _MAX_FILE = 200  # MB
 _MAX_UNPACKED = {"docx": 20, "xlsx": 200}  # MB, not counting images
+_ARROW_FILE = b"ARROW1"  # how a file begins, and a stream does not
 _NOT_TEXT_OR_ID = re.compile("struct|map|binary|extension|time|duration|<.*(float|double|date)")
 
 
@@ -105,11 +107,42 @@ def read_parquet(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator
     names = [each for each in kinds if each in text | usable or each == options.group_by]
     if text & huge:
         raise UserError(f"{name}: the row size is past the limit of {MAX_LINE:,} characters")
+    with _damage(name, "parquet"):
+        batches = file.iter_batches(64, columns=names, use_threads=False)
+    return _read_batches(batches, names, name, "parquet", options)
+
+
+def read_arrow(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
+    """Read an Arrow stream, as `datasets` saves one, or an Arrow file. Rows stand for lines."""
+    import pyarrow.ipc
+
+    with _damage(name, "arrow"):
+        source = stream if stream.seekable() else io.BytesIO(read_whole(stream, name, _MAX_FILE))
+        is_file = source.read(len(_ARROW_FILE)) == _ARROW_FILE
+        source.seek(0)
+        if is_file:
+            reader = pyarrow.ipc.open_file(source)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pyarrow.ipc.open_stream(source)
+    names = [
+        field.name
+        for field in reader.schema
+        if columns.is_text_name(field.name, options.field)
+        or field.name == options.group_by
+        or not _NOT_TEXT_OR_ID.search(str(field.type))
+    ]
+    return _read_batches(batches, names, name, "arrow", options)
+
+
+def _read_batches(
+    batches: Iterable[Any], names: list[str], name: str, kind: str, options: ReadOptions
+) -> Iterator[Passage]:
+    """Read the columns `names` of Arrow's record batches."""
 
     def rows() -> Iterator[tables.Row]:
-        with _damage(name, "parquet"):
-            batches = file.iter_batches(64, columns=names, use_threads=False)
-            records = (record for batch in batches for record in _records(batch, names))
+        with _damage(name, kind):
+            records = itertools.chain.from_iterable(_records(batch, names) for batch in batches)
             for line, record in enumerate(records, 1):
                 yield tables.make_row(line, map(_decoded, record))
 

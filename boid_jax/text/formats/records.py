@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from boid_jax.errors import UserError
-from boid_jax.text.formats import columns, tables
+from boid_jax.text.formats import columns, orders, tables
 from boid_jax.text.formats.tables import Part
 from boid_jax.text.paragraph import MAX_DEPTH, Line, Passage, ReadOptions, flag
 
@@ -132,15 +132,18 @@ def _records(records: _Values, name: str, options: ReadOptions) -> list[Part]:
     if is_table:
         rows = ((line, map(_by_key(record).get, keys)) for line, record in records)
         return _table(first, rows, name, options, line)
-    passages = (_paragraph(_by_key(each), [keys[i] for i in text], n, name) for n, each in records)
+    passages = (_paragraph(each, [keys[i] for i in text], n, name) for n, each in records)
     return [(f"text from {sample.quote(text)}, a paragraph a row", passages)]
 
 
-def _paragraph(fields: dict[str, Any], text: list[str], line: int, name: str) -> Passage:
+def _paragraph(record: dict[str, Any], text: list[str], line: int, name: str) -> Passage:
     """The paragraph of a record whose `text` fields are known."""
+    fields = _by_key(record)
     values = [fields[key] or "" for key in text]
     ids = (str(fields[key]) for key in tables.ID_NAMES if fields.get(key) is not None)
-    return tables.passage(values if len(values) > 1 else values[0], line, name, next(ids, None))
+    found = tables.passage(values if len(values) > 1 else values[0], line, name, next(ids, None))
+    places = [i for i, field in enumerate(record) if columns.key(field) in text]
+    return found._replace(orders=orders.stated_in_row(list(record), list(record.values()), places))
 
 
 def _by_key(record: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from boid_jax.errors import UserError
-from boid_jax.text.formats import columns
+from boid_jax.text.formats import columns, orders
 from boid_jax.text.formats.columns import Sample, has_words, is_prose, key
-from boid_jax.text.paragraph import MAX_PARAGRAPH, Line, Passage, ReadOptions, check_size, flag
+from boid_jax.text.paragraph import (
+    MAX_PARAGRAPH,
+    Line,
+    Passage,
+    ReadOptions,
+    StatedOrder,
+    check_size,
+    flag,
+)
 
 log = logging.getLogger(__name__)
 ID_NAMES = ("id", "storyid")
@@ -162,10 +170,17 @@ def read_columns(header: Row, rows: Iterable[Row], name: str, options: ReadOptio
     rows = _checked(rows, text, width, name)
     if groups is None:
         ids = [i for each in ID_NAMES for i in range(width) if key(header.cells[i]) == each]
-        layout, passages = "a paragraph a row", (_paragraph(row, text, ids, name) for row in rows)
-        return [(f"text from {sample.quote(text)}, {layout}", passages)]
+        passages = (
+            _paragraph(row, text, ids, name)._replace(
+                orders=orders.stated_in_row(header.cells, row.cells, text)
+            )
+            for row in rows
+        )
+        return [(f"text from {sample.quote(text)}, a paragraph a row", passages)]
     layout = f"a sentence a row, grouped by {sample.quote(groups) or 'nothing'}"
-    return [(f"text from {sample.quote(text)}, {layout}", _grouped(rows, text, groups, name))]
+    places = {i: header.cells[i] for i in orders.row_columns(header.cells, text + groups)}
+    grouped = _grouped(rows, text, groups, places, name)
+    return [(f"text from {sample.quote(text)}, {layout}", grouped)]
 
 
 def _checked(rows: Iterable[Row], text: list[int], width: int, name: str) -> Iterator[Row]:
@@ -193,8 +208,13 @@ def _paragraph(row: Row, text: list[int], ids: list[int], name: str) -> Passage:
     return found if _has_text(row, text) else found._replace(kind="blank")
 
 
-def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) -> Iterator[Passage]:
-    """Join consecutive rows with equal ids. An empty id repeats the one above, as when merged."""
+def _grouped(
+    rows: Iterable[Row], text: list[int], ids: list[int], places: dict[int, str], name: str
+) -> Iterator[Passage]:
+    """Join consecutive rows with equal ids. An empty id repeats the one above, as when merged.
+
+    `places` names the columns that may give each row's place in its paragraph.
+    """
     seen, current = set(), ("",) * len(ids)
 
     def identity(row: Row) -> tuple[str, ...]:
@@ -204,6 +224,7 @@ def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) ->
 
     for group, members in itertools.groupby((r for r in rows if _has_text(r, text)), identity):
         lines: list[Line] = []
+        values: dict[int, list[str]] = {i: [] for i in places}
         size = 0
         for row in members:
             if group in seen:
@@ -211,11 +232,15 @@ def _grouped(rows: Iterable[Row], text: list[int], ids: list[int], name: str) ->
                     f"{name}, line {row.line}: the rows of {'/'.join(group)!r} are not together; "
                     f"sort the table by its ids, or set {columns.GROUP_FLAG}"
                 )
-            lines += _paragraph(row, text, [], name).lines
+            own = _paragraph(row, text, [], name).lines
+            lines += own
+            for i in places:
+                values[i] += [str(row.cells[i]) for line in own if line.text.strip()]
             size += sum(len(str(row.cells[i])) + 1 for i in text)
             check_size(size, MAX_PARAGRAPH, "the paragraph", name, lines[0].number)
         seen.add(group)
-        yield Passage("sentences", lines, "/".join(group) or None)
+        stated = [StatedOrder(places[i], values[i], by_row=True) for i in places if values[i]]
+        yield Passage("sentences", lines, "/".join(group) or None, stated)
 
 
 def _is_statement(cell: str) -> bool:

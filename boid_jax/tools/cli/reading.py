@@ -21,7 +21,7 @@ _CHUNK = 4096  # paragraphs
 _FORMAT_HELP = (
     "by default the suffix decides, and plain text is guessed. Plain text: lines (a sentence a "
     "line), paragraphs (a paragraph a line), prose (wrapped), list, eos, chen. "
-    "Others: table (CSV or TSV), json, jsonl, markdown, html, docx, xlsx, parquet"
+    "Others: table (CSV or TSV), json, jsonl, markdown, html, docx, xlsx, parquet, arrow"
 )
 
 
@@ -68,10 +68,12 @@ def options_of(flags: Namespace) -> ReadOptions:
     return ReadOptions(**{field.name: getattr(flags, field.name) for field in fields})
 
 
-def read(file: str, flags: Namespace, keep_blank: bool = False) -> Iterator[Paragraph]:
+def read(
+    file: str, flags: Namespace, keep_blank: bool = False, true_order: bool = False
+) -> Iterator[Paragraph]:
     """A file's paragraphs, of any length. One without an id gets its number, counted from 1."""
     with opened(file) as (stream, name):
-        found = read_paragraphs(stream, name, options_of(flags), keep_blank)
+        found = read_paragraphs(stream, name, options_of(flags), keep_blank, true_order)
         for number, paragraph in enumerate(found, 1):
             yield paragraph._replace(id=paragraph.id or str(number))
 
@@ -91,7 +93,7 @@ def paragraphs(flags: Namespace, *constraints: object) -> Iterator[Paragraph]:
 
 def examples(file: str, flags: Namespace) -> list[list[str]]:
     """Paragraphs in their true order, for training or evaluation. Long ones are cut into pieces."""
-    whole = [each.sentences for each in read(file, flags)]
+    whole = [each.sentences for each in read(file, flags, true_order=True)]
     most = limits.MAX_SENTENCES
     if not any(len(each) > 1 for each in whole):
         raise UserError(f"{name_of(file)}: it has no paragraph of two or more sentences")

@@ -50,7 +50,7 @@ def _paragraphs(flags: Namespace) -> list[tuple[str, list[str]]]:
     if flags.overrides:
         raise UserError(f"{flags.overrides[0]}: a corpus that is no config takes no such argument")
     with reading.opened(flags.corpus) as (stream, name):
-        found = read_paragraphs(stream, name, reading.options_of(flags))
+        found = read_paragraphs(stream, name, reading.options_of(flags), true_order=True)
         return [(each.id or f"test-{each.line}", each.sentences) for each in found]
 
 
