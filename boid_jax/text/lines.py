@@ -23,6 +23,7 @@ _COMMON_ENCODINGS = (
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
 _DECLARATION = re.compile(rb"""(?i)<(meta|\?xml)[^<>]*(charset|encoding)\s*=[\s"']*+(?!utf)""")
+_INTACT_PER_BROKEN = 2  # characters; a legacy encoding gives far fewer by chance
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -42,9 +43,10 @@ class Text:
             start = io.TextIOWrapper(io.BytesIO(head), self._encoding, "replace")
             self.head = start.read(2**17).lstrip("\ufeff")
 
-    def lines(self) -> Iterator[Line]:
-        """Stream the lines, without their line ends."""
-        stream = io.TextIOWrapper(self._bytes, self._encoding, "surrogateescape")
+    def lines(self, lenient: bool = False) -> Iterator[Line]:
+        """Stream the lines, without their ends. If `lenient`, undecodable bytes become U+FFFD."""
+        errors = "replace" if lenient else "surrogateescape"
+        stream = io.TextIOWrapper(self._bytes, self._encoding, errors)
         with self._errors():
             for number in itertools.count(1):
                 if not (text := stream.readline(MAX_LINE + 1)):
@@ -121,10 +123,19 @@ def _detect(head: bytes, name: str) -> str:
         raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
     if encoding and encoding.lower().startswith("utf"):
         return encoding.lower().removesuffix("-sig")  # which would hide the byte-order mark
-    if not encoding or head.isascii():  # chardet finds none in a text of many control codes.
+    # chardet finds none in a text of many control codes.
+    if not encoding or head.isascii() or _is_damaged_utf8(head):
         return "utf-8"
     log.warning("warning: reading %s as %s; --encoding names another", name, encoding)
     return encoding
+
+
+def _is_damaged_utf8(head: bytes) -> bool:
+    """Whether nearly all that is not ASCII is UTF-8, which chardet rules out for one bad byte."""
+    text = head.decode("utf-8", "replace")
+    broken = text.count("\ufffd")
+    intact = len(text) - len(text.encode("ascii", "ignore")) - broken
+    return broken > 0 and intact >= _INTACT_PER_BROKEN * broken
 
 
 class _Replay(io.RawIOBase):

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from boid_jax import files
 from boid_jax.errors import UserError
 from boid_jax.inference.pretrained import find, load_tensors, load_tokenizer
-from boid_jax.text.lines import read_lines
+from boid_jax.text.lines import Text
 
 
 def load_word_vectors(
@@ -43,7 +43,8 @@ def load_word_vectors(
 def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.ndarray]:
     ids, found, width = {word: index for index, word in enumerate(vocabulary)}, {}, 0
     with files.resolve(path).open("rb") as stream:
-        for number, text in read_lines(stream, str(path)):
+        # word2vec cuts a long word at a number of bytes, even within a character.
+        for number, text in Text(stream, str(path)).lines(lenient=True):
             fields = text.rstrip().split(" ")
             if not text.strip() or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
                 continue  # word2vec's header

@@ -20,6 +20,13 @@ def test_word_vectors_from_a_text_file(header, tmp_path):
         load_word_vectors(str(path), ["cat"], 2)
 
 
+def test_a_word_that_is_cut_within_a_character_costs_no_other_its_vector(tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_bytes("café 1 2\n".encode() + "ёж".encode()[:3] + " 5 6\nдом 3 4\n".encode())
+    found = load_word_vectors(str(path), ["café", "дом", "ё"], 2)
+    assert {index: vector.tolist() for index, vector in found.items()} == {0: [1, 2], 1: [3, 4]}
+
+
 def test_word_vectors_from_an_embedding_table(tiny_bert):
     words, table = (
         ["[PAD]", "[UNK]", "cat", "zebra", "dog"],
