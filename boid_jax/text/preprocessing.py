@@ -42,7 +42,8 @@ class Preprocessor:
 
     def tokenise(self, texts: Sequence[str]) -> list[Sentence]:
         """Return all the tokens of each text."""
-        encoded = self.tokenizer.encode([text.translate(_LIGATURES) for text in texts])
+        plain = [text if text.isascii() else text.translate(_LIGATURES) for text in texts]
+        encoded = self.tokenizer.encode(plain)
         return [np.array(ids, np.int32) for ids in encoded]
 
     def truncate(self, tokens: Sentence, text: str) -> Sentence:

@@ -1,6 +1,7 @@
 """Tokenizers: a word vocabulary learned from the corpus, or a pretrained model's word pieces."""
 
 import collections
+import itertools
 import json
 import re
 import unicodedata
@@ -12,10 +13,13 @@ import tokenizers
 from boid_jax.text import vectors
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
+_ASCII_WORD = re.compile(r"[a-z]+|[0-9]+|\S")  # gives the same for ASCII, and sooner
 _NEVER = -1e4  # the log probability of a piece that no text should be cut into
 
 
 def words(text: str) -> list[str]:
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
     return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
 
 
@@ -40,7 +44,7 @@ class WordTokenizer:
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, min_count: int) -> "WordTokenizer":
-        counts = collections.Counter(w for text in sentences for w in words(text))
+        counts = collections.Counter(itertools.chain.from_iterable(map(words, sentences)))
         ranked = sorted(
             (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
         )
