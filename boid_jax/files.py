@@ -20,6 +20,8 @@ _MARKS = {"config.json": "data_summary", "model.json": "calibration", "benchmark
 """A key that tells our file of each name from another program's."""
 _HARMLESS = re.compile(r"\..*|\w+\.json\.partial|.*\.[0-9a-f]{16}\.new(\.partial)?")
 """Hidden files, and what is left of a first save that was killed."""
+_SIZES = ".sizes.json"
+"""In a folder of the cache, the size that each file had when it was built."""
 _EARLY_FOLDERS = re.compile(r"tokens|teacher|tune|pretrain|eval-\d+")
 """What a workdir may hold before it has a config.json."""
 
@@ -131,17 +133,42 @@ def fingerprint(value: Any) -> str:
 
 @contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path | None]:
-    """An empty folder that becomes `folder` on success, or None if that exists already."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{folder}.lock"):
-        if folder.exists():
+    """Yield an empty folder that becomes `folder` on success, or None if that exists already.
+
+    A folder in which a file has since been cut short or removed is built again. One that is intact
+    is only read, so it may be on a read-only disk.
+    """
+    if _is_intact(folder):
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(f"{folder}.lock"))
+        except OSError as error:
+            raise UserError(
+                f"{folder.parent}: cannot write to the cache ({error.strerror}); set "
+                "BOID_JAX_CACHE to a folder that you may write to"
+            ) from error
+        if _is_intact(folder):  # Another process built it while this one waited.
             yield None
             return
         partial = Path(f"{folder}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
-        try:
-            yield partial
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        stack.callback(shutil.rmtree, partial, ignore_errors=True)
+        yield partial
+        sizes = {path.name: path.stat().st_size for path in partial.iterdir()}
+        sizes.pop(_SIZES, None)  # A copy of another built folder brings one along.
+        (partial / _SIZES).write_text(json.dumps(sizes))
+        if folder.exists():
+            shutil.rmtree(folder)
+        partial.rename(folder)
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        sizes = json.loads((folder / _SIZES).read_text())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
