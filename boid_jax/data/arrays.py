@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from etils import epath
 from jaxtyping import ArrayLike, Bool, Int
 
 from boid_jax.text.preprocessing import Preprocessor
@@ -41,6 +42,24 @@ def write_split(
             counts["sentences_cut_to_max_tokens"] += sum(too_long)
     (folder / f"{split}.ids").write_text(json.dumps(ids))
     return counts
+
+
+def split_is_whole(folder: epath.Path, split: str, paragraphs: int) -> bool:
+    """Whether the files of `write_split` agree with each other, and hold so many paragraphs.
+
+    Raises:
+        FileNotFoundError: If one is missing.
+        ValueError: If one ends in the middle of a value.
+    """
+    ids = json.loads((folder / f"{split}.ids").read_bytes())
+    lengths = np.frombuffer((folder / f"{split}.lengths").read_bytes(), np.int32)
+    sizes = np.frombuffer((folder / f"{split}.sizes").read_bytes(), np.int32)
+    token_bytes = (folder / f"{split}.tokens").stat().length
+    return bool(
+        len(ids) == len(lengths) == paragraphs
+        and lengths.sum() == len(sizes)
+        and sizes.sum() * sizes.itemsize == token_bytes
+    )
 
 
 class Split:

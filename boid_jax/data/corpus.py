@@ -1,24 +1,21 @@
 """Prepares a run's data once: the choice of paragraphs, the tokenizer and the token cache."""
 
-import collections
 import dataclasses
 import functools
-import itertools
 import json
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from etils import epath
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
 from boid_jax import files
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec
-from boid_jax.data.arrays import Split, write_split
-from boid_jax.data.overlap import OverlapIndex
-from boid_jax.data.sources import SPLITS, Example, Source, find_source, full_arxiv, reader_version
+from boid_jax.data.arrays import Split, split_is_whole, write_split
+from boid_jax.data.selection import Selection
+from boid_jax.data.sources import SPLITS, Source, find_source, full_arxiv, reader_version
 from boid_jax.errors import UserError
 from boid_jax.text import vectors
 from boid_jax.text.paragraph import ReadOptions
@@ -26,7 +23,6 @@ from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
 
 log = logging.getLogger(__name__)
-_HELD_OUT = ("validation", "test")
 _SELECTION_KEYS = (
     "drop_overlap",
     "max_train_paragraphs",
@@ -74,6 +70,20 @@ class Corpus:
                 log.info("%s: %s", split, ", ".join(shown))
 
 
+def is_whole(folder: epath.Path | Path) -> bool:
+    """Whether a folder of token arrays has all its files in full.
+
+    The files are checked against each other, so the folder may be any release's, and in a bucket.
+    """
+    folder = epath.Path(folder)
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        json.loads((folder / "tokenizer.json").read_bytes())
+        return all(split_is_whole(folder, split, summary[split]["kept"]) for split in SPLITS)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+        return False
+
+
 def main_source(data: ConfigDict, path: str = "") -> Source:
     """Return the corpus of `data.path`, or another that is read with the same options."""
     options = ReadOptions(
@@ -96,10 +106,12 @@ class Preparation:
     """A request for the token arrays of one corpus.
 
     Attributes:
-        data: A config's `data` section. In a mixture, `siblings` has the other corpora's paths.
+        data: A config's `data` section. In a mixture, `siblings` has the other corpora's paths,
+            and `held_out_only` those of `exclude_paths` that are never excluded whole.
         spec: The model, for its way of truncating.
         tokenizer: If None, one is learned from the training paragraphs.
-        train: If False, only the held-out splits are prepared.
+        train: If False, only the held-out splits are prepared, and a corpus that has no splits of
+            its own is all test split.
     """
 
     data: ConfigDict
@@ -109,7 +121,7 @@ class Preparation:
 
     @functools.cached_property
     def _sources(self) -> tuple[list[Source], list[Source], list[Source]]:
-        """The main corpus, the extra ones, and those whose held-out splits are excluded."""
+        """The main corpus, the extra ones, and the excluded ones."""
         data, options = self.data, options_for_others(self.data.language, self.data.field)
 
         def find(paths: str) -> list[Source]:
@@ -118,7 +130,29 @@ class Preparation:
 
         siblings = [main_source(data, path) for path in data.get("siblings", ()) if self.train]
         extras = [source.first(data.get("max_read", 0)) for source in find(data.extra_paths)]
-        return [main_source(data)], extras, find(data.exclude_paths) + siblings
+        main = main_source(data)
+        has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
+        if not self.train and not has_splits:
+            main = main.as_test()
+        return [main], extras, find(data.exclude_paths) + siblings
+
+    @functools.cached_property
+    def _excluded(self) -> list[Source]:
+        """The corpora whose validation and test paragraphs must not be trained on.
+
+        One that sets no training text apart is excluded whole, unless the run also trains on it.
+        """
+        data, (_, _, sources) = self.data, self._sources
+        paths = split_list(data.exclude_paths) + list(data.get("siblings", ()))
+        own = [data.path, *split_list(data.extra_paths), *data.get("siblings", ())]
+        trained = set(map(files.resolve, [*own, *data.get("held_out_only", ())]))
+        found = []
+        for path, source in zip(paths if self.train else [], sources, strict=True):
+            given = source.given_splits
+            is_divided = given & {"train", None} and given & {"validation", "test"}
+            keeps_splits = is_divided or source.is_standard or files.resolve(path) in trained
+            found.append(source if keeps_splits else source.as_test())
+        return found
 
     @functools.cached_property
     def hash(self) -> str:
@@ -132,7 +166,11 @@ class Preparation:
 
     def prepare(self) -> Path:
         """Return the cache's folder of the arrays, and make it if this reader has not yet."""
-        key = files.fingerprint([self.hash, reader_version(), self.spec.keep_ends])
+        (main,), extras, _ = self._sources
+        for source in (main, *extras):
+            source.report()
+        excluded = [source.digest for source in self._excluded]
+        key = files.fingerprint([self.hash, reader_version(), self.spec.keep_ends, excluded])
         target = files.cache_dir() / "tokens" / key
         with files.building(target) as folder:
             if folder:
@@ -142,9 +180,9 @@ class Preparation:
 
     def _write(self, folder: Path) -> dict[str, Any]:
         """Write the arrays and the tokenizer, and return their summary."""
-        (main,), extras, excluded = self._sources
+        (main,), extras, _ = self._sources
         log.info("preparing %s", main.label)
-        selection = _Selection(main, extras, excluded, self.data, self.train)
+        selection = Selection(main, extras, self._excluded, self.data, self.train)
         tokenizer = self.tokenizer
         if tokenizer is None:
             sentences = (s for example in selection.examples("train") for s in example.sentences)
@@ -160,6 +198,8 @@ class Preparation:
                     f"{main.label}: every training paragraph overlaps a held-out one. To train "
                     "anyway, and get scores that flatter, set data.drop_overlap=False"
                 )
+            if not written[split]["kept"] and not self.train:
+                raise UserError(f"{main.label}: it has no test paragraph of two or more sentences")
             if not written[split]["kept"]:
                 raise UserError(
                     f"{main.label}: no paragraph of two or more sentences is left for the {split} "
@@ -168,74 +208,3 @@ class Preparation:
                 )
         source_hashes = [source.digest for source in (main, *extras)]
         return summary | {"hash": self.hash, "source_hashes": source_hashes}
-
-
-class _Selection:
-    """Decides which paragraphs are used. Only training paragraphs ever lose sentences."""
-
-    def __init__(
-        self,
-        main: Source,
-        extras: list[Source],
-        excluded: list[Source],
-        data: ConfigDict,
-        train: bool,
-    ) -> None:
-        self.counts: dict[str, collections.Counter[str]] = {
-            s: collections.Counter() for s in SPLITS
-        }
-        self._main, self._data = main, data
-        self._corpora = [main, *extras] if train else []
-        self._kept: list[set[int]] = []
-        if not train:
-            return
-        own = [(split, OverlapIndex(self._held_out([main], split))) for split in _HELD_OUT]
-        others = OverlapIndex(self._held_out(excluded, *_HELD_OUT))
-        leaked: dict[str, set[int]] = {split: set() for split in _HELD_OUT}
-        for corpus in self._corpora:
-            kept: set[int] = set()
-            for number, example in enumerate(tqdm(corpus.read("train"), "selecting", disable=None)):
-                reason = "dropped_for_one_sentence" if len(example.sentences) < 2 else None
-                if len(kept) == data.max_train_paragraphs > 0:
-                    reason = "dropped_past_max_train_paragraphs"
-                if not reason:
-                    found = {split: index.matches(example.sentences) for split, index in own}
-                    guarded = data.drop_overlap or corpus is not main
-                    if (guarded and any(map(len, found.values()))) or (
-                        excluded and len(others.matches(example.sentences))
-                    ):
-                        reason = "dropped_for_overlap"
-                self.counts["train"].update(filter(None, ["read", reason]))
-                if not reason:
-                    kept.add(number)
-                    self.counts["train"]["cut_to_max_sentences"] += (
-                        len(example.sentences) > data.max_sentences
-                    )
-                    for split in _HELD_OUT:
-                        leaked[split].update(found[split].tolist())
-            self._kept.append(kept)
-        self._leaked = leaked
-
-    @staticmethod
-    def _held_out(corpora: list[Source], *splits: str) -> Iterator[list[str]]:
-        for corpus, split in itertools.product(corpora, splits):
-            yield from (e.sentences for e in corpus.read(split) if len(e.sentences) > 1)
-
-    def examples(self, split: str) -> Iterator[Example]:
-        if split == "train":
-            for corpus, kept in zip(self._corpora, self._kept, strict=True):
-                for number, example in enumerate(
-                    tqdm(corpus.read(split), "tokenising", disable=None)
-                ):
-                    if number in kept:
-                        yield example._replace(
-                            sentences=example.sentences[: self._data.max_sentences]
-                        )
-            return
-        for example in self._main.read(split):
-            self.counts[split]["read"] += 1
-            self.counts[split]["dropped_for_one_sentence"] += len(example.sentences) < 2
-            if len(example.sentences) > 1:
-                yield example
-        if self._corpora:
-            self.counts[split]["also_in_training"] = len(self._leaked[split])

@@ -3,11 +3,14 @@
 Published prose rarely has them on every sentence, but notes, diaries and instructions do.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from boid_jax.data.arrays import Split
 from boid_jax.text.preprocessing import Sentence, both_ends
+from boid_jax.text.sentences import language_code
 from boid_jax.text.tokenizer import Tokenizer
 
 _NUMBERS = [str(number) for number in range(1, 21)]
@@ -41,6 +44,30 @@ _SERIES: list[tuple[Sequence[str], list[str], bool]] = [
     (_HOURS, ["At {}", "At {},", "By {},", "...at {}"], True),
 ]
 """Each one's values, their wordings (`...` is the sentence), and whether it may have gaps."""
+
+_LANGUAGE_FOLDER = re.compile(r"(?:.*/)?([a-z]{2})(?:[-_][A-Z]\w+)?")  # de, wiki/de, pt-BR
+_ENGLISH_WORDS = frozenset({"the", "and", "of", "that", "with", "you", "it", "this", "she", "they"})
+_ENGLISH_SHARE = 0.02  # of the tokens
+_SAMPLE = 500  # paragraphs
+
+
+def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> bool:
+    """Whether the markers, which are English, suit one corpus of a mixture.
+
+    Args:
+        name: The corpus's folder. If that is a language's code, it decides.
+        language: The config's language, which is English unless the user sets it.
+        split: The corpus's paragraphs, whose commonest words are the last test.
+        tokenizer: The one that made `split`.
+    """
+    if code := _LANGUAGE_FOLDER.fullmatch(name):
+        return code[1] == "en"
+    if language_code(language) != "en" or not len(split):
+        return False
+    sample = range(0, len(split), max(1, len(split) // _SAMPLE))
+    tokens = np.concatenate([sentence for index in sample for sentence in split[index]])
+    words = [tokenizer.vocabulary[token].lstrip("▁Ġ").lower() for token in tokens]
+    return sum(word in _ENGLISH_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
 
 
 def add_markers(

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from boid_jax import files
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec
-from boid_jax.data import augmentation
+from boid_jax.data import augmentation, markers
 from boid_jax.data.arrays import Split
 from boid_jax.data.corpus import Corpus
 from boid_jax.data.documents import is_reserved, source_of
@@ -63,7 +63,9 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
         for name, path in paths.items()
     }
     excluded = ",".join([*paths.values(), *split_list(data.exclude_paths)])
-    return found | {x: section(x, exclude_paths=excluded) for x in split_list(data.extra_paths)}
+    for path in split_list(data.extra_paths):
+        found[path] = section(path, exclude_paths=excluded, held_out_only=list(paths.values()))
+    return found
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
@@ -81,7 +83,8 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
             count = counts.get(name, 0 if data.unread else None)
             share, leftovers = _divide(train, count, data.reserve_documents, data.mixture_seed)
             own = leftovers if data.unread else share
-            train = augmentation.for_training(train, spec, tokenizer, own, english=True)
+            english = markers.is_english(name, data.language, train, tokenizer)
+            train = augmentation.for_training(train, spec, tokenizer, own, english)
         groups["train"].append((name, train))
         # Validation is costly while the backbone trains, so then the held-out sources suffice.
         if counts.get(name, 0) != 0 and not (tuning and sources):

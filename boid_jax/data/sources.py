@@ -1,4 +1,4 @@
-"""Finds the splits of a corpus in a file or folder, in any of the layouts of docs/data.md."""
+"""A corpus as paragraphs in three splits, from any of the layouts of docs/data.md."""
 
 import collections
 import contextlib
@@ -7,8 +7,9 @@ import functools
 import hashlib
 import itertools
 import json
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -19,24 +20,19 @@ from tqdm import tqdm
 from boid_jax import files
 from boid_jax.data import docstrings, first_splitter
 from boid_jax.data.download import checksums, download
+from boid_jax.data.layouts import folders, published
+from boid_jax.data.layouts.parts import Layout, Part, file_part, split_already
 from boid_jax.errors import UserError
 from boid_jax.text import reader, vectors
-from boid_jax.text.lines import read_lines
-from boid_jax.text.paragraph import Line, Paragraph, Passage, ReadOptions
+from boid_jax.text.paragraph import Paragraph, Passage, ReadOptions
 
+log = logging.getLogger(__name__)
 SPLITS = ("train", "validation", "test")
 DOWNLOAD = "download:"
 """Before a data set's name, this stands for the path of its pinned download."""
 # Add a version when the same text would be split differently. Runs resume with their own.
 SPLITTERS = {1: first_splitter.divide, 2: reader.divide}
-_SPLIT_NAMES = {
-    "train": r"train(ing)?|2013le_papers",
-    "validation": r"val|valid|validation|dev|2014_papers",
-    "test": r"test(ing)?|2015_papers",
-}
-_NOT_DATA = re.compile(
-    r"\.|readme|licen[cs]e|checksums\.tsv|thumbs\.db|desktop\.ini", re.IGNORECASE
-)
+_NAMES_SHOWN = 20  # of each split, in the log
 _ARXIV_LISTS = ("arxiv", "arxiv_rest")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
 
@@ -45,7 +41,9 @@ _DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
 def reader_version() -> str:
     """Return a name that changes with any code that turns files into sentences or tokens."""
     package = Path(files.__file__).parent
-    code = sorted(package.glob("text/**/*.py")) + [Path(first_splitter.__file__), Path(__file__)]
+    code = sorted([*package.glob("text/**/*.py"), *package.glob("data/layouts/*.py")])
+    modules = ("first_splitter", "sources", "selection", "overlap")
+    code += [package / "data" / f"{name}.py" for name in modules]
     libraries = ("sentencex", "markdown-it-py", "mdit-py-plugins", "mammoth", "tokenizers")
     return files.fingerprint([*map(files.sha256, code), *map(metadata.version, libraries)])
 
@@ -57,24 +55,48 @@ class Example(NamedTuple):
     sentences: list[str]
 
 
-class _Part(NamedTuple):
-    """Paragraphs that a layout assigns to one split, or to none."""
-
-    split: str | None
-    name: str
-    read: Callable[[], Iterator[Passage]]
-
-
 @dataclasses.dataclass(frozen=True)
 class Source:
     label: str  # for messages
     digest: str  # changes with the content
-    parts: list[_Part]
+    parts: list[Part]
     splitter: int
     language: str
     distinct: bool = False  # whether a paragraph is dropped if its id came before
     downloads: tuple[str, ...] = ()  # fetched only once the text is needed
     limit: int | None = None  # how many paragraphs are read of each split of the layout
+    passed_over: Sequence[str] = ()  # files, each with the reason
+    is_standard: bool = False  # whether it is one of our own data sets, whose splits are fixed
+
+    @property
+    def given_splits(self) -> set[str | None]:
+        """The splits that the layout names, and None if it leaves files to the hash."""
+        return {part.split for part in self.parts}
+
+    def as_test(self) -> "Source":
+        """A source whose test split is all of this one's paragraphs."""
+        if self.given_splits == {"test"}:
+            return self
+        parts = [part._replace(split="test") for part in self.parts]
+        digest = files.fingerprint([self.digest, "test"])
+        return dataclasses.replace(self, digest=digest, parts=parts)
+
+    def report(self) -> None:
+        """Log which file goes to which split."""
+        cut = [x for x in SPLITS if x in ("train", self._donor) or x not in self.given_splits]
+        for split in (*SPLITS, None):
+            use = split or "train"
+            if split == self._donor and len(cut) > 1:
+                use = f"{', '.join(cut)} (by a hash)"
+            if places := [part.place for part in self.parts if part.split == split]:
+                log.info("%s: %s from %s", self.label, use, _listed(places))
+        if self.passed_over:
+            log.info("%s: passed over %s", self.label, _listed(self.passed_over))
+
+    @property
+    def _donor(self) -> str | None:
+        """The split from which the missing ones are cut, or "" if there is only a test split."""
+        return next((x for x in (None, "train", "validation") if x in self.given_splits), "")
 
     def first(self, count: int) -> "Source":
         """A source that stops reading early, or for a `count` of 0 this one."""
@@ -83,14 +105,16 @@ class Source:
 
     def examples(self) -> Iterator[tuple[str, Example]]:
         """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
-        given = {part.split for part in self.parts}
-        donor = next((split for split in (None, "train", "validation") if split in given), "")
+        given, donor = self.given_splits, self._donor
+        in_split = collections.Counter(part.split for part in self.parts)
+        namesakes = collections.Counter((part.split, part.name) for part in self.parts)
         seen: set[str | None] = set()
         counts: collections.Counter[str | None] = collections.Counter()
         for name in self.downloads:
             download(name)
         for part in self.parts:
-            alone = sum(other.split == part.split for other in self.parts) == 1
+            alone = in_split[part.split] == 1
+            file = part.name if namesakes[part.split, part.name] == 1 else part.place
             left = self.limit and self.limit - counts[part.split]
             for passage in itertools.islice(part.read(), left):
                 counts[part.split] += 1
@@ -102,7 +126,7 @@ class Source:
                 split = part.split or "train"
                 if part.split == donor:
                     split = _hashed_split(paragraph, given - {donor})
-                place = paragraph.line if alone else f"{part.name}-{paragraph.line}"
+                place = paragraph.line if alone else f"{file}-{paragraph.line}"
                 yield split, Example(paragraph.id or f"{split}-{place}", paragraph.sentences)
 
     def read(self, split: str) -> Iterator[Example]:
@@ -126,6 +150,11 @@ class Source:
                 raise UserError(f"{self.label}: the corpus is empty")
 
 
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def _hashed_split(paragraph: Paragraph, given: set[str | None]) -> str:
     key = paragraph.id or "\n".join(map(vectors.without_vector, paragraph.sentences))
     bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 20
@@ -139,24 +168,26 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
         sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
 
         def read() -> Iterator[Passage]:
-            return (_whole(found, i) for i, found in enumerate(docstrings.paragraphs(), 1))
+            return (split_already(x, i) for i, x in enumerate(docstrings.paragraphs(), 1))
 
         digest = files.fingerprint([1, sizes])
-        return Source("the docstrings", digest, [_Part(None, name, read)], 1, "en")
+        parts = [Part(None, name, read, "the installed libraries")]
+        return Source("the docstrings", digest, parts, 1, "en", is_standard=True)
     path = path or DOWNLOAD + name
     wanted = path.removeprefix(DOWNLOAD)
     root = files.resolve(download(wanted) if path.startswith(DOWNLOAD) else path)
     if not root.exists():
         raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
     if not root.is_dir():
-        parts, used = [_file_part(root, None, options)], [root]
-    elif (root / "txt_tokenized").exists() and (root / "split").exists():
-        parts, used = _document_lists(root, options)
-    elif (root / "dataset_info.json").exists():
-        parts, used = _prepared_tfds(root, options), _data_files(root)
+        layout = Layout([file_part(root, None, options)], [root])
+    elif published.has_document_lists(root):
+        layout = published.document_lists(root, options)
+    elif published.is_tfds(root):
+        layout = published.prepared_tfds(root, options)
     else:
-        parts, used = _folder(root / "sis" if (root / "sis").exists() else root, options)
-    return _source(root, parts, used, options, splitter)
+        layout = folders.folder_layout(root, options)
+    source = _source(root, layout, options, splitter)
+    return dataclasses.replace(source, is_standard=path.startswith(DOWNLOAD))
 
 
 def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
@@ -168,7 +199,7 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
     downloads = () if path else _ARXIV_LISTS
     pinned = {epath.Path(file): x for name in downloads for file, x in checksums(name).items()}
     root = files.resolve(path or next(iter(pinned)).parent)
-    found = _data_files(root) if path and root.is_dir() else list(pinned)
+    found = published.without_notices(root) if path and root.is_dir() else list(pinned)
     days = sorted((f for f in found if _DAY.fullmatch(f.name)), key=lambda file: file.name)
     sample = [file for file in days if "2016-01" <= file.name < "2016-07"]
     rest = [file for file in days if file.name < "2016-01" or "2016-07" <= file.name < "2017"][::-1]
@@ -177,121 +208,26 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
             f"{root}: data.size=full needs a folder of the mirror's daily files, with those of "
             "the first half of 2016, such as 2016-01-04.json. Unset data.path to download them"
         )
-    parts = [_file_part(file, None, options) for file in sample]
-    parts += [_file_part(file, "train", options) for file in rest]
-    source = _source(root, parts, sample + rest, options, splitter, pinned)
-    return dataclasses.replace(source, distinct=True, downloads=downloads)
+    parts = [file_part(file, None, options) for file in sample]
+    parts += [file_part(file, "train", options) for file in rest]
+    source = _source(root, Layout(parts, sample + rest), options, splitter, pinned)
+    return dataclasses.replace(source, distinct=True, downloads=downloads, is_standard=True)
 
 
 def _source(
     root: epath.Path,
-    parts: list[_Part],
-    used: list[epath.Path],
+    layout: Layout,
     options: ReadOptions,
     splitter: int,
     pinned: dict[epath.Path, str] | None = None,
 ) -> Source:
+    parts, used, passed_over = layout
     content = [(file.name, pinned[file] if pinned else files.sha256(file)) for file in used]
-    layout = [(part.split, part.name) for part in parts]
+    splits = [(part.split, part.name) for part in parts]
     settings = dataclasses.asdict(options)
     if splitter == 1:  # It has no language, and its runs' digests name none.
         del settings["language"]
     if not options.group_by:  # Runs that are older than this option keep their digest.
         del settings["group_by"]
-    digest = files.fingerprint([splitter, settings, content, layout])
-    return Source(str(root), digest, parts, splitter, options.language)
-
-
-def _whole(sentences: list[str], line: int, key: str | None = None) -> Passage:
-    return Passage("sentences", [Line(line, text) for text in sentences or [""]], key)
-
-
-def _split_of(name: str) -> str | None:
-    for split, pattern in _SPLIT_NAMES.items():
-        if re.search(rf"(?<![a-z])({pattern})(?![a-z])", name.lower()):
-            return split
-    return None
-
-
-def _data_files(folder: epath.Path) -> list[epath.Path]:
-    found = []
-    for path in files.children(folder):
-        if not _NOT_DATA.match(path.name):
-            found += _data_files(path) if path.is_dir() else [path]
-    return found
-
-
-def _file_part(path: epath.Path, split: str | None, options: ReadOptions) -> _Part:
-    def read() -> Iterator[Passage]:
-        with path.open("rb") as stream:
-            if options.field == vectors.FIELD:
-                yield from vectors.read_passages(stream, str(path))
-            else:
-                yield from reader.read_passages(stream, str(path), options)
-
-    return _Part(split, path.name, read)
-
-
-def _folder(root: epath.Path, options: ReadOptions) -> tuple[list[_Part], list[epath.Path]]:
-    """Files or subfolders named after their splits. Other files count only if none is `train`."""
-    paths = _data_files(root)
-    if not paths:
-        raise UserError(f"{root}: the folder holds no data files")
-    # ROCStories comes with the Story Cloze Test, whose `val` and `test` belong to another task.
-    paths = [path for path in paths if not path.name.startswith("cloze_test")] or paths
-    splits = [_split_of(path.parts[len(root.parts)]) for path in paths]
-    if "train" in splits:
-        paths = [path for path, split in zip(paths, splits, strict=True) if split]
-        splits = list(filter(None, splits))
-    return [_file_part(*pair, options) for pair in zip(paths, splits, strict=True)], paths
-
-
-def _document_lists(root: epath.Path, options: ReadOptions) -> tuple[list[_Part], list[epath.Path]]:
-    """Logeswaran et al.'s layout: `split/` lists the documents in `txt_tokenized/`."""
-    documents = {path.name: path for path in _data_files(root / "txt_tokenized")}
-    lists = [path for path in _data_files(root / "split") if _split_of(path.name)]
-
-    def texts(path: epath.Path) -> list[tuple[int, str]]:
-        with path.open("rb") as stream:
-            lines = read_lines(stream, str(path), options.encoding)
-            return [(line.number, line.text.strip()) for line in lines if line.text.strip()]
-
-    def part(listing: epath.Path) -> _Part:
-        def read() -> Iterator[Passage]:
-            for number, entry in texts(listing):
-                names = [n for n in (entry, f"{entry}.txt", f"a{entry}.txt") if n in documents]
-                if not names:
-                    raise UserError(
-                        f"{listing}, line {number}: txt_tokenized has no file for {entry!r}"
-                    )
-                yield _whole([text for _, text in texts(documents[names[0]])], number, entry)
-
-        return _Part(_split_of(listing.name), listing.name, read)
-
-    return [part(listing) for listing in lists], [*lists, *documents.values()]
-
-
-def _prepared_tfds(root: epath.Path, options: ReadOptions) -> list[_Part]:
-    """A data set that TFDS has prepared as ArrayRecord files, such as `scientific_papers`."""
-    import tensorflow_datasets as tfds
-
-    builder, field = tfds.builder_from_directory(root), options.field or "abstract"
-    if (
-        field not in builder.info.features
-        or "array_record" not in str(builder.info.file_format).lower()
-    ):
-        raise UserError(
-            f"{root}: expected a TFDS data set in array_record format with a feature {field!r}"
-        )
-
-    def part(split: str) -> _Part:
-        def read() -> Iterator[Passage]:
-            for number, record in enumerate(builder.as_data_source(split), 1):
-                if isinstance(value := record[field], bytes):
-                    yield Passage("text", [Line(number, value.decode())])
-                else:
-                    yield _whole([sentence.decode() for sentence in value], number)
-
-        return _Part(_split_of(split), split, read)
-
-    return [part(split) for split in builder.info.splits]
+    digest = files.fingerprint([splitter, settings, content, splits])
+    return Source(str(root), digest, parts, splitter, options.language, passed_over=passed_over)

@@ -11,7 +11,7 @@ import numpy as np
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data import augmentation
 from boid_jax.data.arrays import Split
-from boid_jax.data.overlap import OverlapIndex
+from boid_jax.data.overlap import find_matches, runs_of
 from boid_jax.errors import UserError
 from boid_jax.inference import inputs
 from boid_jax.inference.feature_cache import FeatureCache
@@ -85,11 +85,15 @@ def split(
         held_out = {
             key: usable[key] for draw, key in zip(draws, usable, strict=True) if draw < count
         }
-    index = OverlapIndex(paragraph.sentences for paragraph in held_out.values())
+    candidates = [paragraph for key, paragraph in usable.items() if key not in held_out]
+    overlaps = find_matches(
+        (runs_of(paragraph.sentences) for paragraph in candidates),
+        [runs_of(paragraph.sentences) for paragraph in held_out.values()],
+    )
     train = [
         paragraph.tokens
-        for key, paragraph in usable.items()
-        if key not in held_out and not len(index.matches(paragraph.sentences))
+        for paragraph, matches in zip(candidates, overlaps, strict=True)
+        if not len(matches)
     ]
     if not train or not held_out:
         raise UserError(
@@ -97,11 +101,27 @@ def split(
             "on; each needs at least one, of two or more sentences, and near copies do not count"
         )
     inputs.warn_about(given + given_validation, stacklevel=4)
+    set_aside = len(held_out) if validation is None else 0
+    _warn_of_dropped(given, len(usable), len(usable) - set_aside - len(train))
     if len(usable) < _FEW_PARAGRAPHS:
         message = f"with only {len(usable)} paragraphs, a gain cannot be told from luck"
         warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=4)
     pieces = [part for each in train for part in _parts(each)]
     return Split.of(pieces), Split.of([paragraph.tokens for paragraph in held_out.values()])
+
+
+def _warn_of_dropped(given: list[TokenisedParagraph], distinct: int, overlapping: int) -> None:
+    """Say how many of the paragraphs are neither trained nor validated on, and why."""
+    orderable = sum(len(paragraph.tokens) > 1 for paragraph in given)
+    counts = {
+        "for overlap with a validation paragraph": overlapping,
+        "for repeating another": orderable - distinct,
+        "for having fewer than two sentences": len(given) - orderable,
+    }
+    if dropped := sum(counts.values()):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
+        message = f"dropped {dropped:,} of {len(given):,} paragraphs: {reasons}"
+        warnings.warn(message, InputWarning, stacklevel=5)
 
 
 def _distinct(paragraphs: list[TokenisedParagraph]) -> dict[tuple[bytes, ...], TokenisedParagraph]:

@@ -1,30 +1,33 @@
 import importlib.metadata
+import os
 import random
+import shutil
 
 import jax
 import numpy as np
 import pytest
 
+from boid_jax import files
 from boid_jax.config import make_config
 from boid_jax.config.spec import DecodeSpec, TrainSpec
-from boid_jax.data import sources
+from boid_jax.data import mixture, sources
 from boid_jax.data.batches import Batches, choose_shapes
-from boid_jax.data.corpus import Corpus, Preparation
-from boid_jax.data.overlap import OverlapIndex
+from boid_jax.data.corpus import Corpus, Preparation, is_whole
 from boid_jax.inference.predictor import Predictor
 from boid_jax.train import evaluation
 from tests.support import NOUNS, random_params, tiny_spec, write_corpus, write_jsonl
 
 
-def prepared(path, max_tokens=8, **data):
+def preparation(path, max_tokens=8, train=True, **data):
     settings = {
         f"data.{key}": value for key, value in {"path": str(path), "min_count": 1, **data}.items()
     }
-    return Corpus.open(
-        Preparation(
-            make_config("custom", "", settings).data, tiny_spec(max_tokens=max_tokens), None
-        ).prepare()
-    )
+    section = make_config("custom", "", settings).data
+    return Preparation(section, tiny_spec(max_tokens=max_tokens), None, train)
+
+
+def prepared(path, **options):
+    return Corpus.open(preparation(path, **options).prepare())
 
 
 def paragraph(seed, length=3):
@@ -69,15 +72,6 @@ def test_only_training_paragraphs_lose_sentences(tmp_path):
     ].lower().split()[:8]
 
 
-def test_overlap_survives_tokenising_and_edits_but_ignores_stock_phrases():
-    stock = "In this paper we show that"
-    index = OverlapIndex([paragraph(0), [stock, *paragraph(1)], [stock, "it works."]])
-    edited = [" , ".join(s.upper().split()) for s in paragraph(0)[:2]] + paragraph(5)
-    assert index.matches(edited).tolist() == [0]
-    assert index.matches([stock, *paragraph(2)]).tolist() == []
-    assert index.matches([f"{stock} it works !"]).tolist() == [2]
-
-
 def test_by_default_copies_leave_training_and_the_held_out_splits_stay_whole(tmp_path):
     held_out = {"validation": [paragraph(0)], "test": [paragraph(1), paragraph(1), paragraph(0)]}
     corpus = prepared(folder(tmp_path, train=map(paragraph, range(4)), **held_out))
@@ -103,6 +97,82 @@ def test_extra_corpora_never_bring_in_held_out_text(tmp_path):
     summary = prepared(main, extra_paths=str(extra), exclude_paths=str(named)).summary
     assert (summary["train"]["kept"], summary["train"]["dropped_for_overlap"]) == (3, 3)
     assert summary["test"]["also_in_training"] == 0
+
+
+def three_splits(path, count=40):
+    held_out = {"validation": [paragraph(-1000)], "test": [paragraph(-2000)]}
+    return folder(path, train=map(paragraph, range(count)), **held_out)
+
+
+@pytest.mark.parametrize("name", ["theirs.jsonl", "train.jsonl", "dev.jsonl"])
+@pytest.mark.parametrize("as_folder", [False, True])
+def test_a_path_without_splits_is_excluded_whole(name, as_folder, tmp_path):
+    theirs = folder(tmp_path / "b", **{name.removesuffix(".jsonl"): map(paragraph, range(30))})
+    excluded = theirs if as_folder else theirs / name
+    assert len(prepared(three_splits(tmp_path / "a"), exclude_paths=str(excluded)).train) == 10
+
+
+def test_a_file_that_is_trained_on_loses_only_its_held_out_paragraphs(tmp_path):
+    extra = str(folder(tmp_path / "b", all=map(paragraph, range(100, 200))) / "all.jsonl")
+    main = three_splits(tmp_path / "a")
+    both = prepared(main, extra_paths=extra, exclude_paths=extra)
+    assert 120 < len(both.train) == len(prepared(main, extra_paths=extra).train)
+
+
+def test_a_mixture_keeps_only_its_held_out_text_from_an_extra_corpus(tmp_path):
+    rows = [{"sentences": paragraph(seed)} for seed in range(200)]
+    write_jsonl(tmp_path / "member.jsonl", rows[:100])
+    extra = str(write_jsonl(tmp_path / "extra.jsonl", rows))
+    data = preparation(tmp_path, mixture="member.jsonl", extra_paths=extra).data
+    section = mixture.sections(data)[extra]
+    assert len(Corpus.open(Preparation(section, tiny_spec(), None).prepare()).train) > 160
+
+
+def test_evaluation_takes_a_corpus_without_splits_whole(tmp_path):
+    one = folder(tmp_path / "one", all=map(paragraph, range(100)))
+    for path in (one, one / "all.jsonl"):
+        corpus = prepared(path, train=False)
+        assert (len(corpus.validation), len(corpus.test)) == (0, 100)
+    assert len(prepared(three_splits(tmp_path / "three"), train=False).test) == 1
+
+
+def test_a_cache_file_that_is_cut_short_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "cache"))
+    request = preparation(three_splits(tmp_path / "a"))
+    request.prepare()
+    whole = {path: path.read_bytes() for path in (tmp_path / "cache").glob("*/*/train.*")}
+    assert len(whole) == 5
+    for path, content in whole.items():
+        os.truncate(path, len(content) // 8 * 4)
+    request.prepare()
+    assert {path: path.read_bytes() for path in whole} == whole
+
+
+def test_a_read_only_cache_serves_what_it_has(tmp_path, monkeypatch):
+    request = preparation(three_splits(tmp_path / "a"))
+    built = request.prepare()
+
+    def refuse(path):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(files.filelock, "FileLock", refuse)
+    assert request.prepare() == built
+    with pytest.raises(ValueError, match="cannot write to the cache.*BOID_JAX_CACHE"):
+        preparation(three_splits(tmp_path / "b", 41)).prepare()
+
+
+def test_any_cut_or_missing_file_makes_a_copy_of_the_tokens_not_whole(tmp_path):
+    built = preparation(three_splits(tmp_path / "a")).prepare()
+    copy = shutil.copytree(built, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    for path in list(copy.iterdir()):
+        assert is_whole(copy)
+        content = path.read_bytes()
+        for size in (0, len(content) - 1, len(content) - 4):
+            path.write_bytes(content[:size])
+            assert not is_whole(copy), path
+        path.unlink()
+        assert not is_whole(copy)
+        path.write_bytes(content)
 
 
 def in_true_order(batch, stop=False):

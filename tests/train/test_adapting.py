@@ -79,7 +79,8 @@ def test_an_edited_copy_of_a_held_out_paragraph_is_not_trained_on(trained):
     pipeline = pipeline_of(Orderer.load(trained))
     texts = [story(random.Random(seed), 4) * 2 for seed in range(30)]
     edited = [["Later owl.", *text] for text in texts[:5]]
-    train, held_out = adapting.split(pipeline, texts, edited, 0)
+    with pytest.warns(InputWarning, match="dropped 6 of 31 paragraphs: 5 for overlap .*, 1 for"):
+        train, held_out = adapting.split(pipeline, [*texts, texts[-1]], edited, 0)
     assert (len(train), len(held_out)) == (25, 5)
 
 

@@ -1,0 +1,1 @@
+"""Which file of a corpus is which split."""

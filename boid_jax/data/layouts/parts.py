@@ -1,0 +1,57 @@
+"""What a layout consists of."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from etils import epath
+
+from boid_jax.text import reader, vectors
+from boid_jax.text.paragraph import Line, Passage, ReadOptions
+
+
+class Part(NamedTuple):
+    """Paragraphs that a layout assigns to one split, or to none.
+
+    Attributes:
+        split: None leaves the choice to a hash of each paragraph.
+        name: The file's own name, which goes into the corpus's digest.
+        read: Yields the paragraphs.
+        place: The file's path within the corpus.
+    """
+
+    split: str | None
+    name: str
+    read: Callable[[], Iterator[Passage]]
+    place: str
+
+
+class Layout(NamedTuple):
+    """A corpus's files.
+
+    Attributes:
+        parts: What is read, in order.
+        used: The files whose content decides the digest.
+        passed_over: The other files, each with the reason in brackets.
+    """
+
+    parts: list[Part]
+    used: list[epath.Path]
+    passed_over: Sequence[str] = ()
+
+
+def file_part(path: epath.Path, split: str | None, options: ReadOptions, place: str = "") -> Part:
+    """Return the part that reads one file."""
+
+    def read() -> Iterator[Passage]:
+        with path.open("rb") as stream:
+            if options.field == vectors.FIELD:
+                yield from vectors.read_passages(stream, str(path))
+            else:
+                yield from reader.read_passages(stream, str(path), options)
+
+    return Part(split, path.name, read, place or path.name)
+
+
+def split_already(sentences: list[str], line: int, key: str | None = None) -> Passage:
+    """Return a passage whose sentences are not split again."""
+    return Passage("sentences", [Line(line, text) for text in sentences or [""]], key)
