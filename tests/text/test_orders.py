@@ -34,6 +34,7 @@ def record(**fields):
         ("Sentence Order", [100, 9, 20]),
         ("sent_idx", ["2.0", "0.0", "1.0"]),
         ("sentence_id", ["s13", "s11", "s12"]),
+        ("position", ["3.0E+00", "1.0E+00", "2.0E+00"]),
         ("order", ["third", "first", "second"]),
     ],
 )
@@ -56,7 +57,7 @@ def test_other_columns_leave_the_rows_alone(column, values):
     assert read(rows(column, values), "t.csv") == [SHOWN]
 
 
-@pytest.mark.parametrize("values", [[2, 1, 1], [3, "", 1]])
+@pytest.mark.parametrize("values", [[2, 1, 1], [3, "", 1], ["n/a", 1, 2]])
 def test_incomplete_positions_are_refused(values):
     with pytest.raises(UserError, match="t.csv, line 2: the column 'position' must give each"):
         read(rows("position", values), "t.csv")
@@ -67,6 +68,12 @@ def test_incomplete_positions_are_refused(values):
 )
 def test_a_list_whose_name_says_how_to_read_it(fields):
     assert read(record(**fields), "t.jsonl") == [TRUE]
+
+
+@pytest.mark.parametrize("positions", [[None, 0, 1], [1, 0], [1, 0, 0]])
+def test_a_list_that_does_not_fit_the_sentences_is_refused(positions):
+    with pytest.raises(UserError, match="line 1: 'positions' must hold one number for each"):
+        read(record(positions=positions), "t.jsonl")
 
 
 def test_numbered_columns_of_indices():

@@ -25,7 +25,7 @@ _INDICES = re.compile("indices1?")
 _ANY_ORDER = re.compile(
     "answer|order|position|rank|index|indices|idx|perm|sequence|solution|gold|correct|label|target"
 )
-_NUMBER = re.compile(r"[^\d-]{0,9}(-?\d{1,18}(?:\.\d+)?)\D{0,2}")  # 3, 3.0, S3, 3rd
+_NUMBER = re.compile(r"[^\d-]{0,9}(-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d\d?)?)\D{0,2}")  # 3, 3.0, S3, 3rd
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()  # noqa: SIM905
 _LONGEST_LIST = 2000  # characters
 
@@ -61,7 +61,8 @@ def stated_in_row(
     found = []
     for series in list_columns(tuple(names), tuple(text)):
         values = [cells[i] for i in series] if series[1:] else _as_list(cells[series[0]])
-        filled = [str(value) for value in values if value not in ("", None)]
+        # A paragraph that is shorter than others leaves the last of its numbered columns empty.
+        filled = [str(x) for x in values if not series[1:] or x not in ("", None)]
         if len(filled) > 1:
             found.append(StatedOrder(names[series[0]], filled, by_row=False))
     return found
@@ -117,7 +118,8 @@ def _of_rows(stated: StatedOrder, where: str) -> list[int]:
     if len(numbers) == len(stated.values) == len(set(numbers)):
         has_gaps = max(numbers) - min(numbers) != len(numbers) - 1
         return _argsort(numbers) if is_sure or not has_gaps else []
-    if is_sure and not _rises(numbers):
+    is_incomplete = 0 < len(numbers) < len(stated.values)
+    if is_sure and (is_incomplete or not _rises(numbers)):
         raise UserError(
             f"{where}: the column {stated.column!r} must give each sentence of this paragraph a "
             f"number of its own, and has {', '.join(map(repr, stated.values))[:100]}"
@@ -145,7 +147,7 @@ def _of_list(stated: StatedOrder, count: int | None, where: str, no_orders: set[
             "`indices` if it lists the sentences from first to last, or `positions` if it gives "
             "each sentence's place. Numbered columns become indices_0, indices_1 and so on"
         )
-    if _rises(numbers) or (count is None and not is_permutation):
+    if not numbers or (is_complete and _rises(numbers)) or (count is None and not is_permutation):
         return []
     is_valid = is_permutation or (are_positions and len(set(numbers)) == len(stated.values))
     if not is_valid or len(numbers) != count:
