@@ -47,7 +47,8 @@ _SERIES: list[tuple[Sequence[str], list[str], bool]] = [
 
 _LANGUAGE_FOLDER = re.compile(r"(?:.*/)?([a-z]{2})(?:[-_][A-Z]\w+)?")  # de, wiki/de, pt-BR
 _ENGLISH_WORDS = frozenset({"the", "and", "of", "that", "with", "you", "it", "this", "she", "they"})
-_ENGLISH_SHARE = 0.02  # of the tokens
+_ENGLISH_SHARE = 0.05  # of the tokens; English prose has over 0.1, and French under 0.03
+_ENOUGH_WORDS = 100  # different ones; with fewer, the config's language is trusted
 _SAMPLE = 500  # paragraphs
 
 
@@ -67,6 +68,8 @@ def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> 
     sample = range(0, len(split), max(1, len(split) // _SAMPLE))
     tokens = np.concatenate([sentence for index in sample for sentence in split[index]])
     words = [tokenizer.vocabulary[token].lstrip("▁Ġ").lower() for token in tokens]
+    if len(set(words)) < _ENOUGH_WORDS:
+        return True
     return sum(word in _ENGLISH_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
 
 

@@ -4,8 +4,10 @@ from boid_jax.data.arrays import Split
 from boid_jax.data.markers import is_english
 from boid_jax.text.tokenizer import WordTokenizer
 
-ENGLISH = ["The tide went out.", "Crabs came out of the sand."]
-GERMAN = ["Die Flut ging zurück.", "Krebse kamen aus dem Sand."]
+ENGLISH = ["The tide went out.", "Crabs came out of the sand."] * 5 + [
+    " ".join(map(str, range(100)))
+]
+GERMAN = ["Die Flut ging zurück.", "Krebse kamen aus dem Sand.", " ".join(map(str, range(100)))]
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ GERMAN = ["Die Flut ging zurück.", "Krebse kamen aus dem Sand."]
     ],
 )
 def test_only_english_corpora_get_markers(name, language, sentences, expected):
-    tokenizer = WordTokenizer.learn(ENGLISH + GERMAN, 100, 1)
+    tokenizer = WordTokenizer.learn(ENGLISH + GERMAN, 200, 1)
     assert (
         is_english(name, language, Split.of([tokenizer.encode(sentences)]), tokenizer) == expected
     )
