@@ -15,7 +15,7 @@ commands:
   status    show the TPU's state, whether the run lives, and its last step
   stop      make the run save and end, and wait until it has
   logs [N]  follow the logs of all workers, or of worker N
-  delete    delete the TPU
+  delete    delete the TPU, as soon as its state allows that
 
 options:
   --project PROJECT
@@ -50,7 +50,8 @@ quote() {
 }
 
 name='' zone='' project='' type=v5litepod-16 runtime='' spot='' queued='' dry_run=''
-mounted='' delete_when_done='' requested='' started='' scratch=''
+mounted='' delete_when_done='' requested='' ready='' started='' scratch=''
+poll_seconds=15 tries=4 # of a call to gcloud that may fail for a moment
 while [[ ${1-} == -* ]]; do
   if [[ $1 == *=* ]]; then set -- "${1%%=*}" "${1#*=}" "${@:2}"; fi
   case $1 in
@@ -73,6 +74,11 @@ done
 command=$1
 shift
 [[ $command =~ ^(check|up|run|logs)$ || $# == 0 ]] || fail "options go ahead of the command: $1"
+
+if [[ $command =~ ^(check|up|create)$ && $type =~ ^(tpu|v)([7-9]|[1-9][0-9]) ]]; then
+  fail "--type $type is not served by the Cloud TPU API, which this script drives; use GKE"
+fi
+if [[ $queued ]]; then resource='queued-resources'; else resource='tpu-vm'; fi
 
 tpus() {
   local call=(gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"})
@@ -145,15 +151,26 @@ state_of() {
   tpus "$1" list "--format=value(name.basename(),$2)" | awk -v name="$name" '$1 == name { print $2 }'
 }
 
+# Each `return` names its status: within a trap, a bare one gives that of the script.
 state() {
   local queue node
   if [[ $queued ]]; then
-    queue=$(state_of queued-resources state.state) || return
-    [[ $queue == ACTIVE ]] || { echo "$queue" && return; }
+    queue=$(state_of queued-resources state.state) || return 1
+    [[ $queue == ACTIVE ]] || { echo "$queue" && return 0; }
   fi
   # A queued resource may still be ACTIVE when its TPU has been preempted.
-  node=$(state_of tpu-vm state) || return
+  node=$(state_of tpu-vm state) || return 1
   echo "${node:-${queue-}}"
+}
+
+# A wait of hours must outlast a dropped connection.
+state_with_retries() {
+  local try
+  for ((try = 1; try < tries; try++)); do
+    if state; then return 0; fi
+    sleep "$poll_seconds"
+  done
+  state
 }
 
 request() {
@@ -167,10 +184,38 @@ request() {
 
 delete() {
   if [[ $queued ]]; then
-    tpus queued-resources delete "$name" --force --quiet "$@"
+    tpus queued-resources delete "$name" --force --quiet
   else
-    tpus tpu-vm delete "$name" --quiet "$@"
+    tpus tpu-vm delete "$name" --quiet
   fi
+}
+
+# Waits for a state in which the TPU can be deleted. Succeeds only if it is gone.
+delete_when_possible() {
+  local now shown='' failures=0
+  while true; do
+    now=$(state_with_retries) || return 1
+    [[ ! $now || $now == "$shown" ]] || echo "$name is $now" >&2
+    shown=$now
+    case $now in
+      '') return 0 ;;
+      PROVISIONING | SUSPENDING | DELETING) ;;
+      *)
+        if delete; then return 0; fi
+        [[ $now == CREATING ]] || failures=$((failures + 1))
+        ((failures < tries)) || return 1
+        ;;
+    esac
+    sleep "$poll_seconds"
+  done
+}
+
+delete_command() {
+  if [[ $dry_run ]]; then delete && return; fi
+  local now
+  now=$(state_with_retries)
+  [[ $now ]] || fail "$zone has no $resource named $name; check --zone, --project and --queued"
+  delete_when_possible || fail "$name was NOT deleted, and may still be billed"
 }
 
 create() {
@@ -178,19 +223,27 @@ create() {
   if [[ $dry_run ]]; then request && return; fi
   local now shown=''
   while true; do
-    now=$(state)
+    now=$(state_with_retries)
     [[ ! $now || $now == "$shown" ]] || echo "$name is $now" >&2
     shown=$now
     case $now in
-      READY) return ;;
+      READY) ready=yes && return ;;
       STOPPED) fail "start $name with gcloud, or delete it" ;;
       '' | FAILED | SUSPENDED | PREEMPTED | TERMINATED)
-        [[ ! $requested ]] || fail "$name was ${now:-deleted} before it was ready; the same command tries again"
-        # A resource that has ended never starts again, and keeps its name until it is deleted.
-        if [[ $now ]]; then delete; else request; requested=yes; fi
+        if [[ $requested ]]; then
+          # What has ended is not billed, and `describe` can still tell why it ended.
+          [[ $now && $delete_when_done ]] || requested=''
+          fail "$name was ${now:-absent} before it was ready; the same command tries again"
+        elif [[ $now ]]; then
+          delete # A resource that has ended never starts again, and keeps its name.
+        else
+          # A request goes on when gcloud is interrupted or times out. Only the state can tell.
+          requested=yes
+          request || echo "gcloud failed; looking whether its request goes on" >&2
+        fi
         ;;
     esac
-    sleep 15
+    sleep "$poll_seconds"
   done
 }
 
@@ -210,15 +263,28 @@ install() {
 && python3 -m uv pip install --python .venv -e '.[tpu]'"
 }
 
+# Prints a call of gcloud for a worker, on the release track that its $track names.
+on_track() {
+  local call
+  call=$(dry_run=yes "$@")
+  echo "gcloud \$track ${call#gcloud }"
+}
+
 # With --delete-when-done the workers do the deleting, since this machine may be asleep by then.
 # Each of them tries, in case another has died, and first gives the rest time to save their logs.
+# A worker's gcloud may be so old that it has queued resources only in `alpha`. So each worker
+# finds a track on which it can see the very resource that it is to delete, or starts no run.
 run() {
-  local first=true afterwards='' save_log
+  local first=true afterwards='' save_log describe
   if [[ $delete_when_done ]]; then
     save_log="gcloud storage cp train.log $(quote "${workdir%/}/.logs/")\$(hostname).log"
-    first="touch train.log && $save_log && $(dry_run=yes tpus tpu-vm describe "$name") >/dev/null \
-|| { echo 'error: the workers must be allowed to write to the bucket and to manage TPUs' >&2; exit 2; }"
-    afterwards="$save_log; echo 'deleting the TPU in two minutes'; sleep 120; $(dry_run=yes delete --async)"
+    describe="$(on_track tpus "$resource" describe "$name" --quiet) >/dev/null"
+    first="export track=; $describe 2>&1 || track=alpha"
+    first+="; touch train.log && $save_log && $describe || { echo 'error: the workers must be \
+able to write to the bucket, and to manage $resource with their gcloud' >&2; exit 2; }"
+    afterwards="$save_log; echo 'deleting the TPU in two minutes'; sleep 120"
+    afterwards+="; for try in \$(seq $tries); do $(on_track delete) --async && exit; sleep 60; done"
+    afterwards+="; echo 'error: this worker could not delete the TPU'; $save_log"
   fi
   on_workers all "$idle; cd boid_jax || exit; $first; nohup launch/worker.sh $(quote "$afterwards") \
 .venv/bin/python -m boid_jax.main --distributed $(quote "$@") >>train.log 2>&1 </dev/null &"
@@ -249,14 +315,27 @@ tail -n 2 boid_jax/train.log; else echo 'not running'; fi; } | $named"
 }
 
 # A TPU that this command requested, and on which it started no run, would never delete itself.
+# `up` withdraws a request that it gives up. A TPU that is ready goes only with --delete-when-done.
 clean_up() {
+  local status=$? by_hand
+  set +e # The terminal may be gone, and a message that fails must not stop the deleting.
   [[ ! $scratch ]] || rm -rf "$scratch"
-  if [[ $command == up && $delete_when_done && $requested && ! $started ]]; then
-    echo "no run was started, so $name is being deleted" >&2
-    delete
+  [[ $requested && ! $started && $status != 0 ]] || return
+  by_hand=$(quote "$0" --name "$name" --zone "$zone" ${project:+--project "$project"} ${queued:+--queued} delete)
+  if [[ $command == up && ($delete_when_done || ! $ready) ]]; then
+    echo "no run was started, so $name must go. If you interrupt this wait, run: $by_hand" >&2
+    [[ $ready ]] || sleep "$poll_seconds" # A request that was just sent may not be listed yet.
+    if delete_when_possible; then
+      echo "$name is gone" >&2
+      return
+    fi
   fi
+  echo "$name was NOT deleted, and is billed whenever it is ready. To delete it, run: $by_hand" >&2
 }
 trap clean_up EXIT
+trap 'exit 129' HUP
+trap 'exit 130' INT
+trap 'exit 143' TERM
 
 case $command in
   check) check "$@" ;;
@@ -268,6 +347,6 @@ case $command in
   stop) check_key; stop ;;
   # Only JAX's first process logs progress, and it may be on any worker.
   logs) check_key; on_workers "${1:-all}" "tail -n 100 -f boid_jax/train.log | sed -u \"s/^/\$(hostname): /\"" ;;
-  delete) delete ;;
+  delete) delete_command ;;
   *) fail "unknown command $command; see --help" ;;
 esac

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -47,7 +48,8 @@ def launch(tmp_path, monkeypatch):
         (tmp_path / "cloud.json").write_text(json.dumps({"created": READY} | cloud))
         env = os.environ | {"PATH": f"{mocks}:{os.environ['PATH']}", "HOME": str(tmp_path)}
         target = ["--name", "pod", "--zone=z"] if script == "tpu.sh" else []
-        command = [ROOT / "launch" / script, *target, *arguments]
+        noting_pid = ["sh", "-c", 'echo $$ >"$HOME/pid"; exec "$@"', "sh"]
+        command = [*noting_pid, ROOT / "launch" / script, *target, *arguments]
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
         calls = map(json.loads, log.read_text().splitlines())
         return done, [call for call in calls if call[3:4] != ["list"]]
@@ -57,6 +59,12 @@ def launch(tmp_path, monkeypatch):
 
 def verbs(calls):
     return " ".join(call[3] for call in calls)
+
+
+def left_over(home):
+    """The states of whatever the mock cloud still holds."""
+    cloud = json.loads((home / "cloud.json").read_text())
+    return cloud.get(QUEUE, []) + cloud.get(VM, [])
 
 
 def on_worker(call, home):
@@ -260,20 +268,29 @@ time.sleep(60)"""
 
 
 @needs_flock
-@pytest.mark.parametrize(("status", "queued"), [(0, []), (1, ["--queued"])])
-def test_the_workers_save_their_logs_and_delete_the_tpu(launch, tmp_path, status, queued):
+@pytest.mark.parametrize(
+    ("status", "queued", "quirks"),
+    [
+        (0, [], {}),
+        (1, ["--queued"], {"tracks": ["ga"]}),
+        (0, ["--queued"], {"tracks": ["alpha"]}),
+        (0, ["--queued"], {"failures": {"delete": 2}}),
+    ],
+    ids=["plain", "queued", "an old gcloud", "a passing fault"],
+)
+def test_the_workers_save_their_logs_and_delete_the_tpu(launch, tmp_path, status, queued, quirks):
     _, (run,) = launch("tpu.sh", *queued, "--delete-when-done", "run", RUN)
     install_on(tmp_path, tmp_path / "worker", f"sys.exit({status})")
     env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "HOME": str(tmp_path)}
     cloud = tmp_path / "cloud.json"
-    cloud.write_text(json.dumps(READY | {"offline": True}))
+    cloud.write_text(json.dumps(READY | ({"tracks": []} if queued else {"offline": True})))
     refused = subprocess.run(on_worker(run, tmp_path), env=env, capture_output=True)
     assert refused.returncode == 2 and not (tmp_path / "worker").exists()
 
-    cloud.write_text(json.dumps(READY))
+    cloud.write_text(json.dumps(READY | quirks))
     subprocess.run(on_worker(run, tmp_path), env=env, check=True)
     subprocess.run(["flock", "-w", "30", tmp_path / "boid_jax.lock", "true"], check=True)
-    assert json.loads(cloud.read_text()) == READY | {VM: []} | ({QUEUE: []} if queued else {})
+    assert left_over(tmp_path) == ([] if queued else READY[QUEUE])
     (log,) = (tmp_path / "buckets/b/run/.logs").iterdir()
     assert f"ended with status {status}" in log.read_text()
 
@@ -282,6 +299,49 @@ def test_a_new_tpu_on_which_no_run_starts_is_deleted_and_an_old_one_is_not(launc
     for cloud, called in (({}, "create scp ssh delete"), (READY, "scp ssh")):
         done, calls = launch("tpu.sh", "--delete-when-done", "up", RUN, cloud=cloud | {"ssh": 2})
         assert (done.returncode, verbs(calls)) == (2, called)
+
+
+@pytest.mark.parametrize(
+    ("options", "created", "number"),
+    [
+        (["--delete-when-done"], {VM: ["CREATING"] * 6 + ["READY"]}, signal.SIGINT),
+        (["--queued"], READY | {QUEUE: ["PROVISIONING"] * 6 + ["ACTIVE"]}, signal.SIGTERM),
+        (["--queued"], {QUEUE: ["WAITING_FOR_RESOURCES"]}, signal.SIGHUP),
+    ],
+)
+def test_an_interrupted_request_is_withdrawn(launch, tmp_path, options, created, number):
+    cloud = {"created": created, "after_create": number.name}
+    done, _ = launch("tpu.sh", *options, "up", RUN, cloud=cloud)
+    assert (done.returncode, left_over(tmp_path)) == (128 + number, [])
+    assert done.stderr.endswith("pod is gone\n")
+
+
+def test_a_request_that_outlasts_gcloud_or_a_connection_is_waited_for(launch):
+    created = {VM: ["CREATING", "READY"], "failures": {"list": 2}}
+    done, calls = launch("tpu.sh", "up", RUN, cloud={"created": created, "after_create": "timeout"})
+    assert (done.returncode, verbs(calls)) == (0, "create scp ssh ssh")
+
+
+def test_a_request_that_is_refused_leaves_nothing_to_delete(launch):
+    done, calls = launch(
+        "tpu.sh", "--delete-when-done", "up", RUN, cloud={"failures": {"create": 1}}
+    )
+    assert (done.returncode, verbs(calls)) == (2, "create")
+    assert "billed" not in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--delete-when-done"]])
+def test_a_tpu_that_stays_is_said_to_stay(launch, options):
+    done, _ = launch("tpu.sh", *options, "up", RUN, cloud={"ssh": 2, "failures": {"delete": 99}})
+    last = done.stderr.splitlines()[-1]
+    assert done.returncode == 2
+    assert "NOT deleted" in last and last.endswith("tpu.sh --name pod --zone z delete")
+
+
+def test_delete_waits_until_it_is_allowed(launch, tmp_path):
+    cloud = READY | {QUEUE: ["PROVISIONING"] * 5 + ["ACTIVE"]}
+    done, calls = launch("tpu.sh", "--queued", "delete", cloud=cloud)
+    assert (done.returncode, verbs(calls), left_over(tmp_path)) == (0, "delete", [])
 
 
 def test_arguments_and_the_cpu_count_reach_srun_intact(launch, monkeypatch):
@@ -306,7 +366,9 @@ def test_a_dry_run_prints_the_same_command_and_calls_nothing(launch, tmp_path):
     [
         "run --workdir=local",
         "up --workdir=local",
-        "--type v9-8 create",
+        "--type unheard-8 create",
+        f"--type tpu7x-8 --runtime r up {RUN}",
+        "delete",
         f"--type v5litepod-18 up {RUN}",
         f"up {RUN} --workdir local",
         "delete --dry-run",
