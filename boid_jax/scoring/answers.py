@@ -1,21 +1,19 @@
 """Questions for any system, the key to them, and its answers, of which every one counts."""
 
-import contextlib
 import logging
 import random
-import re
-from collections.abc import Iterable, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 from boid_jax.errors import UserError
 from boid_jax.files import fingerprint
+from boid_jax.scoring.answer_files import find_answers
 from boid_jax.scoring.metrics import Outcome
 from boid_jax.scoring.predictions import Predictions, by_id
-from boid_jax.text.formats.records import json_documents, json_lines
+from boid_jax.text.formats.records import json_lines
 from boid_jax.text.lines import Text, read_lines
 
 log = logging.getLogger(__name__)
-_ANSWER = '{"id": ..., "indices": [...]}'
 
 
 class Solution(NamedTuple):
@@ -61,55 +59,34 @@ def read_answers(stream: IO[bytes], name: str, key: list[Solution]) -> tuple[Pre
     An answer keeps the first mention of each valid index. The other sentences follow in the order
     shown, which is random, so that leaving something out is no better than guessing it.
     """
-    answers = _by_question(_values(Text(stream, name).whole(megabytes=250), name), name, key)
-    outcomes, completed, from_one = [], 0, 0
+    text = Text(stream, name).whole(megabytes=250)
+    answers = find_answers(text, name, {solution.id for solution in key})
+    first_index = _first_index(answers, key, name)
+    outcomes, completed = [], 0
     for question, source, positions in key:
-        given, shown = _indices(answers.get(question)), range(len(positions))
-        if sorted(given) == [index + 1 for index in shown]:
-            given = [index - 1 for index in given]
-            from_one += 1
+        given = [index - first_index for index in answers.get(question, [])]
+        shown = range(len(positions))
         order = [index for index in dict.fromkeys([*given, *shown]) if index in shown]
         completed += order != given
         outcomes.append((source, Outcome([positions[index] for index in order], len(order))))
-    if from_one:
-        log.warning("warning: %s: read %d answer(s) as counted from 1", name, from_one)
     return by_id(outcomes), completed
 
 
-def _values(text: str, name: str) -> list[Any]:
-    """A text's JSON values. Chatter or a line that was cut off costs no other line's answer."""
-    with contextlib.suppress(UserError):
-        return [value for _, value in json_documents(text, name)]
-    values, broken = [], []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            values += [value for _, value in json_documents(line, name)]
-        except UserError:
-            broken.append(number)
-    if broken:
-        log.warning(
-            "warning: %s: %d line(s) of broken JSON, from line %d", name, len(broken), broken[0]
-        )
-    return values or [text]
+def _first_index(answers: dict[str, list[int]], key: list[Solution], name: str) -> int:
+    """Decide whether a whole file counts from 0 or from 1, without a look at the true orders.
 
-
-def _by_question(values: Iterable[Any], name: str, key: list[Solution]) -> dict[str, Any]:
-    """The first answer to each question. A file that is mostly something else is refused."""
-    rows = [row for value in values for row in (value if isinstance(value, list) else [value])]
-    answers = [row for row in rows if isinstance(row, dict) and "indices" in row]
-    if rows and not answers:
-        raise UserError(f"{name}: expected answers, {_ANSWER}. For a run, give its folder")
-    asked = {solution.id for solution in key}
-    known = [row for row in answers if str(row.get("id")) in asked]
-    if 2 * len(known) < len(answers):
-        raise UserError(f"{name}: most of its ids are not in the key; is it another shuffle's?")
-    found = {row["id"]: row["indices"] for row in reversed(known)}
-    if extra := len(answers) - len(found):
-        log.warning("warning: %s: ignored %d answer(s) with an unknown or repeated id", name, extra)
-    return found
-
-
-def _indices(answer: Any) -> list[int]:
-    """The whole numbers of [2, 0, 1], ["2", "0", "1"], [2.0, 0.0, 1.0] or "2, 0, 1"."""
-    numbers = map(float, re.findall(r"(?:(?<!\d)-)?\d+(?:\.\d+)?", str(answer)))
-    return [int(number) for number in numbers if number.is_integer()]
+    Of n sentences, only a count from 0 names 0, and only a count from 1 names n. An answer that
+    names both, or neither, has no say.
+    """
+    from_zero = from_one = 0
+    for question, _, positions in key:
+        given = answers.get(question, [])
+        names_zero, names_count = 0 in given, len(positions) in given
+        from_zero += names_zero and not names_count
+        from_one += names_count and not names_zero
+    first_index = 1 if from_one > from_zero else 0
+    if from_one:
+        dissenting = min(from_zero, from_one)
+        doubt = f", though {dissenting} seem(s) to count otherwise" if dissenting else ""
+        log.warning("warning: %s: read every answer as counted from %d%s", name, first_index, doubt)
+    return first_index

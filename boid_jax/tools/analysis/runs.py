@@ -8,7 +8,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -22,6 +22,7 @@ from boid_jax.scoring.metrics import Outcome
 from boid_jax.scoring.predictions import Predictions, paired, paragraphs_of, read_run
 
 log = logging.getLogger(__name__)
+_SHOWN_DIGITS = 8  # of a digest, in a system's name
 _NOT_A_SETTING = (
     "seed",
     "preset",
@@ -33,12 +34,27 @@ _NOT_A_SETTING = (
     "versions.",
     "devices.",
     "data_summary.",
+    "training_text",
 )
 _OF_TRAINING = (
     *("preset", "seed", "train.", "data.extra_paths", "data.exclude_paths", "data.drop_overlap"),
     *("data.max_train_paragraphs", "data.max_sentences", "data.vocab_size", "data.min_count"),
-    "data.word_vectors",
+    *("data.word_vectors", "training_text"),
 )
+
+
+class TrainingText(NamedTuple):
+    """What a model learned from. It is empty where that is not known.
+
+    Attributes:
+        path: Where the main corpus was. This only names it: files move, and are edited in place.
+        corpus: A digest of the main corpus's files.
+        digest: Stands for all the files, extra and excluded ones too, and for what was kept.
+    """
+
+    path: str = ""
+    corpus: str = ""
+    digest: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +66,11 @@ class Run:
     metrics: dict[str, Any]
     predictions: Predictions
     analysis: dict[str, np.ndarray]  # empty if analysis.npz was not kept
+
+    @property
+    def training_text(self) -> TrainingText:
+        """What the model learned from. For an evaluation, that is not the corpus it scored."""
+        return self.config.get("training_text", TrainingText())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +118,17 @@ def load_run(path: str) -> Run:
 def _read_config(folder: epath.Path) -> dict[str, Any]:
     """A key that is newer than the run has the value that it then had in effect."""
     defaults = dict(flatten(make_config("custom", "attnet", {"data.splitter": 1}).to_dict()))
-    return defaults | dict(flatten(files.read_json(folder / "config.json")))
+    config = defaults | dict(flatten(files.read_json(folder / "config.json")))
+    return config | {"training_text": _training_text(config)}
+
+
+def _training_text(config: dict[str, Any]) -> TrainingText:
+    if not config.get("data_summary.train.kept"):  # It only scored a model.
+        return TrainingText()
+    # The counts tell apart two versions that keep different paragraphs of the same files.
+    keys = ("hash", "source_hashes", "train.kept", "train.sentences")
+    digest = files.fingerprint([config[f"data_summary.{key}"] for key in keys])
+    return TrainingText(config["data.path"], config["data_summary.source_hashes"][0], digest)
 
 
 def _origin(workdir: epath.Path, own: dict[str, Any]) -> dict[str, Any]:
@@ -130,9 +161,9 @@ def outcomes(runs: Sequence[Run]) -> list[list[Outcome]]:
 def gain(first: list[Run], second: list[Run]) -> dict[str, dict[str, Any]]:
     """Second minus first. Runs that differ only in their decoding are paired, seed by seed."""
 
-    def training(run: Run) -> tuple[int, dict[str, Any]]:
+    def training(run: Run) -> tuple[int, str, dict[str, Any]]:
         kept = {key: value for key, value in _settings(run).items() if "decode." not in key}
-        return run.config["seed"], kept
+        return run.config["seed"], run.training_text.digest, kept
 
     found = outcomes(first + second)
     same_models = list(map(training, first)) == list(map(training, second))
@@ -159,23 +190,44 @@ def group(found: Sequence[Run]) -> list[System]:
     groups: dict[tuple[str, str], dict[str, list[Run]]] = collections.defaultdict(dict)
     for run in found:
         data = test_sets[paragraphs_of(run.predictions)]
-        recipe = json.dumps(_settings(run), sort_keys=True)
+        recipe = json.dumps([_settings(run), run.training_text.digest], sort_keys=True)
         runs = groups[data, run.config["preset"]].setdefault(recipe, [])
         # An evaluation that changes nothing is its run over again, and no further seed.
         if not any(_is_same(run, other) for other in runs):
             runs.append(run)
     systems = []
     for (data, preset), recipes in groups.items():
-        settings = [_settings(runs[0]) for runs in recipes.values()]
-        for own, runs in zip(settings, recipes.values(), strict=True):
-            marks = [
-                f"{key}={value}"
-                for key, value in own.items()
-                if key == "trained_on" or any(other.get(key, value) != value for other in settings)
-            ]
+        rivals = [runs[0] for runs in recipes.values()]
+        for runs in recipes.values():
+            marks = [*_setting_marks(runs[0], rivals), *_text_marks(runs[0], rivals)]
             runs.sort(key=lambda run: run.config["seed"])
             systems.append(System(" ".join([preset, *marks]), data, runs))
     return sorted(systems, key=lambda system: list(test_sets.values()).index(system.data))
+
+
+def _setting_marks(run: Run, rivals: list[Run]) -> list[str]:
+    """Name the settings in which a run differs from any of its rivals."""
+    return [
+        f"{key}={value}"
+        for key, value in _settings(run).items()
+        if key == "trained_on" or any(rival.config.get(key, value) != value for rival in rivals)
+    ]
+
+
+def _text_marks(run: Run, rivals: list[Run]) -> list[str]:
+    """Name a run's training text, if a rival's differs and the settings do not show that."""
+    own = run.training_text
+    others = [
+        rival.training_text
+        for rival in rivals
+        if rival.training_text.digest != own.digest
+        and rival.config.get("trained_on") == run.config.get("trained_on")
+        and (rival.training_text.corpus != own.corpus or _settings(rival) == _settings(run))
+    ]
+    if not others or not own.digest:
+        return []
+    path_tells = own.path and all(other.path != own.path for other in others)
+    return [f"text={own.path if path_tells else own.digest[:_SHOWN_DIGITS]}"]
 
 
 def _is_same(run: Run, other: Run) -> bool:

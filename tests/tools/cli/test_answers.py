@@ -94,7 +94,7 @@ def test_a_configs_questions_are_its_runs_test_paragraphs(boid, trained, corpus)
     assert boid("shuffle", *flags, "--sed=1")[0] == 2
 
 
-@pytest.mark.parametrize("indices", [[0, 1], [], None, [0, 0, 0], [0, 99, -1], "I cannot say."])
+@pytest.mark.parametrize("indices", [[0, 1], [], None, [0, 0, 0], [0, 99, -1]])
 def test_what_is_left_out_is_completed_in_the_order_shown(ask, score, indices):
     questions = ask()
     shown = score([{"id": q["id"], "indices": list(range(len(q["sentences"])))} for q in questions])
@@ -118,12 +118,63 @@ def respelt(spell):
         respelt(lambda indices: "-".join(map(str, indices))),
         respelt(lambda indices: [index + 1 for index in indices]),
         lambda rows: f"```json\n{json.dumps(rows, indent=2)}\n```",
+        lambda rows: f"Sure [see below]:\n```json\n{json.dumps(rows, indent=2)}\n```\nAll {{60}}!",
+        lambda rows: f"Here: {json.dumps(rows)} Done.",
+        lambda rows: json.dumps({"answers": rows}, indent=1),
         lambda rows: "\ufeffHere they are:\r\n" + "\r\n".join(map(json.dumps, rows)),
     ],
 )
 def test_right_answers_are_right_however_they_are_written(ask, score, written):
     found = score(written(solved(ask())))
     assert (found["pmr"], found["completed"]) == (1, 0)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda order, first: order[:-1],
+        lambda order, first: [*order[:-1], len(order) if first == 0 else 0],
+        lambda order, first: [*order, 0, len(order)],
+    ],
+    ids=["the last is left out", "the last is out of range", "both ends are added"],
+)
+def test_a_file_counts_from_one_number_throughout(ask, score, first, spoil):
+    rows = respelt(lambda order: [index + first for index in order])(solved(ask()))
+    rows[::3] = respelt(lambda order: spoil(order, first))(rows[::3])
+    found = score(rows)
+    assert (found["tau"], found["completed"]) == (1, 20)
+
+
+def test_a_count_from_one_is_seen_though_no_answer_is_whole(ask, score):
+    rows = respelt(lambda order: [index + 1 for index in order[:-1]])(solved(ask()))
+    assert score(rows)["tau"] == 1
+
+
+@pytest.mark.parametrize(
+    "garbled",
+    [
+        repr,
+        lambda row: json.dumps(row)[:-2],
+        lambda row: json.dumps({"id": row["id"], "order": row["indices"]}),
+        lambda row: json.dumps(row | {"indices": ["ABCDEFG"[i] for i in row["indices"]]}),
+        lambda row: "I cannot say.",
+    ],
+)
+def test_a_file_is_refused_if_most_of_its_answers_cannot_be_read(ask, score, boid, garbled):
+    rows = solved(ask())
+
+    def with_readable(count):
+        return "\n".join([*map(json.dumps, rows[:count]), *map(garbled, rows[count:])])
+
+    assert score(with_readable(30))["completed"] == 30
+    Path("answers.jsonl").write_text(with_readable(29))
+    status, _, err = boid("score", "answers.jsonl", "--key", "key.jsonl")
+    assert status == 2 and "answers.jsonl, line 30: most of its answers cannot be read" in err
+
+
+def test_a_list_that_is_cut_off_keeps_its_whole_answers(ask, score):
+    assert score(json.dumps(solved(ask()), indent=2)[:-20])["completed"] == 1
 
 
 def test_a_cut_line_a_second_try_and_an_invented_id_cost_only_themselves(ask, score):
