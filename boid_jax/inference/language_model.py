@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from boid_jax.errors import UserError
 from boid_jax.inference import buckets, jit_cache, llama_files, precision, pretrained
 from boid_jax.inference.ranking import Order
+from boid_jax.inference.start_tokens import start_tokens
 from boid_jax.nn.llama import Llama, LlamaLayer, LlamaShape, PrefixTree
 from boid_jax.progress import progress
 
@@ -73,15 +74,15 @@ class LanguageModel:
         config = llama_files.read_config(self.source)
         try:
             self.shape = llama_files.shape_of(config)
-            self._start = config["bos_token_id" if "bos_token_id" in config else "eos_token_id"]
         except KeyError as key:
             raise UserError(f"{name}: its config.json has no {key}") from key
         self._context = min(config["max_position_embeddings"], MAX_TOKENS)
         self._tokenizer = pretrained.load_tokenizer(self.source)
         if len(self._tokenizer.vocabulary) > self.shape.vocab_size:
             raise UserError(f"{name}: its tokenizer has more tokens than its vocab_size")
+        self._start = start_tokens(self.source, config)
         self.dtype = dtype if dtype in ("float32", "bfloat16") else precision.available("bfloat16")
-        weights = llama_files.load_weights(self.source, self.shape, self.dtype)
+        self.shape, weights = llama_files.load_weights(self.source, self.shape, self.dtype)
         self._layers = [weights.pop(f"layers_{i}") for i in range(self.shape.num_hidden_layers)]
         self._ends, self._lock = weights, threading.Lock()
 
@@ -99,7 +100,7 @@ class LanguageModel:
         """Return the start token and then the tokens of each order's text, joined with spaces."""
         fitted, _ = self._fit(sentences)
         texts = self._tokenizer.encode([" ".join(fitted[i] for i in order) for order in orders])
-        return [[self._start, *text][: self._context] for text in texts]
+        return [[*self._start, *text][: self._context] for text in texts]
 
     def count_truncated(self, sentences: Sequence[str]) -> int:
         """Return how many sentences are cut short, so that the paragraph fits the context."""
@@ -114,7 +115,7 @@ class LanguageModel:
 
         def overflows(characters: int) -> bool:
             encoded = self._tokenizer.encode([f" {text}" for text in cut(characters)])
-            return sum(map(len, encoded)) >= self._context
+            return len(self._start) + sum(map(len, encoded)) > self._context
 
         longest = max(map(len, texts), default=0)
         if not overflows(longest):

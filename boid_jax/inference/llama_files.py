@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 import safetensors
 from flax import traverse_util
+from jaxtyping import Float
 
 from boid_jax import files
 from boid_jax.errors import UserError
+from boid_jax.inference import memory
 from boid_jax.inference.pretrained import Source, fetch
 from boid_jax.nn.llama import Llama, LlamaShape, PrefixTree
 from boid_jax.progress import progress
@@ -35,8 +36,11 @@ _SUPPORTED = {
     "quantization_config": (None,),
     "auto_map": (None,),  # The model comes with code of its own.
 }
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_EMBEDDINGS, _HEAD = "embed_tokens", "lm_head"
 _WORKING_MEMORY = 1 << 30  # bytes, beside the weights
+
+_Places = dict[str, tuple[Path, str]]
+"""Each tensor's file and its name there, by its path in `Llama`."""
 
 
 def read_config(source: Source) -> dict[str, Any]:
@@ -83,31 +87,54 @@ def shape_of(config: dict[str, Any]) -> LlamaShape:
     return LlamaShape(**{key.name: settings[key.name] for key in dataclasses.fields(LlamaShape)})
 
 
-def load_weights(source: Source, shape: LlamaShape, dtype: str) -> dict[str, Any]:
-    """Put `Llama`'s weights on the device, one at a time, with the matrices in `dtype`."""
+def load_weights(
+    source: Source, shape: LlamaShape, dtype: str
+) -> tuple[LlamaShape, dict[str, Any]]:
+    """Put `Llama`'s weights on the device, one at a time, with the matrices in `dtype`.
+
+    A model whose config.json ties its head to its embeddings may store that table under either
+    name. If it stores two that differ, both are used, as they are in transformers.
+
+    Returns:
+        The shape, untied if need be, and the weights.
+    """
+    wanted = _wanted_weights(source, shape, dtype)
+    places, weights = _locate_tensors(source), {}
+    if shape.tie_word_embeddings and _HEAD in places:
+        if _EMBEDDINGS not in places:
+            places[_EMBEDDINGS] = places[_HEAD]
+        elif not np.array_equal(_read(*places[_EMBEDDINGS]), _read(*places[_HEAD])):
+            shape = dataclasses.replace(shape, tie_word_embeddings=False)
+            wanted = _wanted_weights(source, shape, dtype)
+    for name, expected in progress(wanted.items(), "loading the language model"):
+        if name not in places:
+            raise UserError(f"{source.name}: its weights are not whole; {name} is missing")
+        path, key = places[name]
+        tensor = _read(path, key)
+        if tensor.shape != expected.shape:
+            raise UserError(f"{path}: {key} is {tensor.shape}; config.json needs {expected.shape}")
+        weights[name] = jax.device_put(tensor.astype(dtype if tensor.ndim > 1 else "float32"))
+    return shape, traverse_util.unflatten_dict(weights, sep="/")
+
+
+def _wanted_weights(source: Source, shape: LlamaShape, dtype: str) -> dict[str, Any]:
+    """Return the shape of each weight by its path, or refuse them if they would not fit."""
     tree = PrefixTree.of([[0]], (1, 1))
     wanted = traverse_util.flatten_dict(
         jax.eval_shape(Llama(shape).init, jax.random.key(0), tree)["params"], sep="/"
     )
     _check_memory(source, sum(x.size for x in wanted.values()) * jnp.dtype(dtype).itemsize)
-    places, weights = _locate_tensors(source), {}
-    for name, expected in progress(wanted.items(), "loading the language model"):
-        if name not in places:
-            raise UserError(f"{source.name}: its weights are not whole; {name} is missing")
-        path, key = places[name]
-        with safetensors.safe_open(path, "np") as stored:
-            tensor = stored.get_tensor(key)
-        if tensor.shape != expected.shape:
-            raise UserError(f"{path}: {key} is {tensor.shape}; config.json needs {expected.shape}")
-        weights[name] = jax.device_put(tensor.astype(dtype if tensor.ndim > 1 else "float32"))
-    return traverse_util.unflatten_dict(weights, sep="/")
+    return wanted
+
+
+def _read(path: Path, key: str) -> Float[np.ndarray, "..."]:
+    with safetensors.safe_open(path, "np") as stored:
+        return stored.get_tensor(key)
 
 
 def _check_memory(source: Source, weights: int) -> None:
     """Refuse before the download. Linux would kill the process, with no message."""
-    free = psutil.virtual_memory().available
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    free = memory.available_bytes()
     if device := jax.local_devices()[0].memory_stats():
         free = device["bytes_limit"] - device["bytes_in_use"]
     if (needed := weights + min(weights, _WORKING_MEMORY)) > free:
@@ -117,8 +144,8 @@ def _check_memory(source: Source, weights: int) -> None:
         )
 
 
-def _locate_tensors(source: Source) -> dict[str, tuple[Path, str]]:
-    """Return each tensor's file and its name there, by its path in `Llama`."""
+def _locate_tensors(source: Source) -> _Places:
+    """Find the tensors in one file or in shards, which are downloaded if need be."""
     try:
         paths = [fetch(source, "model.safetensors")]
     except UserError as error:
@@ -127,7 +154,7 @@ def _locate_tensors(source: Source) -> dict[str, tuple[Path, str]]:
         except UserError:
             raise error from None
         paths = [fetch(source, name) for name in sorted(set(index["weight_map"].values()))]
-    places: dict[str, tuple[Path, str]] = {}
+    places: _Places = {}
     for path in paths:
         try:
             with safetensors.safe_open(path, "np") as stored:

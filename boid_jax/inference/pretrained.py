@@ -164,10 +164,31 @@ def fetch(source: Source, name: str) -> Path:
             found = huggingface_hub.hf_hub_download(source.name, name, revision=source.revision)
         return Path(found)
     except Exception as error:  # The hub's errors share no base class.
-        raise UserError(
-            f"{source.name}: no such file or folder, and cannot get its {name} at the revision "
-            f"{source.revision} from the Hugging Face hub ({type(error).__name__})"
-        ) from error
+        raise UserError(f"{source.name}: {_hub_problem(error, source, name)}") from error
+
+
+def _hub_problem(error: Exception, source: Source, name: str) -> str:
+    """Say why the hub did not give a file, in its own words where those may help."""
+    from huggingface_hub import errors
+
+    said = " ".join(str(error).split()) or type(error).__name__
+    if isinstance(error, errors.GatedRepoError):
+        return (
+            f"the model is gated. Accept its licence at https://huggingface.co/{source.name}, "
+            f"and log in with `hf auth login` or set HF_TOKEN. The hub said: {said}"
+        )
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return (
+            "no such file or folder, and no such model on the Hugging Face hub. If it is private, "
+            "log in with `hf auth login` or set HF_TOKEN"
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"the model has no revision {source.revision} on the Hugging Face hub"
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        said = " ".join(str(error.__cause__ or error).split())  # The hub was out of reach.
+    elif isinstance(error, errors.EntryNotFoundError):
+        return f"the pretrained model has no {name}"
+    return f"it is no local folder, and its {name} cannot be had from the Hugging Face hub: {said}"
 
 
 def load_tensors(source: Source) -> dict[str, np.ndarray]:

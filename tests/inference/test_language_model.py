@@ -148,6 +148,83 @@ def test_logits_match_transformers(family, settings, tmp_path):
         np.testing.assert_allclose(model.log_probs(TEXTS), baseline(reference, TEXTS), 1e-5)
 
 
+def with_tables(tiny, folder, tied, embed_tokens, lm_head):
+    """A copy of `tiny` that stores the named ones of its two tables in those two places."""
+    shutil.copytree(tiny, folder)
+    tensors = safetensors.numpy.load_file(tiny / "model.safetensors")
+    keys = "model.embed_tokens.weight", "lm_head.weight"
+    tables = dict(zip("ab", map(tensors.pop, keys), strict=True))
+    tensors |= {k: tables[x] for k, x in zip(keys, (embed_tokens, lm_head), strict=True) if x}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    config = SIZES | {"model_type": "llama", "tie_word_embeddings": tied}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+TIED_TABLES = [("a", None), (None, "a"), ("a", "a"), ("a", "b")]
+
+
+@pytest.mark.parametrize(("embeddings", "head"), TIED_TABLES)
+def test_a_tied_model_uses_the_tables_that_it_stores(tiny, tmp_path, embeddings, head):
+    tied = LanguageModel(with_tables(tiny, tmp_path / "x", True, embeddings, head), "float32")
+    plain = LanguageModel(with_tables(tiny, tmp_path / "y", False, "a", head or "a"), "float32")
+    np.testing.assert_allclose(tied.log_probs(TEXTS), plain.log_probs(TEXTS), 1e-6)
+    assert tied.shape.tie_word_embeddings == (head != "b")
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize(("embeddings", "head"), TIED_TABLES)
+def test_tied_tables_match_transformers(tiny, tmp_path, embeddings, head):
+    import torch
+    import transformers
+
+    folder = with_tables(tiny, tmp_path / "x", True, embeddings, head)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    found = logits_of(LanguageModel(folder, "float32"), TEXTS[0])
+    np.testing.assert_allclose(found, reference(torch.tensor(TEXTS[:1])).logits[0], atol=1e-4)
+
+
+TEMPLATE = {
+    "type": "TemplateProcessing",
+    "single": [
+        {"SpecialToken": {"id": "<s>", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    ],
+    "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"Sequence": {"id": "B", "type_id": 1}}],
+    "special_tokens": {"<s>": {"id": "<s>", "ids": [257], "tokens": ["<s>"]}},
+}
+
+
+@pytest.mark.parametrize(
+    ("processor", "settings", "ids", "start"),
+    [
+        (TEMPLATE, None, (256, 256), 257),
+        ({"type": "Sequence", "processors": [TEMPLATE]}, {"bos_token": "</s>"}, (None, 256), 257),
+        (None, {"bos_token": {"content": "<s>"}}, (256, 256), 257),
+        (None, {"bos_token": None, "eos_token": "</s>"}, (256, 258), 256),
+        (None, {"eos_token": "</s>"}, (1, 2), 258),
+        (None, None, (None, [258, 256]), 258),
+        (None, None, (128_000, 256), 256),
+        (None, None, (None, None), None),
+    ],
+)
+def test_the_tokenizer_knows_how_a_text_starts(tiny, tmp_path, processor, settings, ids, start):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    definition = json.loads((tiny / "tokenizer.json").read_text()) | {"post_processor": processor}
+    added = definition["added_tokens"]
+    added += [added[0] | {"id": i, "content": text} for i, text in ((257, "<s>"), (258, "</s>"))]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    if settings:
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    config = SIZES | {"model_type": "llama", "bos_token_id": ids[0], "eos_token_id": ids[1]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    if start is None:
+        with pytest.raises(UserError, match="nothing says how a text starts"):
+            LanguageModel(str(tmp_path))
+    else:
+        assert LanguageModel(str(tmp_path)).tokenise(["!"], [(0,)]) == [[start, 0]]
+
+
 @pytest.mark.hub
 @pytest.mark.reference
 def test_smollm_matches_transformers():
