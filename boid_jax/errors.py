@@ -6,10 +6,15 @@ import errno
 import logging
 import os
 import sys
+import traceback
+import urllib.parse
 from collections.abc import Iterator
 from typing import NoReturn
 
 from boid_jax.terminal import printable
+
+_BUCKET_CLIENT = "gcsfs"
+_UNAUTHORISED = 401
 
 
 class UserError(ValueError):
@@ -39,6 +44,7 @@ def command_line() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    logging.getLogger(_BUCKET_CLIENT).addFilter(_has_no_traceback)
     try:
         yield
         sys.stdout.flush()
@@ -46,7 +52,9 @@ def command_line() -> Iterator[None]:
         # Python flushes standard output once more on exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (UserError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, UserError | OSError) and not _is_from_bucket(error):
+            raise
         log.error("error: %s", describe(error))
         sys.exit(2)
     except KeyboardInterrupt:
@@ -55,11 +63,49 @@ def command_line() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = True
+        logging.getLogger(_BUCKET_CLIENT).removeFilter(_has_no_traceback)
 
 
-def describe(error: Exception) -> str:
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """The bucket's client logs each error with its traceback, and then raises it."""
+    return not record.exc_info
+
+
+def describe(error: BaseException) -> str:
     """Return an error's message. That of an `OSError` is its file and its cause."""
+    if _is_from_bucket(error):
+        return _describe_bucket_fault(error)
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
     return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def _is_from_bucket(error: BaseException) -> bool:
+    """Go by where it was raised: gcsfs passes on the errors of four libraries, and its own."""
+    if _lacks_bucket_client(error):
+        return True
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    return _BUCKET_CLIENT in packages
+
+
+def _lacks_bucket_client(error: BaseException) -> bool:
+    """Whether fsspec has failed to import gcsfs."""
+    cause = error.__cause__
+    return isinstance(cause, ModuleNotFoundError) and cause.name == _BUCKET_CLIENT
+
+
+def _describe_bucket_fault(error: BaseException) -> str:
+    if _lacks_bucket_client(error):
+        return "a gs:// path needs gcsfs; run `pip install gcsfs`"
+    said = " ".join(urllib.parse.unquote(str(error)).split()) or type(error).__name__
+    if isinstance(error, FileNotFoundError):
+        return f"{said}: no such bucket, or no such file in it"
+    refused = getattr(error, "code", None) == _UNAUTHORISED or said.startswith("Forbidden")
+    if refused or type(error).__module__.startswith("google.auth"):
+        return (
+            f"the bucket refused access ({said}). Log in with `gcloud auth application-default "
+            "login`, as an account that may use it"
+        )
+    return f"a request to the bucket failed ({said}). If the fault passes, repeat the command"

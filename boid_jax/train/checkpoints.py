@@ -3,9 +3,13 @@
 A checkpoint holds the latest state, the best weights and the early-stopping record.
 Orbax writes to a local scratch folder. The files are then copied to the workdir, wherever that is,
 and `manifest.json` with their checksums goes last: a checkpoint without one does not exist.
+
+No file that a manifest names is ever written to. A step comes twice if a signal saved it ahead of
+its validation. Its manifest then names a spare copy, while the usual place is filled anew.
 """
 
 import dataclasses
+import json
 import logging
 import signal
 import tempfile
@@ -33,7 +37,8 @@ from boid_jax.train.jobs import Job
 log = logging.getLogger(__name__)
 FORMAT = 1
 _KEEP = 2
-_STATE = "orbax/state"
+_MANIFEST = "manifest.json"
+_STATE, _SPARE = "orbax/state", "spare"  # where a step's folder may hold the files of Orbax
 _NO_TAU = -2.0  # ahead of the first validation, since JSON has no infinity
 
 
@@ -151,50 +156,71 @@ def _steps(folder: epath.Path) -> list[int]:
 
 
 def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
-    """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to."""
-    target, checksums = folder / str(step), {}
+    """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to.
+
+    A checkpoint that holds the same already is left alone. One that differs is replaced so that
+    a kill at any moment leaves it, or the new one, whole.
+    """
+    target, leaves = folder / str(step), _named_leaves(tree)
+    existing = _intact_manifest(target)
+    if existing is None:
+        _remove(target)
+        _write(target, leaves, notes, places=[_STATE])
+    elif existing["notes"] != notes or not _are_equal(_read_leaves(target, existing), leaves):
+        places = [_STATE] if _place(existing) == _SPARE else [_SPARE, _STATE]
+        _write(target, leaves, notes, places)
+        (target / _SPARE).rmtree()
+    whole = [s for s in _steps(folder) if s <= step and (folder / str(s) / _MANIFEST).exists()]
+    for old in set(_steps(folder)) - set(whole[-_KEEP:]):
+        _remove(folder / str(old))
+
+
+def _write(
+    target: epath.Path, leaves: dict[str, Any], notes: dict[str, Any], places: Sequence[str]
+) -> None:
+    """Fill each place within `target` in turn, and then make the manifest name it."""
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, _STATE)
-        root.parent.mkdir()
+        root = Path(scratch, "state")
         try:
-            _checkpointer().save(root, _named_leaves(tree))
+            _checkpointer().save(root, leaves)
         except ValueError as error:  # how TensorStore reports a failed write
             raise UserError(
                 f"cannot write a checkpoint in {scratch}; is the disk full? {str(error)[:200]}"
             ) from error
-        for path in filter(Path.is_file, sorted(root.rglob("*"))):
-            name = path.relative_to(scratch).as_posix()
-            files.write(target / name, path.read_bytes())
-            checksums[name] = files.sha256(path)
-    files.write_json(
-        target / "manifest.json", {"format": FORMAT, "notes": notes, "sha256": checksums}
+        for place in places:
+            _remove(target / place)
+            checksums = {}
+            for path in filter(Path.is_file, sorted(root.rglob("*"))):
+                name = f"{place}/{path.relative_to(root).as_posix()}"
+                files.write(target / name, path.read_bytes())
+                checksums[name] = files.sha256(path)
+            manifest = {"format": FORMAT, "notes": notes, "sha256": checksums}
+            files.write_json(target / _MANIFEST, manifest)
+
+
+def _remove(folder: epath.Path) -> None:
+    """A manifest goes first, so that what a kill leaves is not taken for damage."""
+    if folder.exists():
+        (folder / _MANIFEST).unlink(missing_ok=True)
+    if folder.exists():  # In a bucket, a folder goes with its last file.
+        folder.rmtree()
+
+
+def _are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return first.keys() == second.keys() and all(
+        np.array_equal(first[name], second[name]) for name in first
     )
-    whole = [
-        s for s in _steps(folder) if s <= step and (folder / str(s) / "manifest.json").exists()
-    ]
-    for old in set(_steps(folder)) - set(whole[-_KEEP:]):
-        (folder / str(old) / "manifest.json").unlink(missing_ok=True)
-        (folder / str(old)).rmtree()
 
 
 def latest(folder: epath.Path) -> int | None:
-    """The newest checkpoint that is whole and undamaged."""
+    """Return the step of the newest checkpoint that is whole and undamaged, or None."""
     damaged = False
     for step in reversed(_steps(folder)):
         source = folder / str(step)
-        if not (source / "manifest.json").exists():
+        if not (source / _MANIFEST).exists():
             log.warning("warning: checkpoint %s was never finished; ignoring it", source)
             continue
-        try:
-            manifest = files.read_json(source / "manifest.json")
-            version = manifest["format"]
-            intact = version > FORMAT or all(
-                files.sha256(source / n) == s for n, s in manifest["sha256"].items()
-            )
-        except (UserError, OSError, KeyError, TypeError):
-            intact = False
-        if intact:
-            check_format(version, FORMAT, source)
+        if _intact_manifest(source):
             return step
         log.warning("warning: checkpoint %s is damaged; falling back to the one before", source)
         damaged = True
@@ -205,17 +231,55 @@ def latest(folder: epath.Path) -> int | None:
     return None
 
 
-def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[str, Any]]:
-    """A checkpoint as NumPy arrays, so that any number of devices can take it up."""
-    source = folder / str(step)
-    manifest = files.read_json(source / "manifest.json")
+def _intact_manifest(source: epath.Path) -> dict[str, Any] | None:
+    """Return a checkpoint's manifest, or None if it or one of its files is missing or wrong.
+
+    A file that cannot be read just now, for want of access or of a connection, is no damage.
+    Its error is raised, since to fall back would be to delete good work.
+    """
+    try:
+        manifest = _parse_manifest((source / _MANIFEST).read_bytes(), source)
+        if manifest and all(files.sha256(source / n) == s for n, s in manifest["sha256"].items()):
+            return manifest
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        pass
+    return None
+
+
+def _parse_manifest(content: bytes, source: epath.Path) -> dict[str, Any] | None:
+    """Return None for what is no manifest, and refuse that of a newer format."""
+    try:
+        manifest = json.loads(content)
+    except ValueError:
+        return None
+    match manifest:
+        case {"format": int(version)}:
+            check_format(version, FORMAT, source)
+    match manifest:
+        case {"format": int(), "notes": dict(), "sha256": dict(checksums)} if checksums:
+            return manifest
+    return None
+
+
+def _place(manifest: dict[str, Any]) -> str:
+    """Where the files of a manifest are, within its folder."""
+    return _SPARE if min(manifest["sha256"]).startswith(f"{_SPARE}/") else _STATE
+
+
+def _read_leaves(source: epath.Path, manifest: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         for name in manifest["sha256"]:
             if ".." in Path(name).parts or Path(name).is_absolute():
                 raise UserError(f"{source}: its manifest names a file outside it")
             files.copy(source / name, epath.Path(scratch, name))
-        stored = _checkpointer().restore(Path(scratch, _STATE))
-    wanted = _named_leaves(like)
+        return _checkpointer().restore(Path(scratch, _place(manifest)))
+
+
+def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[str, Any]]:
+    """A checkpoint as NumPy arrays, so that any number of devices can take it up."""
+    source = folder / str(step)
+    manifest = files.read_json(source / _MANIFEST)
+    stored, wanted = _read_leaves(source, manifest), _named_leaves(like)
     shapes = [{name: np.shape(leaf) for name, leaf in tree.items()} for tree in (stored, wanted)]
     if shapes[0] != shapes[1]:
         name = min(set(shapes[0].items()) ^ set(shapes[1].items()))[0]

@@ -4,18 +4,20 @@ import concurrent.futures
 import os
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jaxtyping import PyTree
+from jaxtyping import PyTree, UInt8
 
-from boid_jax.errors import UserError
+from boid_jax.errors import UserError, describe
 
 T = TypeVar("T")
 _HEARTBEAT_SECONDS = 30
+_PIECE_BYTES = 1 << 26  # The most that one collective carries from a host.
+_SIZE_BYTES = 8
 
 
 def join(coordinator: str, count: int, index: int) -> None:
@@ -48,9 +50,20 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-def _padded(data: bytes, size: int) -> np.ndarray:
-    """To the power of two above `size`, since each new length costs a compilation."""
-    return np.frombuffer(data.ljust(1 << size.bit_length(), b"\0"), np.uint8)
+def _encode_size(size: int) -> UInt8[np.ndarray, " bytes"]:
+    """As bytes, since JAX's integers have 32 bits, which 2 GiB would overflow."""
+    return np.frombuffer(size.to_bytes(_SIZE_BYTES), np.uint8)
+
+
+def _decode_size(encoded: UInt8[np.ndarray, " bytes"]) -> int:
+    return int.from_bytes(encoded.tobytes())
+
+
+def _pieces(data: bytes, size: int) -> Iterator[UInt8[np.ndarray, " bytes"]]:
+    """Yield `size` bytes, padded in pieces to a power of two. Each new length is compiled."""
+    length = min(_PIECE_BYTES, 1 << size.bit_length())
+    for start in range(0, size, length):
+        yield np.frombuffer(data[start : start + length].ljust(length, b"\0"), np.uint8)
 
 
 def gather(value: T) -> list[T]:
@@ -58,8 +71,9 @@ def gather(value: T) -> list[T]:
     if is_alone():
         return [value]
     data = pickle.dumps(value)
-    sizes = multihost_utils.process_allgather(np.int32(len(data)))
-    rows = multihost_utils.process_allgather(_padded(data, int(sizes.max())))
+    sizes = multihost_utils.process_allgather(_encode_size(len(data)))
+    pieces = _pieces(data, max(map(_decode_size, sizes)))
+    rows = np.concatenate([multihost_utils.process_allgather(piece) for piece in pieces], axis=1)
     return [pickle.loads(row.tobytes()) for row in rows]
 
 
@@ -68,8 +82,11 @@ def _broadcast(value: T) -> T:
     if is_alone():
         return value
     data = pickle.dumps(value)
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data))))
-    return pickle.loads(multihost_utils.broadcast_one_to_all(_padded(data[:size], size)).tobytes())
+    size = _decode_size(multihost_utils.broadcast_one_to_all(_encode_size(len(data))))
+    received = bytearray()
+    for piece in _pieces(data, size):
+        received += multihost_utils.broadcast_one_to_all(piece).tobytes()
+    return pickle.loads(received)
 
 
 def _together(work: Callable[[], T]) -> T:
@@ -91,7 +108,7 @@ def _together(work: Callable[[], T]) -> T:
     while not all(gather(bool(concurrent.futures.wait([future], 0.2).done))):
         pass
     error = future.exception()
-    problems = gather((str(error) or repr(error)) if error else "")
+    problems = gather((describe(error) or repr(error)) if error else "")
     result = future.result()
     for host, problem in enumerate(problems):
         if problem:

@@ -1,8 +1,12 @@
 """Keeps a second run out of a folder that is in use, on a disk or in a bucket."""
 
 import contextlib
+import errno
 import logging
 import os
+import re
+import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -12,10 +16,12 @@ import filelock
 from etils import epath
 
 from boid_jax import files
-from boid_jax.errors import UserError
+from boid_jax.errors import UserError, describe
 
 log = logging.getLogger(__name__)
 _RENEW_SECONDS, _DEAD_SECONDS = 5.0, 45.0
+_LEASE_NAME = re.compile(r"\.lease-\w+")
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
@@ -25,6 +31,7 @@ def locked(folder: epath.Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if files.is_local(folder):
             folder.mkdir(parents=True, exist_ok=True)
+        if _has_file_locks(folder):
             lock = filelock.FileLock(str(folder / ".lock"), timeout=0, thread_local=False)
             try:
                 stack.enter_context(lock)
@@ -33,26 +40,44 @@ def locked(folder: epath.Path) -> Iterator[None]:
         else:
             # Each run writes its lease before it looks for others, so two never both go on.
             own = stack.enter_context(_lease(folder))
-            leases = [path for path in files.children(folder) if path.name.startswith(".lease-")]
+            leases = [path for path in files.children(folder) if _LEASE_NAME.fullmatch(path.name)]
             if any(_is_renewed(path) for path in leases if path.name != own.name):
                 raise busy
         yield
 
 
+def _has_file_locks(folder: epath.Path) -> bool:
+    """Without `flock`, filelock would leave a marker that only the host that made it reclaims."""
+    if not files.is_local(folder):
+        return False
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as probe:
+        try:
+            fcntl.flock(probe.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in _NO_FLOCK:
+                return False
+            raise
+    return True
+
+
 @contextlib.contextmanager
 def _lease(folder: epath.Path) -> Iterator[epath.Path]:
-    """A bucket has no locks. So a run keeps a file there, and rewrites it while it lives."""
+    """Where there are no locks, a run keeps a file, and rewrites it while it lives."""
     lease, done = folder / f".lease-{uuid.uuid4().hex}", threading.Event()
 
     def renew() -> None:
         while not done.wait(_RENEW_SECONDS):
             try:
-                if not lease.exists():
+                if _was_removed(lease):
                     log.error("error: this run stalled, and another has taken over %s", folder)
                     os._exit(2)  # At once, since even a checkpoint would now do harm.
                 files.write(lease, uuid.uuid4().hex)
             except Exception as error:  # Each client library has errors of its own.
-                log.warning("warning: cannot renew %s (%s); trying again", lease, error)
+                log.warning("warning: cannot renew %s; trying again: %s", lease, describe(error))
 
     files.write(lease, uuid.uuid4().hex)
     thread = threading.Thread(target=renew, daemon=True)
@@ -63,6 +88,15 @@ def _lease(folder: epath.Path) -> Iterator[epath.Path]:
         done.set()
         thread.join()
         lease.unlink(missing_ok=True)
+
+
+def _was_removed(lease: epath.Path) -> bool:
+    """Read it, since gcsfs answers `exists` from a listing that it may have made long ago."""
+    try:
+        lease.read_bytes()
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def _is_renewed(lease: epath.Path) -> bool:

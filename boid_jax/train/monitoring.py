@@ -26,6 +26,7 @@ class TensorBoard(Callback):
 
     def started(self, step: int, last_step: int) -> None:
         self._scratch = tempfile.TemporaryDirectory()
+        # Readers drop the events that a killed run logged beyond its checkpoint.
         self._writer = SummaryWriter(self._scratch.name, purge_step=step + 1)
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
@@ -40,10 +41,12 @@ class TensorBoard(Callback):
         hosts.on_primary(self._publish)
 
     def _publish(self) -> None:
-        self._writer.close()  # It reopens at the next event, in a new file.
+        self._writer.close()
         for path in Path(self._scratch.name).iterdir():
             files.write(self._folder / f"{path.name}.{time.time_ns()}", path.read_bytes())
             path.unlink()
+        # The old writer would reopen with its purge, and so drop all that it has just logged.
+        self._writer = SummaryWriter(self._scratch.name)
 
     def finished(self) -> None:
         self._writer.close()

@@ -9,14 +9,13 @@ import types
 
 import pytest
 import tensorflow_datasets as tfds
-from etils import epath
 
 from boid_jax.data import download
 from boid_jax.data.sources import find_source, full_arxiv
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from tests.support import write_jsonl
-from tests.train.bucket import Bucket
+from tests.train.bucket import bucket  # noqa: F401
 
 S = ["The tide went out.", "Crabs appeared."]
 
@@ -114,11 +113,11 @@ def test_a_prepared_tfds_data_set(tmp_path):
 def test_one_file_is_split_by_a_stable_hash(tmp_path):
     rows = [{"id": str(i), "sentences": S} for i in range(200)]
     found = splits(write_jsonl(tmp_path / "all.jsonl", rows[::-1]))
-    for split, bucket in (("test", 0), ("validation", 1)):
+    for split, remainder in (("test", 0), ("validation", 1)):
         assert {e.id for e in found[split]} == {
             r["id"]
             for r in rows
-            if int(hashlib.sha256(r["id"].encode()).hexdigest(), 16) % 20 == bucket
+            if int(hashlib.sha256(r["id"].encode()).hexdigest(), 16) % 20 == remainder
         }
     assert sum(map(len, found.values())) == 200
 
@@ -171,16 +170,9 @@ def test_the_story_cloze_files_are_not_splits_of_rocstories(tmp_path):
     assert [e.sentences for examples in found.values() for e in examples] == [S] * 100
 
 
-@pytest.mark.parametrize("ending", ["", "/"])
-def test_a_buckets_folder_placeholders_are_not_data(ending, tmp_path, monkeypatch):
-    """gcsfs lists a placeholder under its folder's own name, with or without the slash."""
-
-    class WithPlaceholders(Bucket):
-        def ls(self, path, **options):
-            return [path.removeprefix("gs://") + ending, *super().ls(path, **options)]
-
-    bucket = WithPlaceholders(tmp_path)
-    monkeypatch.setattr(epath.backend.fsspec_backend, "fs", lambda _: bucket)
+def test_a_buckets_folder_placeholders_are_not_data(bucket, tmp_path):  # noqa: F811
+    """gcsfs lists a placeholder under its folder's own name."""
+    bucket.placeholders = True
     names = ["train/a.txt", "validation/a.txt", "test/test"]
     write(tmp_path / "store/data", dict.fromkeys(names, " ".join(S)))
     assert [[e.sentences for e in each] for each in splits("gs://store/data").values()] == [[S]] * 3

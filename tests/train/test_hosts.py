@@ -10,13 +10,16 @@ import struct
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from boid_jax import files
 from boid_jax.main import main
+from boid_jax.train import hosts
 from tests.support import flags
+from tests.train.bucket import bucket  # noqa: F401
 from tests.train.test_recovery import assert_same_end
 
 MAIN = ["-m", "boid_jax.main"]
@@ -52,22 +55,44 @@ def faulty(number, step=7):
 
 
 def losses(workdir):
+    """Read as TensorBoard does: a session's start drops all from its step on."""
     found = {}
-    for path in (workdir / "tensorboard").iterdir():
+    for path in sorted((workdir / "tensorboard").iterdir()):
         data = path.read_bytes()
         while data:
             (size,) = struct.unpack("<Q", data[:8])
             event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+            if event.session_log.status == SessionLog.START:
+                found = {step: loss for step, loss in found.items() if step < event.step}
             found.update(
                 (event.step, v.simple_value) for v in event.summary.value if v.tag == "train/loss"
             )
     return [found[step] for step in sorted(found)]
 
 
-def test_two_hosts_on_a_bucket_match_one_process(corpus, trained, tmp_path):
+def test_tensorboard_keeps_every_interval_between_checkpoints(trained):
+    assert len(losses(trained)) == max(int(path.name) for path in trained.glob("checkpoints/*"))
+
+
+def test_a_size_past_32_bits_survives_a_device():
+    assert hosts._decode_size(np.asarray(jnp.asarray(hosts._encode_size(5 << 30)))) == 5 << 30
+
+
+def test_a_large_value_travels_in_pieces(tmp_path):
+    code = """import sys
+from boid_jax.train import hosts
+coordinator, count, index = (flag.split("=")[1] for flag in sys.argv[1:])
+hosts.join(coordinator, int(count), int(index))
+hosts._PIECE_BYTES = 256
+values = [list(range(1000)), list(range(7))]
+assert hosts.on_primary(lambda: values) == values == hosts.gather(values[int(index)])"""
+    statuses, said = run_hosts([["-c", code]] * 2, [], tmp_path)
+    assert statuses == [0, 0], said
+
+
+def test_two_hosts_on_a_bucket_match_one_process(bucket, corpus, trained, tmp_path):  # noqa: F811
     shutil.copytree(corpus, tmp_path / "store/data")
-    command = ["-m", "tests.train.bucket", str(tmp_path)]
-    statuses, said = run_hosts([command] * 2, flags("gs://store/data", "gs://store/run"), tmp_path)
+    statuses, said = run_hosts([MAIN] * 2, flags("gs://store/data", "gs://store/run"), tmp_path)
     assert statuses == [0, 0], said
     assert len(losses(trained)) >= 36
     np.testing.assert_allclose(losses(tmp_path / "store/run"), losses(trained), atol=1e-3)

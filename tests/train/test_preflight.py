@@ -13,8 +13,8 @@ from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.text.paragraph import ReadOptions
 from tests.support import flags, python, write_jsonl
+from tests.train.bucket import bucket  # noqa: F401
 from tests.train.test_modes import refusal
-from tests.train.test_recovery import bucket  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 POD = ["--check=4x4", "--config=configs/arxiv.py", "--workdir=gs://b/run"]
@@ -112,10 +112,10 @@ def test_tokens_prepared_into_a_bucket_serve_another_machine(
     arguments = flags(corpus, "gs://store/run", train__max_steps=1)
     main(["--mode=prepare", *arguments])
     capsys.readouterr()
-    monkeypatch.setenv("BOID_JAX_CACHE", str(bucket / "other disk"))
+    monkeypatch.setenv("BOID_JAX_CACHE", str(bucket.folder.parent / "other disk"))
     main(arguments)
     assert "preparing" not in capsys.readouterr().err
-    assert json.loads((bucket / "store/run/metrics.json").read_text())["test"]["paragraphs"] == 23
+    assert json.loads((bucket.folder / "run/metrics.json").read_text())["test"]["paragraphs"] == 23
 
 
 def test_arxiv_in_full_is_known_by_its_checksums_and_fetched_only_to_be_read(tmp_path, monkeypatch):

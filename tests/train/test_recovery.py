@@ -7,33 +7,19 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
-from etils import epath
 
 from boid_jax import files
 from boid_jax.data.batches import Batches
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.train import checkpoints, loop
-from boid_jax.train.locking import locked
 from tests.support import flags, python
-from tests.train.bucket import Bucket
 from tests.train.test_modes import refusal
 
 POD = [pytest.mark.slow, pytest.mark.pod]
-
-
-@pytest.fixture
-def bucket(tmp_path, monkeypatch):
-    """The folder behind `gs://`."""
-    store = Bucket(tmp_path)
-    monkeypatch.setattr(epath.backend.fsspec_backend, "fs", lambda path: store)
-    monkeypatch.setattr("boid_jax.train.locking._RENEW_SECONDS", 0.05)
-    monkeypatch.setattr("boid_jax.train.locking._DEAD_SECONDS", 2)
-    return tmp_path
 
 
 def record(workdir):
@@ -144,7 +130,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(
 
 
 def test_the_lock_refuses_a_second_run_and_dies_with_its_process(corpus, tmp_path, capsys):
-    code = "from boid_jax.train.workdir import *\n"
+    code = "from boid_jax.train.locking import *\n"
     code += f"with locked(epath.Path({str(tmp_path)!r})): print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -156,21 +142,11 @@ def test_the_lock_refuses_a_second_run_and_dies_with_its_process(corpus, tmp_pat
     assert json.loads((tmp_path / "metrics.json").read_text())["test"]["paragraphs"] == 23
 
 
-def test_a_bucket_refuses_a_second_run_and_a_dead_run_holds_nothing(bucket, corpus, capsys):
-    with locked(files.resolve("gs://store/run")):
-        (lease,) = (bucket / "store/run").iterdir()
-        assert "in use by another run" in refusal(capsys, flags(corpus, "gs://store/run"))
-        assert list((bucket / "store/run").iterdir()) == [lease]
-    assert not lease.exists()
-    lease.write_text("as a killed run leaves it")
-    main(flags(corpus, "gs://store/run", train__max_steps=1))
-    assert (bucket / "store/run/metrics.json").exists() and not lease.exists()
+def test_repeating_a_paused_command_leaves_its_checkpoints_alone(corpus, tmp_path):
+    def written():
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "checkpoints").rglob("*")}
 
-
-def test_a_run_that_stalled_and_lost_its_bucket_ends(bucket, monkeypatch):
-    ended = threading.Event()
-    monkeypatch.setattr(os, "_exit", lambda status: ended.set())
-    with locked(files.resolve("gs://store/run")):
-        while not ended.wait(0.02):
-            for lease in (bucket / "store/run").iterdir():
-                lease.unlink()
+    main(flags(corpus, tmp_path, train__max_steps=5, train__score_test=False))
+    before = written()
+    main(flags(corpus, tmp_path, train__max_steps=5, train__score_test=False))
+    assert written() == before
