@@ -16,6 +16,7 @@ from etils import epath
 from boid_jax.errors import UserError
 
 AnyPath = str | os.PathLike[str]
+_NO_SUCH_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _MARKS = {"config.json": "data_summary", "model.json": "calibration", "benchmark.json": "processor"}
 """A key that tells our file of each name from another program's."""
 _HARMLESS = re.compile(r"\..*|\w+\.json\.partial|.*\.[0-9a-f]{16}\.new(\.partial)?")
@@ -71,7 +72,7 @@ def check_folder(folder: epath.Path, kind: Literal["model", "workdir"], own: str
 
 
 def _is_ours(path: epath.Path) -> bool:
-    with contextlib.suppress(OSError, TypeError, UserError):
+    with contextlib.suppress(*_NO_SUCH_FILE, TypeError, UserError):
         return path.exists() and _MARKS[path.name] in read_json(path)
     return False
 

@@ -111,6 +111,7 @@ def _join_hosts(flags: argparse.Namespace) -> None:
 def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
     import jax
 
+    from boid_jax import files
     from boid_jax.inference.saved import load_model
     from boid_jax.scoring import metrics
     from boid_jax.train import hosts, modes, plan
@@ -137,7 +138,10 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
     elif mode == "prepare":
         modes.prepare(stages)
     else:
-        report = modes.evaluate(config, workdir, model) if model else modes.train(stages)
+        if path and model:
+            report = modes.evaluate(config, workdir, model, files.resolve(path))
+        else:
+            report = modes.train(stages)
         for split in ("validation", "test"):
             if split in report and hosts.is_primary():
                 print(f"{split}: {metrics.describe(report[split])}")

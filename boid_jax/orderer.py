@@ -354,7 +354,8 @@ class Orderer:
         if validation is not None:
             given = inputs.paragraphs_of(validation, language, "validation paragraph")
             held_out = [each.sentences for each in given]
-        job = adapting.prepare(self._pipeline, texts, held_out, epochs, seed, cache={})
+        lesson = adapting.prepare(self._pipeline, texts, held_out, epochs, seed)
+        job = adapting.job_of(self._pipeline, lesson, cache={})
         model = self._pipeline.model
         weights = loop.train(job, model.params, [callbacks.Progress(always=True)])
         adapted = type(self)(adapting.conclude(model, job, weights).model, self._pipeline.dtype)

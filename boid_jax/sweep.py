@@ -20,6 +20,8 @@ from boid_jax.train import plan
 from boid_jax.train.workdir import begun_record, check_same_run
 
 log = logging.getLogger(__name__)
+# An evaluation records the model as it was saved, and trains nothing. Its run was checked already.
+_NO_MATTER = ("model.", "train.shapes", "train.micro_batch_size", "tune.dtype")
 
 
 class _Job(NamedTuple):
@@ -59,8 +61,7 @@ def _is_finished(workdir: epath.Path, config: ConfigDict) -> bool:
         return False
     recorded = dict(flatten(files.read_json(workdir / "config.json")))
     values = flatten(config.to_dict())
-    # An evaluation records the model as it was saved, and its run was checked against the config.
-    return all(recorded.get(key, x) == x for key, x in values if not key.startswith("model."))
+    return all(recorded.get(key, x) == x for key, x in values if not key.startswith(_NO_MATTER))
 
 
 def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:

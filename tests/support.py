@@ -214,3 +214,11 @@ def frozen_spec(**changes):
     albert = BertShape(8, 2, 2, 12, 80, 1e-12, 2, 3, 4, shared_layer=True, tanh_gelu=True)
     parts = {"sentence_encoder": "frozen_pairs", "paragraph_encoder": "none", "decoder": "summed"}
     return tiny_spec(**parts | {"pretrained": "tiny", "bert": albert} | changes)
+
+
+def write_letters(path, count=120, seed=0):
+    """Stories, a line each, that all end with the same disclaimer."""
+    rng = random.Random(seed)
+    footer = "This story was sent in by a reader and does not reflect the views of the editors."
+    path.write_text("".join(" ".join([*story(rng, 4), footer]) + "\n" for _ in range(count)))
+    return path

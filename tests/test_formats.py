@@ -7,10 +7,13 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.main import main
-from tests.support import FIXTURES, flags
-from tests.train.test_modes import refusal
+from boid_jax.tools import cli
+from tests.support import FIXTURES, flags, write_corpus, write_letters
+from tests.train.test_modes import read, refusal, snapshot
 
 FORMAT_1 = FIXTURES / "format-1"
+UNFINISHED = FIXTURES / "unfinished"
+"""Each release's own code made these, in a folder like the one of `beside_its_data`."""
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4"])
@@ -36,3 +39,65 @@ def test_a_newer_checkpoint_is_refused(corpus, tmp_path, capsys):
     workdir = shutil.copytree(FORMAT_1, tmp_path / "run")
     (workdir / "checkpoints/6/manifest.json").write_text(json.dumps({"format": 99}))
     assert "has format 99" in refusal(capsys, flags(corpus, workdir))
+
+
+@pytest.fixture
+def beside_its_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_corpus(tmp_path / "corpus")
+    write_corpus(tmp_path / "extra", seed=1)
+    write_letters(tmp_path / "letters.txt")
+    shutil.copytree(FORMAT_1 / "model", "first")
+    return lambda name: shutil.copytree(UNFINISHED / name, tmp_path / "run")
+
+
+def last_step(folder):
+    return max(int(path.name) for path in (folder / "checkpoints").glob("[0-9]*"))
+
+
+RESUME = ["--config=configs/custom.py", "--workdir=run"]
+
+
+@pytest.mark.parametrize("name", ["paused-0.3", "paused-0.4"])
+def test_a_paused_run_resumes_from_its_record_alone(name, beside_its_data, capsys):
+    workdir = beside_its_data(name)
+    shutil.rmtree("corpus")
+    main(RESUME)
+    assert "resumed from step 6" in capsys.readouterr().err
+    assert last_step(workdir) == 72  # as under its own release
+    assert read(workdir / "metrics.json")["test"]["tau"] > 0.9
+
+
+@pytest.mark.parametrize("went_on", [True, False])
+def test_a_run_resumes_in_its_first_stage(went_on, beside_its_data, capsys):
+    """After a pause, 0.4 went on to the last stage. After a kill, there is only the first."""
+    workdir = beside_its_data("first-stage-0.4")
+    if not went_on:
+        shutil.move(workdir, "paused")
+        shutil.move("paused/pretrain", workdir / "pretrain")
+    main([*RESUME, "--config.train.epochs=1"])
+    assert capsys.readouterr().err.count("resumed from step 6") == 1
+    assert last_step(workdir / "pretrain") == 48
+    assert read(workdir / "metrics.json")["test"]["tau"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "other", "said"),
+    [
+        ("adapting-0.3", "letters.txt", "corpus/train.jsonl", "resumed from step 33"),
+        ("adapting-0.4", "corpus/train.jsonl", "letters.txt", "resumed from step 15"),
+    ],
+)
+def test_an_unfinished_boid_train_resumes_on_its_own_text_only(
+    name, text, other, said, beside_its_data, capsys
+):
+    output, rest = beside_its_data(name), ["--from", "first", "-o", "run", "--epochs", "4"]
+    before = snapshot(output)
+    with pytest.raises(SystemExit):
+        cli.main(["train", other, *rest])
+    assert "other text" in capsys.readouterr().err
+    assert snapshot(output) == before
+    cli.main(["train", text, *rest])
+    log = capsys.readouterr().err
+    assert said in log and "validation tau" in log
+    assert Orderer.load(output)

@@ -1,5 +1,6 @@
 """Reads what a user asks for: a config file, a preset and `--config.KEY=VALUE` flags."""
 
+import inspect
 import runpy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +44,8 @@ def read_request(argument: str, words: list[str]) -> Request:
     get_config = runpy.run_path(str(found)).get("get_config")
     if get_config is None:
         raise UserError(f"{path}: it defines no get_config()")
+    if preset and not inspect.signature(get_config).parameters:
+        raise UserError(f"{path}: its get_config() takes no preset; leave out ':{preset}'")
     config = get_config(preset) if preset else get_config()
 
     flags, before = _parse_flags(words), dict(flatten(config.to_dict()))

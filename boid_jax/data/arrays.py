@@ -68,6 +68,7 @@ class Split:
     Attributes:
         ids: Each paragraph's id.
         lengths: Each paragraph's number of sentences.
+        sizes: Each sentence's number of tokens, for all paragraphs end to end.
         token_counts: Each paragraph's number of tokens.
         longest_sentence: The most tokens in any sentence.
         intruded: After augmentation, whether each paragraph's last sentence is an intruder.
@@ -82,7 +83,8 @@ class Split:
         intruded: Bool[np.ndarray, " paragraphs"] | None = None,
     ) -> None:
         self._tokens, self.lengths, self.intruded = tokens, lengths, intruded
-        self.ids = list(ids or map(str, range(len(lengths))))
+        self.sizes = sizes
+        self.ids = list(map(str, ids if len(ids) else range(len(lengths))))
         self._token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self._sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self.token_counts = np.diff(self._token_starts[self._sentence_starts])
@@ -131,6 +133,12 @@ class Split:
             for path in (folder / f"{split}.{name}" for name in _ARRAYS)
         )
         return cls(tokens, sizes, lengths, json.loads((folder / f"{split}.ids").read_text()))
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        """Return the arguments from which the constructor makes this split again."""
+        arrays = {"tokens": self._tokens, "sizes": self.sizes, "lengths": self.lengths}
+        arrays["ids"] = np.array(self.ids)
+        return arrays if self.intruded is None else arrays | {"intruded": self.intruded}
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -36,8 +36,9 @@ _SELECTION_KEYS = (
 class Corpus:
     """Tokenised splits, with the counts of `summary`.
 
-    In a mixture, `origins` names the corpus of each paragraph, by split. `folders` are where the
-    arrays are in the cache, by the hash of their data.
+    In a mixture, `origins` names the corpus of each paragraph, by split, and `foreign` are the
+    corpora that are not English. `folders` are where the arrays are on this host, by the hash of
+    their data.
     """
 
     tokenizer: Tokenizer
@@ -47,6 +48,7 @@ class Corpus:
     test: Split
     origins: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     folders: dict[str, Path] = dataclasses.field(default_factory=dict)
+    foreign: frozenset[str] = frozenset()
 
     @classmethod
     def open(cls, folder: Path, max_held_out: int = 0) -> "Corpus":
@@ -84,11 +86,15 @@ def is_whole(folder: epath.Path | Path) -> bool:
         return False
 
 
+def read_options(data: ConfigDict) -> ReadOptions:
+    """Return how to read the files of `data.path`."""
+    names = [field.name for field in dataclasses.fields(ReadOptions)]
+    return ReadOptions(**{name: data[name] for name in names})
+
+
 def main_source(data: ConfigDict, path: str = "") -> Source:
     """Return the corpus of `data.path`, or another that is read with the same options."""
-    options = ReadOptions(
-        **{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)}
-    )
+    options = read_options(data)
     if data.size == "full":
         source = full_arxiv(data.path, options, data.splitter)
     else:
@@ -112,12 +118,15 @@ class Preparation:
         tokenizer: If None, one is learned from the training paragraphs.
         train: If False, only the held-out splits are prepared, and a corpus that has no splits of
             its own is all test split.
+        trained_on: The digests of the corpora that the model has trained on. Such a corpus keeps
+            the splits that it had then.
     """
 
     data: ConfigDict
     spec: ModelSpec
     tokenizer: Tokenizer | None
     train: bool = True
+    trained_on: tuple[str, ...] = ()
 
     @functools.cached_property
     def _sources(self) -> tuple[list[Source], list[Source], list[Source]]:
@@ -132,7 +141,7 @@ class Preparation:
         extras = [source.first(data.get("max_read", 0)) for source in find(data.extra_paths)]
         main = main_source(data)
         has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
-        if not self.train and not has_splits:
+        if not self.train and not has_splits and main.digest not in self.trained_on:
             main = main.as_test()
         return [main], extras, find(data.exclude_paths) + siblings
 

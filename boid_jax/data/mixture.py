@@ -74,8 +74,12 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
     tokenizer = next(iter(corpora.values())).tokenizer
     counts, sources = shares(data), split_list(data.held_out_sources)
     tuning = parts.trains_on_pairs(spec)
+    foreign = set()
     for name, corpus in corpora.items():
         train = corpus.train.where(lambda key: source_of(key) not in sources)
+        english = markers.is_english(name, data.language, train, tokenizer)
+        if not english:
+            foreign.add(name)
         if tuning:
             train = train.where(lambda key: not is_reserved(key))
         else:
@@ -83,7 +87,6 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
             count = counts.get(name, 0 if data.unread else None)
             share, leftovers = _divide(train, count, data.reserve_documents, data.mixture_seed)
             own = leftovers if data.unread else share
-            english = markers.is_english(name, data.language, train, tokenizer)
             train = augmentation.for_training(train, spec, tokenizer, own, english)
         groups["train"].append((name, train))
         # Validation is costly while the backbone trains, so then the held-out sources suffice.
@@ -104,7 +107,7 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
     train, validation, test = (Split.joined([s for _, s in groups[split]]) for split in SPLITS)
     origins = {split: [name for name, s in groups[split] for _ in s.ids] for split in SPLITS}
     folders = {key: path for corpus in corpora.values() for key, path in corpus.folders.items()}
-    return Corpus(tokenizer, summary, train, validation, test, origins, folders)
+    return Corpus(tokenizer, summary, train, validation, test, origins, folders, frozenset(foreign))
 
 
 def _divide(

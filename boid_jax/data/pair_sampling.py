@@ -98,6 +98,8 @@ class PairSampler:
         )
         self._split, self._tokenizer = split, tokenizer
         self._shuffle_words = WordShuffler(tokenizer)
+        origins = enumerate(corpus.origins.get("train", ()))
+        self._not_english = {index for index, name in origins if name in corpus.foreign}
         self._cumulative_weights = np.cumsum(weights)[:-1]
         self._cumulative_kinds = np.cumsum(list(_KINDS.values()))[:-1]
         self._documents = documents.group_by_document(split.ids)
@@ -130,7 +132,7 @@ class PairSampler:
         if kind == "repeated":
             segment = _one_of(sentences, rng)._replace(ends=_UNKNOWN)
             return LabelledPair(segment, segment, Relation.REPEATED)
-        if kind == "markers":
+        if kind == "markers" and index not in self._not_english:
             a, b, relation = _two_of(
                 markers.add_markers(sentences, rng, self._tokenizer, _MAX_TOKENS), rng
             )

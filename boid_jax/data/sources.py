@@ -186,7 +186,7 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
         layout = published.prepared_tfds(root, options)
     else:
         layout = folders.folder_layout(root, options)
-    source = _source(root, layout, options, splitter)
+    source = source_of(root, layout, options, splitter)
     return dataclasses.replace(source, is_standard=path.startswith(DOWNLOAD))
 
 
@@ -210,17 +210,18 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
         )
     parts = [file_part(file, None, options) for file in sample]
     parts += [file_part(file, "train", options) for file in rest]
-    source = _source(root, Layout(parts, sample + rest), options, splitter, pinned)
+    source = source_of(root, Layout(parts, sample + rest), options, splitter, pinned)
     return dataclasses.replace(source, distinct=True, downloads=downloads, is_standard=True)
 
 
-def _source(
+def source_of(
     root: epath.Path,
     layout: Layout,
     options: ReadOptions,
     splitter: int,
     pinned: dict[epath.Path, str] | None = None,
 ) -> Source:
+    """Return the corpus of a layout. `pinned` has the checksums of files yet to be downloaded."""
     parts, used, passed_over = layout
     content = [(file.name, pinned[file] if pinned else files.sha256(file)) for file in used]
     splits = [(part.split, part.name) for part in parts]

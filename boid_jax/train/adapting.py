@@ -38,21 +38,35 @@ class Adapted(NamedTuple):
     after: dict[str, Any]
 
 
+class Lesson(NamedTuple):
+    """All that decides how a model adapts: the settings, and the tokens of both splits."""
+
+    settings: TrainSpec
+    train: Split
+    validation: Split
+
+
 def prepare(
     pipeline: Pipeline,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
     epochs: int | None,
     seed: int,
-    cache: FeatureCache,
-) -> jobs.Job:
-    """Return the training job. The arguments are those of `Orderer.fit`, and a feature cache."""
+    drop_overlap: bool = True,
+) -> Lesson:
+    """Choose and tokenise the paragraphs. The arguments are those of `Orderer.fit`."""
     model, settings = pipeline.model, _settings(pipeline.model, epochs, seed)
-    train, held_out = split(pipeline, paragraphs, validation, seed)
-    train = augmentation.for_training(train, model.spec, model.tokenizer)
-    decode, featuriser = pipeline.predictor.decode, pipeline.predictor.featuriser.with_cache(cache)
+    train, held_out = split(pipeline, paragraphs, validation, seed, drop_overlap)
+    return Lesson(settings, augmentation.for_training(train, model.spec, model.tokenizer), held_out)
+
+
+def job_of(pipeline: Pipeline, lesson: Lesson, cache: FeatureCache) -> jobs.Job:
+    """Return the job of training a pipeline's model on a lesson."""
+    predictor, (settings, train, validation) = pipeline.predictor, lesson
+    featuriser = predictor.featuriser.with_cache(cache)
+    spec, decode = pipeline.model.spec, predictor.decode
     return jobs.on_paragraphs(
-        model.spec, settings, decode, train, held_out, featuriser, always_show=True
+        spec, settings, decode, train, validation, featuriser, always_show=True
     )
 
 
@@ -73,7 +87,11 @@ def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
 
 
 def split(
-    pipeline: Pipeline, paragraphs: list[list[str]], validation: list[list[str]] | None, seed: int
+    pipeline: Pipeline,
+    paragraphs: list[list[str]],
+    validation: list[list[str]] | None,
+    seed: int,
+    drop_overlap: bool = True,
 ) -> tuple[Split, Split]:
     """Return the training and the validation paragraphs. None of the first overlaps the second."""
     given = list(map(pipeline.tokenise, paragraphs))
@@ -93,7 +111,7 @@ def split(
     train = [
         paragraph.tokens
         for paragraph, matches in zip(candidates, overlaps, strict=True)
-        if not len(matches)
+        if not (drop_overlap and len(matches))
     ]
     if not train or not held_out:
         raise UserError(

@@ -39,6 +39,7 @@ FORMAT = 1
 _KEEP = 2
 _MANIFEST = "manifest.json"
 _STATE, _SPARE = "orbax/state", "spare"  # where a step's folder may hold the files of Orbax
+_DISCARDED = "discarded"  # a file which says that training is to start afresh
 _NO_TAU = -2.0  # ahead of the first validation, since JSON has no infinity
 
 
@@ -66,9 +67,12 @@ class ResumableTraining:
         self.frozen = snapshot.frozen
 
     def run(self, job: Job, callbacks: Sequence[Callback] = ()) -> Params:
-        """Train to the end, and return the best weights. A signal ends the process instead."""
+        """Train to the end, and return the best weights. A signal ends the process instead.
+
+        The callbacks are shown each snapshot before it is saved.
+        """
         checkpoints, signals = self._checkpoints, Signals()
-        callbacks = [Progress(criterion=job.validation.criterion), checkpoints, *callbacks, signals]
+        callbacks = [Progress(criterion=job.validation.criterion), *callbacks, checkpoints, signals]
         try:
             best = loop.train(job, self._start.pop(), callbacks)
         except loop.Diverged as error:
@@ -204,6 +208,19 @@ def _remove(folder: epath.Path) -> None:
         (folder / _MANIFEST).unlink(missing_ok=True)
     if folder.exists():  # In a bucket, a folder goes with its last file.
         folder.rmtree()
+
+
+def discard(folder: epath.Path) -> None:
+    """Remove the checkpoints of a stage that has to start afresh."""
+    files.write(folder / _DISCARDED, "An earlier stage trained further, so this one restarts.\n")
+    for step in _steps(folder):
+        _remove(folder / str(step))
+
+
+def are_lost(folder: epath.Path) -> bool:
+    """Whether a folder has no checkpoint, although `discard` has not emptied it."""
+    has_any = any((folder / str(step) / _MANIFEST).exists() for step in _steps(folder))
+    return not has_any and not (folder / _DISCARDED).exists()
 
 
 def _are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:

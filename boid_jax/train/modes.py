@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import functools
-import io
 import itertools
-import json
 import logging
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -25,21 +23,18 @@ from boid_jax.data.pair_sampling import PairSampler
 from boid_jax.errors import UserError
 from boid_jax.inference.feature_cache import DiskCache
 from boid_jax.inference.features import make_featuriser
-from boid_jax.inference.pipeline import Pipeline
 from boid_jax.inference.saved import SavedModel, load_model, write_model
 from boid_jax.models import parts
 from boid_jax.models.model import Params
-from boid_jax.train import evaluation, hosts, jobs, start
+from boid_jax.train import checkpoints, evaluation, hosts, jobs, results, start, tokens
 from boid_jax.train import workdir as folders
 from boid_jax.train.allocator import release_freed_memory
-from boid_jax.train.callbacks import Callback
-from boid_jax.train.checkpoints import ResumableTraining
+from boid_jax.train.callbacks import Callback, Snapshot
 from boid_jax.train.distillation import DistilledBatches
-from boid_jax.train.evaluation import ABSENT, Decoded, Validation
+from boid_jax.train.evaluation import Validation
 from boid_jax.train.locking import locked
 from boid_jax.train.monitoring import Profiler, TensorBoard
-from boid_jax.train.plan import Stage
-from boid_jax.train.tokens import keep, open_corpus
+from boid_jax.train.stages import Stage
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +46,9 @@ def prepare(stages: list[Stage]) -> Corpus:
     """
     folder, config, _ = stages[0]
     spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(config))
-    corpus = open_corpus(config, folder, spec, tokenizer)
+    corpus = tokens.open_corpus(config, folder, spec, tokenizer)
     if not files.is_local(folder):
-        hosts.on_primary(lambda: keep(corpus, folder))
+        hosts.on_primary(lambda: tokens.keep(corpus, folder))
     return corpus
 
 
@@ -68,41 +63,125 @@ def train(stages: list[Stage]) -> dict[str, Any]:
                 folders.check_same_run(stage.folder, stage.recorded)
 
         hosts.on_primary(claim)
-        for number, stage in enumerate(stages, 1):
+        for index, stage in enumerate(stages):
+            later = stages[index + 1 :]
             if len(stages) > 1:
-                log.info("stage %d of %d: %s", number, len(stages), stage.folder)
-            report = _train_stage(stage)
+                log.info("stage %d of %d: %s", index + 1, len(stages), stage.folder)
+            has_ended = hosts.on_primary(functools.partial(_has_ended, stage.folder))
+            if later and has_ended:
+                log.info("finished already")
+            else:
+                report = _train_stage(stage, later)
     return report
 
 
-def _train_stage(stage: Stage) -> dict[str, Any]:
-    """Train or resume, export the best model, and score it."""
+def _has_ended(folder: epath.Path) -> bool:
+    """Whether a stage has its results, and they are not those of a pause."""
+    record = folders.previous_record(folder)
+    has_results = (folder / "metrics.json").exists() and (folder / "model/model.json").exists()
+    return bool(record) and has_results and not record["train"]["max_steps"]
+
+
+def _train_stage(stage: Stage, later: list[Stage]) -> dict[str, Any]:
+    """Train or resume, export the best model, and score it. `later` are the stages after it."""
     folder, config, recorded = stage
-    initialisation = hosts.on_primary(
-        lambda: start.find_initialisation(config, folders.previous_record(folder))
+    record = hosts.on_primary(lambda: folders.previous_record(folder))
+    spec, tokenizer, saved, source = hosts.on_primary(
+        lambda: start.find_initialisation(config, record)
     )
-    spec, tokenizer, saved, source = initialisation
-    corpus = open_corpus(config, folder, spec, tokenizer)
+    corpus = tokens.open_corpus(config, folder, spec, tokenizer)
     hosts.on_primary(lambda: folders.check_same_run(folder, recorded, corpus.summary))
-    hosts.on_primary(lambda: keep(corpus, folder))
+    weights = hosts.on_primary(lambda: _weights_without_checkpoints(stage, record))
+    hosts.on_primary(lambda: tokens.keep(corpus, folder))
     spec = dataclasses.replace(spec, vocab_size=len(corpus.tokenizer.vocabulary))
 
-    first_weights = functools.partial(start.first_weights, config, spec, corpus, saved, source)
-    training = ResumableTraining(folder / "checkpoints", spec, train_spec(config), first_weights)
-    hosts.on_primary(lambda: folders.record_config(folder, recorded, corpus.summary, source))
-    job = make_job(stage, spec, corpus, training.frozen)
-    callbacks: list[Callback] = [TensorBoard(folder / "tensorboard", job.validation.criterion)]
-    if config.train.profile_steps:
-        callbacks.append(Profiler(folder / "profile", config.train.profile_steps))
-    release_freed_memory()
-    weights = training.run(job, callbacks)
+    def write_record() -> None:
+        run = later[-1].recorded if later else None
+        folders.record_config(folder, recorded, corpus.summary, source, run)
+
+    def outdate_results() -> None:
+        for each in later:
+            _restart(each.folder)
+        (folder / "metrics.json").unlink(missing_ok=True)
+        write_record()
+
+    if weights:
+        job = make_job(stage, spec, corpus, weights)
+    else:
+        first_weights = functools.partial(start.first_weights, config, spec, corpus, saved, source)
+        training = checkpoints.ResumableTraining(
+            folder / "checkpoints", spec, train_spec(config), first_weights
+        )
+        if not record:
+            hosts.on_primary(write_record)
+        job = make_job(stage, spec, corpus, training.frozen)
+        callbacks = [_BeforeNewWork(outdate_results), *_monitors(stage, job)]
+        release_freed_memory()
+        weights = training.run(job, callbacks)
 
     validation = job.validation.decoded(weights)
-    model = SavedModel(
-        spec, weights, corpus.tokenizer, decode_spec(config), evaluation.calibrate(validation)
-    )
+    if not config.train.score_test and hosts.on_primary(lambda: _has_test_scores(folder)):
+        log.info("%s has scored its test split, and its results stay as they are", folder)
+        return {"validation": evaluation.scores(validation)}
+    calibration = evaluation.calibrate(validation)
+    model = SavedModel(spec, weights, corpus.tokenizer, decode_spec(config), calibration)
+    hosts.on_primary(write_record)
     hosts.on_primary(lambda: write_model(folder / "model", model))
-    return _report(config, folder, model, corpus, {"validation": validation})
+    return results.report_on(config, folder, model, corpus, {"validation": validation})
+
+
+class _BeforeNewWork(Callback):
+    """Acts once, just before the first checkpoint of a step that the folder has not seen."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action, self._has_acted = action, False
+
+    def started(self, step: int, last_step: int) -> None:
+        self._resumed_step = step
+
+    def checkpoint(self, snapshot: Snapshot) -> None:
+        if not self._has_acted and snapshot.state.step > self._resumed_step:
+            hosts.on_primary(self._action)
+            self._has_acted = True
+
+
+def _restart(folder: epath.Path) -> None:
+    """Make a stage start afresh, since it began from the model of a pause in the stage before."""
+    if folders.previous_record(folder):
+        log.info("%s began from this stage's pause, and will start afresh", folder)
+        (folder / "metrics.json").unlink(missing_ok=True)
+        checkpoints.discard(folder / "checkpoints")
+
+
+def _weights_without_checkpoints(stage: Stage, record: dict[str, Any]) -> Params:
+    """Return the stage's saved weights if its checkpoints are gone, and else none.
+
+    Raises:
+        UserError: If the command asks for other training than the saved model has had.
+    """
+    folder, train = stage.folder, stage.config.train
+    has_model = (folder / "model/model.json").exists()
+    if not record or not has_model or not checkpoints.are_lost(folder / "checkpoints"):
+        return {}
+    if any(train[key] != record["train"][key] for key in ("epochs", "max_steps", "patience")):
+        raise UserError(
+            f"{folder} cannot train any further, since its checkpoints are gone. To go on from its "
+            f"model, choose another --workdir and set train.init_from={folder}"
+        )
+    log.info("%s has no checkpoints, so its saved model is scored as it is", folder)
+    return load_model(folder / "model").params
+
+
+def _has_test_scores(folder: epath.Path) -> bool:
+    path = folder / "metrics.json"
+    return path.exists() and "test" in files.read_json(path)
+
+
+def _monitors(stage: Stage, job: jobs.Job) -> list[Callback]:
+    monitors: list[Callback] = [TensorBoard(stage.folder / "tensorboard", job.validation.criterion)]
+    if steps := stage.config.train.profile_steps:
+        monitors.append(Profiler(stage.folder / "profile", steps))
+    return monitors
 
 
 def make_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
@@ -143,7 +222,9 @@ def _on_pairs(stage: Stage, spec: ModelSpec, corpus: Corpus) -> jobs.Job:
     teacher = load_model(config.tune.teacher)
     if not parts.trains_on_pairs(teacher.spec):
         raise UserError(f"tune.teacher: {config.tune.teacher} is not the `tune` folder of a run")
-    teachers_corpus = open_corpus(config, stage.folder / "teacher", teacher.spec, teacher.tokenizer)
+    teachers_corpus = tokens.open_corpus(
+        config, stage.folder / "teacher", teacher.spec, teacher.tokenizer
+    )
     sampler = PairSampler(teachers_corpus, shares)
     return job._replace(batches=DistilledBatches(batches, teacher, sampler))
 
@@ -169,10 +250,21 @@ def scored_model(request: Request, workdir: epath.Path, mode: str) -> files.AnyP
     return None
 
 
-def evaluate(config: ConfigDict, workdir: epath.Path, model: SavedModel) -> dict[str, Any]:
-    """Score a model into a new subfolder of the workdir, `eval-N`."""
+def evaluate(
+    config: ConfigDict, workdir: epath.Path, model: SavedModel, origin: epath.Path
+) -> dict[str, Any]:
+    """Score a model into a new subfolder of the workdir, `eval-N`.
+
+    Args:
+        config: Its `data` and `decode` sections count.
+        workdir: Where the subfolder goes.
+        model: The model.
+        origin: The folder from which the model was loaded. If that is a run's, the run's tokens
+            show which text the model has seen.
+    """
     model = dataclasses.replace(model, decode=decode_spec(config))
-    corpus = open_corpus(config, workdir, model.spec, model.tokenizer, train=False)
+    run = origin.parent if origin.name == "model" else origin
+    corpus = tokens.open_held_out(config, run, workdir, model.spec, model.tokenizer)
 
     def new_folder() -> str:
         folder = next(
@@ -182,80 +274,8 @@ def evaluate(config: ConfigDict, workdir: epath.Path, model: SavedModel) -> dict
         log.info("writing to %s", folder)
         return folder.name
 
-    results = {}
+    decoded = {}
     if len(corpus.validation) or not config.train.score_test:
-        results["validation"] = _decode(config, model, corpus, "validation")
-    return _report(config, workdir / hosts.on_primary(new_folder), model, corpus, results)
-
-
-def _decode(config: ConfigDict, model: SavedModel, corpus: Corpus, split: str) -> list[Decoded]:
-    pipeline = Pipeline(model)  # what `Orderer.load` serves
-    pipeline.use_cache(DiskCache())
-    return evaluation.decode_split(
-        pipeline.predictor,
-        getattr(corpus, split),
-        config.seed,
-        config.data.noise,
-        gates=split == "test",
-    )
-
-
-def _report(
-    config: ConfigDict,
-    folder: epath.Path,
-    model: SavedModel,
-    corpus: Corpus,
-    results: dict[str, list[Decoded]],
-) -> dict[str, Any]:
-    if config.train.score_test:
-        results["test"] = _decode(config, model, corpus, "test")
-
-    def write() -> dict[str, Any]:
-        report = evaluation.summarise(results, model.calibration, model.decode.beam_size)
-        if corpus.origins:
-            report["by_corpus"] = {
-                split: evaluation.by_corpus(found, corpus.origins[split], model.calibration)
-                for split, found in results.items()
-            }
-        _write_results(folder, report, results.get("test"), corpus.test.ids)
-        return report
-
-    return hosts.on_primary(write)
-
-
-def _write_results(
-    folder: epath.Path, report: dict[str, Any], test: list[Decoded] | None, test_ids: list[str]
-) -> None:
-    """metrics.json goes last, since it marks a finished run."""
-    if test is None:  # Any that are here belong to an earlier model.
-        for name in ("predictions.jsonl", "analysis.npz"):
-            (folder / name).unlink(missing_ok=True)
-    else:
-        files.write(folder / "predictions.jsonl", "".join(map(_line, test_ids, test)))
-        files.write(folder / "analysis.npz", _analysis(test))
-    files.write_json(folder / "metrics.json", report)
-
-
-def _line(key: str, decoded: Decoded) -> str:
-    order, length = decoded.outcome()
-    return json.dumps({"id": key, "order": order, "length": length}) + "\n"
-
-
-def _analysis(decoded: list[Decoded]) -> bytes:
-    def stacked(arrays: list[np.ndarray], fill: float) -> np.ndarray:
-        table = np.full((len(arrays), *np.max([a.shape for a in arrays], 0)), fill, arrays[0].dtype)
-        for row, array in zip(table, arrays, strict=True):
-            row[tuple(map(slice, array.shape))] = array
-        return table
-
-    arrays = {
-        "lengths": np.array([each.length for each in decoded]),
-        "n_best": stacked([each.n_best for each in decoded], ABSENT),
-        "scores": stacked([each.scores for each in decoded], -np.inf),
-        "by_direction": stacked([each.by_direction for each in decoded], ABSENT),
-    }
-    if gates := [each.gates for each in decoded if each.gates is not None]:
-        arrays["gates"] = stacked(gates, np.nan)
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
+        decoded["validation"] = results.decode(config, model, corpus, "validation")
+    folder = workdir / hosts.on_primary(new_folder)
+    return results.report_on(config, folder, model, corpus, decoded)

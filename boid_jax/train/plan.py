@@ -1,50 +1,35 @@
-"""Resolves a user's request into the frozen configs of a run's stages. Nothing changes them later.
+"""Resolves a user's request into the frozen configs of a run's stages."""
 
-Each stage trains in a folder of its own, from the model before it.
-"""
-
-import dataclasses
 import logging
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from etils import epath
-from flax.traverse_util import unflatten_dict
-from ml_collections import FrozenConfigDict
 
 from boid_jax import files
-from boid_jax.config.keys import flatten, split_list
+from boid_jax.config.keys import flatten
 from boid_jax.config.loading import Request
 from boid_jax.config.presets import Settings
 from boid_jax.config.sections import decode_spec, model_spec, train_spec, validate
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
-from boid_jax.data.corpus import options_for_others
-from boid_jax.data.sources import DOWNLOAD
 from boid_jax.errors import UserError
 from boid_jax.inference.saved import load_spec
 from boid_jax.models import needs
 from boid_jax.text import vectors
 from boid_jax.train import part_settings, start
+from boid_jax.train.stages import Stage, freeze, stages_of, without_part_settings
 
 log = logging.getLogger(__name__)
 _MAX_SHAPES = 3  # On an accelerator, compiling costs more than padding does.
-_FORMER_DEFAULTS = {"data.splitter": 1, "data.drop_overlap": False, "data.min_count": 3}
-"""A run that began with one of these keeps it. So does a run that is older than the key."""
-
-
-class Stage(NamedTuple):
-    """One stage of a run.
-
-    Attributes:
-        folder: Where it keeps its checkpoints and its model.
-        config: What it trains with.
-        recorded: What its config.json holds. For the last stage, that is the whole run's config.
-    """
-
-    folder: epath.Path
-    config: FrozenConfigDict
-    recorded: FrozenConfigDict
+_OF_ONE_COMMAND = (
+    "code",
+    "benchmark.",
+    "train.max_steps",
+    "train.score_test",
+    "train.profile_steps",
+)
+"""These say what one command is to do, so the next does not take them from the record."""
 
 
 def resolve(
@@ -64,7 +49,8 @@ def resolve(
         workdir: It names the stages' folders, and is not read.
         devices: How many devices train, on all hosts together.
         accelerator: Whether they are GPUs or TPUs.
-        record: The config.json of the run that has begun in the workdir, if any.
+        record: The config of the run that has begun in the workdir, if any. It gives every value
+            that the user does not set.
         scored: The saved model, if the run only evaluates or times one.
         buckets: If False, a corpus or a model in a bucket is not looked at.
 
@@ -75,42 +61,33 @@ def resolve(
         UserError: If a value is wrong in any stage, or a flag could have no effect.
     """
     values, began = dict(flatten(request.config.to_dict())), dict(flatten(record or {}))
+    inherited = _inherited(values, request, began, scored is not None)
+    _take(values, inherited, "as when this run began")
     if buckets or files.is_local(values["data.path"]):
-        values |= mixture.if_one_corpus(request.config.data)
+        values |= mixture.if_one_corpus(freeze(values).data)
     if scored:
         _check_agreement(values, request.flags, scored)
-        values = _without_part_settings(values) | _model_section(scored)
+        values = without_part_settings(values) | _model_section(scored)
     elif values["train.init_from"] and (buckets or files.is_local(values["train.init_from"])):
         values |= _from_first_model(values, request)
 
-    suited = {} if scored else accelerator_defaults(values)
-    if began:
-        kept = suited | _FORMER_DEFAULTS
-        if values["data.mixture"]:
-            kept["data.drop_mixture_overlap"] = False
-        defaults = {key: value for key, value in kept.items() if began.get(key, value) == value}
-    else:
-        defaults = suited if accelerator else {}
-    # A file's number of shapes yields too, since it only trades padding against compiling.
-    fixed = request.chosen.keys() - {"train.shapes"} | request.flags
-    for key, value in defaults.items():
-        if key not in fixed and values[key] != value:
-            reason = "as when this run began" if began else "the default on an accelerator"
-            log.info("%s is %s, %s", key, value, reason)
-            values[key] = value
+    if accelerator and not scored:
+        fixed = _set_by_user(request) | inherited.keys()
+        suited = {key: x for key, x in accelerator_defaults(values).items() if key not in fixed}
+        _take(values, suited, "the default on an accelerator")
 
     if values["model.sentence_encoder"] == "vectors":
         values |= _for_vectors(values, request.flags)
     values |= part_settings.complete(values)
     values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
-    config = _freeze(values)
+    config = freeze(values)
     validate(config)
     if scored:
         decode_spec(config).check(scored)
         return [Stage(workdir, config, config)]
 
     _check_used(values, request, began)
-    stages = _stages(values, workdir)
+    stages = stages_of(values, workdir)
     for stage in reversed(stages):
         needs.check(model_spec(stage.config))
         section = "tune" if stage.folder == workdir / "tune" else "train"
@@ -137,12 +114,48 @@ def accelerator_defaults(values: Settings) -> Settings:
     return suited
 
 
-def _freeze(values: Settings) -> FrozenConfigDict:
-    return FrozenConfigDict(unflatten_dict(values, sep="."))
+def _set_by_user(request: Request) -> set[str]:
+    """A file's number of shapes does not count, since it only trades padding against compiling."""
+    in_the_file = request.chosen.keys() - {"train.shapes"}
+    return in_the_file | request.flags
 
 
-def _without_part_settings(values: Settings) -> Settings:
-    return {key: value for key, value in values.items() if "_settings." not in key}
+def _take(values: Settings, changes: Settings, reason: str) -> None:
+    for key, value in changes.items():
+        if values.get(key, value) != value:
+            log.info("%s is %r, %s", key, value, reason)
+        values[key] = value
+
+
+def _inherited(values: Settings, request: Request, began: Settings, scoring: bool) -> Settings:
+    """Return the values of a begun run that the user has not set.
+
+    To name a data set or a preset is to set its values. So a request for another of either takes
+    none of those, and is refused later for how it differs from the run.
+    """
+
+    def is_as_begun(key: str) -> bool:
+        return key not in request.flags or values[key] == began.get(key, values[key])
+
+    same_data = values["data.name"] == began.get("data.name", values["data.name"])
+    same_preset = values["preset"] == began.get("preset")
+    scores_other_text = scoring and values["data.path"] not in ("", began.get("data.path"))
+    fixed, found = _set_by_user(request), {}
+    for key, value in began.items():
+        if key in fixed or key.startswith(_OF_ONE_COMMAND):
+            continue
+        if key.startswith("data."):
+            applies = key in values and same_data
+            if scores_other_text and key != "data.splitter":
+                applies = False
+        elif key.startswith("model.") and "_settings." in key:
+            part = key.partition("_settings.")[0]
+            applies = same_preset and is_as_begun(part)
+        else:
+            applies = key in values and same_preset
+        if applies:
+            found[key] = value
+    return found
 
 
 def _model_section(spec: ModelSpec) -> Settings:
@@ -194,78 +207,3 @@ def _check_used(values: Settings, request: Request, began: Settings) -> None:
         if key in request.flags:
             raise UserError(message)
         log.warning("warning: %s", message)
-
-
-def _stages(values: Settings, workdir: epath.Path) -> list[Stage]:
-    stages, rest = [], dict(values)
-
-    def add(name: str, own: Settings) -> None:
-        config = _freeze(own | {"train.pretrain_epochs": 0, "train.score_test": False})
-        stages.append(Stage(workdir / name, config, config))
-        rest["train.init_from"] = str(workdir / name)
-
-    if values["tune.steps"]:
-        add("tune", _tuning(rest))
-    if values["train.pretrain_epochs"]:
-        if values["data.mixture"]:
-            add("pretrain", _on_leftovers(rest))
-        elif split_list(values["data.extra_paths"]):
-            add("pretrain", _on_extra_corpora(rest))
-        rest["data.extra_paths"] = ""
-    return [*stages, Stage(workdir, _freeze(rest), _freeze(values))]
-
-
-def _tuning(values: Settings) -> Settings:
-    """Tune the backbone on pairs of sentences, under a linear head."""
-    return _without_part_settings(values) | {
-        "data.max_held_out": values["tune.max_held_out"],
-        "model.sentence_encoder": "pair_classifier",
-        "model.paragraph_encoder": "none",
-        "model.decoder": "judged",
-        "model.direction": "forward",
-        "model.partner": "none",
-        "model.dtype": values["tune.dtype"],
-        "train.batch_size": values["tune.batch_size"],
-        "train.micro_batch_size": 0,
-        "train.epochs": 1,
-        "train.max_steps": 0,
-        "train.pretrained_learning_rate": values["tune.learning_rate"],
-        "train.learning_rate": 1e-4,
-        "train.freeze": "bert/words,backbone/centre,backbone/spread",
-        "train.weight_decay": 0.01,
-        "train.eval_every": values["tune.eval_every"],
-        "train.checkpoint_every": values["tune.checkpoint_every"],
-        "train.patience": 0,
-    }
-
-
-def _on_leftovers(values: Settings) -> Settings:
-    """Train on all that a mixture's shares leave over. Without pair features, that is cheap."""
-    return values | {
-        "data.unread": True,
-        "model.dropout": 0.0,
-        "model.direction": "forward",
-        "model.partner": "none",
-        "train.epochs": values["train.pretrain_epochs"],
-        "train.shapes": 2 * values["train.shapes"],
-        "train.freeze": "",
-        "train.weight_decay": 0.01,
-        "train.eval_every": 0,
-    }
-
-
-def _on_extra_corpora(values: Settings) -> Settings:
-    """Train on the extra corpora, less all that overlaps any held-out split."""
-    first, *others = split_list(values["data.extra_paths"])
-    target = values["data.path"] or DOWNLOAD + values["data.name"]
-    options = options_for_others(values["data.language"], values["data.field"])
-    data = dataclasses.asdict(options) | {
-        "name": "custom",
-        "size": "sample",
-        "path": first,
-        "drop_overlap": True,
-        "extra_paths": ",".join(others),
-        "exclude_paths": ",".join([target, *others, *split_list(values["data.exclude_paths"])]),
-    }
-    epochs = values["train.pretrain_epochs"]
-    return values | dict(flatten({"data": data})) | {"train.epochs": epochs}

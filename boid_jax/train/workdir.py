@@ -18,7 +18,10 @@ from boid_jax import files
 from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.inference import pretrained as pretrained_models
+from boid_jax.train import upgrades
 
+FIRST_STAGES = ("tune", "pretrain")
+"""The subfolders of the stages that may come before a run's last, in their order."""
 _LIBRARIES = (
     "jax",
     "jaxlib",
@@ -37,6 +40,7 @@ _MAY_CHANGE = (
     "data.path",
     "data.extra_paths",
     "data.exclude_paths",
+    "data.held_out_only",
     "model.remat",
     "train.micro_batch_size",
     "train.epochs",
@@ -82,18 +86,22 @@ def environment() -> dict[str, Any]:
 
 
 def begun_record(workdir: epath.Path) -> dict[str, Any]:
-    """Refuse a folder that is no workdir. Return the record of its last begun stage, or {}."""
+    """Refuse a folder that is no workdir. Return the config of the run that has begun, or {}."""
     files.check_folder(workdir, "workdir")
-    stages = (workdir, workdir / "pretrain", workdir / "tune")
-    return next(filter(None, map(previous_record, stages)), {})
+    if record := previous_record(workdir):
+        return record
+    for stage in FIRST_STAGES[::-1]:
+        if record := previous_record(workdir / stage):
+            return record.get("run") or upgrades.run_behind(stage, record)
+    return {}
 
 
-def previous_record(workdir: epath.Path) -> dict[str, Any]:
-    """Return the config.json of the run that has work in a workdir, or {} if there is none."""
-    path = workdir / "config.json"
+def previous_record(folder: epath.Path) -> dict[str, Any]:
+    """Return the config.json of the stage that has work in a folder, or {} if there is none."""
+    path = folder / "config.json"
     record = files.read_json(path) if path.exists() else {}
-    has_work = any((workdir / name).exists() for name in ("checkpoints", "model", "metrics.json"))
-    return record if has_work and "data_summary" in record else {}
+    has_work = any((folder / name).exists() for name in ("checkpoints", "model", "metrics.json"))
+    return upgrades.with_later_keys(record) if has_work and "data_summary" in record else {}
 
 
 def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
@@ -110,6 +118,8 @@ def check_same_run(
     if not record:
         return
     before = dict(flatten(record))
+    if workdir.name == "pretrain" and config.tune.steps:
+        del before["train.init_from"]  # It is a path within the workdir, which may have moved.
     changes = [
         "the code of its own parts has changed"
         if key == "code"
@@ -132,7 +142,8 @@ def check_same_run(
 def cannot_resume(workdir: epath.Path) -> UserError:
     """Return the error for a run whose data is unchanged, but is now read differently."""
     version = previous_record(workdir)["versions"]["boid_jax"]
-    opens = f" Its model still opens, from {workdir / 'model'}." * (workdir / "model").exists()
+    model = workdir / "model"
+    opens = f" Its model still opens, from {model}." if model.exists() else ""
     return UserError(
         f"{workdir} cannot resume: boid_jax {version} read its data differently from this "
         f"version, and the tokens that it trained on are gone.{opens} Resume it with the version "
@@ -145,14 +156,24 @@ def record_config(
     config: ConfigDict,
     data_summary: dict[str, Any],
     pretrained: pretrained_models.Source | None = None,
+    run: ConfigDict | None = None,
 ) -> None:
-    """Write config.json. Results of other settings are removed, so they mark a finished run."""
+    """Write config.json. The scores of other settings are removed, so they mark a finished run.
+
+    Args:
+        workdir: The folder of a stage, or of an evaluation.
+        config: Its config.
+        data_summary: The counts and hashes of its data.
+        pretrained: The pretrained model that it starts from, if any.
+        run: For a stage ahead of the last, the config of the whole run.
+    """
     path, settings = workdir / "config.json", config.to_dict()
-    if path.exists() and any(
-        files.read_json(path).get(key) != settings[key] for key in ("train", "decode")
-    ):
+    before = files.read_json(path) if path.exists() else settings
+    if any(before.get(section) != settings[section] for section in ("train", "decode")):
         (workdir / "metrics.json").unlink(missing_ok=True)
     record = {**settings, **environment(), "data_summary": data_summary}
+    if run:
+        record["run"] = run.to_dict()
     if pretrained:
         record["versions"] |= {"pretrained": pretrained.revision, "loader": pretrained.loader}
     files.write_json(path, record)

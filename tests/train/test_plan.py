@@ -8,8 +8,9 @@ import pytest
 from boid_jax import files
 from boid_jax.config import presets
 from boid_jax.config.loading import read_request
+from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.train import plan, start
+from boid_jax.train import plan, start, workdir
 from tests.support import python
 
 PAPER = "configs/nips.py:berson_boid,paper"
@@ -79,16 +80,61 @@ def test_accelerator_defaults_yield_to_flags_config_files_and_a_begun_run(tmp_pa
         assert found(PAPER, accelerator=not began, record=record) == found(PAPER, accelerator=began)
 
 
-def test_a_begun_run_keeps_the_defaults_of_its_version():
+def test_a_begun_run_gives_every_value_that_the_user_does_not_set(tmp_path):
     source = "configs/nips.py:attnet_boid,paper"
-    assert (resolved(source).data.min_count, resolved(source).data.drop_overlap) == (1, True)
-    record = as_recorded(resolved(source, "data.min_count=3", "data.drop_overlap=False"))
-    data = resolved(source, record=record).data
-    assert (data.min_count, data.drop_overlap) == (3, False)
-    mixture = as_recorded(resolved("configs/general.py"))
-    assert mixture["data"].pop("drop_mixture_overlap")
-    assert not resolved("configs/general.py", record=mixture).data.drop_mixture_overlap
-    assert resolved(source, "data.drop_overlap=True", record=record).data.drop_overlap
+    settings = "data.min_count=3", "train.learning_rate=0.5", "decode.beam_size=3", "seed=4"
+    once = "train.max_steps=7", "train.score_test=False", "train.profile_steps=2"
+    record = as_recorded(resolved(source, *settings, *once))
+    assert resolved(source, record=record) == resolved(source, *settings)
+    assert resolved(source, "decode.beam_size=5", record=record).decode.beam_size == 5
+    assert resolved("configs/nips.py:lstm_ptr", record=record).model.sentence_encoder == "lstm"
+    assert resolved("configs/acl.py:attnet_boid,paper", record=record).data.name == "acl"
+
+    record = as_recorded(resolved("configs/custom.py", "train.epochs=2", "model.dropout=0.4"))
+    config = resolved(str(own_file(tmp_path, {"train.epochs": 3})), record=record)
+    assert (config.train.epochs, config.model.dropout) == (3, 0.4)
+
+
+def test_other_text_is_scored_without_the_runs_way_of_reading():
+    source, spec = "configs/custom.py", ModelSpec()
+    record = as_recorded(resolved(source, "data.path=a", "data.field=x", "data.max_held_out=9"))
+    own = resolved(source, record=record, scored=spec).data
+    other = resolved(source, "data.path=b", record=record, scored=spec).data
+    assert (own.path, own.field, own.max_held_out) == ("a", "x", 9)
+    assert (other.path, other.field, other.max_held_out) == ("b", "", 0)
+
+
+@pytest.mark.parametrize("has_whole_config", [True, False])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("configs/general.py", "data.path=corpora", "train.shapes=2"),
+        ("configs/tuned.py", "data.path=corpora"),
+        ("configs/nips.py:best", "data.extra_paths=a,b", "data.exclude_paths=c"),
+    ],
+)
+def test_a_run_that_stopped_in_a_first_stage_resumes_anywhere(command, has_whole_config, tmp_path):
+    """Releases up to 0.4 recorded only the stage's own config."""
+
+    def stages(*settings, **options):
+        request = read_request(command[0], [f"--config.{setting}" for setting in settings])
+        return plan.resolve(request, files.resolve(tmp_path), **options)
+
+    begun = stages(*command[1:], accelerator=True)
+    for stage in begun[:-1]:
+        (stage.folder / "checkpoints").mkdir(parents=True)
+        summary = {"data_summary": {}}
+        run = {"run": as_recorded(begun[-1].recorded)} if has_whole_config else {}
+        files.write_json(stage.folder / "config.json", as_recorded(stage.recorded) | summary | run)
+        record = workdir.begun_record(files.resolve(tmp_path))
+        assert stages(record=record, accelerator=True) == begun
+        for again in stages(record=record, accelerator=False):
+            workdir.check_same_run(again.folder, again.recorded)
+
+
+def test_a_config_file_with_no_presets_says_so():
+    with pytest.raises(UserError, match="takes no preset"):
+        resolved("configs/accelerator_report.py:attnet")
 
 
 @pytest.mark.parametrize(

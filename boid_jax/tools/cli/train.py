@@ -1,10 +1,7 @@
 """`boid train`: `Orderer.fit` with a folder around it, so that an interrupted run resumes."""
 
 import logging
-import re
 from argparse import ArgumentParser, Namespace
-
-from etils import epath
 
 from boid_jax import files
 from boid_jax.errors import UserError
@@ -29,48 +26,28 @@ def run(flags: Namespace) -> None:
     from boid_jax.inference.feature_cache import DiskCache
     from boid_jax.inference.saved import write_model
     from boid_jax.orderer import Orderer, pipeline_of
-    from boid_jax.train import adapting
+    from boid_jax.train import adapting, unfinished
     from boid_jax.train.checkpoints import ResumableTraining
     from boid_jax.train.locking import locked
 
     folder = files.resolve(flags.output)
-    unfinished = folder / "unfinished"
-    files.check_folder(folder, "model", own=unfinished.name)
+    files.check_folder(folder, "model", own=unfinished.NAME)
     with locked(folder), running.logged_warnings():
         if (folder / "model.json").exists():
             raise UserError(f"{folder} holds a model already; choose another --output")
-        command = [flags.model, flags.fast, flags.epochs, flags.seed, paragraphs, validation]
-        run = _run_folder(unfinished, f"run-{files.fingerprint(command)}")
-        # The run keeps its first model, since the bundled one changes with the version.
-        first = run / "first"
-        stored = (first / "model.json").exists()
-        orderer = Orderer.load(first) if stored else Orderer.load(flags.model, fast=flags.fast)
+        command = unfinished.Command(
+            flags.model, flags.fast, flags.epochs, flags.seed, paragraphs, validation
+        )
+        first = unfinished.first_model(folder, command)
+        orderer = Orderer.load(first) if first else Orderer.load(flags.model, fast=flags.fast)
         pipeline = pipeline_of(orderer)
         model = pipeline.model
-        job = adapting.prepare(
-            pipeline, paragraphs, validation, flags.epochs, flags.seed, DiskCache()
-        )
+        run, lesson = unfinished.begin_or_resume(folder, command, pipeline)
+        job = adapting.job_of(pipeline, lesson, DiskCache())
         training = ResumableTraining(run, job.spec, job.settings, lambda: model.params)
-        if not stored:
-            write_model(first, model)
         adapted = adapting.conclude(model, job, training.run(job))
         write_model(folder, adapted.model)
-        unfinished.rmtree()
+        (folder / unfinished.NAME).rmtree()
     log.info("saved the model in %s", folder)
     print(f"before: {metrics.describe(adapted.before)}")
     print(f"after:  {metrics.describe(adapted.after)}")
-
-
-def _run_folder(unfinished: epath.Path, name: str) -> epath.Path:
-    """Return the folder of this command's checkpoints, or refuse another command's."""
-    found = [path.name for path in files.children(unfinished)] if unfinished.exists() else []
-    if len(found) == 1 and re.fullmatch("[0-9a-f]{16}", found[0]):
-        # Versions before 0.4 named it by the first weights too, which they did not keep.
-        log.warning("warning: an earlier version began this run; its text is taken to be the same")
-        return unfinished / found[0]
-    if found not in ([], [name]):
-        raise UserError(
-            f"{unfinished} holds a run with other text or settings; repeat that command, or "
-            "choose another --output"
-        )
-    return unfinished / name

@@ -10,7 +10,7 @@ from boid_jax.text.lines import Text, read_whole
 from boid_jax.text.paragraph import Paragraph, ReadOptions
 from boid_jax.tools.linting import ignoring
 
-_BINARY = ("docx", "xlsx", "parquet")
+_BINARY = ("docx", "xlsx", "parquet", "arrow")
 _RECORDS = ("table", "json", "jsonl")
 _MAX_MEGABYTES = 250  # for a format that has no lower limit
 _SAMPLE = 2**17  # characters, from which the format is guessed

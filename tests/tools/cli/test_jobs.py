@@ -54,14 +54,9 @@ def test_train_resumes_and_evaluate_shows_the_gain(boid, trained_general, tmp_pa
         assert boid(*command)[0] == 143
     assert "a run with other text or settings" in boid(*command, "--seed=1")[2]
 
-    older = shutil.copytree(output, tmp_path / "older")  # as version 0.3 left one
-    (run,) = (older / "unfinished").iterdir()
-    shutil.rmtree(run / "first")
-    run.rename(run.with_name("0123456789abcdef"))
-    assert "resumed from step" in boid(*command, "-o", older)[2]
-
     shutil.rmtree(first)  # The first model is now another.
     shutil.copytree(FIXTURES / "format-3/model", first)
+    monkeypatch.setattr("boid_jax.train.adapting.prepare", None)  # It has its own paragraphs.
     status, out, err = boid(*command)
     assert (status, "resumed from step" in err) == (0, True)
     before, after = (float(line.split()[2]) for line in out.splitlines())
