@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         Result,
     )
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
 

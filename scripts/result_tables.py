@@ -24,6 +24,7 @@ _CONTROL = "+model.partner=none"
 _SMALL, _PAPER_SIZE = "nips_attnet_boid", "nips_attnet_boid+paper"
 _PREDICTED = f"{_SMALL}+model.partner=predicted"
 _ARXIV, _FULL = "arxiv_attnet_boid", "arxiv_attnet_boid+data.size=full"
+_BERSON_PAPER = "nips_berson_boid+paper"
 _ALBERT = "nips_berson_albert_boid"
 _ALBERT_GENERAL = f"{_ALBERT}+train.init_from=bundled"
 _ALBERT_SHORT = f"{_ALBERT_GENERAL}+train.epochs=2"
@@ -151,6 +152,7 @@ def paper_size() -> Table:
             "nips_attnet+paper": "`attnet,paper`",
             _PAPER_SIZE: "`attnet_boid,paper`",
             _PAPER_SIZE + _CONTROL: "Its control",
+            _BERSON_PAPER: "`berson_boid,paper`",
         }
     )
 
@@ -226,6 +228,7 @@ def corpora() -> Table:
         {
             "nips_default": "NIPS, `attnet_boid`",
             "arxiv_default": "arXiv, `attnet_boid`",
+            "arxiv_default+gpu": "The same on a GPU",
             "sind_attnet_boid": "SIND, `attnet_boid`",
             **{f"acl_{name}": f"ACL, `{name}`" for name in on_acl},
         }
@@ -291,9 +294,9 @@ def headline() -> Table:
         ("NIPS", _PAPER_SIZE, "11,481 words, not 16,721; epochs compared at beam 4"),
         ("NIPS", "nips_attnet+paper", "6,058 words, not 16,721; epochs compared at beam 4"),
         ("NIPS", "nips_default", f"{small}; no pretrained word vectors"),
+        ("NIPS", _BERSON_PAPER, "bfloat16 products; no search over settings"),
         ("NIPS", _ALBERT, frozen),
         ("NIPS", _ALBERT_SHORT, f"{frozen}; starts from the default model"),
-        ("NIPS", "nips_berson_boid", "MiniLM-L6 in place of bert-base; sampled pairs"),
         ("arXiv", _FULL, arxiv),
     ):
         on_402 = find(recipe, on_402=True)
