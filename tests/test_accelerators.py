@@ -10,7 +10,9 @@ import pytest
 
 from boid_jax.config import make_config, presets
 from boid_jax.config.sections import decode_spec, model_spec, train_spec
+from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch
+from boid_jax.data.packed_batches import PackedBatches
 from boid_jax.inference import device_steps
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
@@ -51,9 +53,11 @@ def test_the_training_step_and_the_search_lower_for_tpu_and_cuda(preset):
     settings, rows = train_spec(config), np.arange(2, dtype=np.int32)
     step = make_step(spec, make_optimizer(spec, settings, 9), seed=0, average=settings.average)
     batch = Batch(inputs, np.tile(np.arange(4, dtype=np.int32), (2, 1)), rows, rows >= 0)
+    if parts.packs_sentences(spec):
+        batch = PackedBatches(Split.of([random_tokens(3)] * 8), settings).at(0, range(8))
     arguments = *loop.snapshot_shapes(spec, settings)[:2], batch, np.int32(0)
     sharded = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), arguments)
-    for function, given in ((order, (inventory(spec).shapes, inputs)), (step, sharded)):
+    for function, given in ((order, (inventory(spec).shapes, inputs)), (step.__wrapped__, sharded)):
         leaves, structure = jax.tree.flatten(given)
         assert_lowers(jax.jit(functools.partial(on_leaves, function, structure)), *leaves)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.benchmark.workload import Implementation, Subject, through_buckets
@@ -109,7 +110,7 @@ def literal(subject: Subject, beam_size: int, batched: bool) -> Implementation:
     batch = literal_batch_size(beam_size) if batched else 1
 
     def search(paragraphs: Encoded, bucket: buckets.Bucket) -> NBest:
-        return jax.device_get(jit_cache.run(_batch, beam_size, weights, paragraphs))
+        return jax.tree.map(np.asarray, jit_cache.run(_batch, beam_size, weights, paragraphs))
 
     return through_buckets(
         subject.spec, search, lambda n: buckets.Bucket(buckets.fine_size(n), batch, True)

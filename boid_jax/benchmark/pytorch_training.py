@@ -1,8 +1,9 @@
-"""Baseline: ATTNet's whole training step in idiomatic PyTorch, from our weights and batches."""
+"""Baseline: the training step of ATTNet, or ATTNet+BOID, in idiomatic PyTorch from our weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from boid_jax.benchmark.pytorch import DEVICE, set_lstm, tensor
+from boid_jax.config.limits import MAX_SENTENCES
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.models.model import Params
+from boid_jax.nn.layers import sinusoids
 
 
 class Paragraphs(NamedTuple):
@@ -25,20 +28,47 @@ class Paragraphs(NamedTuple):
 
 def convert(batch: Batch) -> Paragraphs:
     """Convert one of our batches, and drop its padding."""
-    ids, sizes = (x[batch.real] for x in batch.inputs)
-    sentences = [
-        tensor(sentence).long()
-        for row, own in zip(ids, sizes, strict=True)
-        for sentence in np.split(row, np.cumsum(own[own > 0]))[:-1]
-    ]
-    longest = (sizes > 0).sum(1).max()
-    mask, order = sizes[:, :longest] > 0, batch.targets[batch.real, :longest]
+    paragraphs = list(filter(None, batch.inputs.paragraphs()))
+    sentences = [tensor(sentence).long() for own in paragraphs for sentence in own]
+    lengths = np.array(list(map(len, paragraphs)))
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    order = batch.targets[batch.real, : lengths.max()]
     packed = rnn.pack_sequence(sentences, enforce_sorted=False)
     return Paragraphs(packed, tensor(mask), tensor(order).long())
 
 
+class Interaction(nn.Module):
+    """Eqs. 7 to 18 of Bai et al., for all steps at once, with the partner's true history."""
+
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        names = ("w4", "w5", "wm", "gate", "gate_bias")
+        own = [nn.Parameter(weights[f"interaction/{name}"]) for name in names]
+        self.w4, self.w5, self.wm, self.gate, self.gate_bias = own
+        self.positions = tensor(np.array(sinusoids(jnp.arange(MAX_SENTENCES), len(self.wm))))
+
+    def forward(
+        self,
+        ordered: list[Float[Tensor, "batch n d"]],
+        states: list[Float[Tensor, "batch n d"]],
+        places: list[Int[Tensor, "batch n"]],
+    ) -> list[Float[Tensor, "batch n d"]]:
+        """Return each direction's queries, given its sentences, states and steps' places."""
+        count, queries = places[0].shape[1], []
+        earlier = torch.ones(count, count, dtype=torch.bool, device=DEVICE).tril(-1)
+        for own, other in ((0, 1), (1, 0)):
+            keys = (ordered[other] + self.positions[places[other]]) @ self.w4
+            asked = (states[own] + self.positions[places[own]]) @ self.w5
+            energies = torch.tanh(keys[:, None] + asked[:, :, None]) @ self.wm
+            weights = energies.masked_fill(~earlier, -1e9).softmax(-1) * earlier
+            memory = weights @ states[other]
+            gate = torch.sigmoid(torch.cat([states[own], memory], -1) @ self.gate + self.gate_bias)
+            queries.append(torch.lerp(states[own], memory, gate[..., None]))
+        return queries
+
+
 class AttNet(nn.Module):
-    """A BiLSTM over words, self-attention over sentences, and an LSTM pointer."""
+    """A BiLSTM over words, self-attention over sentences, and one LSTM pointer or BOID's two."""
 
     def __init__(self, spec: ModelSpec, params: Params) -> None:
         super().__init__()
@@ -70,9 +100,13 @@ class AttNet(nn.Module):
             for i, own in enumerate((layer.norm1, layer.norm2)):
                 load(own.weight, own.bias, f"LayerNorm_{2 * depth + i}")
 
-        self.decoder = nn.LSTM(size, size, batch_first=True)
-        names = ("input", "recurrent", "bias")
-        set_lstm(self.decoder, "_l0", *(w[f"decoder/forward_{x}"] for x in names))
+        self.decoders = nn.ModuleList()
+        for way in spec.directions:
+            decoder = nn.LSTM(size, size, batch_first=True)
+            self.decoders.append(decoder)
+            names = ("input", "recurrent", "bias")
+            set_lstm(decoder, "_l0", *(w[f"decoder/{way}_{x}"] for x in names))
+        self.interaction = Interaction(w) if spec.partner == "gold" else None
         self.w1, self.w2, self.g = (nn.Parameter(w[f"pointer/{x}"]) for x in ("w1", "w2", "g"))
         self.to(DEVICE)
 
@@ -88,14 +122,30 @@ class AttNet(nn.Module):
         attended, lengths = self.blocks(sentences, src_key_padding_mask=~mask), mask.sum(1)
         start = ((attended * mask[..., None]).sum(1) / lengths[:, None])[None]
 
-        # With the sentences in their true order, step i is to point at slot i.
-        ordered = sentences.take_along_dim(order[..., None], 1)
-        inputs = nn.functional.pad(ordered[:, :-1], (0, 0, 1, 0))
-        hidden, _ = self.decoder(inputs, (start, torch.zeros_like(start)))
-        logits = torch.tanh((ordered @ self.w1)[:, None] + (hidden @ self.w2)[:, :, None]) @ self.g
+        # With the sentences in a direction's order, its step i is to point at slot i.
+        steps = torch.arange(mask.shape[1], device=DEVICE)
+        places = [steps.expand_as(mask), (lengths[:, None] - 1 - steps).clamp(min=0)]
+        ordered, states = [], []
+        for decoder, own in zip(self.decoders, places, strict=False):
+            ordered.append(sentences.take_along_dim(order.take_along_dim(own, 1)[..., None], 1))
+            inputs = nn.functional.pad(ordered[-1][:, :-1], (0, 0, 1, 0))
+            states.append(decoder(inputs, (start, torch.zeros_like(start)))[0])
+        if self.interaction:
+            states = self.interaction(ordered, states, places)
+        losses = [self._loss(*each, mask) for each in zip(ordered, states, strict=True)]
+        return (sum(losses) / lengths).mean()
+
+    def _loss(
+        self,
+        ordered: Float[Tensor, "batch n d"],
+        queries: Float[Tensor, "batch n d"],
+        mask: Bool[Tensor, "batch n"],
+    ) -> Float[Tensor, " batch"]:
+        projected = (ordered @ self.w1)[:, None] + (queries @ self.w2)[:, :, None]
+        logits = torch.tanh(projected) @ self.g
         unplaced = mask[:, None].expand_as(logits).triu()
         log_probs = logits.masked_fill(~unplaced, -1e9).log_softmax(-1).diagonal(0, 1, 2)
-        return -((log_probs * mask).sum(1) / lengths).mean()
+        return -(log_probs * mask).sum(1)
 
 
 def make_step(network: AttNet, settings: TrainSpec) -> Callable[[Paragraphs], Tensor]:

@@ -18,14 +18,13 @@ from boid_jax.config.keys import flatten, split_preset
 from boid_jax.config.sections import model_spec, train_spec, validate
 from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
-from boid_jax.data.batches import Batch, Batches
+from boid_jax.data.batches import Batch
 from boid_jax.data.corpus import Corpus, Preparation
 from boid_jax.inference import buckets
 from boid_jax.inference.features import make_featuriser
-from boid_jax.models import objective
 from boid_jax.models.model import Params, initialise
-from boid_jax.train import hosts, loop, plan, start
-from boid_jax.train.step import make_optimizer, make_step
+from boid_jax.train import hosts, jobs, loop, plan, start
+from boid_jax.train.step import make_optimizer, make_step, summed_loss
 
 SENTENCES, WORDS = 6, 25  # about an abstract's
 _VOCABULARY = 30_000
@@ -78,7 +77,8 @@ def time_steps(
     """Time an epoch's first steps, with `settings.batch_size` paragraphs on each device.
 
     Returns:
-        A row for us, and one for PyTorch if it is wanted and the model is ATTNet on one device.
+        A row for us, and one for PyTorch if it is wanted and the model is ATTNet, alone or under
+        BOID, on one device.
     """
     devices = jax.local_device_count()
     settings = dataclasses.replace(settings, batch_size=devices * settings.batch_size)
@@ -88,7 +88,7 @@ def time_steps(
         ids = np.random.default_rng(settings.seed).integers(spec.vocab_size, size=shape)
         split = Split.of(list(map(list, ids)))
     featuriser = make_featuriser(spec, weights).with_cache({})
-    source = Batches(split, settings, stop=spec.stop, featurise=featuriser)
+    source = jobs.batches_for(spec, settings, split, featuriser)
     batches = [source.at(step, range(size)) for step in steps]
 
     def make_batch(step: int) -> Batch:
@@ -135,8 +135,9 @@ def _our_pass(
     state, frozen = hosts.replicate(loop.first_snapshot(spec, settings, weights)[:2])
     shards, stops = list(map(hosts.shard, batches)), np.zeros(jax.local_device_count(), np.int32)
     # What `remat` computes twice is no useful work, so it does not count.
-    step, plain = step_of(spec), jax.make_jaxpr(step_of(dataclasses.replace(spec, remat=False)))
-    flops = sum(product_flops(plain(state, frozen, shard, stops).jaxpr) for shard in shards)
+    step, plain = step_of(spec), step_of(dataclasses.replace(spec, remat=False))
+    traces = (plain.trace(state, frozen, shard, stops) for shard in shards)
+    flops = sum(product_flops(trace.jaxpr) for trace in traces)
 
     def train() -> Any:
         nonlocal state
@@ -152,7 +153,8 @@ def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
     free = ("vocab_size", "max_tokens", "embedding_size", "encoder_size", "layers", "heads")
     own = {name: getattr(spec, name) for name in (*free, "dropout", "word_dropout")}
     attnet = ModelSpec(hidden_size=2 * spec.encoder_size, **own)
-    return spec == attnet and settings.optimizer != "adagrad" and not settings.freeze
+    with_boid = dataclasses.replace(attnet, direction="both", partner="gold")
+    return spec in (attnet, with_boid) and settings.optimizer != "adagrad" and not settings.freeze
 
 
 def _torch_pass(
@@ -163,9 +165,9 @@ def _torch_pass(
 
     network, first = pytorch_training.AttNet(spec, weights), batches[0]
     converted = list(map(pytorch_training.convert, batches))
-    losses = jax.jit(jax.vmap(functools.partial(objective.loss, spec), (None, 0, 0)))
+    loss = jax.jit(functools.partial(summed_loss, spec))
     with measure.full_precision():
-        ours = float(losses(weights, first.inputs, first.targets).sum() / first.real.sum())
+        ours = float(loss(weights, first) / first.real.sum())
     theirs = network.eval()(converted[0]).item()
     if not math.isclose(ours, theirs, rel_tol=1e-3):
         raise RuntimeError(f"from the same weights, our loss is {ours} and PyTorch's is {theirs}")

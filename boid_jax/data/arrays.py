@@ -69,6 +69,9 @@ class Split:
         ids: Each paragraph's id.
         lengths: Each paragraph's number of sentences.
         sizes: Each sentence's number of tokens, for all paragraphs end to end.
+        tokens: All the tokens, end to end.
+        token_starts: Where each sentence starts among the tokens.
+        sentence_starts: Where each paragraph starts among the sentences.
         token_counts: Each paragraph's number of tokens.
         longest_sentence: The most tokens in any sentence.
         intruded: After augmentation, whether each paragraph's last sentence is an intruder.
@@ -82,12 +85,12 @@ class Split:
         ids: Sequence[str],
         intruded: Bool[np.ndarray, " paragraphs"] | None = None,
     ) -> None:
-        self._tokens, self.lengths, self.intruded = tokens, lengths, intruded
+        self.tokens, self.lengths, self.intruded = tokens, lengths, intruded
         self.sizes = sizes
         self.ids = list(map(str, ids if len(ids) else range(len(lengths))))
-        self._token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-        self._sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
-        self.token_counts = np.diff(self._token_starts[self._sentence_starts])
+        self.token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+        self.sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
+        self.token_counts = np.diff(self.token_starts[self.sentence_starts])
         self.longest_sentence = int(sizes.max(initial=0))
 
     @classmethod
@@ -136,7 +139,7 @@ class Split:
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         """Return the arguments from which the constructor makes this split again."""
-        arrays = {"tokens": self._tokens, "sizes": self.sizes, "lengths": self.lengths}
+        arrays = {"tokens": self.tokens, "sizes": self.sizes, "lengths": self.lengths}
         arrays["ids"] = np.array(self.ids)
         return arrays if self.intruded is None else arrays | {"intruded": self.intruded}
 
@@ -144,6 +147,6 @@ class Split:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[Int[np.ndarray, " tokens"]]:
-        first, last = self._sentence_starts[index], self._sentence_starts[index + 1]
-        edges = self._token_starts[first : last + 1].tolist()
-        return [self._tokens[start:end] for start, end in itertools.pairwise(edges)]
+        first, last = self.sentence_starts[index], self.sentence_starts[index + 1]
+        edges = self.token_starts[first : last + 1].tolist()
+        return [self.tokens[start:end] for start, end in itertools.pairwise(edges)]

@@ -62,6 +62,23 @@ def shuffle_for_evaluation(split: Split, index: int, seed: int, noise: float) ->
     return shuffle(split, index, np.random.default_rng([seed, digest]), noise)
 
 
+def target_of(positions: Int[np.ndarray, " real"], slots: int, stop: bool) -> Int[np.ndarray, " n"]:
+    """Return the order that a decoder is to produce, with the padding's slots last.
+
+    Args:
+        positions: The true position of each real slot's sentence; -1 for an intruder.
+        slots: The number of sentence slots, with the padding's.
+        stop: Whether the stop action is added as slot 0. It comes ahead of the intruder.
+    """
+    target = np.argsort(positions)
+    if stop:
+        intruders = (positions < 0).sum()
+        target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
+    order = np.arange(slots + stop, dtype=np.int32)
+    order[: len(target)] = target
+    return order
+
+
 def choose_shapes(
     lengths: Int[np.ndarray, " paragraphs"],
     token_counts: Int[np.ndarray, " paragraphs"],
@@ -132,11 +149,7 @@ class Batches:
             rng = np.random.default_rng([self._seed, epoch, index])
             shuffled = shuffle(self._split, index, rng, self._noise)
             paragraphs.append(shuffled.sentences)
-            target = np.argsort(shuffled.positions)
-            if self._stop:  # The true sentences, the stop action in slot 0, then the intruder.
-                intruders = (shuffled.positions < 0).sum()
-                target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
-            order[: len(target)] = target
+            order[:] = target_of(shuffled.positions, sentences, self._stop)
         paragraphs += [[]] * (len(rows) - len(paragraphs))
         intruded = self._split.intruded
         return Batch(

@@ -11,9 +11,16 @@ from collections.abc import Callable, Hashable
 import jax
 from jaxtyping import PyTree
 
-from boid_jax.inference.buckets import on_cpu
-
 MAX_EXECUTABLES = 100
+
+
+def compiler_options() -> dict[str, int | bool]:
+    """Return what we ask of XLA on this backend."""
+    if jax.default_backend() == "cpu":  # By default, XLA uses only half the width of its vectors.
+        return {"xla_cpu_prefer_vector_width": 512}
+    if jax.default_backend() == "gpu":  # Tuning Triton's products takes far longer than it saves.
+        return {"xla_gpu_enable_triton_gemm": False}
+    return {}
 
 
 class _Executable:
@@ -24,9 +31,7 @@ class _Executable:
             return function(settings, *arrays)
 
         with_settings.__name__ = function.__name__.strip("_")
-        # By default, XLA uses only half the width of a CPU's vectors.
-        options = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
-        self._jitted = jax.jit(with_settings, compiler_options=options)
+        self._jitted = jax.jit(with_settings, compiler_options=compiler_options())
         self._lock, self._compiled = threading.Lock(), False
 
     def __call__(self, *arrays: PyTree) -> PyTree:

@@ -230,8 +230,9 @@ class Predictor:
     ) -> tuple[NBest, NBest]:
         """Return what `device_steps.search` finds for a batch, as NumPy arrays."""
         settings = self.spec, self.decode, compact
-        arrays = self._decoder, encoded, jax.device_put(precedes)
-        return jax.device_get(jit_cache.run(device_steps.search, settings, *arrays))
+        found = jit_cache.run(device_steps.search, settings, self._decoder, encoded, precedes)
+        # `jax.device_get` holds the GIL for longer, while other threads wait to start a search.
+        return jax.tree.map(np.asarray, found)
 
     def encode_one(self, query: Query) -> Batch:
         """Encode one paragraph, for `score`."""

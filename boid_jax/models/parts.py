@@ -91,6 +91,12 @@ def trains_on_pairs(spec: ModelSpec) -> bool:
     return issubclass(chosen(spec, "sentence_encoder"), PairClassifier)
 
 
+def packs_sentences(spec: ModelSpec) -> bool:
+    """Whether training may pack the sentences of different paragraphs into the same rows."""
+    pools_apart = getattr(chosen(spec, "sentence_encoder"), "pools_apart", False)
+    return pools_apart and not spec.relatedness and not has_own_loss(spec)
+
+
 def has_own_loss(spec: ModelSpec) -> bool:
     """Whether the sentence encoder trains by a loss of its own, and not by the decoder's."""
     return hasattr(chosen(spec, "sentence_encoder"), "own_loss")

@@ -56,6 +56,43 @@ class TokensWithPairs(NamedTuple):
     features: Float[Array, "p features"]
 
 
+class PackedTokens(NamedTuple):
+    """A batch whose sentences lie in a few rows of equal width, whichever paragraph each is of.
+
+    Attributes:
+        rows: Each row as if it were a paragraph: ids `[rows, w]` and sizes `[rows, slots]`.
+        numbers: Each token's index in the corpus, `[rows, w]`. It seeds the token's dropout, which
+            so does not depend on where the token lies.
+        places: Where each paragraph's sentences are, `[batch, n]`, as `row * slots + slot`. For
+            padding it is past the last row.
+    """
+
+    rows: Tokens
+    numbers: Int[Array, "rows w"]
+    places: Int[Array, "batch n"]
+
+    def paragraphs(self) -> list[list[Int[np.ndarray, " tokens"]]]:
+        """Return each paragraph's sentences, from the rows of one device on the host."""
+        ids, sizes = map(np.asarray, self.rows)
+        rows = zip(ids, sizes.cumsum(1), strict=True)
+        sentences = [each for row, ends in rows for each in np.split(row, ends)[:-1]]
+        return [[sentences[i] for i in own if i < len(sentences)] for own in self.places.tolist()]
+
+
+class Pooled(NamedTuple):
+    """What is known of some sentences from each one's own words.
+
+    Attributes:
+        vectors: What `WordEncoder.pool` gave, `[n, size]`.
+        mask: Whether each slot holds a real sentence, `[n]`.
+        topics: As in `Encoded`.
+    """
+
+    vectors: Float[Array, "n size"]
+    mask: Bool[Array, " n"]
+    topics: Float[Array, "n topics"] | None = None
+
+
 def pack(
     paragraphs: Sequence[Sequence[Int[np.ndarray, " tokens"]]], sentences: int, tokens: int
 ) -> Tokens:

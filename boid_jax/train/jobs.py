@@ -8,7 +8,9 @@ import jax
 from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch, Batches
+from boid_jax.data.packed_batches import PackedBatches
 from boid_jax.inference.features import Featuriser
+from boid_jax.models import parts
 from boid_jax.train.evaluation import Validation
 
 
@@ -41,6 +43,16 @@ class Job(NamedTuple):
     precompute: Callable[[], None] = lambda: None
 
 
+def batches_for(
+    spec: ModelSpec, settings: TrainSpec, train: Split, featuriser: Featuriser, noise: float = 0.0
+) -> Batches | PackedBatches:
+    """Return the batches of paragraphs, in the layout that suits the model's sentence encoder."""
+    if parts.packs_sentences(spec):
+        devices = jax.device_count()
+        return PackedBatches(train, settings, devices=devices, noise=noise, stop=spec.stop)
+    return Batches(train, settings, noise=noise, stop=spec.stop, featurise=featuriser)
+
+
 def on_paragraphs(
     spec: ModelSpec,
     settings: TrainSpec,
@@ -69,7 +81,7 @@ def on_paragraphs(
         always_show: Whether to draw a progress bar even where there is no terminal.
     """
     for_training = Featuriser(spec) if tokens_only else featuriser
-    batches = Batches(train, settings, noise=noise, stop=spec.stop, featurise=for_training)
+    batches = batches_for(spec, settings, train, for_training, noise)
 
     def precompute() -> None:
         if jax.process_count() == 1:  # Several hosts compute their own rows as they come.

@@ -18,6 +18,7 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
 from boid_jax.data.batches import Batches
 from boid_jax.data.corpus import Corpus
+from boid_jax.data.packed_batches import PackedBatches
 from boid_jax.data.pair_batches import PairBatches
 from boid_jax.data.pair_sampling import PairSampler
 from boid_jax.errors import UserError
@@ -200,7 +201,7 @@ def make_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> j
         validation_seed=config.seed,
         tokens_only=config.data.unread,
     )
-    assert isinstance(job.batches, Batches)
+    assert isinstance(job.batches, Batches | PackedBatches)
     log.info(
         "%d steps an epoch; batch shapes: %d, with %.0f%% padding",
         job.batches.steps_per_epoch,

@@ -7,17 +7,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
+from boid_jax.inference.jit_cache import compiler_options
 from boid_jax.models import objective
-from boid_jax.models.model import Params
+from boid_jax.models.model import Params, pool_batch
+from boid_jax.models.records import PackedTokens
 from boid_jax.models.weights import inventory
 
 _WARMUP = 0.05  # of all steps
+_NO_ROW = 2**31 - 1  # It keys the dropout of packed words, apart from that of any paragraph.
 
 
 class TrainState(NamedTuple):
@@ -72,14 +75,19 @@ def make_optimizer(
             for path, x in updates.items()
         }
 
+    def clip(gradient: Params, _: Params | None) -> Params:
+        """Optax's own divides each entry, for which XLA makes one more pass over the weights."""
+        scale = train.clip_norm / jnp.maximum(optax.tree.norm(gradient), train.clip_norm)
+        return optax.tree.scale(scale, gradient)
+
     direction = {
         "adamw": optax.scale_by_adam(eps=1e-6),
         "adagrad": optax.scale_by_rss(),
         "adadelta": optax.scale_by_adadelta(rho=0.95),
     }[train.optimizer]
     return optax.chain(
-        optax.add_decayed_weights(train.l2),
-        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
+        optax.add_decayed_weights(train.l2) if train.l2 else optax.identity(),
+        optax.stateless(clip) if train.clip_norm else optax.identity(),
         direction,
         optax.add_decayed_weights(
             train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
@@ -94,6 +102,27 @@ def initial_state(
 ) -> TrainState:
     """Return the state at step 0."""
     return TrainState(jnp.int32(0), params, params if average else {}, optimizer.init(params))
+
+
+def summed_loss(
+    spec: ModelSpec, weights: Params, batch: Batch, key: PRNGKeyArray | None = None
+) -> Float[Array, ""]:
+    """Return the sum of the losses of a batch's real rows. With a `key`, dropout is on.
+
+    Dropout is keyed by the global row, so it is the same on any number of devices.
+    """
+
+    def key_of(row: ArrayLike) -> PRNGKeyArray | None:
+        return None if key is None else jax.random.fold_in(key, row)
+
+    def one(row: Batch) -> Float[Array, ""]:
+        own_key = key_of(row.rows)
+        loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, own_key)
+        return jnp.where(row.real, loss, 0)
+
+    if isinstance(batch.inputs, PackedTokens):
+        batch = batch._replace(inputs=pool_batch(spec, weights, batch.inputs, key_of(_NO_ROW)))
+    return jax.vmap(one)(batch).sum()
 
 
 def make_step(
@@ -111,16 +140,8 @@ def make_step(
     def share_of_loss(
         params: Params, frozen: Params, step: Array, count: Array, batch: Batch
     ) -> Float[Array, ""]:
-        weights = params | frozen
-        # Keyed by the global row, dropout is the same on any number of devices.
         step_key = jax.random.fold_in(jax.random.key(seed), step)
-
-        def one(row: Batch) -> Float[Array, ""]:
-            key = jax.random.fold_in(step_key, row.rows)
-            loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, key)
-            return jnp.where(row.real, loss, 0)
-
-        return jax.vmap(one)(batch).sum() / jnp.maximum(count, 1)
+        return summed_loss(spec, params | frozen, batch, step_key) / jnp.maximum(count, 1)
 
     def step(
         state: TrainState, frozen: Params, batch: Batch, stop: Array
@@ -143,14 +164,15 @@ def make_step(
     if jax.process_count() > 1:
         return jax.pmap(step, "devices", donate_argnums=0)
     # `pmap` keeps what it compiles until the process ends. Under `jit`, it goes with the function.
-    return jax.jit(jax.pmap(step, "devices"), donate_argnums=0)
+    return jax.jit(jax.pmap(step, "devices"), donate_argnums=0, compiler_options=compiler_options())
 
 
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
     """Sum the gradient over micro-batches of `size` rows."""
     if not 0 < size < len(batch.rows):
         return gradient(batch)
-    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    count = len(batch.rows) // size
+    pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
     zeros = optax.tree.zeros_like(jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], pieces)))
     return jax.lax.scan(
         lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, pieces

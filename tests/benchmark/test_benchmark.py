@@ -114,9 +114,12 @@ def test_an_accelerators_peak_memory_is_not_repeated_from_an_earlier_row(monkeyp
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("optimizer", ["adamw", "adadelta"])
-def test_attnet_in_pytorch_has_our_loss(optimizer):
-    spec = tiny_spec(layers=2, word_dropout=0.1)
+@pytest.mark.parametrize(
+    ("optimizer", "boid"),
+    [("adamw", {}), ("adadelta", {}), ("adamw", {"direction": "both", "partner": "gold"})],
+)
+def test_attnet_in_pytorch_has_our_loss(optimizer, boid):
+    spec = tiny_spec(layers=2, word_dropout=0.1, **boid)
     split = Split.of([random_tokens(2 + seed % 4, seed) for seed in range(7)])
     settings = TrainSpec(batch_size=4, optimizer=optimizer)
     _, theirs = training.time_steps(spec, random_params(spec), settings, 1, split, with_torch=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from boid_jax import files
-from boid_jax.data.batches import Batches
+from boid_jax.data.packed_batches import PackedBatches
 from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.train import checkpoints, loop
@@ -58,14 +58,14 @@ def test_sigkill(moment, corpus, trained, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_first(number, corpus, trained, tmp_path, capsys, monkeypatch):
-    at = Batches.at
+    at = PackedBatches.at
 
     def interrupted(self, step, rows):
         if step == 15:
             signal.raise_signal(number)
         return at(self, step, rows)
 
-    monkeypatch.setattr(Batches, "at", interrupted)
+    monkeypatch.setattr(PackedBatches, "at", interrupted)
     with pytest.raises(SystemExit) as exit_:
         main(flags(corpus, tmp_path))
     assert exit_.value.code == 128 + number

@@ -5,26 +5,25 @@ import numpy as np
 import optax
 import pytest
 
-from boid_jax.data.batches import Batch
+from boid_jax.config.spec import TrainSpec
+from boid_jax.data.arrays import Split
 from boid_jax.errors import UserError
-from boid_jax.models.records import pack
+from boid_jax.inference.features import Featuriser
 from boid_jax.train import hosts
+from boid_jax.train.jobs import batches_for
 from boid_jax.train.step import initial_state, make_step, split_frozen
 from tests.support import python, random_params, random_tokens, tiny_spec
 
 
 def update(micro_batch_size=0, seed=0):
-    """One step of plain SGD with dropout on. Of four devices, the last gets only padding."""
+    """One step of plain SGD with dropout on, on a batch that has three empty rows."""
     spec, optimizer = (
         tiny_spec(direction="both", partner="gold", dropout=0.3, word_dropout=0.2),
         optax.sgd(1.0),
     )
-    paragraphs = [
-        random_tokens(length, seed) for seed, length in enumerate((4, 2, 3, 4, 2, 0, 0, 0))
-    ]
-    batch = Batch(
-        pack(paragraphs, 4, 24), np.tile(np.arange(4), (8, 1)), np.arange(8), np.arange(8) < 5
-    )
+    paragraphs = [random_tokens(length, seed) for seed, length in enumerate((4, 2, 3, 4, 2))]
+    settings = TrainSpec(batch_size=8, micro_batch_size=micro_batch_size)
+    batch = batches_for(spec, settings, Split.of(paragraphs), Featuriser(spec)).at(0, range(8))
     state = hosts.replicate(initial_state(random_params(spec, scale=0.3), optimizer, 0))
     step = make_step(spec, optimizer, seed, micro_batch_size=micro_batch_size)
     state, result = hosts.first_replica(

@@ -36,7 +36,9 @@ class Seq2SeqEncoder(Lstm):
     needs = ("no_stop",)
     costs_by_token = False
 
-    def __call__(self, tokens: Tokens, perturbation: Float[Array, "w e"] | float = 0.0) -> Encoded:
+    def __call__(  # type: ignore[override]
+        self, tokens: Tokens, perturbation: Float[Array, "w e"] | float = 0.0
+    ) -> Encoded:
         """A pair (a, b) scores log p(b|a) / |b| + log p(a|b) / |a|, less the language model's."""
         paragraph, onward, back, likelihoods = self._generator(tokens, perturbation)
         contexts = jnp.concatenate([onward, back, jnp.zeros_like(back[:1])])

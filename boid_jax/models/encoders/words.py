@@ -1,15 +1,15 @@
 """Sentence encoders that look up word vectors, and pool them with a module of `boid_jax.nn`."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from boid_jax.models.base import Part
 from boid_jax.models.encoders.relatedness import Relatedness
-from boid_jax.models.records import Encoded, Tokens
+from boid_jax.models.records import Encoded, Pooled, Tokens
 from boid_jax.nn import sentences
 
 _UNKNOWN = 1
@@ -17,6 +17,11 @@ _UNKNOWN = 1
 
 class WordEncoder(Part):
     """A sentence encoder that looks up word vectors. A subclass defines how to `pool` them.
+
+    Attributes:
+        pools_apart: Whether `pool` makes each sentence's vector from that sentence alone, with no
+            dropout and no loss of its own. Training then packs the sentences of many paragraphs
+            into a few rows, and calls `pool` on each row, which is much faster.
 
     Examples:
         Represent each sentence by its first word:
@@ -30,32 +35,59 @@ class WordEncoder(Part):
 
     gives: ClassVar[tuple[str, ...] | None] = ()
     costs_by_token = True
+    pools_apart: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Forget the parent's `pools_apart` if the subclass reads sentences in its own way."""
+        if {"pool", "__call__"} & vars(cls).keys() and "pools_apart" not in vars(cls):
+            cls.pools_apart = False
+        super().__init_subclass__(**options)
 
     @nn.compact
-    def __call__(self, tokens: Tokens, nudge: Float[Array, "w e"] | float = 0.0) -> Encoded:
+    def __call__(
+        self, tokens: Tokens | Pooled, nudge: Float[Array, "w e"] | float = 0.0
+    ) -> Encoded:
         """Encode one paragraph.
 
         Args:
-            tokens: The paragraph.
+            tokens: The paragraph. In training, its sentences may have been pooled already.
             nudge: A perturbation of the word vectors, `[w, e]`, by which saliency differentiates.
 
         Returns:
             The sentence vectors, as both `sentences` and `keys`, and their mask.
         """
-        spec, ids = self.spec, tokens.ids
+        spec = self.spec
+        if isinstance(tokens, Pooled):
+            pooled = tokens
+        else:
+            words = self.look_up(tokens.ids, nudge)
+            pooled = self.read(words, tokens)
+        vectors = self.drop(pooled.vectors)
+        if vectors.shape[-1] != spec.hidden_size:
+            vectors = nn.Dense(spec.hidden_size, name="resize")(vectors)
+        if spec.relatedness:
+            assert isinstance(tokens, Tokens)  # It compares words across sentences.
+            vectors += Relatedness(spec, name="relatedness")(words, tokens)
+        return Encoded(sentences=vectors, keys=vectors, mask=pooled.mask)
+
+    @nn.compact
+    def look_up(
+        self, ids: Int[Array, "*w"], nudge: Float[Array, "*w e"] | float = 0.0
+    ) -> Float[Array, "*w e"]:
+        """Return the vectors of some tokens. In training, both kinds of dropout are applied."""
+        spec = self.spec
         if self.training and spec.word_dropout:
             lost = jax.random.bernoulli(self.make_rng("dropout"), spec.word_dropout, ids.shape)
             ids = jnp.where(lost, _UNKNOWN, ids)
         table = self.param(
             "words", nn.initializers.normal(0.3), (spec.vocab_size, spec.embedding_size)
         )
-        words = self.drop(table[ids] + nudge)
-        vectors = self.drop(self.pool(words, tokens))
-        if vectors.shape[-1] != spec.hidden_size:
-            vectors = nn.Dense(spec.hidden_size, name="resize")(vectors)
-        if spec.relatedness:
-            vectors += Relatedness(spec, name="relatedness")(words, tokens)
-        return Encoded(sentences=vectors, keys=vectors, mask=tokens.sizes > 0)
+        return self.drop(table[ids] + nudge)
+
+    @nn.compact
+    def read(self, words: Float[Array, "w e"], tokens: Tokens) -> Pooled:
+        """Pool the sentences of a paragraph, or of a packed row."""
+        return Pooled(self.pool(words, tokens), tokens.sizes > 0)
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
         """Turn word vectors into sentence vectors.
@@ -73,6 +105,8 @@ class WordEncoder(Part):
 class Cbow(WordEncoder):
     """The mean of the word vectors."""
 
+    pools_apart = True
+
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n e"]:
         """Average each sentence's words."""
         return self.adopt(sentences.Cbow())(words, tokens.sizes)
@@ -80,6 +114,8 @@ class Cbow(WordEncoder):
 
 class Cnn(WordEncoder):
     """`spec.encoder_size` filters of each width."""
+
+    pools_apart = True
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
         """Convolve, and take each filter's maximum over the sentence."""
@@ -89,6 +125,7 @@ class Cnn(WordEncoder):
 class Lstm(WordEncoder):
     """An LSTM of `spec.encoder_size` units."""
 
+    pools_apart = True
     bidirectional: ClassVar[bool] = False
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
