@@ -113,3 +113,15 @@ def language_model_speed() -> Table:
         seconds = {row["implementation"]: row["ms_per_paragraph"] / 1000 for row in rows}
         ours, peers = seconds["boid_jax"], (seconds["torch_batched"], seconds["torch_tree"])
         yield [dtype, f"{ours:.2f}", *(f"{each:.2f} ({each / ours:.2f})" for each in peers)]
+
+
+def pod() -> Table:
+    yield ["Preset", "Batch", "All-reduced, MB", "Serial steps", "Padding, % of tokens"]
+    for row in read_json(published.FOLDER / "pod.json"):
+        yield [
+            f"`{row['preset']}`",
+            str(row["batch_size"]),
+            f"{row['all_reduced_bytes'] / 1e6:.1f}",
+            f"{min(row['serial_steps'])} to {max(row['serial_steps'])}",
+            f"{100 * row['padding']:.0f}",
+        ]

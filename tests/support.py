@@ -190,9 +190,10 @@ def random_params(spec, seed=0, scale=0.7):
     """Weights large enough that no term of an equation is negligible."""
     rng = np.random.default_rng(seed)
     shapes = jax.eval_shape(lambda: model.initialise(spec, jax.random.key(0)))
-    return {
-        path: np.asarray(rng.normal(0, scale, x.shape), np.float32) for path, x in shapes.items()
-    }
+    params = {path: rng.normal(0, scale, x.shape).astype(np.float32) for path, x in shapes.items()}
+    if model.STEMS in params:  # Each two words have one stem.
+        params[model.STEMS] = np.arange(spec.vocab_size, dtype=np.float32) // 2
+    return params
 
 
 def random_paragraph(length, size, seed=0, width=8):

@@ -18,11 +18,20 @@ from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory
 from boid_jax.train import loop
-from boid_jax.train.step import make_optimizer, make_step
+from boid_jax.train.optimizers import make_optimizer
+from boid_jax.train.step import make_step
+from scripts import pod
 from tests.support import TINY, frozen_spec, random_params, random_tokens, tiny_spec
 
 NAMES = [*(presets.PRESETS.keys() - presets.POINTERS.keys()), "cbow_ptr", "cnn_ptr", "vlstm_ptr"]
-NAMES += ["lstm_ptr", "attnet_boid", "tgcm_boid", "berson_boid", "berson_albert_boid"]
+NAMES += [
+    "lstm_ptr",
+    "attnet_boid",
+    "cohesion_boid",
+    "tgcm_boid",
+    "berson_boid",
+    "berson_albert_boid",
+]
 
 
 def assert_lowers(function, *arguments):
@@ -83,3 +92,13 @@ def test_berson_encodes_the_same_with_all_its_rounds_at_once(monkeypatch):
 
 def on_leaves(function, structure, *leaves):
     return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
+
+def test_a_pods_serial_steps_and_reduced_bytes_are_counted_from_the_program():
+    def step(x):
+        inner = jax.lax.scan(lambda y, _: (2 * y, None), x, length=5)[0]
+        return jax.lax.psum((inner, x[0]), "devices")
+
+    traced = jax.jit(jax.pmap(step, "devices")).trace(np.ones((jax.device_count(), 7), "f4"))
+    assert pod.serial_steps(traced.jaxpr) == 5
+    assert pod.all_reduced_bytes(traced.lower().as_text()) == 4 * (7 + 1)

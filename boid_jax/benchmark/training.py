@@ -24,7 +24,8 @@ from boid_jax.inference import buckets
 from boid_jax.inference.features import make_featuriser
 from boid_jax.models.model import Params, initialise
 from boid_jax.train import hosts, jobs, loop, plan, start
-from boid_jax.train.step import make_optimizer, make_step, summed_loss
+from boid_jax.train.optimizers import make_optimizer
+from boid_jax.train.step import make_step, summed_loss
 
 SENTENCES, WORDS = 6, 25  # about an abstract's
 _VOCABULARY = 30_000
@@ -154,7 +155,11 @@ def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
     own = {name: getattr(spec, name) for name in (*free, "dropout", "word_dropout")}
     attnet = ModelSpec(hidden_size=2 * spec.encoder_size, **own)
     with_boid = dataclasses.replace(attnet, direction="both", partner="gold")
-    return spec in (attnet, with_boid) and settings.optimizer != "adagrad" and not settings.freeze
+    return (
+        spec in (attnet, with_boid)
+        and settings.optimizer in ("adamw", "adadelta")
+        and not settings.freeze
+    )
 
 
 def _torch_pass(

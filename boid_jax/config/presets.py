@@ -63,6 +63,12 @@ POINTERS: dict[str, Settings] = {
     "rnn_decoder": {"model.paragraph_encoder": "none"},
     "vlstm_ptr": {"model.paragraph_encoder": "set"},
     "attnet": {},
+    "cohesion": {
+        "model.sentence_encoder": "cohesion",
+        "model.paragraph_encoder": "cohesion",
+        "model.decoder": "paired",
+        "model.pair_loss": 0.3,
+    },
     "tgcm": {"model.paragraph_encoder": "topic", "model.decoder": "topic", "model.topics": 32},
     "berson": {
         **_RELATIONAL,

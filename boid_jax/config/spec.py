@@ -137,6 +137,7 @@ class TrainSpec:
     freeze: str = ""
     optimizer: str = "adamw"
     learning_rate: float = 2e-3
+    word_learning_rate: float = 0.0
     pretrained_learning_rate: float = 1.5e-4
     schedule: str = "linear"
     weight_decay: float = 0.01

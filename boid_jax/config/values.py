@@ -18,7 +18,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "model.partner": ("none", "gold", "masked", "predicted", "sampled"),
     **dict.fromkeys(("model.dtype", "dtype", "narrowest"), DTYPES),
     "tune.dtype": ("float32", "bfloat16"),
-    "train.optimizer": ("adamw", "adagrad", "adadelta"),
+    "train.optimizer": ("adamw", "muon", "adagrad", "adadelta"),
     "train.schedule": ("linear", "constant"),
     "decode.search": ("joint", "forward", "backward", "hard"),
     "decode.reduction": ("marginal", "max"),

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.models import needs, parts
@@ -16,13 +16,15 @@ from boid_jax.models.base import Part
 from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.encoders.pair_classifier import PairLabels
 from boid_jax.models.encoders.topic import Topics
-from boid_jax.models.records import Encoded, PackedTokens, Pooled, Tokens, TokensWithPairs
+from boid_jax.models.records import Encoded, Pooled, Tokens, TokensWithPairs
 from boid_jax.nn import Coupling, Pointer
 from boid_jax.search import Orders, Task
 
 Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
 BACKBONE = "sentence_encoder/backbone/"
+WORDS = "sentence_encoder/words"
+STEMS = "sentence_encoder/table/stems"  # whole numbers, which must not be rounded
 
 
 class Model(Part):
@@ -57,11 +59,6 @@ class Model(Part):
             paragraph = _with_stop(paragraph, self.stop)
         needs.require(self.spec, "paragraph_encoder", paragraph.filled)
         return self.paragraph_encoder(paragraph)
-
-    def read_row(self, words: Float[Array, "w e"], row: Tokens) -> Pooled:
-        """Do the part of `encode` that needs a sentence's words, for one packed row."""
-        pooled = self.sentence_encoder.read(words, row)
-        return pooled._replace(topics=self.topics(row)) if self.spec.topics else pooled
 
     def orders(self, paragraph: Encoded) -> Orders:
         """Bind the decoder to a paragraph, in each direction."""
@@ -111,10 +108,8 @@ def apply(
 ) -> Any:
     """Call `method(model)` with these weights. A backbone applies `spec.dtype` by itself."""
     if spec.bert is None and not parts.has_own_loss(spec):
-        params = {
-            path: value.astype(spec.dtype) if path.startswith("sentence_encoder/") else value
-            for path, value in params.items()
-        }
+        narrow = [path for path in params if path.startswith("sentence_encoder/") and path != STEMS]
+        params = params | {path: params[path].astype(spec.dtype) for path in narrow}
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
     return Model(spec).apply(_variables(params), method=method, rngs=rngs, **options)
 
@@ -127,27 +122,6 @@ def encode(
 ) -> Encoded:
     """Run both encoders."""
     return apply(spec, params, lambda model: model.encode(tokens, perturbation))
-
-
-def pool_batch(
-    spec: ModelSpec, params: Params, packed: PackedTokens, dropout_key: PRNGKeyArray | None = None
-) -> Pooled:
-    """Pool a batch's packed sentences, and gather each paragraph's along a new first axis."""
-
-    def look_up(token: Int[Array, ""], number: Int[Array, ""]) -> Float[Array, " e"]:
-        key = None if dropout_key is None else jax.random.fold_in(dropout_key, number)
-        return apply(spec, params, lambda model: model.sentence_encoder.look_up(token), key)
-
-    def read_row(words: Float[Array, "w e"], row: Tokens) -> Pooled:
-        return apply(spec, params, lambda model: model.read_row(words, row))
-
-    def gather(x: Float[Array, "rows slots ..."]) -> Float[Array, "batch n ..."]:
-        sentences = x.reshape(-1, *x.shape[2:])
-        return jnp.take(sentences, packed.places, axis=0, mode="fill", fill_value=0)
-
-    # A scan wants the words' axis first, so they are looked up in that layout.
-    words = jax.vmap(jax.vmap(look_up))(packed.rows.ids.T, packed.numbers.T)
-    return jax.tree.map(gather, jax.vmap(read_row, in_axes=(1, 0))(words, packed.rows))
 
 
 def orders(spec: ModelSpec, params: Params, paragraph: Encoded) -> Orders:

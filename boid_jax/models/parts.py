@@ -5,11 +5,11 @@ import flax.linen as nn
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.models.decoders.adjacent import AdjacentDecoder
-from boid_jax.models.decoders.lstm import LstmDecoder, RelationalDecoder
+from boid_jax.models.decoders.lstm import LstmDecoder, PairedDecoder, RelationalDecoder
 from boid_jax.models.decoders.stateless import JudgedDecoder, PairwiseDecoder, RankingDecoder
 from boid_jax.models.decoders.summed import SummedDecoder
 from boid_jax.models.decoders.topic import TopicDecoder
-from boid_jax.models.encoders import bert, words
+from boid_jax.models.encoders import bert, cohesion, words
 from boid_jax.models.encoders import paragraph as context
 from boid_jax.models.encoders.frozen import FrozenPairEncoder
 from boid_jax.models.encoders.pair_classifier import PairClassifier
@@ -23,6 +23,7 @@ SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "cnn": words.Cnn,
     "lstm": words.Lstm,
     "bilstm": words.BiLstm,
+    "cohesion": cohesion.CohesionEncoder,
     "bert_pairs": bert.PairEncoder,
     "bert_sequence": bert.SequenceEncoder,
     "bert_one_pass": bert.OnePassEncoder,
@@ -44,6 +45,7 @@ PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "attention": context.AttentionContext,
     "keyed_attention": context.KeyedAttentionContext,
     "topic": TopicContext,
+    "cohesion": cohesion.CohesionContext,
 }
 """Paragraph encoders by name, for `model.paragraph_encoder`.
 
@@ -52,6 +54,7 @@ Each is called as `(paragraph: Encoded) -> Encoded`, and fills in `start`.
 DECODERS: dict[str, type[nn.Module]] = {
     "lstm": LstmDecoder,
     "relational": RelationalDecoder,
+    "paired": PairedDecoder,
     "topic": TopicDecoder,
     "pairwise": PairwiseDecoder,
     "ranking": RankingDecoder,

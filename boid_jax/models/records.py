@@ -6,9 +6,10 @@ In the shapes, n is the number of sentence slots, w the number of tokens and d t
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 
 class Tokens(NamedTuple):
@@ -71,6 +72,25 @@ class PackedTokens(NamedTuple):
     numbers: Int[Array, "rows w"]
     places: Int[Array, "batch n"]
 
+    @property
+    def owners(self) -> Int[Array, "rows w"]:
+        """Each token's sentence, as `paragraph * n + slot`. It is `batch * n` for padding."""
+        count = self.places.size
+        by_place = jnp.full(self.rows.sizes.size, count)
+        by_place = by_place.at[self.places.ravel()].set(jnp.arange(count), mode="drop")
+        slots = jax.vmap(lambda row: row.owners)(self.rows)
+        by_place = by_place.reshape(self.rows.sizes.shape)
+        return jnp.take_along_axis(by_place, slots, axis=1, mode="fill", fill_value=count)
+
+    def gather(self, by_row: PyTree[Array, "rows slots ..."]) -> PyTree[Array, "batch n ..."]:
+        """Bring what is known of each row's sentences to their paragraphs. Padding gets zeros."""
+
+        def take(x: Array) -> Array:
+            sentences = x.reshape(-1, *x.shape[2:])
+            return jnp.take(sentences, self.places, axis=0, mode="fill", fill_value=0)
+
+        return jax.tree.map(take, by_row)
+
     def paragraphs(self) -> list[list[Int[np.ndarray, " tokens"]]]:
         """Return each paragraph's sentences, from the rows of one device on the host."""
         ids, sizes = map(np.asarray, self.rows)
@@ -80,17 +100,19 @@ class PackedTokens(NamedTuple):
 
 
 class Pooled(NamedTuple):
-    """What is known of some sentences from each one's own words.
+    """What is known of some sentences once their words have been read.
 
     Attributes:
         vectors: What `WordEncoder.pool` gave, `[n, size]`.
         mask: Whether each slot holds a real sentence, `[n]`.
         topics: As in `Encoded`.
+        relations: As in `Encoded`, if the encoder relates the sentences by their words.
     """
 
     vectors: Float[Array, "n size"]
     mask: Bool[Array, " n"]
     topics: Float[Array, "n topics"] | None = None
+    relations: Float[Array, "n n r"] | None = None
 
 
 def pack(

@@ -81,20 +81,25 @@ class Lstm(nn.Module):
     features: int
     bidirectional: bool = False
 
-    @nn.compact
     def __call__(
         self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
     ) -> Float[Array, "n d"]:
         """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
+        return self.with_states(words, sizes)[0]
+
+    @nn.compact
+    def with_states(
+        self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
+    ) -> tuple[Float[Array, "n d"], Float[Array, "w d"]]:
+        """Return the sentences' vectors, and the state at each word of the words in one row."""
         words, firsts, _ = _in_one_row(words, sizes)
         lasts, real = firsts + sizes - 1, sizes > 0
-
-        def read(way: str, begin: Int[Array, " n"], end: Int[Array, " n"]) -> Float[Array, "n d"]:
+        ways = {"forward": (firsts, lasts), "backward": (lasts, firsts)}
+        ends, states = [], []
+        for way in ways if self.bidirectional else ["forward"]:
+            begin, end = ways[way]
             lstm = make_lstm(self, f"{way}_", words.shape[-1], self.features)
             restart = ((jnp.arange(len(words))[:, None] == begin) & real).any(1)
-            return jnp.where(real[:, None], lstm(words, restart, way == "backward")[end], 0)
-
-        states = [read("forward", firsts, lasts)]
-        if self.bidirectional:
-            states.append(read("backward", lasts, firsts))
-        return jnp.concatenate(states, -1)
+            states.append(lstm(words, restart, way == "backward"))
+            ends.append(jnp.where(real[:, None], states[-1][end], 0))
+        return jnp.concatenate(ends, -1), jnp.concatenate(states, -1)

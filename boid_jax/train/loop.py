@@ -19,10 +19,10 @@ from boid_jax.models.weights import inventory
 from boid_jax.train import hosts
 from boid_jax.train.callbacks import Callback, EarlyStopping, Snapshot, Timing
 from boid_jax.train.jobs import Job
+from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import (
     StepResult,
     initial_state,
-    make_optimizer,
     make_step,
     split_frozen,
 )

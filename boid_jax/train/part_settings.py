@@ -18,21 +18,22 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
 from boid_jax.models import parts
 
-_WORDS = ("cbow", "cnn", "lstm", "bilstm", "seq2seq")
+_WORDS = ("cbow", "cnn", "lstm", "bilstm", "cohesion", "seq2seq")
 _TRAINED_BACKBONES = ("bert_pairs", "bert_one_pass", "bert_sequence", "slm", "pair_classifier")
-_ATTENDING = ("attention", "keyed_attention", "topic", "frozen_pairs", "slm")
+_ATTENDING = ("attention", "keyed_attention", "topic", "cohesion", "frozen_pairs", "slm")
 _READERS = {
     "data.vocab_size": _WORDS,
     "data.min_count": _WORDS,
     "model.word_dropout": _WORDS,
+    "train.word_learning_rate": _WORDS,
     "model.embedding_size": (*_WORDS, "vectors"),
-    "model.encoder_size": ("cnn", "lstm", "bilstm", "seq2seq", "frozen_pairs"),
+    "model.encoder_size": ("cnn", "lstm", "bilstm", "cohesion", "seq2seq", "frozen_pairs"),
     "model.layers": _ATTENDING,
     "model.heads": _ATTENDING,
     "model.topics": ("topic",),
     "model.reading_dropout": ("frozen_pairs",),
     "model.intruder_loss": ("frozen_pairs",),
-    "model.pair_loss": ("bert_pairs", "bert_one_pass", "frozen_pairs"),
+    "model.pair_loss": ("bert_pairs", "bert_one_pass", "frozen_pairs", "cohesion"),
     "model.local_layers": ("bert_one_pass",),
     "model.train_pairs": ("bert_pairs",),
     "model.pretrained": (*_WORDS, *_TRAINED_BACKBONES, "frozen_pairs"),

@@ -16,8 +16,8 @@ from boid_jax.errors import UserError
 from boid_jax.inference import precision, pretrained, quantisation
 from boid_jax.inference.features import PairFeaturiser
 from boid_jax.inference.saved import SavedModel, load_model, locate
-from boid_jax.models import pairs
-from boid_jax.models.model import BACKBONE, Params, backbone_weights, initialise
+from boid_jax.models import pairs, shared_words
+from boid_jax.models.model import BACKBONE, STEMS, WORDS, Params, backbone_weights, initialise
 from boid_jax.models.weights import inventory
 from boid_jax.text.tokenizer import Tokenizer
 from boid_jax.text.vectors import VectorTokenizer
@@ -90,17 +90,20 @@ def first_weights(
     params: dict = {path: np.array(value) for path, value in fresh.items()}
     given, vocabulary = _inherited(spec, saved, source), corpus.tokenizer.vocabulary
     if config.data.word_vectors and not saved:
-        if "sentence_encoder/words" not in params:
+        if WORDS not in params:
             raise UserError(
                 f"data.word_vectors: the {spec.sentence_encoder} encoder has its own embeddings"
             )
         vectors = load_word_vectors(config.data.word_vectors, vocabulary, spec.embedding_size)
-        params["sentence_encoder/words"][list(vectors)] = list(vectors.values())
+        params[WORDS][list(vectors)] = list(vectors.values())
         log.info("word vectors for %d of %d words", len(vectors), len(vocabulary))
     if spec.topics and "topics/topic_words" not in given:
         from boid_jax.train.topics import fit_topics
 
         given["topics/topic_words"] = fit_topics(corpus.train, vocabulary, spec.topics, config.seed)
+    if STEMS in params:
+        stems = shared_words.stems_of(vocabulary, corpus.tokenizer.unknown)
+        given[STEMS] = stems.astype(np.float32)
     for path, value in params.items():
         params[path] = given.get(path, value)
         if params[path].shape != value.shape:

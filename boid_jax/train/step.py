@@ -10,16 +10,16 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from boid_jax.config.keys import split_list
-from boid_jax.config.spec import ModelSpec, TrainSpec
+from boid_jax.config.spec import ModelSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
 from boid_jax.inference.jit_cache import compiler_options
 from boid_jax.models import objective
-from boid_jax.models.model import Params, pool_batch
+from boid_jax.models.model import Params
+from boid_jax.models.pooling import pool_batch
 from boid_jax.models.records import PackedTokens
 from boid_jax.models.weights import inventory
 
-_WARMUP = 0.05  # of all steps
 _NO_ROW = 2**31 - 1  # It keys the dropout of packed words, apart from that of any paragraph.
 
 
@@ -55,46 +55,6 @@ def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, 
         raise UserError("train.freeze leaves nothing to train")
     trained = {path: value for path, value in params.items() if path not in frozen}
     return trained, {path: params[path] for path in sorted(frozen)}
-
-
-def make_optimizer(
-    spec: ModelSpec, train: TrainSpec, total_steps: int
-) -> optax.GradientTransformation:
-    """Return the optimiser, with its own learning rate for pretrained weights."""
-    warmup = max(1, round(_WARMUP * total_steps))
-    pretrained_rates = dict.fromkeys(inventory(spec).pretrained, train.pretrained_learning_rate)
-
-    def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
-        if train.schedule == "constant":
-            return 1.0
-        return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
-
-    def rates(updates: Params, _: Params | None) -> Params:
-        return {
-            path: -pretrained_rates.get(path, train.learning_rate) * x
-            for path, x in updates.items()
-        }
-
-    def clip(gradient: Params, _: Params | None) -> Params:
-        """Optax's own divides each entry, for which XLA makes one more pass over the weights."""
-        scale = train.clip_norm / jnp.maximum(optax.tree.norm(gradient), train.clip_norm)
-        return optax.tree.scale(scale, gradient)
-
-    direction = {
-        "adamw": optax.scale_by_adam(eps=1e-6),
-        "adagrad": optax.scale_by_rss(),
-        "adadelta": optax.scale_by_adadelta(rho=0.95),
-    }[train.optimizer]
-    return optax.chain(
-        optax.add_decayed_weights(train.l2) if train.l2 else optax.identity(),
-        optax.stateless(clip) if train.clip_norm else optax.identity(),
-        direction,
-        optax.add_decayed_weights(
-            train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
-        ),
-        optax.scale_by_schedule(schedule),
-        optax.stateless(rates),
-    )
 
 
 def initial_state(

@@ -20,7 +20,10 @@ from boid_jax.data.corpus import read_options
 from boid_jax.data.layouts.parts import Layout, file_part
 from boid_jax.models.model import Params
 
-_BEFORE_THE_KEY = {"data": {"splitter": 1, "drop_mixture_overlap": False}}
+_BEFORE_THE_KEY = {
+    "data": {"splitter": 1, "drop_mixture_overlap": False},
+    "train": {"word_learning_rate": 0.0},
+}
 """What a run did if its record is older than one of these keys."""
 
 # Up to 0.4, a first stage recorded only its own config. These keys were the stage's, not the run's.

@@ -88,6 +88,7 @@ def test_the_devices_decide_only_where_tokens_lie():
         {"direction": "both", "partner": "gold"},
         {"sentence_encoder": "cbow", "paragraph_encoder": "lstm", "stop": True},
         {"sentence_encoder": "cnn", "paragraph_encoder": "topic", "topics": 3},
+        {"sentence_encoder": "cohesion", "paragraph_encoder": "cohesion", "decoder": "paired"},
     ],
 )
 def test_the_loss_and_its_gradient_are_those_of_a_row_for_each_paragraph(changes):

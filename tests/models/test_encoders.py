@@ -111,8 +111,18 @@ def test_relatedness_compares_each_sentences_words_with_the_others():
         {**RELATIONAL, "sentence_encoder": "bert_pairs", "remat": True, "pretrained_dropout": 0.1},
         {**RELATIONAL, "sentence_encoder": "bert_one_pass", "dtype": "bfloat16"},
         {"dtype": "bfloat16"},
+        {"sentence_encoder": "cohesion", "paragraph_encoder": "cohesion", "decoder": "paired"},
     ],
-    ids=["gold", "predicted", "stop", "tgcm", "berson", "one_pass_bfloat16", "bfloat16"],
+    ids=[
+        "gold",
+        "predicted",
+        "stop",
+        "tgcm",
+        "berson",
+        "one_pass_bfloat16",
+        "bfloat16",
+        "cohesion",
+    ],
 )
 def test_gradients_are_finite_with_no_one_or_two_sentences(changes):
     spec = tiny_spec(word_dropout=0.1, **changes)

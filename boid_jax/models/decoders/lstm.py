@@ -78,3 +78,32 @@ class RelationalDecoder(Part):
 
         nothing = jnp.int32(-1)
         return Decoder((lstm.start, nothing, nothing), advance, lambda state: state[0].hidden, read)
+
+
+class PairedDecoder(Part):
+    """An LSTM pointer, with two more terms in a candidate's logit.
+
+    They say how well it follows the sentence placed last, and how likely it is to come before all
+    the others that are unplaced.
+    """
+
+    gives = ("pointer",)
+    needs = ("start", "before", "follows", "pairs")
+
+    @nn.compact
+    def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        follows, before, pairs = paragraph.follows, paragraph.before, paragraph.pairs
+        assert follows is not None and before is not None and pairs is not None
+        lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
+        weight = self.param(f"{direction}_weight", nn.initializers.constant(0.5), ())
+        ahead = weight * jnp.where(pairs, nn.log_sigmoid(before), 0)
+
+        def advance(state: tuple[LstmState, Array], placed: Int[Array, ""]) -> tuple:
+            return lstm.advance(state[0], placed), take(follows, placed)
+
+        def read(state: tuple[LstmState, Array], position: Position) -> Reading:
+            bias = state[1] + ahead @ position.unplaced.astype(ahead.dtype)
+            return Reading(bias=take(bias, position.candidates))
+
+        start = lstm.start, jnp.zeros(len(follows))
+        return Decoder(start, advance, lambda state: state[0].hidden, read)

@@ -68,7 +68,7 @@ class WordEncoder(Part):
         if spec.relatedness:
             assert isinstance(tokens, Tokens)  # It compares words across sentences.
             vectors += Relatedness(spec, name="relatedness")(words, tokens)
-        return Encoded(sentences=vectors, keys=vectors, mask=pooled.mask)
+        return Encoded(vectors, keys=vectors, mask=pooled.mask, relations=pooled.relations)
 
     @nn.compact
     def look_up(

@@ -1,0 +1,73 @@
+"""The optimisers, their schedule and the learning rate of each weight."""
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from boid_jax.config.spec import ModelSpec, TrainSpec
+from boid_jax.models.model import WORDS, Params
+from boid_jax.models.weights import inventory
+
+_WARMUP = 0.05  # of all steps
+_MUON_SIDE = 32  # A matrix with a shorter side has too few directions to balance.
+_ADAM_RMS = 0.2  # Muon's steps are scaled to Adam's usual size, so the two share a learning rate.
+
+
+def make_optimizer(
+    spec: ModelSpec, train: TrainSpec, total_steps: int
+) -> optax.GradientTransformation:
+    """Return the optimiser. Pretrained weights and word vectors have learning rates of their own.
+
+    The order of the chain is part of a checkpoint's format.
+    """
+    warmup = max(1, round(_WARMUP * total_steps))
+    own_rates = dict.fromkeys(inventory(spec).pretrained, train.pretrained_learning_rate)
+    if train.word_learning_rate:
+        own_rates[WORDS] = train.word_learning_rate
+
+    def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
+        if train.schedule == "constant":
+            return 1.0
+        return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
+
+    def rates(updates: Params, _: Params | None) -> Params:
+        return {path: -own_rates.get(path, train.learning_rate) * x for path, x in updates.items()}
+
+    def clip(gradient: Params, _: Params | None) -> Params:
+        """Optax's own divides each entry, for which XLA makes one more pass over the weights."""
+        scale = train.clip_norm / jnp.maximum(optax.tree.norm(gradient), train.clip_norm)
+        return optax.tree.scale(scale, gradient)
+
+    direction = {
+        "adamw": optax.scale_by_adam(eps=1e-6),
+        "muon": _muon(adam_only={WORDS, *inventory(spec).pretrained}),
+        "adagrad": optax.scale_by_rss(),
+        "adadelta": optax.scale_by_adadelta(rho=0.95),
+    }[train.optimizer]
+    return optax.chain(
+        optax.add_decayed_weights(train.l2) if train.l2 else optax.identity(),
+        optax.stateless(clip) if train.clip_norm else optax.identity(),
+        direction,
+        optax.add_decayed_weights(
+            train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
+        ),
+        optax.scale_by_schedule(schedule),
+        optax.stateless(rates),
+    )
+
+
+def _muon(adam_only: set[str]) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024) for the matrices, and Adam for the other weights."""
+
+    def axes(weights: Params) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
+        def is_matrix(path: str) -> bool:
+            shape = getattr(weights[path], "shape", ())  # Optax masks the weights that Adam has.
+            return path not in adam_only and len(shape) == 2 and min(shape) >= _MUON_SIDE
+
+        matrix = optax.contrib.MuonDimensionNumbers()
+        return {path: matrix if is_matrix(path) else None for path in weights}
+
+    # With a rate of -1, it returns the direction as the other optimisers here do.
+    return optax.contrib.muon(
+        -1.0, eps=1e-6, muon_weight_dimension_numbers=axes, consistent_rms=_ADAM_RMS
+    )
