@@ -80,10 +80,13 @@ def command(run: Run) -> str:
     """With today's defaults, less the seed."""
     preset = preset_argument(run.config["preset"])
     source = f"configs/{run.config['data.name']}.py:{preset}"
+    recorded = {"train.word_learning_rate": 0.0} | run.config  # Older runs had no such rate.
+    size = [f"--config.data.size={recorded.get('data.size', 'sample')}"]
+    defaults = dict(flatten(load_config(source, size).to_dict())) | {"data.size": "sample"}
     flags = [
-        f"--config.{key}={run.config[key]}"
-        for key, default in flatten(load_config(source, []).to_dict())
-        if key != "seed" and run.config.get(key, default) != default
+        f"--config.{key}={recorded[key]}"
+        for key, default in defaults.items()
+        if key != "seed" and recorded.get(key, default) != default
     ]
     return shlex.join([f"--config={source}", *flags])
 

@@ -129,7 +129,7 @@ def make_config(
         overrides: Values by dotted key, which replace the defaults. The preset's values replace
             them in turn, with a warning. To override a preset, set the key on the result.
         defaults: Values that suit the data set. They yield to the preset with no warning, and to
-            an accelerator's defaults.
+            an accelerator's defaults. A "model.partner" among them is for the "_boid" presets.
 
     Returns:
         A locked `ml_collections.ConfigDict`.
@@ -151,9 +151,11 @@ def make_config(
         raise UserError(f"unknown preset {name!r}; choose from {', '.join(names)}")
     if variant and (variant != "paper" or base not in presets.PAPER):
         raise UserError(f"only ',paper' may follow a preset, and only {', '.join(presets.PAPER)}")
-    own = dict(presets.PRESETS[base])
+    own, defaults = dict(presets.PRESETS[base]), dict(defaults or {})
+    history = defaults.pop("model.partner", presets.BOID["model.partner"])
     if base != name:
         own |= {**presets.BOID, "model.start_apart": base in presets.START_APART}
+        own["model.partner"] = history
     if variant:
         own |= {**presets.PAPER[base], "preset": f"{name}_paper"}
         if base == "berson":
@@ -162,7 +164,7 @@ def make_config(
     config = ConfigDict(_defaults())
     # The named corpora are split as they were for the published figures.
     settings = {"data.name": data, "preset": name, "data.splitter": 2 if data == "custom" else 1}
-    for key, value in (settings | (defaults or {}) | own).items():
+    for key, value in (settings | defaults | own).items():
         assign(config, key, value)
     config = _section(config.to_dict()).lock()
     for role in ROLES:  # Their keys depend on the parts, which a flag may yet change.

@@ -41,7 +41,8 @@ def read_request(argument: str, words: list[str]) -> Request:
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         raise UserError(f"{path}: no such config file")
-    get_config = runpy.run_path(str(found)).get("get_config")
+    names = runpy.run_path(str(found))
+    get_config = names.get("get_config")
     if get_config is None:
         raise UserError(f"{path}: it defines no get_config()")
     if preset and not inspect.signature(get_config).parameters:
@@ -52,6 +53,10 @@ def read_request(argument: str, words: list[str]) -> Request:
     chosen = {key: before.get(key) for key in flags} | chosen_keys(config)
     for key, value in flags.items():
         assign(config, key, value)
+    if "get_later_defaults" in names:
+        for key, value in names["get_later_defaults"](config).items():
+            if key not in chosen:
+                assign(config, key, value)
     return Request(config, chosen, set(flags), found)
 
 

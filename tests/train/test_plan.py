@@ -174,3 +174,18 @@ def test_from_the_bundled_model_a_flag_takes_effect_or_is_refused():
 def test_the_config_files_all_resolve():
     for path in Path("configs").glob("*.py"):
         assert resolved(str(path), devices=8).preset
+
+
+def test_arxiv_in_full_brings_its_own_recipe_which_yields_to_flags_and_a_begun_run():
+    source, full = "configs/arxiv.py", "data.size=full"
+    sample, whole = resolved(source), resolved(source, full)
+    assert (sample.preset, sample.model.partner) == ("attnet_boid", "predicted")
+    assert sample.model.dropout > whole.model.dropout == 0
+    assert resolved(source, full, "model.dropout=0.1").model.dropout == 0.1
+    record = as_recorded(resolved(source, full, "train.optimizer=adamw", "train.epochs=2"))
+    assert resolved(source, full, record=record).train.epochs == 2
+    assert resolved(f"{source}:attnet").model.partner == "none"
+    paper = resolved(f"{source}:attnet_boid,paper", full)
+    assert (paper.model.hidden_size, paper.model.embedding_size) == (1024, 100)
+    assert (paper.model.partner, paper.train.word_learning_rate) == ("gold", 0)
+    assert resolved(f"{source}:berson_boid").train.optimizer == "adamw"
