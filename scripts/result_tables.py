@@ -24,6 +24,8 @@ _CONTROL = "+model.partner=none"
 _SMALL, _PAPER_SIZE = "nips_attnet_boid", "nips_attnet_boid+paper"
 _PREDICTED = f"{_SMALL}+model.partner=predicted"
 _ARXIV, _FULL = "arxiv_attnet_boid", "arxiv_attnet_boid+data.size=full"
+_MAIN, _MAIN_FULL = "arxiv_default", "arxiv_default+data.size=full"
+_COHESION, _COHESION_FULL = "arxiv_cohesion_boid", "arxiv_cohesion_boid+data.size=full"
 _BERSON_PAPER = "nips_berson_boid+paper"
 _ALBERT = "nips_berson_albert_boid"
 _ALBERT_GENERAL = f"{_ALBERT}+train.init_from=bundled"
@@ -40,6 +42,8 @@ def _papers_row(run: Run) -> dict[str, str] | None:
     """The run's row in Table 2 or 5 of Bai et al. ACL stands in for their AAN."""
     if (run.config["preset"], run.config["model.direction"]) == ("attnet", "backward"):
         return {"tau": "0.71", "pmr": "29.4", "acc": "55.7"}
+    if run.config["preset"] == "cohesion_boid":  # It is set beside the model that it extends.
+        return paper.published(run.config["data.name"])["attnet_boid"]
     return paper.row_of(
         run.config | ({"data.name": "aan"} if run.config["data.name"] == "acl" else {})
     )
@@ -146,6 +150,17 @@ def small() -> Table:
     )
 
 
+def arxiv() -> Table:
+    return _scores(
+        {
+            _MAIN: "The sample: `attnet_boid`",
+            _COHESION: "The sample: `cohesion_boid`",
+            _MAIN_FULL: "In full: `attnet_boid`",
+            _COHESION_FULL: "In full: `cohesion_boid`",
+        }
+    )
+
+
 def paper_size() -> Table:
     return _scores(
         {
@@ -157,9 +172,8 @@ def paper_size() -> Table:
     )
 
 
-def reweighted() -> str:
+def _at_the_papers_length(run: Run) -> str:
     """Weight each abstract by exp(rate * sentences), so that the mean length is the paper's."""
-    (run,) = find(_FULL)
     lengths = np.array([length for _, length in run.predictions.values()])
 
     def excess(rate: float) -> float:
@@ -167,16 +181,17 @@ def reweighted() -> str:
 
     weights = np.exp(optimize.brentq(excess, -1, 1) * lengths)
     rows = metrics.table(list(run.predictions.values()))
-    before, after = (metrics.summarise(np.average(rows, 0, each)) for each in (None, weights))
-    theirs = paper.published("arxiv")["attnet_boid"]
-    targets = {"tau": float(theirs["tau"]), "pmr": float(theirs["pmr"]) / 100}
-    closed = [(after[n] - before[n]) / (target - before[n]) for n, target in targets.items()]
+    scores = metrics.summarise(np.average(rows, 0, weights))
+    return f"`{run.config['preset']}` has tau {scores['tau']:.3f} and PMR {100 * scores['pmr']:.1f}"
+
+
+def reweighted() -> str:
+    runs = [*find(_MAIN_FULL), *find(_COHESION_FULL)]
+    mean = np.mean([length for _, length in runs[0].predictions.values()])
     return (
-        f"Our arXiv test abstracts have {lengths.mean():.1f} sentences, and the paper's "
+        f"Our arXiv test abstracts have {mean:.1f} sentences, and the paper's "
         f"{_PAPERS_ARXIV_LENGTH}. Weighted to that mean, by an exponential in their length,\n"
-        "they give "
-        f"BOID in full tau {after['tau']:.3f} and PMR {100 * after['pmr']:.1f}. That closes "
-        f"{closed[0]:.0%} of the gap to the paper's tau, and {closed[1]:.0%} of that to its PMR."
+        f"{', and '.join(map(_at_the_papers_length, runs))}, when trained in full."
     )
 
 
@@ -227,8 +242,7 @@ def corpora() -> Table:
     return _scores(
         {
             "nips_default": "NIPS, `attnet_boid`",
-            "arxiv_default": "arXiv, `attnet_boid`",
-            "arxiv_default+gpu": "The same on a GPU",
+            "arxiv_default+gpu": "arXiv, `attnet_boid` with the NIPS sizes and AdamW",
             "sind_attnet_boid": "SIND, `attnet_boid`",
             **{f"acl_{name}": f"ACL, `{name}`" for name in on_acl},
         }
@@ -286,9 +300,9 @@ def headline() -> Table:
     ]
     small = "a quarter of the width, AdamW, beam 16"
     frozen = "frozen ALBERT in place of tuned bert-base; reranked by expected tau"
-    arxiv = (
-        f"{small}, batches of 64, no dropout; MiniLM's word vectors; 30,000 words, not 64,557; "
-        "one epoch on 657,000 abstracts, not 885,000; longer test abstracts"
+    in_full = (
+        "an eighth of the width, Muon, predicted history, beam 16; no pretrained word vectors; "
+        "one epoch on 656,000 abstracts, not 885,000; longer test abstracts"
     )
     for data, recipe, differences in (
         ("NIPS", _PAPER_SIZE, "11,481 words, not 16,721; epochs compared at beam 4"),
@@ -297,7 +311,8 @@ def headline() -> Table:
         ("NIPS", _BERSON_PAPER, "bfloat16 products; no search over settings"),
         ("NIPS", _ALBERT, frozen),
         ("NIPS", _ALBERT_SHORT, f"{frozen}; starts from the default model"),
-        ("arXiv", _FULL, arxiv),
+        ("arXiv", _MAIN_FULL, in_full),
+        ("arXiv", _COHESION_FULL, "the same, and it sees which words two sentences share"),
     ):
         on_402 = find(recipe, on_402=True)
         if runs := on_402 or find(recipe):

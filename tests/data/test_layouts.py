@@ -151,3 +151,15 @@ def test_a_folder_that_datasets_saved(new_writer, tmp_path):
             writer.write_table(table)
     assert list(source(tmp_path).read(TEST)) == [(TEST, ["It rained.", "We test."])]
     assert layout(tmp_path / TRAIN) == {name: None}
+
+
+def test_a_document_that_no_list_names_is_named_as_passed_over(tmp_path):
+    for name, text in {
+        "split/train": "a",
+        "txt_tokenized/a.txt": "A.",
+        "txt_tokenized/b.txt": "B.",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    source = find_source("custom", str(tmp_path), ReadOptions())
+    assert source.passed_over == ["txt_tokenized/b.txt (in no list)"]

@@ -50,7 +50,7 @@ def test_every_stage_is_planned(capsys):
     main([*POD, *TUNED.split(), "--config.tune.batch_size=48"])
     assert re.findall(r"(\d+) on each device", capsys.readouterr().out) == ["3", "2", "2"]
     main([*POD, "--config.train.batch_size=512", "--config.train.init_from=gs://b/model"])
-    assert "steps: 226 to the end of epoch 2" in capsys.readouterr().out
+    assert "steps: 339 to the end of epoch 3" in capsys.readouterr().out
 
 
 def test_the_size_is_that_of_the_model_that_a_run_saves(corpus, tiny_bert, tmp_path, capsys):

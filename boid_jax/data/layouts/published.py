@@ -35,19 +35,24 @@ def document_lists(root: epath.Path, options: ReadOptions) -> Layout:
             lines = read_lines(stream, str(path), options.encoding)
             return [(line.number, line.text.strip()) for line in lines if line.text.strip()]
 
+    def listed(path: epath.Path) -> Iterator[tuple[int, str, str]]:
+        """Yield each entry of a list, with its line's number and its document's name."""
+        for number, entry in texts(path):
+            names = [n for n in (entry, f"{entry}.txt", f"a{entry}.txt") if n in documents]
+            if not names:
+                raise UserError(f"{path}, line {number}: txt_tokenized has no file for {entry!r}")
+            yield number, entry, names[0]
+
     def part(path: epath.Path) -> Part:
         def read() -> Iterator[Passage]:
-            for number, entry in texts(path):
-                names = [n for n in (entry, f"{entry}.txt", f"a{entry}.txt") if n in documents]
-                if not names:
-                    raise UserError(
-                        f"{path}, line {number}: txt_tokenized has no file for {entry!r}"
-                    )
-                yield split_already([text for _, text in texts(documents[names[0]])], number, entry)
+            for number, entry, name in listed(path):
+                yield split_already([text for _, text in texts(documents[name])], number, entry)
 
         return Part(splits[path.name], path.name, read, f"split/{path.name}")
 
+    used = {name for path in lists for _, _, name in listed(path)}
     others = [f"split/{name} (names no split)" for name, split in splits.items() if not split]
+    others += [f"txt_tokenized/{name} (in no list)" for name in documents if name not in used]
     return Layout([part(path) for path in lists], [*lists, *documents.values()], others)
 
 

@@ -39,6 +39,8 @@ def row_of(config: dict[str, Any]) -> dict[str, str] | None:
     if row is None or config.get("trained_on", row["data"]) != row["data"]:
         return None
     defaults = dict(flatten(make_config("custom", preset).to_dict()))
+    if config["model.partner"] == "predicted":  # It trains otherwise, but is the same model.
+        config = config | {"model.partner": "gold"}
     return row if all(config[key] == defaults[key] for key in _DEFINING) else None
 
 
