@@ -14,8 +14,8 @@ def _read(name: str) -> dict[str, Any]:
     return read_json(published.FOLDER / f"{name}.json")
 
 
-def timings() -> Table:
-    found = _read("benchmark")
+def timings(name: str = "benchmark") -> Table:
+    found = _read(name)
     series = dict.fromkeys((row["decoder"], row["implementation"]) for row in found["rows"])
     cells = {
         (r["sentences"], r["beam"], r["decoder"], r["implementation"]): r for r in found["rows"]
@@ -34,6 +34,10 @@ def timings() -> Table:
             for row in rows
         ]
         yield [*map(str, case), *times, ", ".join(shares)]
+
+
+def gpu_timings() -> Table:
+    return timings("accelerator")
 
 
 def speedups() -> Table:

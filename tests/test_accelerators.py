@@ -17,6 +17,7 @@ from boid_jax.inference import device_steps
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory
+from boid_jax.nn.additive import additive
 from boid_jax.train import loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step
@@ -102,3 +103,13 @@ def test_a_pods_serial_steps_and_reduced_bytes_are_counted_from_the_program():
     traced = jax.jit(jax.pmap(step, "devices")).trace(np.ones((jax.device_count(), 7), "f4"))
     assert pod.serial_steps(traced.jaxpr) == 5
     assert pod.all_reduced_bytes(traced.lower().as_text()) == 4 * (7 + 1)
+
+
+def test_only_a_cpu_gets_the_fractions_which_take_a_gpu_minutes_to_compile(monkeypatch):
+    queries, keys, vector = (np.random.default_rng(0).random(x, "f4") for x in ((3, 8), (4, 8), 8))
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda name=backend: name)
+        function = jax.jit(lambda *arrays: additive(*arrays, shared=True))
+        assert ("tanh" in function.lower(queries, keys, vector).as_text()) == (backend == "gpu")
+        expected = np.tanh(queries[:, None] + keys) @ vector
+        np.testing.assert_allclose(function(queries, keys, vector), expected, rtol=1e-5)

@@ -8,7 +8,7 @@ from boid_jax import Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.config.values import DTYPES
 from boid_jax.errors import UserError
-from boid_jax.inference import precision
+from boid_jax.inference import jit_cache, precision
 from boid_jax.inference.features import PairFeaturiser
 from boid_jax.inference.saved import SavedModel
 from boid_jax.models import model, needs
@@ -98,3 +98,10 @@ def test_only_int8_imports_the_custom_primitive():
 def test_integers_are_refused_for_a_backbone_that_trains():
     with pytest.raises(UserError, match="needs the frozen_pairs encoder"):
         needs.check(tiny_spec(dtype="int8"))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
+def test_xla_knows_the_options_that_each_backend_gets(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    options = jit_cache.compiler_options()
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2
