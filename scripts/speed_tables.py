@@ -112,11 +112,10 @@ def training() -> Table:
 
 def language_model_speed() -> Table:
     yield ["Precision", "Ours, s", "`torch_batched`", "`torch_tree`"]
-    for dtype in ("float32", "bfloat16"):
-        rows = _read(f"language_model_{dtype}")["language_model"]
-        seconds = {row["implementation"]: row["ms_per_paragraph"] / 1000 for row in rows}
-        ours, peers = seconds["boid_jax"], (seconds["torch_batched"], seconds["torch_tree"])
-        yield [dtype, f"{ours:.2f}", *(f"{each:.2f} ({each / ours:.2f})" for each in peers)]
+    rows = _read("language_model_bfloat16")["language_model"]
+    seconds = {row["implementation"]: row["ms_per_paragraph"] / 1000 for row in rows}
+    ours, peers = seconds["boid_jax"], (seconds["torch_batched"], seconds["torch_tree"])
+    yield ["bfloat16", f"{ours:.2f}", *(f"{each:.2f} ({each / ours:.2f})" for each in peers)]
 
 
 def pod() -> Table:

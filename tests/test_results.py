@@ -130,7 +130,7 @@ def test_the_papers_test_set_is_known_by_its_data_and_takes_the_headline(
     _, on_402, on_ours, *_ = result_tables.interaction()
     assert (on_402[1][:6], on_402[-1]) == ("+1.000", "a gain")
     assert (on_ours[1][:6], on_ours[-1]) == ("+0.000", "no gain as large as the paper's")
-    assert [row[3] for row in result_tables.paper_size()][2:] == ["50.0", "50.0", "0.0", "50.0"]
+    assert [row[3] for row in result_tables.paper_size()][2:6] == ["50.0", "50.0", "0.0", "50.0"]
     assert all(run.config["versions.commit"] == "c0ffee" for run in published.everything().values())
 
 

@@ -230,6 +230,7 @@ class Predictor:
     ) -> tuple[NBest, NBest]:
         """Return what `device_steps.search` finds for a batch, as NumPy arrays."""
         settings = self.spec, self.decode, compact
+        precedes = None if precedes is None else jax.device_put(precedes)
         found = jit_cache.run(device_steps.search, settings, self._decoder, encoded, precedes)
         # `jax.device_get` holds the GIL for longer, while other threads wait to start a search.
         return jax.tree.map(np.asarray, found)

@@ -115,7 +115,8 @@ def _open_all(data: ConfigDict, spec: ModelSpec, workdir: epath.Path, locate: _L
 def _on_this_host(arrays: _Arrays, workdir: epath.Path) -> Path:
     """Return the first host's arrays on a local disk. They travel by way of the workdir."""
     folder = arrays.folder
-    if files.is_local(folder) and not all(hosts.gather(hosts.is_primary() or is_whole(folder))):
+    is_cached = hosts.on_primary(lambda: Path(folder).is_relative_to(files.cache_dir()))
+    if is_cached and not hosts.is_alone():
         folder = workdir / "tokens" / arrays.data_hash
         hosts.on_primary(lambda: _keep(arrays.folder, folder))
     hosts.on_each(lambda: _local(folder))  # One host's failure to fetch is then every host's.

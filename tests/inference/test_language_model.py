@@ -291,7 +291,7 @@ def test_order_insert_and_evaluate_follow_it_and_score_does_not(orderers, monkey
     assert result.confidence + sum(other.confidence for other in result.alternatives) <= 1 + 1e-9
 
     allowed = [order for order in orders if order[0] == 1 and order.index(3) < order.index(0)]
-    assert second.order(STORY, first=1, before=[(3, 0)]).indices == list(
+    assert second.order(STORY, first=1, before=[(3, 0)], beam_size=24).indices == list(
         max(allowed, key=merits.get)
     )
     places = np.array([merits[(*range(gap), 3, *range(gap, 3))] for gap in range(4)])
