@@ -105,7 +105,7 @@ def test_a_pods_serial_steps_and_reduced_bytes_are_counted_from_the_program():
     assert pod.all_reduced_bytes(traced.lower().as_text()) == 4 * (7 + 1)
 
 
-def test_only_a_cpu_gets_the_fractions_which_take_a_gpu_minutes_to_compile(monkeypatch):
+def test_only_a_cpu_gets_the_fractions(monkeypatch):
     queries, keys, vector = (np.random.default_rng(0).random(x, "f4") for x in ((3, 8), (4, 8), 8))
     for backend in ("cpu", "gpu"):
         monkeypatch.setattr(jax, "default_backend", lambda name=backend: name)

@@ -29,7 +29,7 @@ def additive(
             1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
             where tanh saturates.
     """
-    # A GPU has an instruction for tanh, and takes minutes to compile the fractions.
+    # On a GPU the fractions run five times as slowly as tanh, and compile slowly too.
     if shared and jax.default_backend() == "cpu":
         return _by_fractions(queries, keys, vector)
     return _by_tanh(queries, keys, vector)
