@@ -33,11 +33,6 @@ def make_optimizer(
     def rates(updates: Params, _: Params | None) -> Params:
         return {path: -own_rates.get(path, train.learning_rate) * x for path, x in updates.items()}
 
-    def clip(gradient: Params, _: Params | None) -> Params:
-        """Optax's own divides each entry, for which XLA makes one more pass over the weights."""
-        scale = train.clip_norm / jnp.maximum(optax.tree.norm(gradient), train.clip_norm)
-        return optax.tree.scale(scale, gradient)
-
     direction = {
         "adamw": optax.scale_by_adam(eps=1e-6),
         "muon": _muon(adam_only={WORDS, *inventory(spec).pretrained}),
@@ -46,7 +41,7 @@ def make_optimizer(
     }[train.optimizer]
     return optax.chain(
         optax.add_decayed_weights(train.l2) if train.l2 else optax.identity(),
-        optax.stateless(clip) if train.clip_norm else optax.identity(),
+        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
         direction,
         optax.add_decayed_weights(
             train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
