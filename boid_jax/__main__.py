@@ -1,3 +1,3 @@
-from boid_jax.tools.cli import main
+from boid_jax.cli import main
 
 main()

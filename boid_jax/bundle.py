@@ -4,7 +4,7 @@ import dataclasses
 
 from boid_jax import files
 from boid_jax.errors import Parser, UserError, command_line
-from boid_jax.inference.saved import load_model, save_model
+from boid_jax.store.saved import load_model, save_model
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boid_jax.errors import Parser, UserError, command_line
-from boid_jax.train.allocator import keep_freed_memory
+from boid_jax.runtime.memory import keep_freed_memory
 
 if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
     from etils import epath
@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = request.config
         workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
         if flags.check:
-            from boid_jax.train.preflight import check
+            from boid_jax.experiment.preflight import check
 
             visible = os.fsdecode(flags.visible.read_bytes()).split("\0") if flags.visible else None
             print(*check(request, workdir, flags.mode, flags.check, visible), sep="\n")
@@ -92,8 +92,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _join_hosts(flags: argparse.Namespace) -> None:
-    from boid_jax.inference.disk_cache import use_compilation_cache
-    from boid_jax.train import hosts
+    from boid_jax.runtime import hosts
+    from boid_jax.runtime.compilation_cache import use_compilation_cache
 
     if not 0 <= flags.process_index < flags.process_count or (
         flags.process_count > 1 and not flags.coordinator
@@ -115,10 +115,11 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
     import jax
 
     from boid_jax import files
-    from boid_jax.inference.saved import load_model
+    from boid_jax.experiment import modes, plan
+    from boid_jax.experiment.workdir import begun_record
+    from boid_jax.runtime import backend, hosts
     from boid_jax.scoring import metrics
-    from boid_jax.train import hosts, modes, plan
-    from boid_jax.train.workdir import begun_record
+    from boid_jax.store.saved import load_model
 
     plan.check_mode(mode, jax.process_count())
     record = hosts.on_primary(lambda: begun_record(workdir))
@@ -128,7 +129,7 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
         request,
         workdir,
         devices=jax.device_count() if mode == "train" else 1,
-        accelerator=jax.default_backend() != "cpu",
+        accelerator=backend.current().is_accelerator,
         record=record,
         scored=model.spec if model else None,
     )
@@ -149,7 +150,7 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
             if split in report and hosts.is_primary():
                 print(f"{split}: {metrics.describe(report[split])}")
         if config.data.name == "demo" and mode == "train" and hosts.is_primary():
-            from boid_jax.tools.analysis.example import show_examples
+            from boid_jax.experiment.demo import show_examples
 
             show_examples(config, workdir)
 

@@ -16,8 +16,8 @@ from boid_jax import files
 from boid_jax.config.keys import flatten, split_list, split_preset
 from boid_jax.config.loading import read_request
 from boid_jax.errors import Parser, UserError, command_line
-from boid_jax.train import plan
-from boid_jax.train.workdir import begun_record, check_same_run
+from boid_jax.experiment import plan
+from boid_jax.experiment.workdir import begun_record, check_same_run
 
 log = logging.getLogger(__name__)
 # An evaluation records the model as it was saved, and trains nothing. Its run was checked already.

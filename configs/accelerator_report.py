@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from boid_jax.config import make_config
-from boid_jax.inference.saved import BUNDLED
+from boid_jax.store.saved import BUNDLED
 
 
 def get_config() -> ConfigDict:

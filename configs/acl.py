@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from boid_jax.config import make_config
-from boid_jax.config.recipes import MUON, gains_from_muon
+from boid_jax.config.presets import MUON, gains_from_muon
 
 
 def get_config(preset: str = "") -> ConfigDict:

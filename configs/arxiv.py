@@ -6,8 +6,7 @@
 from ml_collections import ConfigDict
 
 from boid_jax.config import make_config
-from boid_jax.config.presets import Settings
-from boid_jax.config.recipes import MUON, gains_from_muon
+from boid_jax.config.presets import MUON, Settings, gains_from_muon
 
 FOR_OTHER_PRESETS: Settings = {
     "model.dropout": 0.1,

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from boid_jax.analysis.runs import gain, outcomes
 from boid_jax.scoring import metrics
 from boid_jax.scoring.metrics import Outcome
-from boid_jax.tools.analysis.runs import gain, outcomes
 from scripts.published import find
 from scripts.result_tables import ALBERT, CONTROL, MAIN, PAPER_SIZE, Table, scores_of
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from boid_jax.decode.language_model import Blend
 from boid_jax.files import read_json
-from boid_jax.inference.language_model import Blend
 from scripts import language_model, published
 from scripts.result_tables import Table
 

@@ -15,7 +15,7 @@ import warnings
 from pathlib import Path
 
 from boid_jax import InputWarning, Orderer
-from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.decode.feature_cache import DiskCache
 from boid_jax.orderer import pipeline_of
 from scripts import measures, published
 from scripts.corpora import FIRST, MORE, PROSE, UNSEEN, Corpora

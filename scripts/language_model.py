@@ -19,12 +19,13 @@ import numpy as np
 from scipy import optimize
 
 from boid_jax import InputWarning, Orderer
-from boid_jax.inference import calibration, saved
-from boid_jax.inference.language_model import Blend
-from boid_jax.inference.pipeline import Pipeline
+from boid_jax.decode import calibration
+from boid_jax.decode.language_model import Blend
+from boid_jax.decode.pipeline import Pipeline
 from boid_jax.orderer import pipeline_of
 from boid_jax.progress import progress
 from boid_jax.scoring import metrics
+from boid_jax.store import saved
 from scripts import published
 from scripts.corpora import PROSE, Corpora
 

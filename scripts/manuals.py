@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boid_jax import InputWarning, Orderer, Report
-from boid_jax.inference.feature_cache import DiskCache
+from boid_jax.decode.feature_cache import DiskCache
+from boid_jax.lint import documents, findings, prose
+from boid_jax.lint.blocks import Block, blocks_of
 from boid_jax.orderer import pipeline_of
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.sentences import ends_sentence
-from boid_jax.tools.linting import documents, findings, prose
-from boid_jax.tools.linting.blocks import Block, blocks_of
 
 SAMPLE_WORDS = 12_000  # of each manual's paragraphs that have two or more sentences
 THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)

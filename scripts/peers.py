@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from boid_jax.benchmark import backbone, encoders, measure
 from boid_jax.config.spec import ModelSpec
-from boid_jax.inference.saved import SavedModel
+from boid_jax.store.saved import SavedModel
 from scripts import published
 
 _TOKENS = 512  # in a batch, on a CPU

@@ -21,7 +21,8 @@ from boid_jax.config.loading import load_config
 from boid_jax.config.sections import model_spec, train_spec
 from boid_jax.data.corpus import Corpus, Preparation
 from boid_jax.data.packed_batches import PackedBatches
-from boid_jax.train import hosts, loop
+from boid_jax.runtime import hosts
+from boid_jax.train import loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step
 from scripts.published import FOLDER

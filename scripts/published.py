@@ -5,10 +5,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+from boid_jax.analysis.runs import Run, load_run
 from boid_jax.config.keys import flatten, preset_argument
 from boid_jax.config.loading import load_config
 from boid_jax.files import read_json
-from boid_jax.tools.analysis.runs import Run, load_run
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "results"

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import optimize
 
+from boid_jax.analysis import paper
+from boid_jax.analysis.runs import Run, outcomes
 from boid_jax.config.keys import preset_argument
 from boid_jax.scoring import metrics
-from boid_jax.tools.analysis import paper
-from boid_jax.tools.analysis.runs import Run, outcomes
 from scripts import published
 from scripts.published import find
 

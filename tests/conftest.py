@@ -29,7 +29,7 @@ from tests import support  # noqa: E402
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
-    from boid_jax.inference.disk_cache import use_compilation_cache
+    from boid_jax.runtime.compilation_cache import use_compilation_cache
 
     use_compilation_cache()
 

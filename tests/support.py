@@ -15,9 +15,9 @@ from boid_jax.config import make_config
 from boid_jax.config.keys import flatten
 from boid_jax.config.spec import BertShape, ModelSpec
 from boid_jax.errors import UserError
+from boid_jax.experiment.part_settings import unused
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
-from boid_jax.train.part_settings import unused
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CUES = ["First", "Next", "Later", "Finally"]

@@ -13,7 +13,7 @@ from boid_jax.config.sections import decode_spec, model_spec, train_spec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch
 from boid_jax.data.packed_batches import PackedBatches
-from boid_jax.inference import device_steps
+from boid_jax.decode import device_steps
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.records import TokensWithPairs, pack
 from boid_jax.models.weights import inventory

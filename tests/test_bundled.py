@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer
-from boid_jax.inference.saved import BUNDLED
+from boid_jax.experiment import start
 from boid_jax.orderer import pipeline_of
-from boid_jax.train import start
-from tests.train.test_plan import resolved
+from boid_jax.store.saved import BUNDLED
+from tests.experiment.test_plan import resolved
 
 LOOP = [
     "The kit makes baking easy.",

@@ -9,10 +9,10 @@ import types
 import pytest
 
 from boid_jax import Orderer, bundle, files, sweep
+from boid_jax.cli import main as boid
 from boid_jax.main import main
-from boid_jax.tools.cli import main as boid
+from tests.experiment.test_modes import snapshot
 from tests.support import FIXTURES, flags
-from tests.train.test_modes import snapshot
 
 MODEL = FIXTURES / "format-1/model"
 

@@ -11,9 +11,9 @@ from unittest import mock
 import pytest
 
 from boid_jax import config
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import DECODERS, SENTENCE_ENCODERS
+from boid_jax.store.saved import load_model
 from tests.support import flags, python, story
 
 ROOT = Path(__file__).parent.parent

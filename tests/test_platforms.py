@@ -5,7 +5,7 @@ from tests.support import python
 ORDER = """
 import sys
 sys.modules["array_record"] = None
-from boid_jax.tools.cli import main
+from boid_jax.cli import main
 main(["order", "--fast", sys.argv[1]])
 """
 

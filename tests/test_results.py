@@ -11,8 +11,8 @@ import pytest
 from boid_jax import files
 from boid_jax.config.keys import flatten
 from boid_jax.config.loading import read_request
-from boid_jax.inference.language_model import Blend
-from boid_jax.train import plan
+from boid_jax.decode.language_model import Blend
+from boid_jax.experiment import plan
 from scripts import interaction_tables, language_model, published, result_tables, results
 
 

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 
 from boid_jax.benchmark import measure
-from boid_jax.inference import precision
-from boid_jax.inference.saved import SavedModel
+from boid_jax.decode import precision
 from boid_jax.models import pairs, parts
 from boid_jax.orderer import Orderer
+from boid_jax.store.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
 
 

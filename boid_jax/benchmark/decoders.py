@@ -19,10 +19,10 @@ from boid_jax.config import make_config
 from boid_jax.config.keys import split_list
 from boid_jax.config.sections import model_spec, validate
 from boid_jax.config.spec import DecodeSpec
+from boid_jax.decode import buckets
 from boid_jax.errors import UserError
-from boid_jax.inference import buckets
-from boid_jax.inference.threads import parallel_map
 from boid_jax.models import DECODERS
+from boid_jax.runtime.threads import parallel_map
 
 _BASELINES = {"one_way": ("torch_batched", "torch_loop"), "boid": ("literal", "partners")}
 _LONG_SECONDS = 1  # A cell whose pass takes longer is repeated only three times.

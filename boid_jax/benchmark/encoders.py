@@ -11,12 +11,12 @@ import numpy as np
 from boid_jax import files
 from boid_jax.benchmark import backbone, measure
 from boid_jax.config.values import DTYPES
+from boid_jax.decode import precision
+from boid_jax.decode.pipeline import Pipeline
+from boid_jax.decode.predictor import Query
 from boid_jax.errors import UserError
-from boid_jax.inference import precision
-from boid_jax.inference.pipeline import Pipeline
-from boid_jax.inference.predictor import Query
-from boid_jax.inference.saved import SavedModel, load_model, locate
-from boid_jax.inference.threads import parallel_map
+from boid_jax.runtime.threads import parallel_map
+from boid_jax.store.saved import SavedModel, load_model, locate
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.preprocessing import Sentence
 from boid_jax.text.reader import read_paragraphs

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from boid_jax.benchmark import encoders, measure
-from boid_jax.inference.language_model import LanguageModel
-from boid_jax.inference.pipeline import Pipeline
-from boid_jax.inference.saved import load_model, locate
+from boid_jax.decode.language_model import LanguageModel
+from boid_jax.decode.pipeline import Pipeline
 from boid_jax.nn.llama import PrefixTree
+from boid_jax.store.saved import load_model, locate
 
 Texts = list[list[int]]
 _PARAGRAPHS = 4  # in a pass

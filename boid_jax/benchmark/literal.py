@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.benchmark.workload import Implementation, Subject, through_buckets
-from boid_jax.inference import buckets, jit_cache
+from boid_jax.decode import buckets
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
 from boid_jax.nn.layers import masked_softmax, sinusoids
 from boid_jax.nn.recurrence import lstm_cell
+from boid_jax.runtime import jit_cache
 from boid_jax.search import NBest
 from boid_jax.search.protocol import DEAD, Task, reverse_order
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from boid_jax.models.backbones import integers
-from boid_jax.train.allocator import release_freed_memory
+from boid_jax.runtime.memory import release_freed_memory
 
 PAUSE_SECONDS = 0.2  # after which a library's threads have stopped spinning
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")

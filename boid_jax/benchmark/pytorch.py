@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from boid_jax.benchmark.workload import Group, Implementation, Subject
-from boid_jax.inference.buckets import batch_scale
+from boid_jax.decode.buckets import batch_scale
 from boid_jax.models.model import Params
 
 _ROWS = 512  # paragraphs times beams in a batch, on a CPU

@@ -13,8 +13,8 @@ from boid_jax.benchmark.decoders import Grid, choices
 from boid_jax.benchmark.whole_model import time_model
 from boid_jax.config.keys import split_list
 from boid_jax.errors import UserError
-from boid_jax.inference.saved import SavedModel
-from boid_jax.train.workdir import environment
+from boid_jax.experiment.workdir import environment
+from boid_jax.store.saved import SavedModel
 
 
 def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | None) -> None:

@@ -20,10 +20,12 @@ from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch
 from boid_jax.data.corpus import Corpus, Preparation
-from boid_jax.inference import buckets
-from boid_jax.inference.features import make_featuriser
+from boid_jax.decode import buckets
+from boid_jax.decode.features import make_featuriser
+from boid_jax.experiment import plan, start
 from boid_jax.models.model import Params, initialise
-from boid_jax.train import hosts, jobs, loop, plan, start
+from boid_jax.runtime import hosts
+from boid_jax.train import jobs, loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step, summed_loss
 

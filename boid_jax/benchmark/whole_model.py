@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 from boid_jax.benchmark import backbone, measure, training, workload
 from boid_jax.benchmark.training import SENTENCES, WORDS
 from boid_jax.config.sections import train_spec
-from boid_jax.inference.saved import SavedModel
 from boid_jax.orderer import Orderer
+from boid_jax.store.saved import SavedModel
 
 
 def time_model(config: ConfigDict, model: SavedModel) -> dict[str, Any]:

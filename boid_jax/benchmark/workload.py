@@ -14,14 +14,15 @@ from flax import traverse_util
 from jaxtyping import Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
-from boid_jax.inference import buckets, jit_cache
-from boid_jax.inference.buckets import Bucket
-from boid_jax.inference.predictor import Predictor
-from boid_jax.inference.threads import parallel_map
+from boid_jax.decode import buckets
+from boid_jax.decode.buckets import Bucket
+from boid_jax.decode.predictor import Predictor
 from boid_jax.models import DECODERS, parts
 from boid_jax.models.model import Model, Params
 from boid_jax.models.records import Encoded
 from boid_jax.nn.layers import map_rows
+from boid_jax.runtime import jit_cache
+from boid_jax.runtime.threads import parallel_map
 from boid_jax.search import NBest
 
 MIXED = (2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 6, 6, 6, 7, 7, 8, 8, 9, 10, 13, 15)

@@ -10,12 +10,12 @@ from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from boid_jax.config.spec import ModelSpec
-from boid_jax.models import needs, parts
+from boid_jax.models import parts
 from boid_jax.models.backbones.cross_encoder import PackedRow
 from boid_jax.models.base import Part
+from boid_jax.models.encoders.baselines import Topics
 from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.encoders.pair_classifier import PairLabels
-from boid_jax.models.encoders.topic import Topics
 from boid_jax.models.records import Encoded, Pooled, Tokens, TokensWithPairs
 from boid_jax.nn import Coupling, Pointer
 from boid_jax.search import Orders, Task
@@ -57,18 +57,18 @@ class Model(Part):
             paragraph = paragraph._replace(topics=self.topics(Tokens(*tokens[:2])))
         if self.spec.stop:
             paragraph = _with_stop(paragraph, self.stop)
-        needs.require(self.spec, "paragraph_encoder", paragraph.filled)
+        parts.require(self.spec, "paragraph_encoder", paragraph.filled)
         return self.paragraph_encoder(paragraph)
 
     def orders(self, paragraph: Encoded) -> Orders:
         """Bind the decoder to a paragraph, in each direction."""
         spec, keys, mask = self.spec, paragraph.keys, paragraph.mask
-        needs.require(spec, "decoder", paragraph.filled)
+        parts.require(spec, "decoder", paragraph.filled)
         decoders = [
             self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
             for way in spec.directions
         ]
-        needs.require_pointer(spec, decoders[0].query is not None)
+        parts.require_pointer(spec, decoders[0].query is not None)
         if spec.partner == "none":
             directions = [self.pointer(decoder, keys) for decoder in decoders]
         else:

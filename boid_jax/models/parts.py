@@ -1,22 +1,31 @@
 """The encoders and decoders by name. Add your own to a table, and name it in a config."""
 
+from collections.abc import Collection
+
 import flax.linen as nn
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.models.decoders.adjacent import AdjacentDecoder
-from boid_jax.models.decoders.lstm import LstmDecoder, PairedDecoder, RelationalDecoder
-from boid_jax.models.decoders.stateless import JudgedDecoder, PairwiseDecoder, RankingDecoder
-from boid_jax.models.decoders.summed import SummedDecoder
-from boid_jax.models.decoders.topic import TopicDecoder
+from boid_jax.models import parts
+from boid_jax.models.decoders import (
+    AdjacentDecoder,
+    JudgedDecoder,
+    LstmDecoder,
+    PairedDecoder,
+    PairwiseDecoder,
+    RankingDecoder,
+    RelationalDecoder,
+    SummedDecoder,
+    TopicDecoder,
+)
 from boid_jax.models.encoders import bert, cohesion, words
 from boid_jax.models.encoders import paragraph as context
+from boid_jax.models.encoders.baselines import Seq2SeqEncoder, SlmEncoder, TopicContext
 from boid_jax.models.encoders.frozen import FrozenPairEncoder
 from boid_jax.models.encoders.pair_classifier import PairClassifier
-from boid_jax.models.encoders.seq2seq import Seq2SeqEncoder
-from boid_jax.models.encoders.slm import SlmEncoder
-from boid_jax.models.encoders.topic import TopicContext
 from boid_jax.models.encoders.vectors import VectorEncoder
+from boid_jax.models.encoders.words import WordEncoder
+from boid_jax.models.records import Encoded
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
     "cbow": words.Cbow,
@@ -109,3 +118,62 @@ def finds_intruders(spec: ModelSpec) -> bool:
     """Whether the model learns to find a sentence that does not belong, which `check` needs."""
     gives = getattr(chosen(spec, "sentence_encoder"), "gives", None) or ()
     return "intruders" in gives and spec.intruder_loss > 0
+
+
+def check(spec: ModelSpec) -> None:
+    """Refuse a model that cannot be built, without building it."""
+    spec.check()
+    given = {"sentences", "keys", "mask"}
+    for role in parts.TABLES:
+        require(spec, role, given)
+        gives = getattr(parts.chosen(spec, role), "gives", None)
+        given.update((*Encoded._fields, "pointer") if gives is None else gives)
+    require_pointer(spec, "pointer" in given)
+    if spec.relatedness and not issubclass(parts.chosen(spec, "sentence_encoder"), WordEncoder):
+        raise UserError("model.relatedness needs an encoder over word vectors, such as lstm")
+    if spec.topics and spec.sentence_encoder == "vectors":
+        raise UserError("model.topics needs words, and the vectors encoder has none")
+    if spec.dtype == "int8" and not parts.uses_pair_features(spec):
+        raise UserError(
+            "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"
+        )
+
+
+def require(spec: ModelSpec, role: str, given: Collection[str]) -> None:
+    """Refuse a part that needs a field of `Encoded` which is not `given`, or another spec."""
+    settings = {
+        "pretrained": (spec.pretrained, "model.pretrained"),
+        "topics": (spec.topics, "model.topics above 0"),
+        "heads": (
+            spec.hidden_size % spec.heads == 0,
+            f"model.heads ({spec.heads}) to divide model.hidden_size ({spec.hidden_size})",
+        ),
+        "no_stop": (not spec.stop, "a model with no stop action, so it cannot train with noise"),
+    }
+    part = f"the {getattr(spec, role)} {role.replace('_', ' ')}"
+    for need in getattr(parts.chosen(spec, role), "needs", ()):
+        if need in settings:
+            met, wanted = settings[need]
+        elif need in Encoded._fields:
+            met, wanted = need in given, f"an encoder that gives {need}{_such_as(need)}"
+        else:
+            known = ", ".join(sorted({*settings, *Encoded._fields}))
+            raise UserError(f"{part} needs {need!r}, which is none of {known}")
+        if not met:
+            raise UserError(f"{part} needs {wanted}")
+
+
+def require_pointer(spec: ModelSpec, has_pointer: bool) -> None:
+    """Refuse BOID over a decoder that has no pointer."""
+    if spec.partner != "none" and not has_pointer:
+        raise UserError(f"BOID needs a pointer, and the {spec.decoder} decoder has none")
+
+
+def _such_as(field: str) -> str:
+    names = [
+        name
+        for table in parts.TABLES.values()
+        for name, part in table.items()
+        if field in (getattr(part, "gives", None) or ())
+    ]
+    return f", such as {' or '.join(names[:2])}" if names else ""

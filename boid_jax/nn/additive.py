@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from boid_jax.runtime import backend
+
 _LIMIT = 40.0  # exp(2x) stays a normal float32
 _LARGE = 1e9  # 1 / this is as good as 0, and a product of four is still a float32
 _LANES = 16  # of a CPU's widest vectors
@@ -33,8 +35,7 @@ def additive(
             where tanh saturates. It does the same for many keys that a `vmap` over the queries
             shares, as in teacher forcing.
     """
-    # On a GPU the fractions run five times as slowly as tanh, and compile slowly too.
-    if jax.default_backend() != "cpu" or not (shared or len(keys) >= _MANY_KEYS):
+    if not backend.current().tanh_by_fractions or not (shared or len(keys) >= _MANY_KEYS):
         return _by_tanh(queries, keys, vector)
     # The exponentials need float32's range and precision.
     wide = jnp.promote_types(vector.dtype, jnp.float32)

@@ -1,1 +1,1 @@
-"""Training: the step and the loop, and the config and workdir of an experiment around them."""
+"""Training: the step, the loop, its callbacks and its checkpoints."""

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from boid_jax.models.model import Params
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 from boid_jax.train.step import StepResult, TrainState
 
 log = logging.getLogger(__name__)

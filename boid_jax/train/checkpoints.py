@@ -27,10 +27,11 @@ from jaxtyping import PyTree
 from boid_jax import files
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.errors import UserError
-from boid_jax.inference.saved import check_format
 from boid_jax.models.model import Params
-from boid_jax.train import hosts, loop
-from boid_jax.train.allocator import release_freed_memory
+from boid_jax.runtime import hosts
+from boid_jax.runtime.memory import release_freed_memory
+from boid_jax.store.saved import check_format
+from boid_jax.train import loop
 from boid_jax.train.callbacks import Callback, EarlyStopping, Progress, Snapshot
 from boid_jax.train.jobs import Job
 

@@ -9,9 +9,9 @@ from boid_jax.config.spec import DecodeSpec, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch, Batches
 from boid_jax.data.packed_batches import PackedBatches
-from boid_jax.inference.features import Featuriser
+from boid_jax.decode.evaluation import Validation
+from boid_jax.decode.features import Featuriser
 from boid_jax.models import parts
-from boid_jax.train.evaluation import Validation
 
 
 class BatchSource(Protocol):

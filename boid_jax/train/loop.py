@@ -12,11 +12,10 @@ from jaxtyping import ArrayLike
 
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.errors import UserError
-from boid_jax.inference import jit_cache
-from boid_jax.models import needs
+from boid_jax.models import parts
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts, jit_cache
 from boid_jax.train.callbacks import Callback, EarlyStopping, Snapshot, Timing
 from boid_jax.train.jobs import Job
 from boid_jax.train.optimizers import make_optimizer
@@ -63,7 +62,7 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
         The weights that scored best.
     """
     spec, settings = job.spec, job.settings
-    needs.check(spec)
+    parts.check(spec)
     settings.check(jax.device_count())
     job.precompute()
     snapshot = start if isinstance(start, Snapshot) else first_snapshot(spec, settings, start)

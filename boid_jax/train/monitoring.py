@@ -10,7 +10,7 @@ from etils import epath
 from tensorboardX import SummaryWriter
 
 from boid_jax import files
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 from boid_jax.train.callbacks import Callback, Snapshot, Timing
 from boid_jax.train.step import StepResult
 

@@ -13,12 +13,12 @@ from boid_jax.config.keys import split_list
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.batches import Batch
 from boid_jax.errors import UserError
-from boid_jax.inference.jit_cache import compiler_options
 from boid_jax.models import objective
 from boid_jax.models.model import Params
-from boid_jax.models.pooling import pool_batch
+from boid_jax.models.objective import pool_batch
 from boid_jax.models.records import PackedTokens
 from boid_jax.models.weights import inventory
+from boid_jax.runtime.jit_cache import compiler_options
 
 _NO_ROW = 2**31 - 1  # It keys the dropout of packed words, apart from that of any paragraph.
 

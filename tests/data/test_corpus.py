@@ -13,8 +13,8 @@ from boid_jax.config.spec import DecodeSpec, TrainSpec
 from boid_jax.data import mixture, sources
 from boid_jax.data.batches import Batches, choose_shapes
 from boid_jax.data.corpus import Corpus, Preparation, is_whole
-from boid_jax.inference.predictor import Predictor
-from boid_jax.train import evaluation
+from boid_jax.decode import evaluation
+from boid_jax.decode.predictor import Predictor
 from tests.support import NOUNS, random_params, tiny_spec, write_corpus, write_jsonl
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.special import log_expit
 
-from boid_jax.inference import ranking
+from boid_jax.decode import ranking
 from boid_jax.models import model, objective
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.models.encoders.slm import SlmEncoder
+from boid_jax.models.encoders.baselines import SlmEncoder
 from boid_jax.models.records import pack
 from tests.support import frozen_spec, random_paragraph, random_params, random_tokens, tiny_spec
 

@@ -10,10 +10,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
 from boid_jax.config.spec import BertShape, DecodeSpec
-from boid_jax.inference.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor, Query
 from boid_jax.models import model, objective
-from boid_jax.models.decoders.lstm import RelationalDecoder
-from boid_jax.models.encoders.topic import Topics
+from boid_jax.models.decoders import RelationalDecoder
+from boid_jax.models.encoders.baselines import Topics
 from boid_jax.models.records import Tokens, pack
 from boid_jax.nn.additive import additive
 from boid_jax.search.protocol import Position

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from boid_jax.inference import ranking
+from boid_jax.decode import ranking
 from boid_jax.models import model
 from tests.equations import Paper
 from tests.support import random_paragraph, random_params, tiny_spec

@@ -15,7 +15,6 @@ from boid_jax.models import (
     Part,
     Tokens,
     model,
-    needs,
     objective,
     parts,
 )
@@ -41,11 +40,11 @@ BOID = {"direction": "both", "partner": "gold"}
 )
 def test_parts_are_refused_by_what_they_declare_whatever_their_names(changes, message, monkeypatch):
     with pytest.raises(UserError, match=message):
-        needs.check(tiny_spec(**changes))
+        parts.check(tiny_spec(**changes))
     for role, table in parts.TABLES.items():
         monkeypatch.setitem(table, "mine", parts.chosen(tiny_spec(**changes), role))
     with pytest.raises(UserError, match=message):
-        needs.check(tiny_spec(**changes | dict.fromkeys(parts.TABLES, "mine")))
+        parts.check(tiny_spec(**changes | dict.fromkeys(parts.TABLES, "mine")))
 
 
 @pytest.mark.parametrize("name", SENTENCE_ENCODERS)
@@ -77,12 +76,12 @@ def test_a_part_that_declares_nothing_is_judged_by_what_it_returns(monkeypatch):
     monkeypatch.setitem(SENTENCE_ENCODERS, "unrelated", Unrelated)
     monkeypatch.setitem(DECODERS, "misspelt", Misspelt)
     spec = tiny_spec(sentence_encoder="related", decoder="relational")
-    needs.check(spec)
+    parts.check(spec)
     assert "decoder/relations/kernel" in inventory(spec).shapes
     with pytest.raises(UserError, match="needs an encoder that gives relations"):
         inventory(tiny_spec(sentence_encoder="unrelated", decoder="relational"))
     with pytest.raises(UserError, match="needs 'relation', which is none of"):
-        needs.check(tiny_spec(decoder="misspelt"))
+        parts.check(tiny_spec(decoder="misspelt"))
 
 
 def test_a_backbone_is_known_by_its_class_and_not_by_its_name(monkeypatch):

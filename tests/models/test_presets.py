@@ -12,10 +12,10 @@ import pytest
 from boid_jax import Orderer
 from boid_jax.config import make_config, presets
 from boid_jax.config.sections import model_spec
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
 from boid_jax.models import model as models
 from boid_jax.models.records import pack
+from boid_jax.store.saved import load_model
 from tests.support import NOUNS, flags, random_tokens, write_jsonl
 
 # The usual run has every preset, which includes those of the bundled models, and ATTNet under BOID.

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer
+from boid_jax.analysis.saliency import word_saliency
 from boid_jax.main import main
-from boid_jax.models import model, shared_words
+from boid_jax.models import model
+from boid_jax.models.encoders import cohesion
 from boid_jax.models.records import pack
 from boid_jax.orderer import pipeline_of
-from boid_jax.tools.analysis.saliency import word_saliency
 from tests.support import NOUNS, flags, random_params, random_tokens, tiny_spec, write_jsonl
 
 COHESION = {"sentence_encoder": "cohesion", "paragraph_encoder": "cohesion", "decoder": "paired"}
@@ -23,7 +24,7 @@ def test_counts_and_relations_are_those_of_literal_loops(seed):
     rng, paragraphs, n = np.random.default_rng(seed), 2, 3
     stems, owners = rng.integers(5, size=40), rng.integers(paragraphs * n + 1, size=40)
     marks = rng.normal(size=(40, 4)).astype(np.float32)
-    matches = shared_words.match(stems, owners, paragraphs, n)
+    matches = cohesion.match(stems, owners, paragraphs, n)
 
     def holding(stem, sentence):
         return np.flatnonzero((stems == stem) & (owners == sentence) & (stems != 0))
@@ -36,13 +37,13 @@ def test_counts_and_relations_are_those_of_literal_loops(seed):
                 others[token] += 1
     expected = np.arcsinh(np.concatenate([sums, sums.swapaxes(1, 2)], -1))
     np.testing.assert_array_equal(matches.other_sentences, others)
-    np.testing.assert_allclose(shared_words.relate(matches, marks, paragraphs), expected, atol=1e-5)
+    np.testing.assert_allclose(cohesion.relate(matches, marks, paragraphs), expected, atol=1e-5)
 
 
 def test_words_match_by_their_first_five_letters_and_the_unknown_word_never():
-    stems = shared_words.stems_of(["[PAD]", "[UNK]", "model", "modelling", "mode"], unknown=1)
-    assert stems[1] == shared_words.NO_STEM and stems[2] == stems[3] != stems[4]
-    assert shared_words.NO_STEM not in stems[2:]
+    stems = cohesion.stems_of(["[PAD]", "[UNK]", "model", "modelling", "mode"], unknown=1)
+    assert stems[1] == cohesion.NO_STEM and stems[2] == stems[3] != stems[4]
+    assert cohesion.NO_STEM not in stems[2:]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

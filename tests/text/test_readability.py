@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boid_jax.inference.saved import load_model, locate
+from boid_jax.store.saved import load_model, locate
 from boid_jax.text.readability import Readability
 
 FOREIGN = [

@@ -8,7 +8,7 @@ import time
 import numpy as np
 from jax.experimental import multihost_utils
 
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 
 if __name__ == "__main__":
     coordinator, count, index = (flag.split("=")[1] for flag in sys.argv[1:])

@@ -9,9 +9,9 @@ import pytest
 from boid_jax import files
 from boid_jax.errors import UserError, command_line
 from boid_jax.train import checkpoints
+from tests.experiment.test_modes import refusal
 from tests.support import flags, python
 from tests.train.bucket import bucket, forget_client  # noqa: F401
-from tests.train.test_modes import refusal
 
 # ruff: noqa: F811
 ADVICE = {

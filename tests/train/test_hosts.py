@@ -17,7 +17,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from boid_jax import files
 from boid_jax.main import main
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 from tests.support import flags
 from tests.train.bucket import bucket  # noqa: F401
 from tests.train.test_recovery import assert_same_end
@@ -51,7 +51,7 @@ def run_hosts(commands, arguments, tmp_path, devices=2):
 
 def faulty(number, step=7):
     """A host that gets a signal at an early step, before a validation has to compile."""
-    return ["-m", "tests.train.faulty_run", f"train.hosts:shard:{step}:{number:d}"]
+    return ["-m", "tests.train.faulty_run", f"runtime.hosts:shard:{step}:{number:d}"]
 
 
 def losses(workdir):
@@ -80,7 +80,7 @@ def test_a_size_past_32_bits_survives_a_device():
 
 def test_a_large_value_travels_in_pieces(tmp_path):
     code = """import sys
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 coordinator, count, index = (flag.split("=")[1] for flag in sys.argv[1:])
 hosts.join(coordinator, int(count), int(index))
 hosts._PIECE_BYTES = 256

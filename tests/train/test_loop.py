@@ -9,7 +9,8 @@ import pytest
 from boid_jax.config.spec import DecodeSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batches
-from boid_jax.train import evaluation, loop
+from boid_jax.decode import evaluation
+from boid_jax.train import loop
 from boid_jax.train.callbacks import Callback, Progress, Timing
 from boid_jax.train.jobs import Job
 from boid_jax.train.step import StepResult
@@ -105,7 +106,7 @@ def test_the_logged_rate_leaves_out_the_steps_that_compiled(caplog):
 
 @pytest.mark.slow
 def test_it_imports_nothing_of_an_experiment():
-    code = "import sys, boid_jax.train.loop, boid_jax.train.evaluation; print(*sys.modules)"
+    code = "import sys, boid_jax.train.loop, boid_jax.decode.evaluation; print(*sys.modules)"
     loaded = set(python("-c", code).stdout.split())
     assert "optax" in loaded
     assert not loaded & {"orbax", "tensorflow_datasets", "tensorboardX", "ml_collections"}

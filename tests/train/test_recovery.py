@@ -13,11 +13,11 @@ import pytest
 
 from boid_jax import files
 from boid_jax.data.packed_batches import PackedBatches
-from boid_jax.inference.saved import load_model
 from boid_jax.main import main
+from boid_jax.store.saved import load_model
 from boid_jax.train import checkpoints, loop
+from tests.experiment.test_modes import refusal
 from tests.support import flags, python
-from tests.train.test_modes import refusal
 
 POD = [pytest.mark.slow, pytest.mark.pod]
 
@@ -41,7 +41,7 @@ def assert_same_end(workdir, undisturbed, atol=0):
     "moment",
     [
         pytest.param("data.arrays:write_split:2", marks=POD, id="preparing"),
-        pytest.param("train.hosts:shard:30", marks=POD, id="stepping"),
+        pytest.param("runtime.hosts:shard:30", marks=POD, id="stepping"),
         pytest.param("files:write_json:4", id="saving"),
         pytest.param("files:write:model.json", marks=POD, id="exporting"),
     ],
@@ -130,7 +130,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(
 
 
 def test_the_lock_refuses_a_second_run_and_dies_with_its_process(corpus, tmp_path, capsys):
-    code = "from boid_jax.train.locking import *\n"
+    code = "from boid_jax.store.locking import *\n"
     code += f"with locked(epath.Path({str(tmp_path)!r})): print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE

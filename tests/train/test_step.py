@@ -7,9 +7,9 @@ import pytest
 
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
+from boid_jax.decode.features import Featuriser
 from boid_jax.errors import UserError
-from boid_jax.inference.features import Featuriser
-from boid_jax.train import hosts
+from boid_jax.runtime import hosts
 from boid_jax.train.jobs import batches_for
 from boid_jax.train.step import initial_state, make_step, split_frozen
 from tests.support import python, random_params, random_tokens, tiny_spec

@@ -11,6 +11,7 @@ from boid_jax.models.backbones.bert import Bert
 from boid_jax.models.base import Part
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.nn.layers import mask_bias, masked_mean, masked_softmax
+from boid_jax.runtime import backend
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
 _PAIRS_AT_ONCE = 256  # of one paragraph, in a training step on an accelerator
@@ -136,7 +137,9 @@ class _Rounds(BertEncoder):
         splits: dict = {"params": False, "dropout": True}
         encode_pairs = nn.vmap(encode_pair, variable_axes={"params": None}, split_rngs=splits)
         firsts = jnp.arange(len(tokens.sizes))
-        fits = self.training and jax.default_backend() != "cpu" and seconds.size <= _PAIRS_AT_ONCE
+        fits = (
+            self.training and backend.current().all_pairs_at_once and seconds.size <= _PAIRS_AT_ONCE
+        )
         if fits or len(seconds) == 1 or self.is_initializing():
             found = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
             return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), found)

@@ -4,12 +4,15 @@ A sentence's vector forgets which words it had. Yet adjacent sentences share the
 a first mention reads differently from a later one.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from boid_jax.models import shared_words
 from boid_jax.models.base import Part
 from boid_jax.models.encoders.paragraph import KeyedAttentionContext
 from boid_jax.models.encoders.words import WordEncoder, over_rows
@@ -43,9 +46,9 @@ class CohesionEncoder(WordEncoder):
     @nn.compact
     def match(
         self, ids: Int[Array, " w"], owners: Int[Array, " w"], paragraphs: int, n: int
-    ) -> shared_words.Matches:
+    ) -> Matches:
         """Find the tokens that have the same stem, within each paragraph."""
-        return shared_words.match(Stems(self.spec, name="table")(ids), owners, paragraphs, n)
+        return match(Stems(self.spec, name="table")(ids), owners, paragraphs, n)
 
     @nn.compact
     def read_marked(
@@ -74,7 +77,7 @@ class CohesionEncoder(WordEncoder):
         """Pool and relate the sentences of one paragraph."""
         matches = self.match(tokens.ids, tokens.owners, 1, len(tokens.sizes))
         pooled, marks = self.read_marked(words, tokens, matches.other_sentences)
-        return pooled._replace(relations=shared_words.relate(matches, marks, 1)[0])
+        return pooled._replace(relations=relate(matches, marks, 1)[0])
 
     def read_packed(self, words: Float[Array, "w rows e"], packed: PackedTokens) -> Pooled:
         """Do what `read` does, for paragraphs whose sentences lie in many rows."""
@@ -84,7 +87,7 @@ class CohesionEncoder(WordEncoder):
         others = matches.other_sentences.reshape(ids.shape)
         read_rows = over_rows(type(self).read_marked, in_axes=(1, 0, 1), out_axes=(0, 1))
         pooled, marks = read_rows(self, words, packed.rows, others)
-        relations = shared_words.relate(matches, marks.reshape(ids.size, -1), paragraphs)
+        relations = relate(matches, marks.reshape(ids.size, -1), paragraphs)
         return packed.gather(pooled)._replace(relations=relations)
 
 
@@ -121,3 +124,70 @@ class CohesionContext(Part):
         scores = nn.Dense(2, name="scores")(_PairLayer(name="pairs")(paragraph.keys, relations))
         follows, ahead = scores[..., 0], scores[..., 1]
         return paragraph._replace(follows=follows, before=ahead - ahead.T, pairs=pairs)
+
+
+NO_STEM = 0
+"""The stem of padding and of the unknown word, which match nothing."""
+_STEM_LETTERS = 5
+
+
+class Matches(NamedTuple):
+    """The tokens, in groups that have the same paragraph and the same stem.
+
+    Attributes:
+        groups: Each token's group.
+        owners: Each token's sentence, as `paragraph * n + slot`.
+        counted: Whether the token is real, and has a stem.
+        holders: How many tokens of each group lie in each of the paragraph's n sentences.
+    """
+
+    groups: Int[Array, " w"]
+    owners: Int[Array, " w"]
+    counted: Bool[Array, " w"]
+    holders: Float[Array, "w n"]
+
+    @property
+    def other_sentences(self) -> Int[Array, " w"]:
+        """How many other sentences of its paragraph hold each token's stem."""
+        return jnp.where(self.counted, (self.holders > 0).sum(1)[self.groups] - 1, 0)
+
+
+def stems_of(vocabulary: Sequence[str], unknown: int) -> Int[np.ndarray, " words"]:
+    """Number the words, so that those with the same first five letters get the same number."""
+    beginnings = [word[:_STEM_LETTERS] for word in vocabulary]
+    stems = np.unique(beginnings, return_inverse=True)[1] + 1
+    stems[unknown] = NO_STEM
+    return stems
+
+
+def match(stems: Int[Array, " w"], owners: Int[Array, " w"], paragraphs: int, n: int) -> Matches:
+    """Group the tokens. Those whose owner is `paragraphs * n` or more are padding."""
+    counted = (stems != NO_STEM) & (owners < paragraphs * n)
+    keys = stems * paragraphs + jnp.minimum(owners // n, paragraphs - 1)
+    ascending, order = jax.lax.sort_key_val(keys, jnp.arange(len(keys)))
+    is_new = jnp.diff(ascending, prepend=ascending[0]) > 0
+    groups = jnp.zeros_like(order).at[order].set(jnp.cumsum(is_new), unique_indices=True)
+    holders = jnp.zeros((len(keys), n)).at[groups, owners % n].add(counted.astype(float))
+    return Matches(groups, owners, counted, holders)
+
+
+def relate(
+    matches: Matches, marks: Float[Array, "w 2*r"], paragraphs: int
+) -> Float[Array, "paragraphs n n 2*r"]:
+    """Return a vector for each pair of sentences, from the words that both hold.
+
+    Half of a token's marks ask, and half answer. r(i, j) sums, over the tokens of i, the asking
+    marks times the mean answer of that word's tokens in j.
+    The pair's vector is the arcsinh of r(i, j) and r(j, i), and zero on the diagonal.
+    """
+    groups, owners, counted, holders = matches
+    asking, answering = jnp.split(marks, 2, axis=-1)
+    count, n = holders.shape
+    slots = owners % n
+    shares = counted / jnp.maximum(holders[groups, slots], 1)
+    means = jnp.zeros((count, n, answering.shape[1]))
+    means = means.at[groups, slots].add(shares[:, None] * answering)
+    products = (counted[:, None] * asking)[:, None] * means[groups]
+    sums = jax.ops.segment_sum(products, owners, paragraphs * n).reshape(paragraphs, n, n, -1)
+    one_way = jnp.where(jnp.eye(n, dtype=bool)[..., None], 0, jnp.arcsinh(sums))
+    return jnp.concatenate([one_way, one_way.swapaxes(1, 2)], -1)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from boid_jax.models.base import Part
-from boid_jax.models.encoders.relatedness import Relatedness
 from boid_jax.models.records import Encoded, PackedTokens, Pooled, Tokens
 from boid_jax.nn import sentences
+from boid_jax.nn.layers import masked_mean, masked_softmax
 
 _UNKNOWN = 1
 
@@ -149,3 +149,31 @@ class BiLstm(Lstm):
     """ATTNet's encoder: an LSTM each way."""
 
     bidirectional = True
+
+
+_VIEWS = 2  # ways to weigh the words
+_GAIN = 4.0  # Cosines differ by tenths, and the sentence vectors that they join by more.
+
+
+def _unit(x: Float[Array, "... e"]) -> Float[Array, "... e"]:
+    return x * jax.lax.rsqrt((x**2).sum(-1, keepdims=True) + 1e-6)
+
+
+class Relatedness(Part):
+    """Cosines of words and of topics, against the paragraph's mean. The words' weights learn."""
+
+    @nn.compact
+    def __call__(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n d"]:
+        """Return a vector for each sentence, from the vectors of the words."""
+        members, owners, mask = tokens.members, tokens.owners, tokens.sizes > 0
+        logits = nn.Dense(_VIEWS, name="weights")(nn.relu(nn.Dense(32, name="traits")(words)))
+        weights = masked_softmax(logits.T[:, None], members)  # [view, sentence, word]
+
+        elsewhere = (owners[:, None] != owners) & members.any(0)
+        closest = jnp.where(elsewhere, _unit(words) @ _unit(words).T, 0).max(1)
+        topics = _unit(weights @ words)
+        rest = _unit(topics.sum(1, keepdims=True) - topics)
+        cosines = jnp.concatenate([weights @ closest**2, (topics * rest).sum(-1)]).T
+        size = jnp.log1p(tokens.sizes)[:, None] / 4
+        found = jnp.concatenate([cosines, cosines - masked_mean(cosines, mask), size], -1)
+        return nn.Dense(self.spec.hidden_size, name="vectors")(_GAIN * found)

@@ -1,0 +1,36 @@
+"""`boid coherence`: a score for each paragraph or row of a file."""
+
+import math
+from argparse import ArgumentParser, Namespace
+
+from boid_jax.cli import reading, running
+from boid_jax.terminal import json_line, printable
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    reading.add_flags(parser)
+    running.add_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each text")
+
+
+def run(flags: Namespace) -> None:
+    chunks = reading.chunks(reading.read(flags.file, flags, keep_blank=True))
+    truncated = unreadable = unjudged = 0
+    with running.orderer(flags) as orderer:
+        for text, report in running.each(orderer, orderer.check_batch, chunks, "scoring"):
+            judged = not math.isnan(report.coherence)
+            truncated += report.truncated
+            unreadable += report.unreadable
+            unjudged += not judged
+            if flags.json:
+                row = {
+                    "id": text.id,
+                    "line": text.line,
+                    "coherence": report.coherence if judged else None,
+                    "truncated": report.truncated,
+                    "unreadable": report.unreadable,
+                }
+                print(json_line(row))
+            else:
+                print(f"{report.coherence:.4f}\t{printable(str(text.id))}")
+    running.warn(truncated, unreadable, unjudged)

@@ -1,0 +1,1 @@
+"""A trained model at work: from a paragraph's tokens to its ranked orders."""

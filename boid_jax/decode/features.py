@@ -1,0 +1,213 @@
+"""Featurisers, which turn tokenised paragraphs into a sentence encoder's input."""
+
+import collections
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from boid_jax.config.spec import ModelSpec
+from boid_jax.data.arrays import Split
+from boid_jax.decode import buckets, precision
+from boid_jax.decode.feature_cache import FeatureCache
+from boid_jax.models import model, pairs, parts
+from boid_jax.models.backbones import cross_encoder
+from boid_jax.models.backbones.cross_encoder import SHORT_WIDTH, SLOTS, WIDTH, PackedRow
+from boid_jax.models.model import Params
+from boid_jax.models.pairs import Pair
+from boid_jax.models.records import Tokens, TokensWithPairs, pack
+from boid_jax.nn.layers import map_rows
+from boid_jax.progress import progress
+from boid_jax.runtime import jit_cache
+from boid_jax.runtime.threads import parallel_map
+from boid_jax.text.preprocessing import Sentence
+
+WantedPairs = Bool[np.ndarray, "n n"] | None
+"""Pairs of sentences to prefer, if a paragraph is too long for all of its pairs to be encoded."""
+Features = Float[np.ndarray, "pairs features"]
+
+_CACHE_VERSION = 1  # Raise it when the same backbone would give a pair other features.
+_PRECOMPUTE_CHUNK = 32  # paragraphs
+_FLOAT32_BATCH = 3  # rows
+_NOTABLE_LOSS = 0.25  # the share of a sentence's tokens that a pair must drop for it to count
+
+
+class Featuriser:
+    """Packs a paragraph's tokens, which is all that most encoders take.
+
+    Attributes:
+        paragraphs_per_call: How many paragraphs to pass at a time, to show progress now and then.
+    """
+
+    paragraphs_per_call = 4096
+
+    def __init__(self, spec: ModelSpec) -> None:
+        """Make the featuriser of a model."""
+        self.spec = spec
+
+    def __call__(
+        self,
+        paragraphs: Sequence[Sequence[Sentence]],
+        sentences: int,
+        tokens: int,
+        wanted: Sequence[WantedPairs] | None = None,
+    ) -> Tokens | TokensWithPairs:
+        """Return a batch of inputs, padded to the given numbers of sentences and tokens."""
+        return pack(paragraphs, sentences, tokens)
+
+    def count_truncated(self, lengths: Sequence[int]) -> int:
+        """Return how many of a paragraph's sentences are cut short, given their full lengths."""
+        return sum(length > self.spec.max_tokens for length in lengths)
+
+    def with_cache(self, cache: FeatureCache) -> "Featuriser":
+        """Return a featuriser that keeps any costly features in `cache`."""
+        return self
+
+    def precompute(self, split: Split, always_show: bool = False) -> None:
+        """Fill the cache for these paragraphs, and show the time left."""
+
+    def warm_up(self) -> None:
+        """Compile whatever a call may need."""
+
+
+class PairFeaturiser(Featuriser):
+    """Also chooses pairs of sentences, and runs the frozen cross-encoder on them.
+
+    Without a cache, paragraphs are packed separately, so a result does not depend on the rest of
+    the batch.
+    """
+
+    def __init__(self, spec: ModelSpec, params: Params, dtype: str | None = None) -> None:
+        """Take the backbone from `params`. By default it runs in the fastest precision allowed."""
+        super().__init__(dataclasses.replace(spec, dtype=dtype or precision.available(spec.dtype)))
+        assert spec.bert is not None
+        self._shape = spec.bert
+        self._size = cross_encoder.VIEWS * spec.bert.hidden_size
+        backbone = precision.convert(model.backbone_weights(params), self.spec.dtype)
+        self._weights = jax.device_put(backbone)
+        self._cache: FeatureCache | None = None
+        self._digest = b""
+        self.paragraphs_per_call = 8 if buckets.on_cpu() else 4096
+
+    def __call__(
+        self,
+        paragraphs: Sequence[Sequence[Sentence]],
+        sentences: int,
+        tokens: int,
+        wanted: Sequence[WantedPairs] | None = None,
+    ) -> TokensWithPairs:
+        """Return the packed tokens, with the features of each paragraph's chosen pairs."""
+        chosen = list(map(pairs.choose, paragraphs, wanted or [None] * len(paragraphs)))
+        computed = self.features(list(map(pairs.gather, paragraphs, chosen)))
+        shape = len(paragraphs), pairs.budget(sentences)
+        indices = np.zeros((*shape, 2), np.int32)
+        features = np.zeros((*shape, self._size), np.float16)
+        for row, own in enumerate(chosen):
+            indices[row, : len(own)] = own
+            features[row, : len(own)] = computed[row]
+        return TokensWithPairs(*pack(paragraphs, sentences, tokens), indices, features)  # type: ignore[arg-type]
+
+    def count_truncated(self, lengths: Sequence[int]) -> int:
+        """Also count a sentence that loses over a quarter of its tokens in most of its pairs."""
+        count = 0
+        for length, times in collections.Counter(lengths).items():
+            others = np.delete(lengths, lengths.index(length))
+            partner = np.median(others) if len(others) else 0
+            room = max(pairs.PAIR_TOKENS - partner, pairs.PAIR_TOKENS // 2)
+            count += times * (length > self.spec.max_tokens or room < (1 - _NOTABLE_LOSS) * length)
+        return int(count)
+
+    def with_cache(self, cache: FeatureCache) -> "PairFeaturiser":
+        """Return a copy that uses `cache`, under keys that only this very backbone has."""
+        digest = hashlib.sha256(repr((_CACHE_VERSION, self._shape, self.spec.dtype)).encode())
+        for path, value in sorted(self._weights.items()):
+            if not path.endswith(("/input_sizes", "/centre", "/spread")):
+                digest.update(np.asarray(value).tobytes())
+        cached = copy.copy(self)
+        cached._cache, cached._digest = cache, digest.digest()
+        return cached
+
+    def precompute(self, split: Split, always_show: bool = False) -> None:
+        """Fill the cache for these paragraphs, and show the time left."""
+        size = _PRECOMPUTE_CHUNK * buckets.batch_scale()
+        for start in progress(range(0, len(split), size), "encoding sentence pairs", always_show):
+            paragraphs = [split[row] for row in range(start, min(start + size, len(split)))]
+            self.features([pairs.gather(each, pairs.choose(each)) for each in paragraphs])
+
+    def warm_up(self) -> None:
+        """Compile the cross-encoder for each width and batch size."""
+        row = cross_encoder.pack_row([], self._shape)
+        for width in (SHORT_WIDTH, WIDTH):
+            for size in {len(batch) for batch in self._batches(np.arange(2 * _FLOAT32_BATCH + 1))}:
+                self._run(PackedRow(*(np.tile(x[:width], (size, 1)) for x in row)))
+
+    def features(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
+        """Return the features of each group of pairs, from the cache where it has them."""
+        if self._cache is None:
+            return self._compute(groups)
+        keys = [list(map(self._key, group)) for group in groups]
+        by_key: dict[bytes, Pair] = {}
+        for group_keys, group in zip(keys, groups, strict=True):
+            by_key.update(zip(group_keys, group, strict=True))
+        known = {key: value for key in by_key if (value := self._cache.get(key))}
+        if missing := [key for key in by_key if key not in known]:
+            (computed,) = self._compute([[by_key[key] for key in missing]])
+            new = {key: row.tobytes() for key, row in zip(missing, computed, strict=True)}
+            self._cache.update(new)
+            known |= new
+        joined = [b"".join(known[key] for key in group_keys) for group_keys in keys]
+        return [np.frombuffer(each, np.float16).reshape(-1, self._size) for each in joined]
+
+    def _key(self, pair: Pair) -> bytes:
+        tokens = np.concatenate([pair[0], [-1], pair[1]]).astype("<i4")
+        return hashlib.sha256(self._digest + tokens.tobytes()).digest()[:16]
+
+    def _compute(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
+        packed = [cross_encoder.pack(group, self._shape) for group in groups]
+        rows = jax.tree.map(lambda *each: np.concatenate(each), *(own for own, _ in packed))
+        is_short = rows.slots[:, SHORT_WIDTH] < 0
+        jobs = [(batch, WIDTH) for batch in self._batches(np.flatnonzero(~is_short))]
+        jobs += [(batch, SHORT_WIDTH) for batch in self._batches(np.flatnonzero(is_short))]
+        by_row = np.zeros((len(is_short), SLOTS, self._size), np.float16)
+
+        def compute(job: tuple[Int[np.ndarray, " rows"], int]) -> None:
+            batch, width = job
+            by_row[batch] = self._run(PackedRow(*(x[batch, :width] for x in rows)))
+
+        parallel_map(compute, jobs)
+        by_group = np.split(by_row, np.cumsum([len(own.tokens) for own, _ in packed])[:-1])
+        return [
+            features.reshape(-1, self._size)[places]
+            for features, (_, places) in zip(by_group, packed, strict=True)
+        ]
+
+    def _batches(self, rows: Int[np.ndarray, " rows"]) -> list[Int[np.ndarray, " batch"]]:
+        """Divide the indices of some rows into batches, of which there are at most two sizes."""
+        if not buckets.on_cpu():  # The last batch is filled with repeated rows.
+            size = 4 * buckets.batch_scale()
+            return list(np.resize(rows, (-(-len(rows) // size), size)))
+        # XLA repacks a matrix for each product. In float32, sharing that among rows pays.
+        shared = self.spec.dtype == "float32" and len(rows) >= 2 * _FLOAT32_BATCH
+        singles, rest = np.split(rows, [len(rows) % _FLOAT32_BATCH if shared else len(rows)])
+        return [*rest.reshape(-1, _FLOAT32_BATCH), *singles.reshape(-1, 1)]
+
+    def _run(self, rows: PackedRow) -> Float[np.ndarray, "batch slots features"]:
+        inputs = jax.device_put(rows)
+        return jax.device_get(jit_cache.run(_cross_encode, self.spec, self._weights, inputs))
+
+
+def _cross_encode(
+    spec: ModelSpec, params: Params, rows: PackedRow
+) -> Float[Array, "batch slots features"]:
+    return map_rows(lambda row: model.pair_features(spec, params, row), rows).astype("float16")
+
+
+def make_featuriser(spec: ModelSpec, params: Params, dtype: str | None = None) -> Featuriser:
+    """Return the featuriser that a model's sentence encoder needs."""
+    if parts.uses_pair_features(spec):
+        return PairFeaturiser(spec, params, dtype)
+    return Featuriser(spec)

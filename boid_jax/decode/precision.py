@@ -1,0 +1,90 @@
+"""Runs a trained backbone in low precision, on machines that gain by it."""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boid_jax.config.spec import ModelSpec
+from boid_jax.models import model
+from boid_jax.models.backbones import cross_encoder
+from boid_jax.models.backbones.bert import Linear
+from boid_jax.models.model import Params
+from boid_jax.models.pairs import Pair
+from boid_jax.models.weights import backbone_prefixes
+from boid_jax.runtime.threads import parallel_map
+
+
+@functools.cache
+def available(min_dtype: str) -> str:
+    """Return the lowest precision, down to `min_dtype`, that this machine has instructions for."""
+    on_cpu, cpuinfo = jax.default_backend() == "cpu", Path("/proc/cpuinfo")
+    flags = cpuinfo.read_text("utf-8") if cpuinfo.exists() else ""
+    if min_dtype == "int8" and on_cpu and "avx512_vnni" in flags:
+        return "int8"
+    if min_dtype != "float32" and (not on_cpu or "_bf16" in flags):
+        return "bfloat16"
+    return "float32"
+
+
+def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
+    """Return the precision that a model runs in unless told. With no `min_dtype`, it is its own."""
+    min_dtype = "int8" if spec.dtype == "int8" else min_dtype
+    return available(min_dtype) if spec.bert and min_dtype else spec.dtype
+
+
+def convert(params: Params, dtype: str) -> Params:
+    """Convert the matrices of every backbone's layers to `dtype` once, and not in every call.
+
+    Converting the result again changes nothing.
+    """
+    if dtype == "float32":
+        return params
+    layers = tuple(f"{prefix}layer_" for prefix in backbone_prefixes(params))
+    kernels = [path for path in params if path.startswith(layers) and path.endswith("/kernel")]
+
+    def convert_kernel(path: str) -> dict:
+        kernel, module = np.asarray(params[path]), path.removesuffix("kernel")
+        if dtype != "int8":
+            return {path: kernel.astype(jnp.dtype(dtype))}
+        from boid_jax.models.backbones import integers
+
+        scaled_as = re.sub("/(query|value)/$", "/key/", module)  # as in `BertLayer`
+        arrays = integers.quantise(kernel, jax.device_get(params.get(f"{scaled_as}input_sizes")))
+        return {module + name: x for name, x in arrays.items()}
+
+    converted = {path: x for path, x in params.items() if path not in kernels}
+    for arrays in parallel_map(convert_kernel, kernels):
+        converted |= arrays
+    return converted
+
+
+def activation_rms(spec: ModelSpec, params: Params, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
+    """Measure the root mean square of each matrix's inputs, as the backbone encodes some pairs.
+
+    Returns:
+        The `input_sizes` weights, by path, which int8 quantisation uses.
+    """
+    assert spec.bert is not None
+    squares: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+
+    def record(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
+        if isinstance(context.module, Linear):
+            path = model.BACKBONE + "/".join([*context.module.path, "input_sizes"])
+            jax.debug.callback(lambda x: squares[path].append(x), (arguments[0] ** 2).mean(0))
+        return method(*arguments, **options)
+
+    encode = jax.jit(functools.partial(model.pair_features, spec))
+    rows, _ = cross_encoder.pack(pairs, spec.bert)
+    with nn.intercept_methods(record):
+        for row in zip(*rows, strict=True):
+            encode(params, cross_encoder.PackedRow(*row)).block_until_ready()
+    jax.effects_barrier()
+    return {path: np.sqrt(np.mean(each, 0)) for path, each in squares.items()}

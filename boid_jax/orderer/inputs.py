@@ -1,0 +1,89 @@
+"""Checks what a caller passes as text, and warns of what the model cannot see."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from boid_jax.config import limits
+from boid_jax.decode.pipeline import TokenisedParagraph
+from boid_jax.text.paragraph import Paragraph
+from boid_jax.text.reader import read_string
+
+Text = str | Iterable[str]
+
+
+class InputWarning(UserWarning):
+    """The call succeeded, but something about its input makes the result less reliable.
+
+    For example, the model saw only part of a sentence, or the text is in another language.
+    """
+
+
+def paragraph_of(text: Text, where: str, language: str, limited: bool = True) -> Paragraph:
+    """Return a paragraph's sentences and labels. `where` names it in any error.
+
+    If `limited`, a paragraph that is too long to order is refused.
+    """
+    if isinstance(text, str):
+        paragraph = read_string(text, language)
+    else:
+        paragraph = Paragraph(_items(text, where), line=1)
+    for index, sentence in enumerate(paragraph.sentences):
+        if not isinstance(sentence, str):
+            raise TypeError(
+                f"{where}: a sentence must be a str, and number {index} is {_kind(sentence)}"
+            )
+    if limited:
+        limits.check_length(len(paragraph.sentences), where)
+    return paragraph
+
+
+def paragraphs_of(
+    texts: Iterable[Text], language: str, name: str = "paragraph", limited: bool = True
+) -> list[Paragraph]:
+    """Return each paragraph's sentences and labels. `name` is what an error calls one."""
+    if isinstance(texts, str):
+        raise TypeError(f"expected a list of {name}s, and found one str")
+    rows = _items(texts, f"the {name}s", "paragraphs")
+    return [paragraph_of(text, f"{name} {row}", language, limited) for row, text in enumerate(rows)]
+
+
+def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:
+    """List an iterable. A mapping or a table is refused, since it would yield its keys."""
+    keyed = (
+        isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
+    )
+    if keyed or isinstance(value, bytes) or not isinstance(value, Iterable):
+        hint = "; pass the one field or column that holds the text" if keyed else ""
+        raise TypeError(f"{where}: expected {wanted}, and found {_kind(value)}{hint}")
+    return list(value)
+
+
+def _kind(value: object) -> str:
+    missing = value is None or (isinstance(value, float) and np.isnan(value))
+    return f"a missing value ({value})" if missing else f"of type {type(value).__name__}"
+
+
+def input_warnings(truncated: int, unreadable: int, unjudged: int = 0) -> list[str]:
+    """Return the messages for each kind of problem that occurred, given their counts."""
+    messages = {
+        f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole": truncated,
+        f"the model cannot read most words of {unreadable:,} paragraph(s), so it can only guess; "
+        "is the text in another language or script?": unreadable,
+        f"{unjudged:,} text(s) have fewer than two sentences, so their coherence is NaN": unjudged,
+    }
+    return [message for message, count in messages.items() if count]
+
+
+def warn_about(
+    paragraphs: Sequence[TokenisedParagraph], stacklevel: int, judging: bool = False
+) -> None:
+    """Give an `InputWarning` for each problem. Single sentences never reach the model."""
+    used = [paragraph for paragraph in paragraphs if len(paragraph.kept) > 1]
+    truncated = sum(paragraph.truncated for paragraph in used)
+    unreadable = sum(paragraph.unreadable for paragraph in used)
+    unjudged = judging * (len(paragraphs) - len(used))
+    for message in input_warnings(truncated, unreadable, unjudged):
+        warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)

@@ -1,0 +1,67 @@
+"""The search settings of one call, and the `Result` of a paragraph's ranked orders."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from boid_jax.config import limits
+from boid_jax.config.spec import DecodeSpec
+from boid_jax.decode import calibration
+from boid_jax.decode.constraints import Precedence, complete_order
+from boid_jax.decode.pipeline import TokenisedParagraph
+from boid_jax.decode.ranking import Candidate
+from boid_jax.errors import UserError
+from boid_jax.orderer.results import Alternative, Result
+
+
+def search_settings(
+    decode: DecodeSpec, beam_size: int | None, alternatives: int, constrained: bool
+) -> DecodeSpec:
+    """Adapt a model's search settings to one call."""
+    if not 0 <= alternatives < limits.MAX_BEAM_SIZE:
+        raise UserError(f"alternatives is {alternatives}; the limit is {limits.MAX_BEAM_SIZE - 1}")
+    if beam_size is not None:
+        limits.check_beam_size(beam_size)
+    if constrained and decode.search == "hard":  # Taking turns could lead to a dead end.
+        decode = dataclasses.replace(decode, search="joint")
+    width = max(beam_size or decode.beam_size, alternatives + 1)
+    return dataclasses.replace(decode, beam_size=width)
+
+
+def to_result(
+    paragraph: TokenisedParagraph,
+    labels: list[str],
+    candidates: list[Candidate],
+    constraints: Precedence,
+    calibration_weights: Sequence[float],
+    alternatives: int,
+) -> Result:
+    """Give the candidates their confidences and the caller's strings. Blank sentences go last."""
+    sentences, kept = paragraph.sentences, paragraph.kept
+    blanks = sorted(set(range(len(sentences))) - set(kept))
+
+    def with_text(order: Sequence[int], confidence: float) -> Alternative:
+        indices = complete_order([kept[i] for i in order], blanks, constraints)
+        texts = [sentences[i] for i in indices]
+        return Alternative(indices, texts, confidence, [labels[i] for i in indices])
+
+    if len(kept) < 2:
+        return Result(**vars(with_text(candidates[0].order, 1.0)))
+    scores = np.array([candidate.score for candidate in candidates])
+    confidences = calibration.confidence(calibration_weights, scores, [len(kept)] * len(scores))
+    # No order is more confident than a likelier one, and all share what the answer leaves.
+    falling = np.argsort(-scores, kind="stable")
+    confidences[falling] = np.minimum.accumulate(confidences[falling])
+    confidences[1:] *= min(1, (1 - confidences[0]) / max(confidences[1:].sum(), 1e-300))
+    best, *runners_up = (
+        with_text(candidate.order, float(confidence))
+        for candidate, confidence in zip(candidates[: 1 + alternatives], confidences, strict=False)
+    )
+    return Result(
+        **vars(best),
+        alternatives=runners_up,
+        left_out=sorted(set(kept) - set(best.indices)),
+        truncated=paragraph.truncated,
+        unreadable=paragraph.unreadable,
+    )

@@ -1,0 +1,61 @@
+"""A run resumes even when the cache is gone and its files would now be read differently."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+from boid_jax import Orderer
+from boid_jax.main import main
+from boid_jax.text import reader
+from tests.experiment.test_modes import refusal
+from tests.support import flags, story
+
+
+@pytest.fixture
+def stopped(tmp_path, monkeypatch):
+    """A run that read Markdown as plain text, as version 0.1 did, and whose cache was cleared."""
+    rng, text, workdir = random.Random(0), tmp_path / "notes.md", tmp_path / "run"
+    text.write_text("".join(f"**{' '.join(story(rng))}** So it ends.\n\n" for _ in range(120)))
+    arguments = flags(text, workdir, "cbow_ptr", train__epochs=1, data__splitter=1)
+    with monkeypatch.context() as patch:
+        patch.setenv("BOID_JAX_CACHE", str(tmp_path / "old cache"))
+        patch.delitem(reader.SUFFIXES, "md")
+        main([*arguments, "--config.train.max_steps=2"])
+    monkeypatch.setenv("BOID_JAX_CACHE", str(tmp_path / "new cache"))
+    assert "*" in json.loads((workdir / "model/tokenizer.json").read_text())["words"]
+    return arguments, workdir
+
+
+@pytest.mark.parametrize("kept_tokens", [True, False])
+def test_it_resumes_from_its_own_tokens_or_by_reading_as_it_did(stopped, kept_tokens, capsys):
+    arguments, workdir = stopped
+    vocabulary = (workdir / "model/tokenizer.json").read_text()
+    if not kept_tokens:
+        shutil.rmtree(workdir / "tokens")
+    capsys.readouterr()
+    main(arguments)
+    said = capsys.readouterr().err
+    assert "resumed from step 2" in said and ("preparing" in said) != kept_tokens
+    assert (workdir / "model/tokenizer.json").read_text() == vocabulary
+
+
+def test_eval_scores_the_paragraphs_that_the_run_held_out(stopped):
+    arguments, workdir = stopped
+    main([*arguments, "--mode=eval"])
+    own, again = (
+        (path / "predictions.jsonl").read_text() for path in (workdir, workdir / "eval-1")
+    )
+    assert again == own
+
+
+def test_if_no_reading_matches_it_says_so_and_the_model_opens(stopped, capsys):
+    arguments, workdir = stopped
+    shutil.rmtree(workdir / "tokens")
+    record = json.loads((workdir / "config.json").read_text())
+    record["data_summary"]["train"]["sentences"] += 1
+    (workdir / "config.json").write_text(json.dumps(record))
+    message = refusal(capsys, arguments)
+    assert "read its data differently" in message and "Its model still opens" in message
+    assert len(Orderer.load(workdir).order("First cat. Next dog.").indices) == 2

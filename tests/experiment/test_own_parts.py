@@ -1,0 +1,117 @@
+"""A researcher's own settings, code and vectors. The manual's examples run as they stand."""
+
+import json
+import random
+import shlex
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from boid_jax import Orderer, sweep
+from boid_jax.config.defaults import parse_value
+from boid_jax.errors import UserError
+from boid_jax.main import main
+from boid_jax.models import DECODERS, SENTENCE_ENCODERS
+from boid_jax.store.saved import load_model
+from boid_jax.text.vectors import with_vectors
+from tests.experiment.test_modes import refusal
+from tests.experiment.test_plan import resolved
+from tests.support import CUES, flags, story
+from tests.test_guide import blocks
+
+KEY = "model.sentence_encoder_settings"
+
+
+def example(language, word):
+    (block,) = (each for each in blocks("docs/extending.md", language) if word in each)
+    return block
+
+
+@pytest.fixture(autouse=True)
+def mine(tmp_path, monkeypatch):
+    """A config file that imports the manual's encoder from a package of the user's."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("lab").mkdir()
+    Path("lab/pools.py").write_text(example("python", "class Opening") + "from . import helpers\n")
+    Path("lab/helpers.py").write_text("SCALE = 1\n")
+    Path("mine.py").write_text("import lab.pools\n" + example("python", "class Elman"))
+    with mock.patch.dict(DECODERS), mock.patch.dict(SENTENCE_ENCODERS):
+        yield
+    for name in ("lab", "lab.pools", "lab.helpers"):
+        sys.modules.pop(name, None)
+
+
+def test_settings_take_their_defaults_and_types_and_a_typo_is_refused():
+    own = "mine.py", "model.sentence_encoder=opening"
+    assert resolved(*own)[f"{KEY}.width"] == 3
+    assert resolved(*own, f"{KEY}.width=5")[f"{KEY}.width"] == 5
+    assert parse_value("widths", "[2, 3]", default=(3, 4, 5)) == (2, 3)
+    for setting, message in [
+        (f"{KEY}.widht=5", "that part has width"),
+        (f"{KEY}.width=wide", "type int"),
+        (f"{KEY}.name=x", "unknown config key"),
+        ("model.decoder_settings.width=5", "that part has none"),
+        ("model.decodr_settings.width=5", "unknown config key"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            resolved(*own, setting)
+
+
+def test_a_sweep_sets_them_a_model_keeps_them_and_edited_code_is_another_run(
+    corpus, capsys, monkeypatch
+):
+    monkeypatch.setattr(sweep, "_run", lambda job: main(job.arguments))
+    command = shlex.split(example("sh", "opening").replace("\\\n", " "))[3:]
+    command += flags(corpus, "runs", train__max_steps=1, train__score_test=False)[2:]
+    sweep.main(command)
+    folders = sorted(Path("runs").iterdir(), key=lambda path: len(path.name))
+    shapes = [load_model(x).params["sentence_encoder/resize/kernel"].shape[0] for x in folders]
+    assert shapes == [3 * 16, 5 * 16]
+    assert len(Orderer.load(folders[1]).order("First cat. Finally dog.").indices) == 2
+
+    evaluate = ["--config=mine.py", f"--workdir={folders[1]}", "--mode=eval"]
+    assert "the saved model has 5" in refusal(capsys, [*evaluate, f"--config.{KEY}.width=3"])
+    main([*evaluate, f"--config.{KEY}.width=5", f"--config.data.path={corpus}"])
+
+    for path in map(Path, ("mine.py", "lab/pools.py", "lab/helpers.py")):
+        path.write_text(path.read_text() + "\n# A comment changes nothing.\n")
+        sweep.main(command)
+        assert capsys.readouterr().err.count("finished already") == 2
+        before = path.read_text()
+        path.write_text(before + "SCALE = 2\n")
+        with pytest.raises(SystemExit):
+            sweep.main(command)
+        assert "the code of its own parts has changed" in capsys.readouterr().err
+        path.write_text(before)
+
+
+def embed(sentences):
+    """As small as the entries of a unit vector, and with the cue in only the first four."""
+    noise = np.array(
+        [np.random.default_rng(list(x.encode())).normal(0, 0.005, 384) for x in sentences]
+    )
+    return noise + 0.1 * np.eye(384)[[CUES.index(text.split()[0]) for text in sentences]]
+
+
+def test_a_model_learns_from_vectors_and_refuses_plain_text(capsys):
+    rng = random.Random(0)
+    names = {"paragraphs": [story(rng, 4) for _ in range(300)], "embed": embed}
+    exec(example("python", "vectors.jsonl"), names)
+    command = shlex.split(example("sh", "vectors.jsonl").replace("\\\n", " "))[3:]
+    small = ["--config.model.hidden_size=16", "--config.train.learning_rate=0.02"]
+    assert "has 384 entries" in refusal(capsys, [*command, "--config.model.embedding_size=9"])
+    assert "set by the vectors" in refusal(capsys, [*command, "--config.model.max_tokens=9"])
+    main([*command, *small, "--config.decode.beam_size=2"])
+    assert json.loads(Path("runs/vectors/metrics.json").read_text())["test"]["tau"] > 0.9
+
+    names["sentences"] = story(rng, 4)[::-1]
+    exec(example("python", "with_vectors"), names)
+    assert names["ordered"] == names["sentences"][::-1]
+    orderer = Orderer.load("runs/vectors")
+    assert orderer.evaluate([with_vectors(x, embed(x)) for x in names["paragraphs"]])["tau"] > 0.9
+    with pytest.raises(ValueError, match="reads sentence vectors, and no plain text"):
+        orderer.order(names["sentences"])
