@@ -26,6 +26,27 @@ _MOST_OTHERS = 2  # More sentences with a token's word count as so many.
 _PAIR_SIZE = 32
 
 
+class Matches(NamedTuple):
+    """The tokens, in groups that have the same paragraph and the same stem.
+
+    Attributes:
+        groups: Each token's group.
+        owners: Each token's sentence, as `paragraph * n + slot`.
+        counted: Whether the token is real, and has a stem.
+        holders: How many tokens of each group lie in each of the paragraph's n sentences.
+    """
+
+    groups: Int[Array, " w"]
+    owners: Int[Array, " w"]
+    counted: Bool[Array, " w"]
+    holders: Float[Array, "w n"]
+
+    @property
+    def other_sentences(self) -> Int[Array, " w"]:
+        """How many other sentences of its paragraph hold each token's stem."""
+        return jnp.where(self.counted, (self.holders > 0).sum(1)[self.groups] - 1, 0)
+
+
 class Stems(Part):
     """The table of `shared_words.stems_of`, which is filled in from the vocabulary."""
 
@@ -129,27 +150,6 @@ class CohesionContext(Part):
 NO_STEM = 0
 """The stem of padding and of the unknown word, which match nothing."""
 _STEM_LETTERS = 5
-
-
-class Matches(NamedTuple):
-    """The tokens, in groups that have the same paragraph and the same stem.
-
-    Attributes:
-        groups: Each token's group.
-        owners: Each token's sentence, as `paragraph * n + slot`.
-        counted: Whether the token is real, and has a stem.
-        holders: How many tokens of each group lie in each of the paragraph's n sentences.
-    """
-
-    groups: Int[Array, " w"]
-    owners: Int[Array, " w"]
-    counted: Bool[Array, " w"]
-    holders: Float[Array, "w n"]
-
-    @property
-    def other_sentences(self) -> Int[Array, " w"]:
-        """How many other sentences of its paragraph hold each token's stem."""
-        return jnp.where(self.counted, (self.holders > 0).sum(1)[self.groups] - 1, 0)
 
 
 def stems_of(vocabulary: Sequence[str], unknown: int) -> Int[np.ndarray, " words"]:
