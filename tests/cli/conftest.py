@@ -1,5 +1,6 @@
 import pytest
-from boid_jax.tools import cli
+
+from boid_jax import cli
 
 
 @pytest.fixture

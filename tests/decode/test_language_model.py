@@ -10,9 +10,8 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from boid_jax.tools import cli
 
-from boid_jax import InputWarning, Orderer
+from boid_jax import InputWarning, Orderer, cli
 from boid_jax.decode import language_model
 from boid_jax.decode.language_model import Blend, LanguageModel
 from boid_jax.errors import UserError

@@ -4,9 +4,8 @@ import json
 import shutil
 
 import pytest
-from boid_jax.tools import cli
 
-from boid_jax import Orderer
+from boid_jax import Orderer, cli
 from boid_jax.main import main
 from tests.experiment.test_modes import read, refusal, snapshot
 from tests.support import FIXTURES, flags, write_corpus, write_letters
