@@ -16,7 +16,7 @@ from pathlib import Path
 
 from boid_jax import InputWarning, Orderer
 from boid_jax.decode.feature_cache import DiskCache
-from boid_jax.orderer import pipeline_of
+from boid_jax.decode.predictor import Predictor
 from scripts import measures, published
 from scripts.corpora import FIRST, MORE, PROSE, UNSEEN, Corpora
 from scripts.measures import Figures
@@ -32,7 +32,7 @@ class Jobs:
     def _models(self) -> dict[str, Orderer]:
         """The jobs share most of their pairs, so their features are kept on disk."""
         default = Orderer.load(self._path)
-        pipeline_of(default).use_cache(DiskCache())
+        default.predictor = Predictor.of(default.model, cache=DiskCache())
         return {"default": default, "fast": Orderer.load(fast=True)}
 
     def _order(self, model: str, split: str = "validation", count: int = FIRST) -> Figures:
@@ -106,7 +106,7 @@ class Jobs:
             "minutes": (time.monotonic() - began) / 60,
             "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         }
-        pipeline_of(tuned).use_cache(DiskCache())
+        tuned.predictor = Predictor.of(tuned.model, cache=DiskCache())
         scores = (each.evaluate(stories[500:])["tau"] for each in (self._models[model], tuned))
         return figures | dict(zip(("before", "after"), scores, strict=True))
 

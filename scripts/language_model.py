@@ -20,9 +20,8 @@ from scipy import optimize
 
 from boid_jax import InputWarning, Orderer
 from boid_jax.decode import calibration
-from boid_jax.decode.language_model import Blend
-from boid_jax.decode.pipeline import Pipeline
-from boid_jax.orderer import pipeline_of
+from boid_jax.decode.language_model import Blend, LanguageModel
+from boid_jax.decode.queries import tokenise
 from boid_jax.progress import progress
 from boid_jax.scoring import metrics
 from boid_jax.store import saved
@@ -46,22 +45,24 @@ Record = dict[str, Any]
 """A paragraph's likeliest `orders`, as true positions, with their `own` and `second` scores."""
 
 
-def _record(pipeline: Pipeline, text: list[str], rng: random.Random, name: str) -> Record:
-    predictor, model, insert = pipeline.predictor, pipeline.language_model, name == "insert"
-    assert model is not None
+def _record(
+    orderer: Orderer, model: LanguageModel, text: list[str], rng: random.Random, name: str
+) -> Record:
+    predictor = orderer.predictor
+    insert = name == "insert"
     truth = rng.sample(range(len(text)), len(text))
     if insert:
         truth = [*sorted(truth[1:]), truth[0]]
-    query = pipeline.tokenise([text[i] for i in truth]).query
+    query = tokenise(orderer.model, [text[i] for i in truth])
     if insert:
         new = len(text) - 1
         orders = [(*range(gap), new, *range(gap, new)) for gap in range(len(text))]
-        (own,) = predictor.score(predictor.encode_one(query), [orders])
+        own = predictor.log_probs(predictor.encode_one(query), orders)
     else:
         count = _KEPT if name in TUNING else model.blend.candidates
         found = predictor.predict([query])[0].candidates[:count]
         orders, own = [each.order for each in found], [each.score for each in found]
-    second = model.log_probs(model.tokenise(query.texts or [], orders))
+    second = model.log_probs(model.tokenise(query.texts, orders))
     return {
         "orders": [[truth[i] for i in order] for order in orders],
         "own": np.round(own, 3).tolist(),
@@ -75,7 +76,8 @@ def _path(model: str, name: str) -> Path:
 
 def collect(data: Path, model: str, names: list[str]) -> None:
     """Score the paragraphs of some sets. A file that was begun is continued."""
-    pipeline = pipeline_of(Orderer.load(language_model=model, dtype="float32"))
+    orderer = Orderer.load(dtype="float32")
+    language_model = LanguageModel(model, "float32")
     corpora = Corpora(data)
     for name in names:
         path, texts = _path(model, name), []
@@ -87,7 +89,7 @@ def collect(data: Path, model: str, names: list[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", buffering=1) as file:
             for row in progress(range(len(read(model, name)), len(texts)), name):
-                record = _record(pipeline, texts[row], random.Random(row), name)
+                record = _record(orderer, language_model, texts[row], random.Random(row), name)
                 print(json.dumps(record, separators=(",", ":")), file=file)
 
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from boid_jax import InputWarning, Orderer, Report
 from boid_jax.decode.feature_cache import DiskCache
+from boid_jax.decode.predictor import Predictor
 from boid_jax.lint import documents, findings, prose
 from boid_jax.lint.blocks import Block, blocks_of
-from boid_jax.orderer import pipeline_of
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.sentences import ends_sentence
@@ -96,7 +96,7 @@ def complete_sentences(blocks: list[Block]) -> list[str]:
 def load_model(path: str | None) -> Orderer:
     """Pair features are kept on disk, so a moved sentence or a second run needs no new ones."""
     orderer = Orderer.load(path)
-    pipeline_of(orderer).use_cache(DiskCache())
+    orderer.predictor = Predictor.of(orderer.model, cache=DiskCache())
     return orderer
 
 

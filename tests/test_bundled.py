@@ -7,7 +7,6 @@ import pytest
 
 from boid_jax import Orderer
 from boid_jax.experiment import start
-from boid_jax.orderer import pipeline_of
 from boid_jax.store.saved import BUNDLED
 from tests.experiment.test_plan import resolved
 
@@ -90,7 +89,7 @@ def test_in_integers_neither_company_nor_the_inputs_order_matters():
 @pytest.mark.parametrize(("preset", "fast"), [("attnet_boid", False), ("best", True)])
 def test_a_run_can_start_from_either(preset, fast):
     config = resolved(f"configs/custom.py:{preset}", "train.init_from=bundled")
-    origin, model = start.find_initialisation(config), pipeline_of(Orderer.load(fast=fast)).model
+    origin, model = start.find_initialisation(config), Orderer.load(fast=fast).model
     size = model.spec.vocab_size
     assert dataclasses.replace(origin.spec, vocab_size=size, dtype=model.spec.dtype) == model.spec
     for path, value in model.params.items():

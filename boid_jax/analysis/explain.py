@@ -4,8 +4,7 @@ import numpy as np
 
 from boid_jax.analysis.pages import render
 from boid_jax.analysis.saliency import word_saliency
-from boid_jax.decode.pipeline import Pipeline
-from boid_jax.orderer import Orderer, Result, pipeline_of
+from boid_jax.orderer import Orderer, Result
 from boid_jax.orderer.inputs import input_warnings
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import Paragraph
@@ -18,17 +17,15 @@ def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
     sections = []
     for paragraph in progress(paragraphs, "explaining"):
         result = orderer.order(paragraph.sentences, alternatives=_ALTERNATIVES)
-        sections.append(
-            (paragraph, result, _why(pipeline_of(orderer), paragraph.sentences, result))
-        )
+        sections.append((paragraph, result, _why(orderer, paragraph.sentences, result)))
     return render("explain.html", sections=sections)
 
 
-def _why(pipeline: Pipeline, sentences: list[str], result: Result) -> dict[str, object] | None:
+def _why(orderer: Orderer, sentences: list[str], result: Result) -> dict[str, object] | None:
     if len(sentences) < 2:
         return None
-    order, spec = result.indices, pipeline.model.spec
-    words, weights, steps = word_saliency(pipeline, sentences, tuple(order))
+    order, spec = result.indices, orderer.model.spec
+    words, weights, steps = word_saliency(orderer, sentences, tuple(order))
 
     def shades(step: slice) -> list[list[tuple[str, float]]]:
         """Each sentence's words, with their saliency as a share of the paragraph's highest."""

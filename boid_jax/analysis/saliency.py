@@ -12,10 +12,11 @@ from boid_jax.analysis.pair_saliency import through_cross_encoder
 from boid_jax.config.spec import ModelSpec
 from boid_jax.decode import buckets
 from boid_jax.decode.features import Featuriser
-from boid_jax.decode.pipeline import Pipeline
+from boid_jax.decode.queries import tokenise
 from boid_jax.decode.ranking import Order, to_slots
 from boid_jax.models import model
 from boid_jax.models.records import Tokens, TokensWithPairs
+from boid_jax.orderer import Orderer
 from boid_jax.runtime import jit_cache
 from boid_jax.search.forcing import Forced
 from boid_jax.text.preprocessing import Preprocessor, Sentence
@@ -37,10 +38,11 @@ class Saliency(NamedTuple):
     steps: Forced
 
 
-def word_saliency(pipeline: Pipeline, sentences: list[str], order: Order) -> Saliency:
+def word_saliency(orderer: Orderer, sentences: list[str], order: Order) -> Saliency:
     """Return the saliency of the very tokens that were ordered, summed up by word."""
-    saved, tokens = pipeline.model, pipeline.tokenise(sentences).tokens
-    featuriser = pipeline.predictor.featuriser
+    saved = orderer.model
+    tokens = list(tokenise(saved, sentences).tokens)
+    featuriser = orderer.predictor.featuriser
     norms, steps = token_saliency(saved.spec, saved.params, featuriser, tokens, order)
     by_sentence = np.split(norms[: len(order)], np.cumsum(list(map(len, tokens))), axis=1)
     words, weights = [], []

@@ -12,8 +12,8 @@ from boid_jax import files
 from boid_jax.benchmark import backbone, measure
 from boid_jax.config.values import DTYPES
 from boid_jax.decode import precision
-from boid_jax.decode.pipeline import Pipeline
-from boid_jax.decode.predictor import Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.errors import UserError
 from boid_jax.runtime.threads import parallel_map
 from boid_jax.store.saved import SavedModel, load_model, locate
@@ -38,12 +38,12 @@ def read(path: str) -> list[list[str]]:
 def bundled_runs(saved: SavedModel, texts: list[list[str]]) -> Runs:
     """Return a pass over all that precedes the search, in each precision that the machine has."""
 
-    def encode(pipeline: Pipeline, paragraph: list[Sentence]) -> None:
-        jax.block_until_ready(pipeline.predictor.encode_one(Query(paragraph)).encoded)
+    def encode(predictor: Predictor, paragraph: list[Sentence]) -> None:
+        jax.block_until_ready(predictor.encode_one(Query(paragraph)).encoded)
 
     paragraphs, runs = [backbone.sentences(saved, text) for text in texts], {}
     for dtype in dict.fromkeys(map(precision.available, DTYPES)):
-        encode_one = functools.partial(encode, Pipeline(saved, dtype))
+        encode_one = functools.partial(encode, Predictor.of(saved, dtype))
         runs[dtype, "boid_jax"] = functools.partial(parallel_map, encode_one, paragraphs)
     return dict(runs)
 

@@ -10,7 +10,8 @@ from jaxtyping import Float
 
 from boid_jax.benchmark import encoders, measure
 from boid_jax.decode.language_model import LanguageModel
-from boid_jax.decode.pipeline import Pipeline
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import tokenise
 from boid_jax.nn.llama import PrefixTree
 from boid_jax.store.saved import load_model, locate
 
@@ -20,13 +21,14 @@ _PARAGRAPHS = 4  # in a pass
 
 def rows(name: str, paragraphs: list[list[str]], repeats: int) -> Iterator[dict[str, Any]]:
     """Yield a row for us, and two for transformers if it is installed. All must agree."""
-    model, pipeline = LanguageModel(name), Pipeline(load_model(locate(None, fast=False)))
-    queries = [pipeline.tokenise(each).query for each in paragraphs[:_PARAGRAPHS]]
+    model = LanguageModel(name)
+    default = load_model(locate(None, fast=False))
+    queries = [tokenise(default, each) for each in paragraphs[:_PARAGRAPHS]]
     work = []
-    for query, found in zip(queries, pipeline.predictor.predict(queries), strict=True):
+    for query, found in zip(queries, Predictor.of(default).predict(queries), strict=True):
         orders, scores = zip(*found.candidates, strict=True)
         shortlist = [orders[i] for i in model.blend.shortlist(scores)]
-        work.append(model.tokenise(query.texts or [], shortlist))
+        work.append(model.tokenise(query.texts, shortlist))
 
     scorers: dict[str, Callable[[Texts], np.ndarray]] = {"boid_jax": model.log_probs}
     if importlib.util.find_spec("transformers") and importlib.util.find_spec("torch"):

@@ -7,8 +7,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from boid_jax.benchmark.workload import Group, Implementation, Subject
-from boid_jax.decode.buckets import batch_scale
 from boid_jax.models.model import Params
+from boid_jax.runtime import backend
 
 _ROWS = 512  # paragraphs times beams in a batch, on a CPU
 DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
@@ -94,7 +94,10 @@ def torch_loop(subject: Subject, beam_size: int, batched: bool) -> Implementatio
 
 
 def torch_batched(subject: Subject, beam_size: int, batched: bool) -> Implementation:
-    pointer, batch = _Pointer(subject.params), max(1, _ROWS * batch_scale() // beam_size)
+    pointer, batch = (
+        _Pointer(subject.params),
+        max(1, _ROWS * backend.current().batch_scale // beam_size),
+    )
 
     def run(group: Group) -> np.ndarray:
         batches = zip(*(tensor(x).split(batch) for x in group), strict=True)

@@ -20,11 +20,10 @@ from boid_jax.config.spec import BertShape, ModelSpec, TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import Batch
 from boid_jax.data.corpus import Corpus, Preparation
-from boid_jax.decode import buckets
 from boid_jax.decode.features import make_featuriser
 from boid_jax.experiment import plan, start
 from boid_jax.models.model import Params, initialise
-from boid_jax.runtime import hosts
+from boid_jax.runtime import backend, hosts
 from boid_jax.train import jobs, loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step, summed_loss
@@ -42,7 +41,7 @@ def preset_config(entry: str) -> ConfigDict:
     """Return the config of an entry such as `berson+paper+train.batch_size=4`, for this machine."""
     preset, settings = split_preset(entry)
     config = make_config("nips", preset)
-    if not buckets.on_cpu():
+    if backend.current().is_accelerator:
         config.update_from_flattened_dict(
             plan.accelerator_defaults(dict(flatten(config.to_dict())))
         )
@@ -112,7 +111,8 @@ def time_steps(
         **measure.spread("host_ms", host_ms),
         "gflops": devices * flops / seconds / 1e9,
         # A CPU's devices share its cores.
-        "matmul_gflops": measure.matmul_gflops(dtype) * (1 if buckets.on_cpu() else devices),
+        "matmul_gflops": measure.matmul_gflops(dtype)
+        * (devices if backend.current().is_accelerator else 1),
     }
     paragraphs = sum(batch.real.sum() for batch in batches)
     return [

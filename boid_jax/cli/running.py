@@ -93,9 +93,7 @@ def each(
     label: str,
 ) -> Iterator[tuple[Paragraph, Found]]:
     """Do a job for every paragraph, and show the time left between what the caller prints."""
-    from boid_jax.orderer import pipeline_of
-
-    size = pipeline_of(model).reranking.paragraphs_per_call
+    size = model.predictor.paragraphs_per_call
     for read_ahead in reading.chunks(itertools.chain.from_iterable(chunks), _READ_AHEAD):
         for group in progress(list(reading.chunks(iter(read_ahead), size)), label):
             found = job([paragraph.sentences for paragraph in group])

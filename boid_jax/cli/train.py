@@ -24,7 +24,7 @@ def run(flags: Namespace) -> None:
     paragraphs = reading.examples(flags.file, flags)
     validation = reading.examples(flags.validation, flags) if flags.validation else None
     from boid_jax.decode.feature_cache import DiskCache
-    from boid_jax.orderer import Orderer, adapting, pipeline_of, unfinished
+    from boid_jax.orderer import Orderer, adapting, unfinished
     from boid_jax.store.locking import locked
     from boid_jax.store.saved import write_model
     from boid_jax.train.checkpoints import ResumableTraining
@@ -39,10 +39,9 @@ def run(flags: Namespace) -> None:
         )
         first = unfinished.first_model(folder, command)
         orderer = Orderer.load(first) if first else Orderer.load(flags.model, fast=flags.fast)
-        pipeline = pipeline_of(orderer)
-        model = pipeline.model
-        run, lesson = unfinished.begin_or_resume(folder, command, pipeline)
-        job = adapting.job_of(pipeline, lesson, DiskCache())
+        model = orderer.model
+        run, lesson = unfinished.begin_or_resume(folder, command, model)
+        job = adapting.job_of(model, lesson, orderer.predictor.featuriser.with_cache(DiskCache()))
         training = ResumableTraining(run, job.spec, job.settings, lambda: model.params)
         adapted = adapting.conclude(model, job, training.run(job))
         write_model(folder, adapted.model)

@@ -6,17 +6,35 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import jax
-
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.models import parts
+from boid_jax.runtime import backend
 from boid_jax.text.preprocessing import Sentence
 
 _FINE_SIZES = (4, 5, 6, 8, 10, 12, 15, 20, 28, 40)
-_UNROLLED_FROM = 30_000  # paragraphs × sentences × hypotheses, where running outweighs compiling
-_BATCHED_FROM = 128  # paragraphs in a call, where batching the encoder repays its compilation
-_ENCODER_SLOTS = 128  # sentences in a batch of the encoder, on a CPU
-_MAX_SPARE_SENTENCES = 128
+_SMALLEST_COARSE_SIZE = 8
+
+# A search's work is counted as paragraphs × sentences × hypotheses.
+_WORK_THAT_REPAYS_COMPILING = 30_000
+_FEWEST_COUNTED_HYPOTHESES = 4  # A narrower beam takes no less time.
+
+# A CPU's batch of the search is as large as all of these allow.
+_MAX_PARAGRAPHS = 128
+_MAX_HYPOTHESES = 256
+_MAX_HYPOTHESIS_PAIRS = 1024  # Under BOID, each hypothesis is scored with each of its partners.
+_MAX_SENTENCE_PAIRS = 16_384
+
+_PARAGRAPHS_THAT_REPAY_BATCHING = 128  # in one call, for batching the encoder alone
+_ENCODER_SLOTS = 128  # sentences in a CPU's batch of the encoder
+
+_USUAL_SENTENCE_TOKENS = 32
+
+# An encoder that reads all of a paragraph as one sequence takes these sizes.
+_SHORTEST_SEQUENCE = 64
+_POSITIONS_PER_SLOT = 16
+_MAX_SPARE_SLOTS = 128
+_SMALLEST_STEP = 32
+_LONG_SEQUENCE = 384
 
 
 class Bucket(NamedTuple):
@@ -37,27 +55,19 @@ class Bucket(NamedTuple):
     @property
     def chunk(self) -> int:
         """How many paragraphs are encoded and searched together: a whole number of batches."""
-        return max(self.batch, self.encoder_batch // self.batch * self.batch)
-
-
-def on_cpu() -> bool:
-    """Whether JAX has no accelerator."""
-    return jax.default_backend() == "cpu"
-
-
-def batch_scale() -> int:
-    """Return how many times larger than a CPU's the batches should be."""
-    return 1 if on_cpu() else 16
+        batches = max(1, self.encoder_batch // self.batch)
+        return batches * self.batch
 
 
 def coarse_size(length: int) -> int:
     """Round a number of sentences up to a power of two, and to at least 8."""
-    return max(8, 1 << (length - 1).bit_length())
+    next_power_of_two = 1 << (length - 1).bit_length()
+    return max(_SMALLEST_COARSE_SIZE, next_power_of_two)
 
 
 def fine_size(length: int) -> int:
     """Round a number of sentences up by little, unless an accelerator makes padding cheap."""
-    if length > _FINE_SIZES[-1] or not on_cpu():
+    if length > _FINE_SIZES[-1] or backend.current().padding_is_cheap:
         return coarse_size(length)
     return _FINE_SIZES[bisect.bisect_left(_FINE_SIZES, length)]
 
@@ -65,16 +75,21 @@ def fine_size(length: int) -> int:
 def plan(
     spec: ModelSpec, decode: DecodeSpec, paragraphs: Sequence[Sequence[Sentence]]
 ) -> Iterator[tuple[Bucket, list[int]]]:
-    """Group the paragraphs of two or more sentences into chunks, and yield each one's indices."""
+    """Yield chunks of the paragraphs that have two or more sentences, as (bucket, indices)."""
     rows = [row for row, paragraph in enumerate(paragraphs) if len(paragraph) > 1]
-    counts = collections.Counter(fine_size(len(paragraphs[row])) for row in rows)
-    members = collections.defaultdict(list)
-    for row in sorted(rows, key=lambda row: sum(map(len, paragraphs[row]))):
+    # A chunk is padded to its most tokens, so paragraphs with about as many go together.
+    rows.sort(key=lambda row: sum(map(len, paragraphs[row])))
+    count_of_size = collections.Counter(fine_size(len(paragraphs[row])) for row in rows)
+
+    rows_of_bucket = collections.defaultdict(list)
+    for row in rows:
         length = len(paragraphs[row])
-        members[choose(spec, decode, length, counts[fine_size(length)], len(rows))].append(row)
-    for bucket, own in members.items():
-        for start in range(0, len(own), bucket.chunk):
-            yield bucket, own[start : start + bucket.chunk]
+        bucket = choose(spec, decode, length, count_of_size[fine_size(length)], len(rows))
+        rows_of_bucket[bucket].append(row)
+
+    for bucket, members in rows_of_bucket.items():
+        for start in range(0, len(members), bucket.chunk):
+            yield bucket, members[start : start + bucket.chunk]
 
 
 def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total: float) -> Bucket:
@@ -87,40 +102,89 @@ def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total
         count: How many paragraphs of the call have the same `fine_size`.
         total: How many paragraphs the call has.
     """
+    bucket = _search_bucket(spec, decode, length, count)
+    is_small_call = total < _PARAGRAPHS_THAT_REPAY_BATCHING and bucket.batch == 1
+    if is_small_call or _runs_backbone_on_cpu(spec):
+        return bucket
+
+    slots = _ENCODER_SLOTS * backend.current().batch_scale
+    largest_batch = max(1, slots // coarse_size(length))
+    # The encoder's calls share a chunk evenly, so that the last is not mostly padding.
+    chunk = bucket._replace(encoder_batch=largest_batch).chunk
+    calls = math.ceil(chunk / largest_batch)
+    return bucket._replace(encoder_batch=math.ceil(chunk / calls))
+
+
+def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: float) -> Bucket:
+    """Return the search's shape for `count` paragraphs of about `length` sentences.
+
+    A few paragraphs are searched one at a time, in a coarse shape that compiles quickly.
+    """
+    device = backend.current()
     size = fine_size(length)
     beam = min(decode.beam_size, math.factorial(size))
-    if count == 1 or (on_cpu() and count * size * max(beam, 4) < _UNROLLED_FROM):
-        bucket = Bucket(coarse_size(length), 1, compact=True)
-    else:
-        # Enough paragraphs to fill the matrix products, and few enough to bound the K² arrays.
-        partners = 1 if spec.partner == "none" else min(beam, decode.partners or beam)
-        batch = min(256 // beam, 1024 // (beam * partners), 128, 16_384 // size**2)
-        bucket = Bucket(size, max(1, batch) * batch_scale(), compact=not on_cpu())
-    if _runs_backbone_on_cpu(spec) or (total < _BATCHED_FROM and bucket.batch == 1):
-        return bucket
-    wanted = max(1, _ENCODER_SLOTS * batch_scale() // coarse_size(length))
-    chunk = bucket._replace(encoder_batch=wanted).chunk
-    return bucket._replace(encoder_batch=math.ceil(chunk / math.ceil(chunk / wanted)))
+    work = count * size * max(beam, _FEWEST_COUNTED_HYPOTHESES)
+    repays_compiling = device.padding_is_cheap or work >= _WORK_THAT_REPAYS_COMPILING
+    if count == 1 or not repays_compiling:
+        return Bucket(coarse_size(length), batch=1, compact=True)
+
+    partners = 1 if spec.partner == "none" else min(beam, decode.partners or beam)
+    batch = min(
+        _MAX_PARAGRAPHS,
+        _MAX_HYPOTHESES // beam,
+        _MAX_HYPOTHESIS_PAIRS // (beam * partners),
+        _MAX_SENTENCE_PAIRS // size**2,
+    )
+    return Bucket(size, max(1, batch) * device.batch_scale, compact=device.padding_is_cheap)
 
 
 def _runs_backbone_on_cpu(spec: ModelSpec) -> bool:
-    """One paragraph then fills the cores, and its shape must not depend on other paragraphs."""
-    return on_cpu() and spec.bert is not None and not parts.uses_pair_features(spec)
+    """Whether the encoder runs a pretrained backbone on a CPU, which one paragraph then fills."""
+    runs_backbone = spec.bert is not None and not parts.uses_pair_features(spec)
+    return runs_backbone and not backend.current().is_accelerator
 
 
 def encoder_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, int]:
     """Return the numbers of sentences and tokens to which the encoder's input is padded."""
-    if not getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
-        size = fine_size(sentences)
-        per_sentence = min(32, spec.max_tokens) if tokens <= 32 * size else spec.max_tokens
-        return size, size * per_sentence
+    if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
+        return _sequence_shape(spec, sentences, tokens)
+    slots = fine_size(sentences)
+    if tokens <= _USUAL_SENTENCE_TOKENS * slots:
+        return slots, slots * min(_USUAL_SENTENCE_TOKENS, spec.max_tokens)
+    return slots, slots * spec.max_tokens
 
-    # Sentences and tokens grow together. Their sum is round, since each sentence gets a marker.
-    total = 64 if sentences <= 8 else 16 * min(coarse_size(sentences), _MAX_SPARE_SENTENCES)
+
+def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, int]:
+    """Return the padded numbers of sentences and tokens of a paragraph that is one sequence.
+
+    The sequence has a position for each token, and one for each sentence slot's marker. It grows
+    through round lengths until the paragraph fits, and a longer sequence has more slots.
+    """
+    fewest_slots = coarse_size(sentences)
+    if fewest_slots == _SMALLEST_COARSE_SIZE:
+        length = _SHORTEST_SEQUENCE
+    else:
+        length = _POSITIONS_PER_SLOT * min(fewest_slots, _MAX_SPARE_SLOTS)
+
     while True:
-        power = 1 << (total.bit_length() - 1)
-        size = max(coarse_size(sentences), min(power // 16, _MAX_SPARE_SENTENCES))
-        if total - size >= tokens:
-            return size, min(total - size, max(tokens, size * spec.max_tokens))
-        small_step = max(32, power // (4 if total < 384 else 2))
-        total += small_step if _runs_backbone_on_cpu(spec) else power
+        usual_slots = _power_of_two_below(length) // _POSITIONS_PER_SLOT
+        slots = max(fewest_slots, min(usual_slots, _MAX_SPARE_SLOTS))
+        room = length - slots
+        if room >= tokens:
+            most_tokens = max(tokens, slots * spec.max_tokens)
+            return slots, min(room, most_tokens)
+        length = _next_length(length, in_small_steps=_runs_backbone_on_cpu(spec))
+
+
+def _next_length(length: int, in_small_steps: bool) -> int:
+    """Return the next round length of a sequence. Without small steps, lengths double."""
+    power = _power_of_two_below(length)
+    if not in_small_steps:
+        return length + power
+    steps_per_doubling = 4 if length < _LONG_SEQUENCE else 2
+    return length + max(_SMALLEST_STEP, power // steps_per_doubling)
+
+
+def _power_of_two_below(number: int) -> int:
+    """Return the largest power of two that is not above `number`."""
+    return 1 << (number.bit_length() - 1)

@@ -5,25 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-Scores = Sequence[float] | Float[np.ndarray, " paragraphs"]
+LogProbs = Sequence[float] | Float[np.ndarray, " paragraphs"]
 UNCALIBRATED = (0.0, 1.0, 0.0, 0.0)
 """Weights that leave the model's own probability as it is."""
 _PRIOR = 2.0  # how strongly a small validation set is pulled towards the first weights
+_MAX_LOG_PROB = -1e-6  # A certain order would have infinite odds.
+_USUAL_LENGTH = 5  # sentences
+_BINS = 10
 _MIN_LOG_ODDS = -700  # about the least that a float can hold
 
 
-def _features(scores: Scores, lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
-    log_p = np.minimum(scores, -1e-6)
+def _features(scores: LogProbs, lengths: Sequence[int]) -> Float[np.ndarray, "paragraphs 4"]:
+    """Return the regression's inputs: 1, the log odds, the log probability and the log length."""
+    log_p = np.minimum(scores, _MAX_LOG_PROB)
     log_odds = log_p - np.log(-np.expm1(log_p))
-    return np.stack([np.ones_like(log_p), log_odds, log_p, np.log(lengths) - np.log(5)], -1)
+    log_length = np.log(lengths) - np.log(_USUAL_LENGTH)
+    return np.stack([np.ones_like(log_p), log_odds, log_p, log_length], axis=-1)
+
+
+def sigmoid(log_odds: Float[np.ndarray, "*any"]) -> Float[np.ndarray, "*any"]:
+    """Return the probabilities that have these log odds, without overflow."""
+    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def confidence(
-    weights: Sequence[float], scores: Scores, lengths: Sequence[int]
+    weights: Sequence[float], scores: LogProbs, lengths: Sequence[int]
 ) -> Float[np.ndarray, " paragraphs"]:
     """Return each order's probability of being right. It is never 0, however long the text."""
     log_odds = np.maximum(_features(scores, lengths) @ weights, _MIN_LOG_ODDS)
-    return np.exp(-np.logaddexp(0, -log_odds))
+    return sigmoid(log_odds)
 
 
 def fit(
@@ -35,11 +45,13 @@ def fit(
     """Fit the weights by logistic regression, with a Gaussian prior around `start`."""
     from scipy import optimize
 
-    features, signs = _features(scores, lengths), np.where(right, 1, -1)
+    features = _features(scores, lengths)
+    signs = np.where(right, 1, -1)
 
     def objective(weights: np.ndarray) -> float:
         prior = _PRIOR / 2 * np.square(weights - start).sum()
-        return np.logaddexp(0, -signs * (features @ weights)).sum() + prior
+        cross_entropy = np.logaddexp(0, -signs * (features @ weights)).sum()
+        return cross_entropy + prior
 
     return tuple(optimize.minimize(objective, np.array(start)).x.tolist())
 
@@ -49,16 +61,17 @@ def quality(
     lengths: Sequence[int],
     right: Bool[np.ndarray, " paragraphs"],
 ) -> dict[str, float]:
-    """Calibration error over ten bins of equal width, and the Brier score.
+    """Return the calibration error over ten bins of equal width, and the Brier score.
 
-    `brier_by_length` guesses, for each length, the share that is right in this very split.
+    "brier_by_length" is the Brier score of a baseline, whose confidence in an order is the share
+    of right orders among these very paragraphs of its length.
     """
-    bins = np.minimum(confidences * 10, 9).astype(int)
-    by_length = np.bincount(lengths, right) / np.maximum(np.bincount(lengths), 1)
+    bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
+    excess_of_bin = np.bincount(bins, confidences - right)
+    right_share_of_length = np.bincount(lengths, right) / np.maximum(np.bincount(lengths), 1)
+    baseline = right_share_of_length[list(lengths)]
     return {
-        "calibration_error": float(
-            np.abs(np.bincount(bins, confidences - right)).sum() / len(right)
-        ),
+        "calibration_error": float(np.abs(excess_of_bin).sum() / len(right)),
         "brier": float(np.square(confidences - right).mean()),
-        "brier_by_length": float(np.square(by_length[list(lengths)] - right).mean()),
+        "brier_by_length": float(np.square(baseline - right).mean()),
     }

@@ -33,7 +33,8 @@ def precedence(
             raise UserError(f"{name}: {index!r} is not the index of one of the {count} sentences")
         return int(index)
 
-    matrix, others = np.zeros((count, count), bool), ~np.eye(count, dtype=bool)
+    matrix = np.zeros((count, count), bool)
+    others = ~np.eye(count, dtype=bool)
     if first is not None:
         first = checked(first, "first")
         matrix[first] = others[first]
@@ -50,10 +51,9 @@ def precedence(
         raise UserError(
             f"no order meets the constraints: sentence {first} cannot be both first and last"
         )
+    predecessors = {index: np.flatnonzero(matrix[:, index]).tolist() for index in range(count)}
     try:
-        graphlib.TopologicalSorter(
-            {j: np.flatnonzero(matrix[:, j]).tolist() for j in range(count)}
-        ).prepare()
+        graphlib.TopologicalSorter(predecessors).prepare()
     except graphlib.CycleError as error:
         cycle = " before ".join(map(str, error.args[1]))
         raise UserError(f"no order meets the constraints: they put {cycle}") from None
@@ -74,19 +74,24 @@ def for_each(counts: Sequence[int], first: Any, last: Any, before: Any) -> list[
 
 
 def _spread(value: Any, name: str, count: int) -> list[Any]:
+    """Return a constraint's value for each of `count` paragraphs. One value stands for all."""
     if value is None or isinstance(value, numbers.Number):
         return [value] * count
     items = list(value)
-    if name == "before" and all(
-        item is not None and np.ndim(item) == 1 and len(item) for item in items
-    ):
+    if name == "before" and all(map(_is_one_pair, items)):
         return [items] * count
     if len(items) != count:
         raise UserError(f"{name} has {len(items)} entries for {count} paragraphs")
     return items
 
 
+def _is_one_pair(item: Any) -> bool:
+    """Whether an item of `before` is a pair of indices, and not a paragraph's list of pairs."""
+    return item is not None and np.ndim(item) == 1 and len(item) > 0
+
+
 def _transitive_closure(rules: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, "n n"]:
+    """Add "i before k" wherever the rules have "i before j" and "j before k" (Warshall)."""
     for middle in range(len(rules)):
         rules = rules | (rules[:, [middle]] & rules[middle])
     return rules
@@ -104,11 +109,13 @@ def complete_order(order: list[int], rest: list[int], rules: Precedence) -> list
     if rules is None or not rest:
         return order + rest
     rules = _transitive_closure(rules)
+    # A sentence has more predecessors than any that must come before it.
     rest = sorted(rest, key=lambda index: rules[:, index].sum())
     completed = []
     for index in order:
-        completed += [other for other in rest if rules[other, index]] + [index]
-    return list(dict.fromkeys(completed + rest))
+        completed += [other for other in rest if rules[other, index]]
+        completed.append(index)
+    return list(dict.fromkeys(completed + rest))  # Each sentence keeps its first place.
 
 
 def pad_precedence(
@@ -117,7 +124,9 @@ def pad_precedence(
     """Stack paragraphs' constraints for a search over `shape`, which is (batch, slots)."""
     if all(matrix is None for matrix in rules):
         return None
-    padded, first = np.zeros((*shape, shape[1]), bool), int(stop)
+    batch, slots = shape
+    padded = np.zeros((batch, slots, slots), bool)
+    first = int(stop)  # The stop action, if there is one, has slot 0.
     for row, matrix in enumerate(rules):
         if matrix is not None:
             padded[row, first : first + len(matrix), first : first + len(matrix)] = matrix

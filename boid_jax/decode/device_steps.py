@@ -50,13 +50,19 @@ def search(
     encoded: Encoded,
     precedes: Bool[Array, "batch n n"] | None,
 ) -> tuple[NBest, NBest]:
-    """Return the merged beams, `[batch, k, n]`, and each one's own, `[batch, direction, k, n]`."""
+    """Search for each paragraph's likeliest orders, under its constraints if there are any.
+
+    Returns:
+        The merged beams, `[batch, k, n]`, and each direction's own, `[batch, direction, k, n]`.
+    """
     spec, decode, compact = settings
     options = {"reduction": decode.reduction, "partners": decode.partners, "compact": compact}
 
     def search_one(orders: Orders, own: Bool[Array, "n n"] | None) -> tuple[NBest, NBest]:
-        beams = orders.beams(decode.beam_size, own, decode.search == "hard", **options)
-        return merge(jax.tree.map(lambda x: x[used_beams(spec, decode)], beams)), beams
+        takes_turns = decode.search == "hard"
+        beams = orders.beams(decode.beam_size, own, takes_turns, **options)
+        used = jax.tree.map(lambda x: x[used_beams(spec, decode)], beams)
+        return merge(used), beams
 
     return _ask_each(search_one, spec, params, encoded, precedes)
 

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.data.arrays import Split
 from boid_jax.data.batches import shuffle_for_evaluation
 from boid_jax.decode import calibration
 from boid_jax.decode.features import Featuriser
-from boid_jax.decode.predictor import Prediction, Predictor, Query
+from boid_jax.decode.predictor import Prediction, Predictor
+from boid_jax.decode.queries import Query
+from boid_jax.decode.ranking import Order
 from boid_jax.errors import UserError
 from boid_jax.models.model import Params
 from boid_jax.progress import progress
@@ -28,13 +31,26 @@ ABSENT = -2
 
 
 class Decoded(NamedTuple):
-    """One paragraph's result. Orders hold true positions, with -1 for an intruder."""
+    """One paragraph's result. Orders hold true positions, with -1 for an intruder.
+
+    Attributes:
+        length: Its number of sentences, without any intruder.
+        n_best: The orders that the search found, the answer first, padded with `ABSENT`.
+        scores: Their log probabilities.
+        by_direction: The best order of each direction's beam.
+        gates: BOID's gate at each step of the answer, if they were asked for.
+    """
 
     length: int
-    n_best: np.ndarray  # [k, n], padded with ABSENT
-    scores: np.ndarray  # [k]
-    by_direction: np.ndarray  # [directions, n]
-    gates: np.ndarray | None  # [directions, n]
+    n_best: Int[np.ndarray, "k n"]
+    scores: Float[np.ndarray, " k"]
+    by_direction: Int[np.ndarray, "directions n"]
+    gates: Float[np.ndarray, "directions n"] | None
+
+    @property
+    def shuffled_length(self) -> int:
+        """The number of sentences that the model was given, with any intruder."""
+        return self.n_best.shape[1]
 
     def outcome(self, rank: int = 0) -> Outcome:
         """Return the order of this rank, for scoring."""
@@ -46,16 +62,17 @@ def predict_on_all_devices(
 ) -> list[Prediction]:
     """Share the paragraphs among this host's devices, each with its own copy of the weights."""
     devices = jax.local_devices()[: len(paragraphs)]
-
-    def predict(index: int) -> list[Prediction]:
-        with jax.default_device(devices[index]):
-            own = predictor.replace(params=jax.device_put(predictor.params, devices[index]))
-            return own.predict(paragraphs[index :: len(devices)], gates=gates)
-
-    if len(devices) < 2:
+    count = len(devices)
+    if count < 2:
         return predictor.predict(paragraphs, gates=gates)
-    shares = parallel_map(predict, range(len(devices)))
-    return [shares[row % len(devices)][row // len(devices)] for row in range(len(paragraphs))]
+
+    def predict_share(index: int) -> list[Prediction]:
+        with jax.default_device(devices[index]):
+            on_device = predictor.on_device(devices[index])
+            return on_device.predict(paragraphs[index::count], gates=gates)
+
+    shares = parallel_map(predict_share, range(count))
+    return [shares[row % count][row // count] for row in range(len(paragraphs))]
 
 
 def decode_split(
@@ -68,101 +85,140 @@ def decode_split(
 ) -> list[Decoded]:
     """Shuffle and order every paragraph of a split. Each host does its share, and gets all.
 
-    `texts` are the split's sentences as they were written, where those are still at hand.
+    Args:
+        predictor: The model.
+        split: The paragraphs, in their true order.
+        seed: Decides the shuffles, together with each paragraph's id.
+        noise: The probability that a paragraph gets an intruder.
+        gates: Whether to keep BOID's gates, if the model has any.
+        texts: The split's sentences as they were written, which a language model needs.
     """
     gates = gates and predictor.spec.partner != "none"
 
-    def positions(orders: list[tuple[int, ...]], truth: np.ndarray) -> np.ndarray:
+    def decode_some(indices: list[int]) -> dict[int, Decoded]:
+        queries, truths = [], []
+        for index in indices:
+            tokens, truth = shuffle_for_evaluation(split, index, seed, noise)
+            if texts:
+                queries.append(Query(tokens, sentences=texts[index], kept=truth.tolist()))
+            else:
+                queries.append(Query(tokens))
+            truths.append(truth)
+        predictions = predict_on_all_devices(predictor, queries, gates)
+        return {
+            index: _in_true_positions(prediction, truth, int(split.lengths[index]))
+            for index, prediction, truth in zip(indices, predictions, truths, strict=True)
+        }
+
+    def decode_share() -> dict[int, Decoded]:
+        by_length = np.argsort(split.lengths, kind="stable").tolist()
+        share = by_length[jax.process_index() :: jax.process_count()]
+        per_call = predictor.paragraphs_per_call * jax.local_device_count()
+        starts = range(0, len(share), per_call)
+        results: dict[int, Decoded] = {}
+        for start in progress(starts, "decoding") if hosts.is_primary() else starts:
+            results |= decode_some(share[start : start + per_call])
+        return results
+
+    decoded: dict[int, Decoded] = {}
+    for share in hosts.on_each(decode_share):
+        decoded |= share
+    return [decoded[index] for index in range(len(split))]
+
+
+def _in_true_positions(
+    prediction: Prediction, truth: Int[np.ndarray, " n"], length: int
+) -> Decoded:
+    """Rewrite a prediction's orders of shuffled sentences in those sentences' true positions.
+
+    Args:
+        prediction: The orders.
+        truth: The true position of each shuffled sentence, or -1 for an intruder.
+        length: The number of sentences, without any intruder.
+    """
+
+    def table_of(orders: Sequence[Order]) -> Int[np.ndarray, "k n"]:
         table = np.full((len(orders), len(truth)), ABSENT, np.int16)
         for row, order in zip(table, orders, strict=True):
             row[: len(order)] = truth[list(order)]
         return table
 
-    def decode_share() -> dict[int, Decoded]:
-        by_length = np.argsort(split.lengths, kind="stable").tolist()
-        share = by_length[jax.process_index() :: jax.process_count()]
-        results = {}
-        chunk = predictor.paragraphs_per_call * jax.local_device_count()
-        starts = range(0, len(share), chunk)
-        for start in progress(starts, "decoding") if hosts.is_primary() else starts:
-            indices = share[start : start + chunk]
-            shuffled = [shuffle_for_evaluation(split, index, seed, noise) for index in indices]
-            queries = [
-                Query(tokens, [texts[index][i] for i in truth] if texts else None)
-                for index, (tokens, truth) in zip(indices, shuffled, strict=True)
-            ]
-            found = predict_on_all_devices(predictor, queries, gates)
-            for index, (_, truth), prediction in zip(indices, shuffled, found, strict=True):
-                results[index] = Decoded(
-                    int(split.lengths[index]),
-                    positions([candidate.order for candidate in prediction.candidates], truth),
-                    np.array([candidate.score for candidate in prediction.candidates], np.float32),
-                    positions(prediction.by_direction, truth),
-                    prediction.gates,
-                )
-        return results
-
-    merged = {
-        index: result for share in hosts.on_each(decode_share) for index, result in share.items()
-    }
-    return [merged[index] for index in range(len(split))]
+    orders, scores = zip(*prediction.candidates, strict=True)
+    return Decoded(
+        length=length,
+        n_best=table_of(orders),
+        scores=np.array(scores, np.float32),
+        by_direction=table_of(prediction.by_direction),
+        gates=prediction.gates,
+    )
 
 
 def criterion(spec: ModelSpec) -> str:
-    """The score that chooses checkpoints. Tau does not see an intruder that is kept."""
+    """Name the score that chooses checkpoints. Tau would not notice an intruder that is kept."""
     return "pairwise_f" if spec.stop else "tau"
 
 
 def _intruders(decoded: list[Decoded]) -> dict[str, float]:
-    """Of the paragraphs with an intruder, the shares that lose it, and that lose it alone."""
-    outcomes = [each.outcome() for each in decoded if each.n_best.shape[1] > each.length]
-    gone = [len(order) == length for order, length in outcomes if -1 not in order]
-    shares = {"left_out": len(gone), "alone_left_out": sum(gone)}
-    return {name: n / len(outcomes) for name, n in shares.items()} if outcomes else {}
+    """Return how often the answer leaves out the intruder, and how often nothing else as well.
+
+    Both are shares of the paragraphs that have an intruder. If none has, the result is empty.
+    """
+    outcomes = [each.outcome() for each in decoded if each.shuffled_length > each.length]
+    if not outcomes:
+        return {}
+    left_out = [outcome for outcome in outcomes if -1 not in outcome.order]
+    alone_left_out = [outcome for outcome in left_out if len(outcome.order) == outcome.length]
+    return {
+        "left_out": len(left_out) / len(outcomes),
+        "alone_left_out": len(alone_left_out) / len(outcomes),
+    }
 
 
 def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool]]:
-    """Return what calibration needs: each best order's score, its length, and if it is right."""
+    """Return what calibration needs: each answer's score, its length, and whether it is right."""
+    log_probs = [float(each.scores[0]) for each in decoded]
+    lengths = [each.shuffled_length for each in decoded]
     right = [each.outcome().order == list(range(each.length)) for each in decoded]
-    return (
-        [float(each.scores[0]) for each in decoded],
-        [each.n_best.shape[1] for each in decoded],
-        right,
-    )
+    return log_probs, lengths, right
 
 
 def calibrate(
     decoded: list[Decoded], start: Sequence[float] = calibration.UNCALIBRATED
 ) -> tuple[float, ...]:
-    """Fit the weights of the confidence."""
+    """Fit the weights of the confidence to a decoded split, with a prior around `start`."""
     return calibration.fit(*_evidence(decoded), start)
 
 
 def scores(decoded: list[Decoded]) -> dict[str, Any]:
-    """A split's entry in metrics.json."""
+    """Return a decoded split's scores, as metrics.json holds them."""
     return metrics.score([each.outcome() for each in decoded])
 
 
 def score_paragraphs(predictor: Predictor, paragraphs: Sequence[Query]) -> dict[str, Any]:
-    """`scores` of paragraphs in memory. As in any split, those of one sentence do not count."""
-    used = [each for each in paragraphs if len(each.tokens) > 1]
+    """Shuffle, order and score paragraphs that are in memory. Single sentences do not count."""
+    used = [paragraph for paragraph in paragraphs if len(paragraph.tokens) > 1]
     if not used:
         raise UserError("there is no paragraph of two or more sentences to evaluate on")
-    split, texts = (
-        Split.of([list(each.tokens) for each in used]),
-        [each.texts or [] for each in used],
-    )
+    split = Split.of([list(paragraph.tokens) for paragraph in used])
+    texts = [paragraph.texts for paragraph in used]
     return scores(decode_split(predictor, split, seed=0, noise=0.0, texts=texts))
 
 
 def by_corpus(
     decoded: list[Decoded], origins: list[str], weights: tuple[float, ...]
 ) -> dict[str, dict[str, Any]]:
-    """The scores of each corpus of a mixture, with its mean confidence."""
+    """Return the scores and the mean confidence of each corpus of a mixture.
+
+    Args:
+        decoded: A split of the mixture.
+        origins: The name of each paragraph's corpus.
+        weights: The calibration of the confidence.
+    """
     report = {}
     for name in dict.fromkeys(origins):
         own = [each for each, origin in zip(decoded, origins, strict=True) if origin == name]
-        confidences = calibration.confidence(weights, *_evidence(own)[:2])
+        log_probs, lengths, _ = _evidence(own)
+        confidences = calibration.confidence(weights, log_probs, lengths)
         report[name] = scores(own) | {"mean_confidence": float(confidences.mean())}
     return report
 
@@ -170,7 +226,7 @@ def by_corpus(
 def summarise(
     results: dict[str, list[Decoded]], weights: tuple[float, ...], beam_size: int
 ) -> dict[str, Any]:
-    """All of metrics.json, from the decoded splits by name and the calibration's `weights`."""
+    """Return metrics.json, from the decoded splits by name and the calibration's `weights`."""
     report: dict[str, Any] = {split: scores(found) for split, found in results.items()}
     report |= {"oracle": {}, "confidence": {}}
     for split, found in results.items():
@@ -199,25 +255,29 @@ class Validation:
         noise: float = 0.0,
         featuriser: Featuriser | None = None,
     ) -> None:
-        """With no `featuriser`, one is made from the weights at each call."""
+        """Keep what `decode_split` needs. With no `featuriser`, each call makes its own."""
         self.criterion = criterion(spec)
         self._decode = lambda weights: decode_split(
             Predictor(spec, weights, decode, featuriser), split, seed, noise
         )
-        self._best: tuple[float, Params, list[Decoded]] = -math.inf, {}, []
+        self._best_score = -math.inf
+        self._best_weights: Params = {}
+        self._best_decoded: list[Decoded] = []
 
     def __call__(self, weights: Params) -> float:
+        """Return the score of some weights. Higher is better."""
         decoded = self._decode(weights)
         means = metrics.table([each.outcome() for each in decoded]).mean(0)
         found = metrics.summarise(means)
         log.info("validation PMR %.1f, Acc %.1f", 100 * found["pmr"], 100 * found["acc_macro"])
         score = float(found[self.criterion])
-        if score > self._best[0]:
-            self._best = score, weights, decoded
+        if score > self._best_score:
+            self._best_score = score
+            self._best_weights = weights
+            self._best_decoded = decoded
         return score
 
     def decoded(self, weights: Params) -> list[Decoded]:
         """Return the split's results under some weights. Those of the best weights are cached."""
-        _, best, decoded = self._best
-        same = all(value is best.get(path) for path, value in weights.items())
-        return decoded if same else self._decode(weights)
+        are_best = all(value is self._best_weights.get(path) for path, value in weights.items())
+        return self._best_decoded if are_best else self._decode(weights)

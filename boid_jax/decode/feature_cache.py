@@ -15,6 +15,7 @@ from boid_jax import files
 
 log = logging.getLogger(__name__)
 _DEFAULT_GIGABYTES = 10
+_LOCK_WAIT_SECONDS = 600
 
 
 class FeatureCache(Protocol):
@@ -41,13 +42,15 @@ class DiskCache:
 
     @functools.cached_property
     def _cache(self) -> diskcache.Cache:
-        limit = 1e9 * float(os.environ.get("BOID_JAX_FEATURE_CACHE_GB", _DEFAULT_GIGABYTES))
-        return diskcache.Cache(str(self.path), timeout=600, size_limit=int(limit))
+        gigabytes = float(os.environ.get("BOID_JAX_FEATURE_CACHE_GB", _DEFAULT_GIGABYTES))
+        limit = int(1e9 * gigabytes)
+        return diskcache.Cache(str(self.path), timeout=_LOCK_WAIT_SECONDS, size_limit=limit)
 
     def get(self, key: bytes) -> bytes | None:
         """Return the value of a key, or None."""
-        with self._tolerating_errors():
-            return None if self._failed else self._cache.get(key)
+        if not self._failed:
+            with self._tolerating_errors():
+                return self._cache.get(key)
         return None
 
     def update(self, values: dict[bytes, bytes]) -> None:
@@ -59,6 +62,7 @@ class DiskCache:
 
     @contextlib.contextmanager
     def _tolerating_errors(self) -> Iterator[None]:
+        """Turn an error of the disk into a warning, and stop using the cache."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:

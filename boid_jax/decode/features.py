@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import hashlib
+import math
 from collections.abc import Sequence
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.data.arrays import Split
-from boid_jax.decode import buckets, precision
+from boid_jax.decode import precision
 from boid_jax.decode.feature_cache import FeatureCache
 from boid_jax.models import model, pairs, parts
 from boid_jax.models.backbones import cross_encoder
@@ -22,7 +23,7 @@ from boid_jax.models.pairs import Pair
 from boid_jax.models.records import Tokens, TokensWithPairs, pack
 from boid_jax.nn.layers import map_rows
 from boid_jax.progress import progress
-from boid_jax.runtime import jit_cache
+from boid_jax.runtime import backend, jit_cache
 from boid_jax.runtime.threads import parallel_map
 from boid_jax.text.preprocessing import Sentence
 
@@ -33,6 +34,9 @@ Features = Float[np.ndarray, "pairs features"]
 _CACHE_VERSION = 1  # Raise it when the same backbone would give a pair other features.
 _PRECOMPUTE_CHUNK = 32  # paragraphs
 _FLOAT32_BATCH = 3  # rows
+_FIXED_BATCH = 4  # rows, before an accelerator's scale
+_CPU_PAIR_PARAGRAPHS = 8  # in one call
+_KEY_BYTES = 16
 _NOTABLE_LOSS = 0.25  # the share of a sentence's tokens that a pair must drop for it to count
 
 
@@ -59,10 +63,6 @@ class Featuriser:
         """Return a batch of inputs, padded to the given numbers of sentences and tokens."""
         return pack(paragraphs, sentences, tokens)
 
-    def count_truncated(self, lengths: Sequence[int]) -> int:
-        """Return how many of a paragraph's sentences are cut short, given their full lengths."""
-        return sum(length > self.spec.max_tokens for length in lengths)
-
     def with_cache(self, cache: FeatureCache) -> "Featuriser":
         """Return a featuriser that keeps any costly features in `cache`."""
         return self
@@ -83,15 +83,16 @@ class PairFeaturiser(Featuriser):
 
     def __init__(self, spec: ModelSpec, params: Params, dtype: str | None = None) -> None:
         """Take the backbone from `params`. By default it runs in the fastest precision allowed."""
-        super().__init__(dataclasses.replace(spec, dtype=dtype or precision.available(spec.dtype)))
+        dtype = dtype or precision.available(spec.dtype)
+        super().__init__(dataclasses.replace(spec, dtype=dtype))
         assert spec.bert is not None
         self._shape = spec.bert
-        self._size = cross_encoder.VIEWS * spec.bert.hidden_size
-        backbone = precision.convert(model.backbone_weights(params), self.spec.dtype)
-        self._weights = jax.device_put(backbone)
+        self._feature_size = cross_encoder.VIEWS * spec.bert.hidden_size
+        self._weights = jax.device_put(precision.convert(model.backbone_weights(params), dtype))
         self._cache: FeatureCache | None = None
-        self._digest = b""
-        self.paragraphs_per_call = 8 if buckets.on_cpu() else 4096
+        self._backbone_digest = b""
+        if not backend.current().is_accelerator:
+            self.paragraphs_per_call = _CPU_PAIR_PARAGRAPHS
 
     def __call__(
         self,
@@ -103,99 +104,107 @@ class PairFeaturiser(Featuriser):
         """Return the packed tokens, with the features of each paragraph's chosen pairs."""
         chosen = list(map(pairs.choose, paragraphs, wanted or [None] * len(paragraphs)))
         computed = self.features(list(map(pairs.gather, paragraphs, chosen)))
-        shape = len(paragraphs), pairs.budget(sentences)
-        indices = np.zeros((*shape, 2), np.int32)
-        features = np.zeros((*shape, self._size), np.float16)
+        rows = len(paragraphs)
+        most_pairs = pairs.budget(sentences)
+        indices = np.zeros((rows, most_pairs, 2), np.int32)
+        features = np.zeros((rows, most_pairs, self._feature_size), np.float16)
         for row, own in enumerate(chosen):
             indices[row, : len(own)] = own
             features[row, : len(own)] = computed[row]
         return TokensWithPairs(*pack(paragraphs, sentences, tokens), indices, features)  # type: ignore[arg-type]
 
-    def count_truncated(self, lengths: Sequence[int]) -> int:
-        """Also count a sentence that loses over a quarter of its tokens in most of its pairs."""
-        count = 0
-        for length, times in collections.Counter(lengths).items():
-            others = np.delete(lengths, lengths.index(length))
-            partner = np.median(others) if len(others) else 0
-            room = max(pairs.PAIR_TOKENS - partner, pairs.PAIR_TOKENS // 2)
-            count += times * (length > self.spec.max_tokens or room < (1 - _NOTABLE_LOSS) * length)
-        return int(count)
-
     def with_cache(self, cache: FeatureCache) -> "PairFeaturiser":
         """Return a copy that uses `cache`, under keys that only this very backbone has."""
         digest = hashlib.sha256(repr((_CACHE_VERSION, self._shape, self.spec.dtype)).encode())
         for path, value in sorted(self._weights.items()):
-            if not path.endswith(("/input_sizes", "/centre", "/spread")):
+            is_statistic = path.endswith(("/input_sizes", "/centre", "/spread"))
+            if not is_statistic:
                 digest.update(np.asarray(value).tobytes())
         cached = copy.copy(self)
-        cached._cache, cached._digest = cache, digest.digest()
+        cached._cache = cache
+        cached._backbone_digest = digest.digest()
         return cached
 
     def precompute(self, split: Split, always_show: bool = False) -> None:
         """Fill the cache for these paragraphs, and show the time left."""
-        size = _PRECOMPUTE_CHUNK * buckets.batch_scale()
+        size = _PRECOMPUTE_CHUNK * backend.current().batch_scale
         for start in progress(range(0, len(split), size), "encoding sentence pairs", always_show):
             paragraphs = [split[row] for row in range(start, min(start + size, len(split)))]
             self.features([pairs.gather(each, pairs.choose(each)) for each in paragraphs])
 
     def warm_up(self) -> None:
         """Compile the cross-encoder for each width and batch size."""
-        row = cross_encoder.pack_row([], self._shape)
+        empty_row = cross_encoder.pack_row([], self._shape)
+        rows_of_every_size = np.arange(2 * _FLOAT32_BATCH + 1)
+        batch_sizes = {len(batch) for batch in self._batches(rows_of_every_size)}
         for width in (SHORT_WIDTH, WIDTH):
-            for size in {len(batch) for batch in self._batches(np.arange(2 * _FLOAT32_BATCH + 1))}:
-                self._run(PackedRow(*(np.tile(x[:width], (size, 1)) for x in row)))
+            for size in batch_sizes:
+                self._run(PackedRow(*(np.tile(field[:width], (size, 1)) for field in empty_row)))
 
     def features(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
         """Return the features of each group of pairs, from the cache where it has them."""
         if self._cache is None:
             return self._compute(groups)
-        keys = [list(map(self._key, group)) for group in groups]
-        by_key: dict[bytes, Pair] = {}
-        for group_keys, group in zip(keys, groups, strict=True):
-            by_key.update(zip(group_keys, group, strict=True))
-        known = {key: value for key in by_key if (value := self._cache.get(key))}
-        if missing := [key for key in by_key if key not in known]:
-            (computed,) = self._compute([[by_key[key] for key in missing]])
+        keys_of_group = [[self._key(pair) for pair in group] for group in groups]
+        pair_of_key: dict[bytes, Pair] = {}
+        for keys, group in zip(keys_of_group, groups, strict=True):
+            pair_of_key.update(zip(keys, group, strict=True))
+
+        known = {key: value for key in pair_of_key if (value := self._cache.get(key))}
+        missing = [key for key in pair_of_key if key not in known]
+        if missing:
+            (computed,) = self._compute([[pair_of_key[key] for key in missing]])
             new = {key: row.tobytes() for key, row in zip(missing, computed, strict=True)}
             self._cache.update(new)
             known |= new
-        joined = [b"".join(known[key] for key in group_keys) for group_keys in keys]
-        return [np.frombuffer(each, np.float16).reshape(-1, self._size) for each in joined]
+
+        joined = [b"".join(known[key] for key in keys) for keys in keys_of_group]
+        return [np.frombuffer(each, np.float16).reshape(-1, self._feature_size) for each in joined]
 
     def _key(self, pair: Pair) -> bytes:
-        tokens = np.concatenate([pair[0], [-1], pair[1]]).astype("<i4")
-        return hashlib.sha256(self._digest + tokens.tobytes()).digest()[:16]
+        """Return a pair's key in the cache, which is a hash of the backbone and of the tokens."""
+        first, second = pair
+        tokens = np.concatenate([first, [-1], second]).astype("<i4")
+        return hashlib.sha256(self._backbone_digest + tokens.tobytes()).digest()[:_KEY_BYTES]
 
     def _compute(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
+        """Run the cross-encoder on each group of pairs. No row holds pairs of two groups."""
         packed = [cross_encoder.pack(group, self._shape) for group in groups]
-        rows = jax.tree.map(lambda *each: np.concatenate(each), *(own for own, _ in packed))
+        rows_of_group, places_of_group = zip(*packed, strict=True)
+        rows = jax.tree.map(lambda *fields: np.concatenate(fields), *rows_of_group)
+
+        # A row that is all padding from `SHORT_WIDTH` on is cut there.
         is_short = rows.slots[:, SHORT_WIDTH] < 0
-        jobs = [(batch, WIDTH) for batch in self._batches(np.flatnonzero(~is_short))]
-        jobs += [(batch, SHORT_WIDTH) for batch in self._batches(np.flatnonzero(is_short))]
-        by_row = np.zeros((len(is_short), SLOTS, self._size), np.float16)
+        calls = [(batch, WIDTH) for batch in self._batches(np.flatnonzero(~is_short))]
+        calls += [(batch, SHORT_WIDTH) for batch in self._batches(np.flatnonzero(is_short))]
+        by_row = np.zeros((len(is_short), SLOTS, self._feature_size), np.float16)
 
-        def compute(job: tuple[Int[np.ndarray, " rows"], int]) -> None:
-            batch, width = job
-            by_row[batch] = self._run(PackedRow(*(x[batch, :width] for x in rows)))
+        def compute(call: tuple[Int[np.ndarray, " rows"], int]) -> None:
+            batch, width = call
+            by_row[batch] = self._run(PackedRow(*(field[batch, :width] for field in rows)))
 
-        parallel_map(compute, jobs)
-        by_group = np.split(by_row, np.cumsum([len(own.tokens) for own, _ in packed])[:-1])
+        parallel_map(compute, calls)
+        group_ends = np.cumsum([len(own.tokens) for own in rows_of_group])
+        by_group = np.split(by_row, group_ends[:-1])
         return [
-            features.reshape(-1, self._size)[places]
-            for features, (_, places) in zip(by_group, packed, strict=True)
+            features.reshape(-1, self._feature_size)[places]
+            for features, places in zip(by_group, places_of_group, strict=True)
         ]
 
     def _batches(self, rows: Int[np.ndarray, " rows"]) -> list[Int[np.ndarray, " batch"]]:
         """Divide the indices of some rows into batches, of which there are at most two sizes."""
-        if not buckets.on_cpu():  # The last batch is filled with repeated rows.
-            size = 4 * buckets.batch_scale()
-            return list(np.resize(rows, (-(-len(rows) // size), size)))
+        device = backend.current()
+        if device.padding_is_cheap:  # The last batch is filled with repeated rows.
+            size = _FIXED_BATCH * device.batch_scale
+            return list(np.resize(rows, (math.ceil(len(rows) / size), size)))
         # XLA repacks a matrix for each product. In float32, sharing that among rows pays.
-        shared = self.spec.dtype == "float32" and len(rows) >= 2 * _FLOAT32_BATCH
-        singles, rest = np.split(rows, [len(rows) % _FLOAT32_BATCH if shared else len(rows)])
-        return [*rest.reshape(-1, _FLOAT32_BATCH), *singles.reshape(-1, 1)]
+        if self.spec.dtype == "float32" and len(rows) >= 2 * _FLOAT32_BATCH:
+            singles, batched = np.split(rows, [len(rows) % _FLOAT32_BATCH])
+            return [*batched.reshape(-1, _FLOAT32_BATCH), *singles.reshape(-1, 1)]
+        return list(rows.reshape(-1, 1))
 
     def _run(self, rows: PackedRow) -> Float[np.ndarray, "batch slots features"]:
+        """Run the cross-encoder on one batch of packed rows."""
         inputs = jax.device_put(rows)
         return jax.device_get(jit_cache.run(_cross_encode, self.spec, self._weights, inputs))
 
@@ -204,6 +213,26 @@ def _cross_encode(
     spec: ModelSpec, params: Params, rows: PackedRow
 ) -> Float[Array, "batch slots features"]:
     return map_rows(lambda row: model.pair_features(spec, params, row), rows).astype("float16")
+
+
+def count_truncated(spec: ModelSpec, lengths: Sequence[int]) -> int:
+    """Return how many of a paragraph's sentences are cut short, given their numbers of tokens.
+
+    Two sentences share a pair's tokens. So under a cross-encoder, a sentence also counts if it
+    loses over a quarter of its tokens beside a partner of the median length.
+    """
+    reads_pairs = parts.uses_pair_features(spec)
+    count = 0
+    for length, sentences in collections.Counter(lengths).items():
+        if length > spec.max_tokens:
+            count += sentences
+        elif reads_pairs:
+            others = np.delete(lengths, lengths.index(length))
+            partner = np.median(others) if len(others) else 0
+            room = max(pairs.PAIR_TOKENS - partner, pairs.PAIR_TOKENS // 2)
+            if room < (1 - _NOTABLE_LOSS) * length:
+                count += sentences
+    return count
 
 
 def make_featuriser(spec: ModelSpec, params: Params, dtype: str | None = None) -> Featuriser:

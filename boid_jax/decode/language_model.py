@@ -11,16 +11,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from boid_jax.decode import buckets, precision
-from boid_jax.decode.ranking import Order
+from boid_jax.decode.ranking import Candidate, Order
 from boid_jax.errors import UserError
 from boid_jax.nn.llama import Llama, LlamaLayer, LlamaShape, PrefixTree
 from boid_jax.progress import progress
-from boid_jax.runtime import jit_cache
+from boid_jax.runtime import backend, jit_cache
 from boid_jax.store import llama_files, pretrained
 from boid_jax.store.llama_files import start_tokens
 
 MAX_TOKENS = 8192
 """The most that one pass reads, in all its texts together. This bounds its memory."""
+_SMALLEST_STEP = 32  # between the sizes to which inputs are padded
+_SIZES_PER_DOUBLING = 4  # where padding is dear
 
 
 class Blend(NamedTuple):
@@ -45,7 +47,7 @@ class Blend(NamedTuple):
         scores: Sequence[float],
         read: Callable[[Int[np.ndarray, " k"]], Float[np.ndarray, " k"]],
     ) -> Float[np.ndarray, " orders"]:
-        """Share out the likeliest orders' total probability anew.
+        """Share the likeliest orders' total probability among them, by both opinions.
 
         Args:
             scores: The ordering model's log probability of each order.
@@ -59,7 +61,8 @@ class Blend(NamedTuple):
         if len(likeliest) > 1:
             own = blended[likeliest]
             merits = self.own_weight * own + self.weight * read(likeliest)
-            blended[likeliest] = merits - np.logaddexp.reduce(merits) + np.logaddexp.reduce(own)
+            log_shares = merits - np.logaddexp.reduce(merits)
+            blended[likeliest] = log_shares + np.logaddexp.reduce(own)
         return blended
 
 
@@ -86,17 +89,18 @@ class LanguageModel:
         self.dtype = dtype if dtype in ("float32", "bfloat16") else precision.available("bfloat16")
         self.shape, weights = llama_files.load_weights(self.source, self.shape, self.dtype)
         self._layers = [weights.pop(f"layers_{i}") for i in range(self.shape.num_hidden_layers)]
-        self._ends, self._lock = weights, threading.Lock()
+        self._outer_weights = weights  # the embeddings, the last norm and the head
+        self._lock = threading.Lock()
 
-    def rescore(
-        self, sentences: Sequence[str], orders: Sequence[Order], scores: Sequence[float]
-    ) -> list[float]:
-        """Blend the second opinion into the log probabilities of a paragraph's likeliest orders."""
+    def rescore(self, sentences: Sequence[str], candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Blend the second opinion into the scores of a paragraph's likeliest orders."""
+        orders = [candidate.order for candidate in candidates]
 
         def read(indices: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
             return self.log_probs(self.tokenise(sentences, [orders[i] for i in indices]))
 
-        return self.blend.apply(scores, read).tolist()
+        scores = self.blend.apply([candidate.score for candidate in candidates], read)
+        return list(map(Candidate, orders, scores.tolist()))
 
     def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
         """Return the start token and then the tokens of each order's text, joined with spaces."""
@@ -109,7 +113,10 @@ class LanguageModel:
         return self._fit(sentences)[1]
 
     def _fit(self, sentences: Sequence[str]) -> tuple[list[str], int]:
-        """Cut the longest sentences to one length. Every order must hold the same words."""
+        """Return the sentences cut so that together they fit the context, and how many were cut.
+
+        The longest are all cut to one length, since every order must hold the same words.
+        """
         texts = [" ".join(sentence.split()) for sentence in sentences]
 
         def cut(characters: int) -> list[str]:
@@ -122,41 +129,48 @@ class LanguageModel:
         longest = max(map(len, texts), default=0)
         if not overflows(longest):
             return texts, 0
-        share = bisect.bisect(range(1, longest), False, key=overflows)
-        return cut(max(1, share)), sum(len(text) > share for text in texts)
+        most_that_fit = bisect.bisect(range(1, longest), False, key=overflows)
+        return cut(max(1, most_that_fit)), sum(len(text) > most_that_fit for text in texts)
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""
         length = _round_up(max(map(len, texts)) - 1)
-        count = max(1, MAX_TOKENS // length)
+        per_pass = max(1, MAX_TOKENS // length)
+        passes = []
         with self._lock:
-            starts = progress(range(0, len(texts), count), "reading the orders")
-            return np.concatenate([self._one_pass(texts[i : i + count], length) for i in starts])
+            for start in progress(range(0, len(texts), per_pass), "reading the orders"):
+                passes.append(self._one_pass(texts[start : start + per_pass], length))
+        return np.concatenate(passes)
 
     def _one_pass(self, texts: Sequence[Sequence[int]], length: int) -> Float[np.ndarray, " texts"]:
-        """Run `Llama` a layer at a time, so that one compiled layer serves them all."""
-        shape = 1 << (len(texts) - 1).bit_length(), length
-        tokens, paths, places = PrefixTree.of([text[:-1] for text in texts], shape)
-        spare = _round_up(len(tokens)) - len(tokens)
-        tree = jax.device_put(
-            PrefixTree(np.pad(tokens, (0, spare)), paths, np.pad(places, (0, spare)))
-        )
-        targets = np.zeros(shape, np.int32)
-        for row, text in zip(targets, texts, strict=False):
-            row[: len(text) - 1] = text[1:]
+        """Return the log probabilities of some texts, which are padded to `length` tokens.
 
-        states = jit_cache.run(_embed, self.shape, self._ends, tree.tokens)
+        Texts share the work on their common beginnings, as a tree. `Llama` runs a layer at a
+        time, so that one compiled layer serves them all.
+        """
+        rows = 1 << (len(texts) - 1).bit_length()  # the next power of two
+        tree = PrefixTree.of([text[:-1] for text in texts], (rows, length))
+        tokens, paths, places = tree
+        spare_nodes = _round_up(len(tokens)) - len(tokens)
+        tree = PrefixTree(np.pad(tokens, (0, spare_nodes)), paths, np.pad(places, (0, spare_nodes)))
+        tree = jax.device_put(tree)
+        targets = np.zeros((rows, length), np.int32)
+        for row, text in enumerate(texts):
+            targets[row, : len(text) - 1] = text[1:]
+
+        states = jit_cache.run(_embed, self.shape, self._outer_weights, tree.tokens)
         for weights in self._layers:
             states = jit_cache.run(_layer, self.shape, weights, states, tree)
-        table = jit_cache.run(_log_probs, self.shape, self._ends, states, tree, targets)
-        rows = zip(np.asarray(table, np.float64), texts, strict=False)
-        return np.array([row[: len(text) - 1].sum() for row, text in rows])
+        by_token = jit_cache.run(_log_probs, self.shape, self._outer_weights, states, tree, targets)
+        by_token = np.asarray(by_token, np.float64)
+        return np.array([by_token[row, : len(text) - 1].sum() for row, text in enumerate(texts)])
 
 
 def _round_up(size: int) -> int:
-    """Round up to a multiple of 32, and to few sizes. A CPU has more, as padding costs it more."""
-    per_doubling = 4 if buckets.on_cpu() else 1
-    step = max(32, buckets.coarse_size(size) // (2 * per_doubling))
+    """Round a number of tokens up to one of a few sizes, since each size is compiled."""
+    sizes_per_doubling = 1 if backend.current().padding_is_cheap else _SIZES_PER_DOUBLING
+    power_of_two_below = buckets.coarse_size(size) // 2
+    step = max(_SMALLEST_STEP, power_of_two_below // sizes_per_doubling)
     return step * math.ceil(max(1, size) / step)
 
 

@@ -4,7 +4,6 @@ import collections
 import functools
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -19,25 +18,30 @@ from boid_jax.models.backbones.bert import Linear
 from boid_jax.models.model import Params
 from boid_jax.models.pairs import Pair
 from boid_jax.models.weights import backbone_prefixes
+from boid_jax.runtime import backend
 from boid_jax.runtime.threads import parallel_map
 
 
-@functools.cache
 def available(min_dtype: str) -> str:
     """Return the lowest precision, down to `min_dtype`, that this machine has instructions for."""
-    on_cpu, cpuinfo = jax.default_backend() == "cpu", Path("/proc/cpuinfo")
-    flags = cpuinfo.read_text("utf-8") if cpuinfo.exists() else ""
-    if min_dtype == "int8" and on_cpu and "avx512_vnni" in flags:
-        return "int8"
-    if min_dtype != "float32" and (not on_cpu or "_bf16" in flags):
-        return "bfloat16"
+    allowed = {"int8": ("int8", "bfloat16"), "bfloat16": ("bfloat16",), "float32": ()}[min_dtype]
+    for dtype in allowed:
+        if dtype in backend.current().narrow_dtypes:
+            return dtype
     return "float32"
 
 
 def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
-    """Return the precision that a model runs in unless told. With no `min_dtype`, it is its own."""
-    min_dtype = "int8" if spec.dtype == "int8" else min_dtype
-    return available(min_dtype) if spec.bert and min_dtype else spec.dtype
+    """Return the precision that a model runs in unless the caller names one.
+
+    Only a backbone is narrowed, and only down to `min_dtype`. If that is "", or there is no
+    backbone, the model keeps the precision that it trained in.
+    """
+    if spec.dtype == "int8":
+        min_dtype = "int8"
+    if spec.bert and min_dtype:
+        return available(min_dtype)
+    return spec.dtype
 
 
 def convert(params: Params, dtype: str) -> Params:
@@ -51,14 +55,17 @@ def convert(params: Params, dtype: str) -> Params:
     kernels = [path for path in params if path.startswith(layers) and path.endswith("/kernel")]
 
     def convert_kernel(path: str) -> dict:
-        kernel, module = np.asarray(params[path]), path.removesuffix("kernel")
+        kernel = np.asarray(params[path])
         if dtype != "int8":
             return {path: kernel.astype(jnp.dtype(dtype))}
         from boid_jax.models.backbones import integers
 
-        scaled_as = re.sub("/(query|value)/$", "/key/", module)  # as in `BertLayer`
-        arrays = integers.quantise(kernel, jax.device_get(params.get(f"{scaled_as}input_sizes")))
-        return {module + name: x for name, x in arrays.items()}
+        module = path.removesuffix("kernel")
+        # A layer's query, key and value have one input, whose sizes are kept with the key.
+        measured_module = re.sub("/(query|value)/$", "/key/", module)
+        input_sizes = jax.device_get(params.get(f"{measured_module}input_sizes"))
+        arrays = integers.quantise(kernel, input_sizes)
+        return {module + name: array for name, array in arrays.items()}
 
     converted = {path: x for path, x in params.items() if path not in kernels}
     for arrays in parallel_map(convert_kernel, kernels):
@@ -76,9 +83,11 @@ def activation_rms(spec: ModelSpec, params: Params, pairs: Sequence[Pair]) -> di
     squares: dict[str, list[np.ndarray]] = collections.defaultdict(list)
 
     def record(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
+        """Note the input of a `Linear` module as Flax calls it."""
         if isinstance(context.module, Linear):
             path = model.BACKBONE + "/".join([*context.module.path, "input_sizes"])
-            jax.debug.callback(lambda x: squares[path].append(x), (arguments[0] ** 2).mean(0))
+            mean_squares = (arguments[0] ** 2).mean(0)
+            jax.debug.callback(lambda x: squares[path].append(x), mean_squares)
         return method(*arguments, **options)
 
     encode = jax.jit(functools.partial(model.pair_features, spec))

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from boid_jax.search import NBest
 from boid_jax.search.protocol import is_dead
 
 Order = tuple[int, ...]
@@ -22,21 +23,29 @@ class Candidate(NamedTuple):
     score: float
 
 
-def live(
-    orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
-) -> list[Candidate]:
+def live(beam: NBest, length: int, stop: bool) -> list[Candidate]:
     """Return the orders in a beam, without dead rows, padding, or what follows a stop action."""
+    orders, scores = map(np.asarray, beam)
     alive = ~is_dead(scores)
-    rows = zip(orders[alive].tolist(), scores[alive].tolist(), strict=True)
-    if stop:
-        return [Candidate(tuple(slot - 1 for slot in o[: o.index(0)]), s) for o, s in rows]
-    return [Candidate(tuple(o[:length]), s) for o, s in rows]
+    candidates = []
+    for slots, score in zip(orders[alive].tolist(), scores[alive].tolist(), strict=True):
+        if stop:  # Slot 0 is the stop action, and sentence i has slot i + 1.
+            chosen = slots[: slots.index(0)]
+            order = [slot - 1 for slot in chosen]
+        else:
+            order = slots[:length]
+        candidates.append(Candidate(tuple(order), score))
+    return candidates
 
 
 def to_slots(order: Order, size: int, stop: bool) -> list[int]:
-    """Pad an order of up to `size` sentences for the search: the inverse of `live`."""
+    """Write an order of up to `size` sentences as a permutation of the search's slots.
+
+    With `stop`, slot 0 is the stop action, and sentence i has slot i + 1. Unused slots go last.
+    """
     slots = [*(index + 1 for index in order), 0] if stop else list(order)
-    return slots + sorted(set(range(size + stop)) - set(slots))
+    unused = set(range(size + stop)) - set(slots)
+    return slots + sorted(unused)
 
 
 def is_rescored(found: Sequence[Candidate], rerank: str) -> bool:
@@ -88,10 +97,11 @@ def _agreement(
         places = np.full((len(own), length), np.nan)
         for row, candidate in zip(places, own, strict=True):
             row[list(candidate.order)] = np.arange(len(candidate.order))
-        return np.nan_to_num(np.sign(places[:, None] - places[..., None])).reshape(len(places), -1)
+        distances = places[:, None, :] - places[:, :, None]
+        return np.nan_to_num(np.sign(distances)).reshape(len(places), -1)
 
-    expected = np.zeros(length**2)
+    expected_signs = np.zeros(length**2)
     for beam in beams:
         weights = np.exp([candidate.score - beam[0].score for candidate in beam])
-        expected += weights / weights.sum() @ signs(beam)
-    return signs(candidates) @ expected
+        expected_signs += weights / weights.sum() @ signs(beam)
+    return signs(candidates) @ expected_signs

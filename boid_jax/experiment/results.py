@@ -13,17 +13,15 @@ from boid_jax.data.corpus import Corpus
 from boid_jax.decode import evaluation
 from boid_jax.decode.evaluation import ABSENT, Decoded
 from boid_jax.decode.feature_cache import DiskCache
-from boid_jax.decode.pipeline import Pipeline
+from boid_jax.decode.predictor import Predictor
 from boid_jax.runtime import hosts
 from boid_jax.store.saved import SavedModel
 
 
 def decode(config: ConfigDict, model: SavedModel, corpus: Corpus, split: str) -> list[Decoded]:
     """Order every paragraph of a held-out split."""
-    pipeline = Pipeline(model)  # what `Orderer.load` serves
-    pipeline.use_cache(DiskCache())
     return evaluation.decode_split(
-        pipeline.predictor,
+        Predictor.of(model, cache=DiskCache()),  # as `Orderer.load` serves it
         getattr(corpus, split),
         config.seed,
         config.data.noise,

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +14,8 @@ from boid_jax.data import augmentation
 from boid_jax.data.arrays import Split
 from boid_jax.data.overlap import find_matches, runs_of
 from boid_jax.decode import evaluation
-from boid_jax.decode.feature_cache import FeatureCache
-from boid_jax.decode.pipeline import Pipeline, TokenisedParagraph
+from boid_jax.decode.features import Featuriser
+from boid_jax.decode.queries import Query, tokenise
 from boid_jax.errors import UserError
 from boid_jax.models import parts
 from boid_jax.models.model import Params
@@ -28,7 +29,13 @@ from boid_jax.train import jobs
 _SETTINGS = TrainSpec(batch_size=8, shapes=2, epochs=4, learning_rate=5e-4, average=0.0)
 _MAX_SENTENCES = 20
 _FEW_PARAGRAPHS = 20
-_VALIDATION_SHARE, _MAX_VALIDATION = 0.15, 500
+_VALIDATION_SHARE = 0.15
+_MAX_VALIDATION = 500
+_EMBEDDING_TABLES = ("words", "positions", "segments", "norm")
+
+
+_ByTokens = dict[tuple[bytes, ...], Query]
+"""Paragraphs, each under the tokens of its sentences."""
 
 
 class Adapted(NamedTuple):
@@ -48,7 +55,7 @@ class Lesson(NamedTuple):
 
 
 def prepare(
-    pipeline: Pipeline,
+    model: SavedModel,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
     epochs: int | None,
@@ -56,64 +63,55 @@ def prepare(
     drop_overlap: bool = True,
 ) -> Lesson:
     """Choose and tokenise the paragraphs. The arguments are those of `Orderer.fit`."""
-    model, settings = pipeline.model, _settings(pipeline.model, epochs, seed)
-    train, held_out = split(pipeline, paragraphs, validation, seed, drop_overlap)
+    settings = _settings(model, epochs, seed)
+    train, held_out = split(model, paragraphs, validation, seed, drop_overlap)
     return Lesson(settings, augmentation.for_training(train, model.spec, model.tokenizer), held_out)
 
 
-def job_of(pipeline: Pipeline, lesson: Lesson, cache: FeatureCache) -> jobs.Job:
-    """Return the job of training a pipeline's model on a lesson."""
-    predictor, (settings, train, validation) = pipeline.predictor, lesson
-    featuriser = predictor.featuriser.with_cache(cache)
-    spec, decode = pipeline.model.spec, predictor.decode
+def job_of(model: SavedModel, lesson: Lesson, featuriser: Featuriser) -> jobs.Job:
+    """Return the job of training a model on a lesson. `featuriser` is the model's, with a cache."""
+    settings, train, validation = lesson
     return jobs.on_paragraphs(
-        spec, settings, decode, train, validation, featuriser, always_show=True
+        model.spec, settings, model.decode, train, validation, featuriser, always_show=True
     )
 
 
 def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
-    """The encoder adjusts the defaults, and the embeddings of a backbone that trains are frozen."""
+    """Return the settings by which a model adapts.
+
+    A backbone's embeddings are frozen, and the sentence encoder may change any default.
+    """
     if epochs is not None and epochs < 1:
         raise UserError(f"epochs is {epochs}, and must be at least 1")
     if seed < 0:
         raise UserError(f"the seed is {seed}, and must be at least 0")
-    names = [prefix.split("/")[-2] for prefix in backbone_prefixes(model.params)]
-    tables = ("words", "positions", "segments", "norm")
-    changes = {"freeze": ",".join(f"{name}/{table}" for name in names for table in tables)}
+    backbones = [prefix.split("/")[-2] for prefix in backbone_prefixes(model.params)]
+    frozen = [f"{backbone}/{table}" for backbone in backbones for table in _EMBEDDING_TABLES]
+    changes = {"freeze": ",".join(frozen)}
     changes |= getattr(parts.chosen(model.spec, "sentence_encoder"), "fit_settings", {})
     settings = dataclasses.replace(_SETTINGS, **changes)  # type: ignore[arg-type]
-    batch_size = jax.device_count() * math.ceil(settings.batch_size / jax.device_count())
+    devices = jax.device_count()
+    batch_size = devices * math.ceil(settings.batch_size / devices)
     epochs = epochs or settings.epochs
     return dataclasses.replace(settings, batch_size=batch_size, epochs=epochs, seed=seed)
 
 
 def split(
-    pipeline: Pipeline,
+    model: SavedModel,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
     seed: int,
     drop_overlap: bool = True,
 ) -> tuple[Split, Split]:
     """Return the training and the validation paragraphs. None of the first overlaps the second."""
-    given = list(map(pipeline.tokenise, paragraphs))
-    given_validation = list(map(pipeline.tokenise, validation or []))
-    usable, held_out = _distinct(given), _distinct(given_validation)
-    if validation is None:
-        draws = np.random.default_rng(seed).permutation(len(usable))
-        count = min(math.ceil(_VALIDATION_SHARE * len(usable)), _MAX_VALIDATION)
-        held_out = {
-            key: usable[key] for draw, key in zip(draws, usable, strict=True) if draw < count
-        }
-    candidates = [paragraph for key, paragraph in usable.items() if key not in held_out]
-    overlaps = find_matches(
-        (runs_of(paragraph.sentences) for paragraph in candidates),
-        [runs_of(paragraph.sentences) for paragraph in held_out.values()],
-    )
-    train = [
-        paragraph.tokens
-        for paragraph, matches in zip(candidates, overlaps, strict=True)
-        if not (drop_overlap and len(matches))
-    ]
+    given = [tokenise(model, sentences) for sentences in paragraphs]
+    given_validation = [tokenise(model, sentences) for sentences in validation or []]
+    usable = _distinct(given)
+    held_out = _hold_out(usable, seed) if validation is None else _distinct(given_validation)
+
+    train = [paragraph for key, paragraph in usable.items() if key not in held_out]
+    if drop_overlap:
+        train = _without_overlap(train, list(held_out.values()))
     if not train or not held_out:
         raise UserError(
             f"there are {len(train)} paragraphs to train on and {len(held_out)} others to validate "
@@ -121,15 +119,32 @@ def split(
         )
     inputs.warn_about(given + given_validation, stacklevel=4)
     set_aside = len(held_out) if validation is None else 0
-    _warn_of_dropped(given, len(usable), len(usable) - set_aside - len(train))
+    _warn_of_dropped(given, distinct=len(usable), overlapping=len(usable) - set_aside - len(train))
     if len(usable) < _FEW_PARAGRAPHS:
         message = f"with only {len(usable)} paragraphs, a gain cannot be told from luck"
         warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=4)
-    pieces = [part for each in train for part in _parts(each)]
-    return Split.of(pieces), Split.of([paragraph.tokens for paragraph in held_out.values()])
+    pieces = [piece for paragraph in train for piece in _pieces(paragraph.tokens)]
+    return Split.of(pieces), Split.of([list(paragraph.tokens) for paragraph in held_out.values()])
 
 
-def _warn_of_dropped(given: list[TokenisedParagraph], distinct: int, overlapping: int) -> None:
+def _hold_out(paragraphs: _ByTokens, seed: int) -> _ByTokens:
+    """Return the random share of some paragraphs that is to validate."""
+    count = min(math.ceil(_VALIDATION_SHARE * len(paragraphs)), _MAX_VALIDATION)
+    ranks = np.random.default_rng(seed).permutation(len(paragraphs))
+    chosen = [key for rank, key in zip(ranks, paragraphs, strict=True) if rank < count]
+    return {key: paragraphs[key] for key in chosen}
+
+
+def _without_overlap(paragraphs: list[Query], held_out: list[Query]) -> list[Query]:
+    """Return the paragraphs that are no near copy of any held-out paragraph."""
+    matches = find_matches(
+        (runs_of(paragraph.sentences) for paragraph in paragraphs),
+        [runs_of(paragraph.sentences) for paragraph in held_out],
+    )
+    return [paragraph for paragraph, own in zip(paragraphs, matches, strict=True) if not len(own)]
+
+
+def _warn_of_dropped(given: list[Query], distinct: int, overlapping: int) -> None:
     """Say how many of the paragraphs are neither trained nor validated on, and why."""
     orderable = sum(len(paragraph.tokens) > 1 for paragraph in given)
     counts = {
@@ -143,22 +158,30 @@ def _warn_of_dropped(given: list[TokenisedParagraph], distinct: int, overlapping
         warnings.warn(message, InputWarning, stacklevel=5)
 
 
-def _distinct(paragraphs: list[TokenisedParagraph]) -> dict[tuple[bytes, ...], TokenisedParagraph]:
+def _distinct(paragraphs: list[Query]) -> _ByTokens:
     """Drop copies, and paragraphs with nothing to order."""
-    return {tuple(s.tobytes() for s in p.tokens): p for p in paragraphs if len(p.tokens) > 1}
+    return {
+        tuple(tokens.tobytes() for tokens in paragraph.tokens): paragraph
+        for paragraph in paragraphs
+        if len(paragraph.tokens) > 1
+    }
 
 
-def _parts(sentences: list[Sentence]) -> list[list[Sentence]]:
+def _pieces(sentences: Sequence[Sentence]) -> list[list[Sentence]]:
     """Cut a long paragraph evenly, since every batch is padded to the longest of its shape."""
-    runs = np.array_split(np.arange(len(sentences)), math.ceil(len(sentences) / _MAX_SENTENCES))
-    return [[sentences[i] for i in run] for run in runs]
+    count = math.ceil(len(sentences) / _MAX_SENTENCES)
+    runs = np.array_split(np.arange(len(sentences)), count)
+    return [[sentences[index] for index in run] for run in runs]
 
 
 def conclude(model: SavedModel, job: jobs.Job, weights: Params) -> Adapted:
     """Keep the new weights only if they order better than the old, and clearly beat chance."""
-    original, tuned = job.validation.decoded(model.params), job.validation.decoded(weights)
-    before, after = evaluation.scores(original), evaluation.scores(tuned)
-    if after["tau"] > before["tau"] and after["intervals"]["tau"][0] > 0:
+    original = job.validation.decoded(model.params)
+    tuned = job.validation.decoded(weights)
+    before = evaluation.scores(original)
+    after = evaluation.scores(tuned)
+    lowest_likely_tau, _ = after["intervals"]["tau"]
+    if after["tau"] > before["tau"] and lowest_likely_tau > 0:
         model = dataclasses.replace(model, params=weights, calibration=evaluation.calibrate(tuned))
         return Adapted(model, before, after)
     message = "training did not help on the validation paragraphs, so the original weights are kept"

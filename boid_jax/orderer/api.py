@@ -7,19 +7,18 @@ from typing import Any
 
 from boid_jax import files, fork
 from boid_jax.config import limits
-from boid_jax.decode import constraints
+from boid_jax.decode import constraints, queries
 from boid_jax.decode.language_model import LanguageModel
-from boid_jax.decode.pipeline import Pipeline, TokenisedParagraph
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.errors import UserError
 from boid_jax.orderer import checking, inputs, inserting, ordering
-from boid_jax.orderer.inputs import InputWarning, Text
-from boid_jax.orderer.results import Alternative, Insertion, Move, Report, Result
+from boid_jax.orderer.inputs import TextInput
+from boid_jax.orderer.results import Insertion, Report, Result
 from boid_jax.progress import progress
 from boid_jax.runtime import compilation_cache
 from boid_jax.store import saved
 from boid_jax.text.paragraph import Paragraph
-
-__all__ = ["Alternative", "InputWarning", "Insertion", "Move", "Orderer", "Report", "Result"]
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -45,7 +44,10 @@ class Orderer:
     def __init__(self, model: saved.SavedModel, dtype: str | None = None) -> None:
         """Wrap a model that is in memory already. Most callers want `load`."""
         fork.check()
-        self._pipeline = Pipeline(model, dtype)
+        # Our own commands use `model` and `predictor`. They are no part of the public API.
+        self.model = model
+        self.predictor = Predictor.of(model, dtype)
+        self._dtype = dtype
 
     @classmethod
     def load(
@@ -94,7 +96,7 @@ class Orderer:
                     "this model may leave sentences out, and a language model would always "
                     "prefer the shorter text; use one or the other"
                 )
-            orderer._pipeline.language_model = LanguageModel(str(language_model), dtype)
+            orderer.predictor.language_model = LanguageModel(str(language_model), dtype)
         return orderer
 
     def save(self, path: files.AnyPath) -> None:
@@ -109,11 +111,11 @@ class Orderer:
         Raises:
             OSError: If it cannot be written.
         """
-        saved.save_model(files.resolve(path), self._pipeline.model)
+        saved.save_model(files.resolve(path), self.model)
 
     def order(
         self,
-        sentences: Text,
+        sentences: TextInput,
         *,
         first: int | None = None,
         last: int | None = None,
@@ -150,7 +152,7 @@ class Orderer:
 
     def order_batch(
         self,
-        paragraphs: Iterable[Text],
+        paragraphs: Iterable[TextInput],
         *,
         first: int | Sequence[int | None] | None = None,
         last: int | Sequence[int | None] | None = None,
@@ -188,31 +190,33 @@ class Orderer:
         beam_size: int | None,
     ) -> list[Result]:
         """Go from text to results: tokenise, then encode, search and rank, and then calibrate."""
-        model, predictor = self._pipeline.model, self._pipeline.reranking
-        constrained = any(own is not None for own in rules)
-        decode = ordering.search_settings(predictor.decode, beam_size, alternatives, constrained)
-        paragraphs = self._tokenise(texts, stacklevel=4, reranked=True)
-        queries = [
-            paragraph.query._replace(precedes=constraints.restrict(own, paragraph.kept))
-            for paragraph, own in zip(paragraphs, rules, strict=True)
+        constrained = any(precedes is not None for precedes in rules)
+        decode = ordering.search_settings(self.model.decode, beam_size, alternatives, constrained)
+        paragraphs = self._tokenise(texts, stacklevel=4, second_opinion=True)
+        paragraphs = [
+            paragraph._replace(precedes=constraints.restrict(precedes, paragraph.kept))
+            for paragraph, precedes in zip(paragraphs, rules, strict=True)
         ]
-        predictor = predictor.replace(decode=decode)
-        size = predictor.paragraphs_per_call if predictor.language_model else max(1, len(queries))
-        predictions = [
-            prediction
-            for start in progress(range(0, len(queries), size), "ordering")
-            for prediction in predictor.predict(queries[start : start + size])
-        ]
+
+        # Only a language model is slow enough to need a progress bar.
+        per_call = max(1, len(paragraphs))
+        if self.predictor.language_model:
+            per_call = self.predictor.paragraphs_per_call
+        predictions = []
+        for start in progress(range(0, len(paragraphs), per_call), "ordering"):
+            predictions += self.predictor.predict(paragraphs[start : start + per_call], decode)
+
+        weights = self.model.calibration
         return [
             ordering.to_result(
-                paragraph, text.labels, best.candidates, own, model.calibration, alternatives
+                paragraph, text.labels, prediction.candidates, precedes, weights, alternatives
             )
-            for text, paragraph, best, own in zip(
+            for text, paragraph, prediction, precedes in zip(
                 texts, paragraphs, predictions, rules, strict=True
             )
         ]
 
-    def score(self, sentences: Text, *, language: str = "en") -> float:
+    def score(self, sentences: TextInput, *, language: str = "en") -> float:
         """Return the model's probability of this very order, among all orders of these sentences.
 
         Use it to compare orders of one paragraph. To compare different texts, use the `coherence`
@@ -234,13 +238,13 @@ class Orderer:
         (paragraph,) = self._tokenise([inputs.paragraph_of(sentences, "the paragraph", language)])
         if len(paragraph.tokens) < 2:
             return 1.0
-        predictor, as_given = self._pipeline.predictor, tuple(range(len(paragraph.tokens)))
-        ((log_prob,),) = predictor.score(predictor.encode_one(paragraph.query), [[as_given]])
+        as_given = tuple(range(len(paragraph.tokens)))
+        (log_prob,) = self.predictor.log_probs(self.predictor.encode_one(paragraph), [as_given])
         return min(1.0, math.exp(log_prob))
 
     def insert(
         self,
-        sentences: Text,
+        sentences: TextInput,
         sentence: str,
         places: Iterable[int] | None = None,
         *,
@@ -272,14 +276,13 @@ class Orderer:
             raise UserError("the new sentence is blank")
         limits.check_length(len(text.sentences) + 1, "the paragraph with the new sentence")
         allowed = inserting.allowed_places(places, len(text.sentences))
-        (paragraph,) = self._tokenise(
-            [Paragraph([*text.sentences, sentence], text.line)], reranked=True
-        )
-        found = inserting.insert(self._pipeline.reranking, paragraph, allowed)
+        with_new_last = Paragraph([*text.sentences, sentence], text.line)
+        (paragraph,) = self._tokenise([with_new_last], second_opinion=True)
+        found = inserting.insert(self.predictor, paragraph, allowed)
         labels = [*text.labels[: found.place], "", *text.labels[found.place :]]
         return dataclasses.replace(found, labels=labels)
 
-    def check(self, sentences: Text, *, language: str = "en") -> Report:
+    def check(self, sentences: TextInput, *, language: str = "en") -> Report:
         """Judge how coherent a text is, and find sentences that do not belong or should move.
 
         A text of over 20 sentences is judged in windows of up to 12, so it may have any length.
@@ -302,9 +305,9 @@ class Orderer:
             2
         """
         text = inputs.paragraph_of(sentences, "the paragraph", language, limited=False)
-        return checking.check(self._pipeline.predictor, self._tokenise([text], judging=True))[0]
+        return checking.check(self.predictor, self._tokenise([text], judging=True))[0]
 
-    def check_batch(self, paragraphs: Iterable[Text], *, language: str = "en") -> list[Report]:
+    def check_batch(self, paragraphs: Iterable[TextInput], *, language: str = "en") -> list[Report]:
         """Check many texts.
 
         Args:
@@ -318,12 +321,12 @@ class Orderer:
             ValueError: If the model was not trained to find intruders.
         """
         texts = inputs.paragraphs_of(paragraphs, language, limited=False)
-        return checking.check(self._pipeline.predictor, self._tokenise(texts, judging=True))
+        return checking.check(self.predictor, self._tokenise(texts, judging=True))
 
     def fit(
         self,
-        paragraphs: Iterable[Text],
-        validation: Iterable[Text] | None = None,
+        paragraphs: Iterable[TextInput],
+        validation: Iterable[TextInput] | None = None,
         epochs: int | None = None,
         seed: int = 0,
         *,
@@ -358,15 +361,14 @@ class Orderer:
         if validation is not None:
             given = inputs.paragraphs_of(validation, language, "validation paragraph")
             held_out = [each.sentences for each in given]
-        lesson = adapting.prepare(self._pipeline, texts, held_out, epochs, seed)
-        job = adapting.job_of(self._pipeline, lesson, cache={})
-        model = self._pipeline.model
-        weights = loop.train(job, model.params, [callbacks.Progress(always=True)])
-        adapted = type(self)(adapting.conclude(model, job, weights).model, self._pipeline.dtype)
-        adapted._pipeline.language_model = self._pipeline.language_model
+        lesson = adapting.prepare(self.model, texts, held_out, epochs, seed)
+        job = adapting.job_of(self.model, lesson, self.predictor.featuriser.with_cache({}))
+        weights = loop.train(job, self.model.params, [callbacks.Progress(always=True)])
+        adapted = type(self)(adapting.conclude(self.model, job, weights).model, self._dtype)
+        adapted.predictor.language_model = self.predictor.language_model
         return adapted
 
-    def evaluate(self, paragraphs: Iterable[Text], *, language: str = "en") -> dict[str, Any]:
+    def evaluate(self, paragraphs: Iterable[TextInput], *, language: str = "en") -> dict[str, Any]:
         """Shuffle paragraphs, order them, and score the result against their true order.
 
         Args:
@@ -382,8 +384,8 @@ class Orderer:
         """
         from boid_jax.decode import evaluation
 
-        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language), reranked=True)
-        return evaluation.score_paragraphs(self._pipeline.reranking, [p.query for p in tokenised])
+        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language), second_opinion=True)
+        return evaluation.score_paragraphs(self.predictor, tokenised)
 
     def warm_up(
         self, max_sentences: int = 12, *, batches: bool = False, constraints: bool = False
@@ -402,22 +404,31 @@ class Orderer:
         """
         fork.check()
         limits.check_length(max_sentences, "warm_up")
-        self._pipeline.predictor.warm_up(max_sentences, batches, constraints)
+        self.predictor.warm_up(max_sentences, batches, constraints)
 
     def _tokenise(
         self,
         texts: list[Paragraph],
         stacklevel: int = 3,
         judging: bool = False,
-        reranked: bool = False,
-    ) -> list[TokenisedParagraph]:
-        """Tokenise, and warn the caller that is `stacklevel` frames up of what the model misses."""
+        second_opinion: bool = False,
+    ) -> list[Query]:
+        """Tokenise paragraphs, and warn of what the model cannot see of them.
+
+        Args:
+            texts: The paragraphs.
+            stacklevel: How many frames up the user's own call is.
+            judging: Whether they are to be checked, which takes two sentences.
+            second_opinion: Whether any language model is to read them too.
+        """
         fork.check()
-        paragraphs = [self._pipeline.tokenise(text.sentences, reranked) for text in texts]
+        paragraphs = [queries.tokenise(self.model, text.sentences) for text in texts]
+        language_model = self.predictor.language_model
+        if second_opinion and language_model:
+            for row, paragraph in enumerate(paragraphs):
+                truncated = max(
+                    paragraph.truncated, language_model.count_truncated(paragraph.texts)
+                )
+                paragraphs[row] = paragraph._replace(truncated=truncated)
         inputs.warn_about(paragraphs, stacklevel, judging)
         return paragraphs
-
-
-def pipeline_of(orderer: Orderer) -> Pipeline:
-    """Return an orderer's inner parts, for our own commands and scripts. This is not public."""
-    return orderer._pipeline

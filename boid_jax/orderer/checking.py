@@ -1,6 +1,5 @@
 """Judges how coherent a text is, by weighing it against the ways in which it could be spoilt."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -9,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from boid_jax.decode.pipeline import TokenisedParagraph
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.calibration import sigmoid
+from boid_jax.decode.predictor import EncodedBatch, Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.decode.ranking import Order
 from boid_jax.errors import UserError
 from boid_jax.models import parts
@@ -24,7 +24,7 @@ _MOVES_SCORED = 31
 _REPEAT_LOG_ODDS = 4.0  # the least log odds that a copy or a rewording is an intruder
 
 
-def check(predictor: Predictor, paragraphs: Sequence[TokenisedParagraph]) -> list[Report]:
+def check(predictor: Predictor, paragraphs: Sequence[Query]) -> list[Report]:
     """Return a report for each text."""
     if not parts.finds_intruders(predictor.spec):
         raise UserError(
@@ -34,67 +34,97 @@ def check(predictor: Predictor, paragraphs: Sequence[TokenisedParagraph]) -> lis
     return parallel_map(functools.partial(_report, predictor), paragraphs)
 
 
-def _report(predictor: Predictor, text: TokenisedParagraph) -> Report:
+def _report(predictor: Predictor, text: Query) -> Report:
     """Judge a text in windows. Its log odds of being intact are the mean of theirs."""
-    kept, count = text.kept, len(text.kept)
+    count = len(text.kept)
     intruders = np.zeros(len(text.sentences))
     if count < 2:
         return Report(math.nan, intruders.tolist(), [])
-    repeats = find_repeats([text.sentences[index] for index in kept])
+    is_repeat = find_repeats(text.texts)
+    spans = windows(count) if count > _LONGEST_WHOLE else [(0, count)]
+
     log_odds, moves = [], []
-    for start, end in windows(count) if count > _LONGEST_WHOLE else [(0, count)]:
-        own = kept[start:end]
-        window = Query(text.tokens[start:end], [text.sentences[index] for index in own])
-        odds, chances, edits = _judge(predictor, window, repeats[start:end])
-        log_odds.append(odds)
-        intruders[own] = np.maximum(intruders[own], chances)
-        moves += [
-            dataclasses.replace(m, sentence=own[m.sentence], place=own[m.place]) for m in edits
-        ]
-    coherence = float(np.exp(-np.logaddexp(0, -np.mean(log_odds))))
+    for start, end in spans:
+        indices = text.kept[start:end]  # of the window's sentences, in the caller's text
+        window = predictor.encode_one(Query(text.tokens[start:end]))
+        log_prob, window_moves = _score_with_moves(predictor, window)
+        intact, intruding = _weigh(window, log_prob, is_repeat[start:end])
+        log_odds.append(intact)
+        intruders[indices] = np.maximum(intruders[indices], intruding)
+        for move in window_moves:
+            moves.append(Move(indices[move.sentence], indices[move.place], move.confidence))
+
+    coherence = float(sigmoid(np.asarray(log_odds).mean()))
     moves.sort(key=lambda move: -move.confidence)
     return Report(coherence, intruders.tolist(), moves, text.unreadable, text.truncated)
 
 
-def _judge(
-    predictor: Predictor, window: Query, repeats: list[bool]
-) -> tuple[float, Float[np.ndarray, " n"], list[Move]]:
-    """Return the log odds that a window is intact, each sentence's of intruding, and the moves."""
-    sentences, batch = window.tokens, predictor.encode_one(window)
-    count, encoded = len(sentences), batch.encoded
-    before = np.zeros((count, count)) if encoded.before is None else np.asarray(encoded.before)[0]
-    edits = _promising_moves(before[:count, :count])
-    orders = [tuple(range(count)), *(_moved(count, *edit) for edit in edits)]
-    own, *others = predictor.score(batch, [orders])[0]
+def _weigh(
+    window: EncodedBatch, log_prob: float, is_repeat: list[bool]
+) -> tuple[float, Float[np.ndarray, " n"]]:
+    """Weigh a window's being intact against its being shuffled, or having an intruder.
 
-    # The prior is 1/2 for intact, and 1/4 each for shuffled and for having an intruder.
-    odds = np.asarray(encoded.intruders, float)[0, :count]
-    odds = np.where(repeats, np.maximum(odds, _REPEAT_LOG_ODDS), odds)
-    shuffled, intruded = -own - math.lgamma(count + 1), np.logaddexp.reduce(odds)
-    intact = math.log(2) - np.logaddexp(shuffled, intruded)
-    intruders = np.exp(odds - np.logaddexp(0, intruded))
+    The prior is 1/2 for intact, and 1/4 for each of the others. The odds below are logarithms.
 
-    # For moves, the prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves.
-    gains = np.array(others) - own
-    move_odds = gains - 2 * math.log(count - 1)
-    confidences = np.exp(move_odds - np.logaddexp.reduce([0, *move_odds]))
-    texts = [tokens.tobytes() for tokens in sentences]
-    moves = [
-        Move(edits[i][0], edits[i][1], float(confidences[i]))
-        for i in np.argsort(-gains, kind="stable")
-        if gains[i] > 0 and [texts[j] for j in orders[i + 1]] != texts
-    ]
-    return float(intact), intruders, moves
+    Args:
+        window: The encoded sentences.
+        log_prob: The model's log probability of their given order.
+        is_repeat: Whether each sentence says again what was said before it.
+
+    Returns:
+        The log odds that the window is intact, and each sentence's probability of intruding.
+    """
+    count = len(is_repeat)
+    odds_of_sentence = np.asarray(window.encoded.intruders, float)[0, :count]
+    at_least_a_repeats = np.maximum(odds_of_sentence, _REPEAT_LOG_ODDS)
+    odds_of_sentence = np.where(is_repeat, at_least_a_repeats, odds_of_sentence)
+    intruder_odds = np.logaddexp.reduce(odds_of_sentence)
+
+    log_prob_by_chance = -math.lgamma(count + 1)  # of one among count! orders
+    shuffle_odds = log_prob_by_chance - log_prob
+
+    intact_odds = math.log(2) - np.logaddexp(shuffle_odds, intruder_odds)
+    return float(intact_odds), np.exp(odds_of_sentence - np.logaddexp(0, intruder_odds))
+
+
+def _score_with_moves(predictor: Predictor, window: EncodedBatch) -> tuple[float, list[Move]]:
+    """Return the log probability of a window's given order, and the moves that would raise it."""
+    sentences = [tokens.tobytes() for tokens in window.queries[0].tokens]
+    count = len(sentences)
+    before = np.zeros((count, count))
+    if window.encoded.before is not None:
+        before = np.asarray(window.encoded.before)[0, :count, :count]
+    edits = _promising_moves(before)
+    edited = [_moved(count, sentence, place) for sentence, place in edits]
+    as_given = tuple(range(count))
+    log_prob, *edited_log_probs = predictor.log_probs(window, [as_given, *edited])
+
+    # The prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves.
+    gains = np.array(edited_log_probs) - log_prob
+    log_odds = gains - 2 * math.log(count - 1)
+    confidences = np.exp(log_odds - np.logaddexp.reduce([0, *log_odds]))
+
+    moves = []
+    for index in np.argsort(-gains, kind="stable"):
+        reads_differently = [sentences[i] for i in edited[index]] != sentences
+        if gains[index] > 0 and reads_differently:
+            sentence, place = edits[index]
+            moves.append(Move(sentence, place, float(confidences[index])))
+    return log_prob, moves
 
 
 def _moved(count: int, sentence: int, place: int) -> Order:
+    """Return the order of `count` sentences in which one has been moved to a new place."""
     order = list(range(count))
     order.insert(place, order.pop(sentence))
     return tuple(order)
 
 
 def _promising_moves(before: Float[np.ndarray, "n n"]) -> list[tuple[int, int]]:
-    """Return all of a short text's moves, or else those that the pairs' logits favour most."""
+    """Return the (sentence, place) moves that the pairs favour most. A short text gets all.
+
+    `before[i, j]` is the log odds that sentence i comes somewhere before sentence j.
+    """
     gains = _passing_gains(before)
     # A swap of neighbours is counted once, as the later one's move.
     edits = [(i, j) for i, j in itertools.permutations(range(len(before)), 2) if j != i + 1]
@@ -102,7 +132,11 @@ def _promising_moves(before: Float[np.ndarray, "n n"]) -> list[tuple[int, int]]:
 
 
 def _passing_gains(before: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
-    """What sentence i gains in log odds from the sentences that it passes on its way to place j."""
+    """Return at [i, j] the log odds that sentence i gains by moving to place j.
+
+    `before[i, k]` is the log odds that i comes before k. Sentence i gains those for each
+    sentence k that it moves ahead of, and loses them for each that it moves behind.
+    """
     moving_later = -np.triu(before, 1).cumsum(1)
     moving_earlier = np.tril(before, -1)[:, ::-1].cumsum(1)[:, ::-1]
     return moving_later + moving_earlier

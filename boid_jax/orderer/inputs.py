@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from boid_jax.config import limits
-from boid_jax.decode.pipeline import TokenisedParagraph
+from boid_jax.decode.queries import Query
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.reader import read_string
 
-Text = str | Iterable[str]
+TextInput = str | Iterable[str]
+"""A paragraph as one string, or as its sentences."""
 
 
 class InputWarning(UserWarning):
@@ -21,7 +22,7 @@ class InputWarning(UserWarning):
     """
 
 
-def paragraph_of(text: Text, where: str, language: str, limited: bool = True) -> Paragraph:
+def paragraph_of(text: TextInput, where: str, language: str, limited: bool = True) -> Paragraph:
     """Return a paragraph's sentences and labels. `where` names it in any error.
 
     If `limited`, a paragraph that is too long to order is refused.
@@ -41,7 +42,7 @@ def paragraph_of(text: Text, where: str, language: str, limited: bool = True) ->
 
 
 def paragraphs_of(
-    texts: Iterable[Text], language: str, name: str = "paragraph", limited: bool = True
+    texts: Iterable[TextInput], language: str, name: str = "paragraph", limited: bool = True
 ) -> list[Paragraph]:
     """Return each paragraph's sentences and labels. `name` is what an error calls one."""
     if isinstance(texts, str):
@@ -62,28 +63,35 @@ def _items(value: Any, where: str, wanted: str = "a str or a list of sentences")
 
 
 def _kind(value: object) -> str:
+    """Say what a wrong value is, for a message."""
     missing = value is None or (isinstance(value, float) and np.isnan(value))
     return f"a missing value ({value})" if missing else f"of type {type(value).__name__}"
 
 
 def input_warnings(truncated: int, unreadable: int, unjudged: int = 0) -> list[str]:
     """Return the messages for each kind of problem that occurred, given their counts."""
-    messages = {
-        f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole": truncated,
-        f"the model cannot read most words of {unreadable:,} paragraph(s), so it can only guess; "
-        "is the text in another language or script?": unreadable,
-        f"{unjudged:,} text(s) have fewer than two sentences, so their coherence is NaN": unjudged,
-    }
-    return [message for message, count in messages.items() if count]
+    messages = []
+    if truncated:
+        messages.append(
+            f"{truncated:,} sentence(s) were cut short for the encoder, and returned whole"
+        )
+    if unreadable:
+        messages.append(
+            f"the model cannot read most words of {unreadable:,} paragraph(s), so it can only "
+            "guess; is the text in another language or script?"
+        )
+    if unjudged:
+        messages.append(
+            f"{unjudged:,} text(s) have fewer than two sentences, so their coherence is NaN"
+        )
+    return messages
 
 
-def warn_about(
-    paragraphs: Sequence[TokenisedParagraph], stacklevel: int, judging: bool = False
-) -> None:
+def warn_about(paragraphs: Sequence[Query], stacklevel: int, judging: bool = False) -> None:
     """Give an `InputWarning` for each problem. Single sentences never reach the model."""
     used = [paragraph for paragraph in paragraphs if len(paragraph.kept) > 1]
     truncated = sum(paragraph.truncated for paragraph in used)
     unreadable = sum(paragraph.unreadable for paragraph in used)
-    unjudged = judging * (len(paragraphs) - len(used))
+    unjudged = len(paragraphs) - len(used) if judging else 0
     for message in input_warnings(truncated, unreadable, unjudged):
         warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)

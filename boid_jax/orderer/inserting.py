@@ -4,10 +4,12 @@ import bisect
 from collections.abc import Iterable
 
 import numpy as np
+from jaxtyping import Float
 
 from boid_jax.decode.constraints import is_index
-from boid_jax.decode.pipeline import TokenisedParagraph
 from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
+from boid_jax.decode.ranking import Candidate
 from boid_jax.errors import UserError
 from boid_jax.orderer.results import Insertion
 
@@ -23,23 +25,36 @@ def allowed_places(places: Iterable[int] | None, count: int) -> list[int]:
     return sorted(set(map(int, chosen)))
 
 
-def insert(predictor: Predictor, paragraph: TokenisedParagraph, places: list[int]) -> Insertion:
+def insert(predictor: Predictor, paragraph: Query, places: list[int]) -> Insertion:
     """Place the paragraph's last sentence among the others.
 
     If two places differ only by blank sentences, the first is chosen.
     """
     *text, sentence = paragraph.sentences
-    new = len(paragraph.kept) - 1
-    gaps = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
-    log_probs = np.zeros(1)
-    if len(gaps) > 1:
-        # In a long text, encode the neighbouring pairs and all pairs with the new sentence.
-        wanted = np.eye(new + 1, k=1, dtype=bool) | (np.arange(new + 1) == new)
-        batch = predictor.encode_one(paragraph.query._replace(wanted=wanted))
-        orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
-        log_probs = np.array(predictor.score(batch, [orders])[0])
+    # A gap is a place among the sentences that are not blank.
+    place_of_gap = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
+    log_probs = _log_probs(predictor, paragraph, list(place_of_gap))
+
     probabilities = np.zeros(len(text) + 1)
-    probabilities[list(gaps.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
+    probabilities[list(place_of_gap.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
     place = int(probabilities.argmax())
     sentences = [*text[:place], sentence, *text[place:]]
     return Insertion(place, probabilities.tolist(), sentences, float(probabilities[place]))
+
+
+def _log_probs(predictor: Predictor, paragraph: Query, gaps: list[int]) -> Float[np.ndarray, " g"]:
+    """Score the paragraph with its last sentence moved to each of some gaps among the others."""
+    if len(gaps) == 1:
+        return np.zeros(1)
+    count = len(paragraph.tokens)
+    new = count - 1
+    neighbours = np.eye(count, k=1, dtype=bool)
+    with_new = np.arange(count) == new
+    # A long text has too many pairs to encode, and these are the ones that differ by the gap.
+    encoded = predictor.encode_one(paragraph._replace(wanted=neighbours | with_new))
+
+    orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
+    candidates = list(map(Candidate, orders, predictor.log_probs(encoded, orders)))
+    if predictor.language_model:
+        candidates = predictor.language_model.rescore(paragraph.texts, candidates)
+    return np.array([candidate.score for candidate in candidates])

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from boid_jax.config import limits
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import calibration
 from boid_jax.decode.constraints import Precedence, complete_order
-from boid_jax.decode.pipeline import TokenisedParagraph
+from boid_jax.decode.queries import Query
 from boid_jax.decode.ranking import Candidate
 from boid_jax.errors import UserError
 from boid_jax.orderer.results import Alternative, Result
@@ -30,7 +31,7 @@ def search_settings(
 
 
 def to_result(
-    paragraph: TokenisedParagraph,
+    paragraph: Query,
     labels: list[str],
     candidates: list[Candidate],
     constraints: Precedence,
@@ -38,22 +39,17 @@ def to_result(
     alternatives: int,
 ) -> Result:
     """Give the candidates their confidences and the caller's strings. Blank sentences go last."""
-    sentences, kept = paragraph.sentences, paragraph.kept
-    blanks = sorted(set(range(len(sentences))) - set(kept))
+    kept = paragraph.kept
+    blanks = sorted(set(range(len(paragraph.sentences))) - set(kept))
 
     def with_text(order: Sequence[int], confidence: float) -> Alternative:
         indices = complete_order([kept[i] for i in order], blanks, constraints)
-        texts = [sentences[i] for i in indices]
+        texts = [paragraph.sentences[i] for i in indices]
         return Alternative(indices, texts, confidence, [labels[i] for i in indices])
 
     if len(kept) < 2:
         return Result(**vars(with_text(candidates[0].order, 1.0)))
-    scores = np.array([candidate.score for candidate in candidates])
-    confidences = calibration.confidence(calibration_weights, scores, [len(kept)] * len(scores))
-    # No order is more confident than a likelier one, and all share what the answer leaves.
-    falling = np.argsort(-scores, kind="stable")
-    confidences[falling] = np.minimum.accumulate(confidences[falling])
-    confidences[1:] *= min(1, (1 - confidences[0]) / max(confidences[1:].sum(), 1e-300))
+    confidences = _confidences(candidates, len(kept), calibration_weights)
     best, *runners_up = (
         with_text(candidate.order, float(confidence))
         for candidate, confidence in zip(candidates[: 1 + alternatives], confidences, strict=False)
@@ -65,3 +61,22 @@ def to_result(
         truncated=paragraph.truncated,
         unreadable=paragraph.unreadable,
     )
+
+
+def _confidences(
+    candidates: list[Candidate], length: int, calibration_weights: Sequence[float]
+) -> Float[np.ndarray, " candidates"]:
+    """Return each candidate's probability of being right. The answer is the first.
+
+    No order is more confident than a likelier one, and the confidences add up to at most 1.
+    """
+    scores = np.array([candidate.score for candidate in candidates])
+    confidences = calibration.confidence(calibration_weights, scores, [length] * len(scores))
+    likeliest_first = np.argsort(-scores, kind="stable")
+    confidences[likeliest_first] = np.minimum.accumulate(confidences[likeliest_first])
+
+    left_by_answer = 1 - confidences[0]
+    claimed_by_others = confidences[1:].sum()
+    if claimed_by_others > left_by_answer:
+        confidences[1:] *= left_by_answer / claimed_by_others
+    return confidences

@@ -14,12 +14,11 @@ from etils import epath
 from boid_jax import files
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
-from boid_jax.decode.pipeline import Pipeline
 from boid_jax.errors import UserError
 from boid_jax.orderer import adapting
 from boid_jax.orderer.adapting import Lesson
 from boid_jax.store import upgrades
-from boid_jax.store.saved import write_model
+from boid_jax.store.saved import SavedModel, write_model
 
 NAME = "unfinished"
 """The subfolder of the output that holds the run's folder."""
@@ -44,7 +43,7 @@ def first_model(output: epath.Path, command: Command) -> epath.Path | None:
 
 
 def begin_or_resume(
-    output: epath.Path, command: Command, pipeline: Pipeline
+    output: epath.Path, command: Command, model: SavedModel
 ) -> tuple[epath.Path, Lesson]:
     """Return the folder of a command's checkpoints, and what the run trains on.
 
@@ -58,18 +57,18 @@ def begin_or_resume(
     arguments = command.paragraphs, command.validation, command.epochs, command.seed
     if [path.name for path in found] not in ([], [folder.name]):
         # Releases up to 0.3 had another name for the folder, and dropped no overlap.
-        lesson = adapting.prepare(pipeline, *arguments, drop_overlap=False)
+        lesson = adapting.prepare(model, *arguments, drop_overlap=False)
         texts = command.paragraphs, command.validation
-        name = upgrades.former_run_name(pipeline.model.params, lesson.settings, *texts)
+        name = upgrades.former_run_name(model.params, lesson.settings, *texts)
         if [path.name for path in found] == [name]:
             return found[0], lesson
         raise UserError(
             f"{folder.parent} holds a run with other text or settings, or from another model; "
             "repeat that command, or choose another --output"
         )
-    lesson = adapting.prepare(pipeline, *arguments)
+    lesson = adapting.prepare(model, *arguments)
     if not first_model(output, command):
-        write_model(folder / _FIRST_MODEL, pipeline.model)
+        write_model(folder / _FIRST_MODEL, model)
     _write_lesson(folder, lesson)
     return folder, lesson
 

@@ -11,16 +11,9 @@ from collections.abc import Callable, Hashable
 import jax
 from jaxtyping import PyTree
 
+from boid_jax.runtime import backend
+
 MAX_EXECUTABLES = 100
-
-
-def compiler_options() -> dict[str, int | bool]:
-    """Return what we ask of XLA on this backend."""
-    if jax.default_backend() == "cpu":  # By default, XLA uses only half the width of its vectors.
-        return {"xla_cpu_prefer_vector_width": 512}
-    if jax.default_backend() == "gpu":  # Tuning Triton's products takes far longer than it saves.
-        return {"xla_gpu_enable_triton_gemm": False}
-    return {}
 
 
 class _Executable:
@@ -31,8 +24,10 @@ class _Executable:
             return function(settings, *arrays)
 
         with_settings.__name__ = function.__name__.strip("_")
-        self._jitted = jax.jit(with_settings, compiler_options=compiler_options())
-        self._lock, self._compiled = threading.Lock(), False
+        options = backend.current().compiler_options
+        self._jitted = jax.jit(with_settings, compiler_options=options)
+        self._lock = threading.Lock()
+        self._compiled = False
 
     def __call__(self, *arrays: PyTree) -> PyTree:
         with self._lock:
@@ -45,6 +40,7 @@ class _Executable:
 
 @functools.lru_cache(MAX_EXECUTABLES)
 def _lookup(function: Callable[..., PyTree], settings: Hashable, shapes: Hashable) -> _Executable:
+    """Return the one executable for these arguments. `shapes` serves only as part of the key."""
     return _Executable(function, settings)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
 from boid_jax.store import quantisation
 from boid_jax.text.preprocessing import Preprocessor
+from boid_jax.text.readability import Readability
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
 FORMAT = 4
@@ -52,6 +54,11 @@ class SavedModel:
     def preprocessor(self) -> Preprocessor:
         """The model's way from text to tokens."""
         return Preprocessor(self.tokenizer, self.spec.max_tokens, self.spec.keep_ends)
+
+    @functools.cached_property
+    def readability(self) -> Readability:
+        """Tells whether a text is in a script and a language that the model knows."""
+        return Readability(self.tokenizer)
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:

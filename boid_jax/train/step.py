@@ -18,7 +18,7 @@ from boid_jax.models.model import Params
 from boid_jax.models.objective import pool_batch
 from boid_jax.models.records import PackedTokens
 from boid_jax.models.weights import inventory
-from boid_jax.runtime.jit_cache import compiler_options
+from boid_jax.runtime import backend
 
 _NO_ROW = 2**31 - 1  # It keys the dropout of packed words, apart from that of any paragraph.
 
@@ -124,7 +124,11 @@ def make_step(
     if jax.process_count() > 1:
         return jax.pmap(step, "devices", donate_argnums=0)
     # `pmap` keeps what it compiles until the process ends. Under `jit`, it goes with the function.
-    return jax.jit(jax.pmap(step, "devices"), donate_argnums=0, compiler_options=compiler_options())
+    return jax.jit(
+        jax.pmap(step, "devices"),
+        donate_argnums=0,
+        compiler_options=backend.current().compiler_options,
+    )
 
 
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:

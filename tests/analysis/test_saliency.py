@@ -8,7 +8,6 @@ from boid_jax.decode.features import make_featuriser
 from boid_jax.models import model, pairs
 from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.records import Tokens, TokensWithPairs
-from boid_jax.orderer import pipeline_of
 from tests.support import FIXTURES, frozen_spec, random_params, tiny_spec
 
 
@@ -62,8 +61,8 @@ def test_saliency_passes_through_the_cross_encoder():
 
 
 def test_the_words_that_are_explained_are_those_that_were_ordered():
-    pipeline = pipeline_of(Orderer.load(FIXTURES / "format-2/model"))
+    orderer = Orderer.load(FIXTURES / "format-2/model")
     passage = "First cat. " + "Next dog. " * 5 + "Finally owl."
-    words, weights, _ = word_saliency(pipeline, [passage, "Finally pig."], (0, 1))
+    words, weights, _ = word_saliency(orderer, [passage, "Finally pig."], (0, 1))
     assert "".join(words[0]) == passage
     assert np.flatnonzero(weights[0][0]).tolist() == [0, 1, 2, 13]  # six tokens, with two stops

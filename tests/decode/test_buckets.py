@@ -13,7 +13,8 @@ from scipy.special import softmax
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import buckets, device_steps
 from boid_jax.decode import predictor as predictor_module
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.nn.additive import additive
 from boid_jax.nn.layers import attend
 from boid_jax.runtime import jit_cache
@@ -60,13 +61,13 @@ def test_batches_give_what_one_paragraph_gives_and_stay_on_the_device(
 ):
     """An `Encoded` that had been to the host would be an implicit transfer on its way back."""
     predictor = Predictor(spec, random_params(spec, scale=0.4), DecodeSpec(3))
-    predictor = predictor.replace(canonical_order=True)
+    predictor.canonical_order = True
     paragraphs = [random_tokens(2 + seed % 3, seed) for seed in range(130)]
     queries = [Query(each, precedes=np.eye(len(each), k=2, dtype=bool)) for each in paragraphs]
     monkeypatch.setattr(predictor_module, "parallel_map", lambda f, x: list(map(f, x)))
     with jax.transfer_guard("disallow"):
         alone = [predictor.predict([query])[0] for query in queries]
-        monkeypatch.setattr(buckets, "_UNROLLED_FROM", unrolled_from)
+        monkeypatch.setattr(buckets, "_WORK_THAT_REPAYS_COMPILING", unrolled_from)
         together = predictor.predict(queries)
     for one, other in zip(alone, together, strict=True):
         assert [c.order for c in one.candidates] == [c.order for c in other.candidates]

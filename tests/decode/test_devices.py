@@ -5,7 +5,8 @@ import numpy as np
 
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode.evaluation import predict_on_all_devices
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.runtime import jit_cache
 from tests.support import python, random_params, random_tokens, tiny_spec
 

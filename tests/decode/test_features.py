@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from boid_jax.decode.feature_cache import DiskCache
-from boid_jax.decode.features import PairFeaturiser, make_featuriser
+from boid_jax.decode.features import PairFeaturiser, count_truncated, make_featuriser
 from tests.support import frozen_spec, random_params, random_tokens
 
 
@@ -64,4 +64,4 @@ def test_a_failing_file_costs_one_warning(cache, caplog):
 )
 def test_a_sentence_counts_as_truncated_if_most_pairs_lose_much_of_it(lengths, count):
     spec = frozen_spec(max_tokens=128)
-    assert make_featuriser(spec, random_params(spec)).count_truncated(lengths) == count
+    assert count_truncated(spec, lengths) == count

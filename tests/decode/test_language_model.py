@@ -17,7 +17,6 @@ from boid_jax.decode.language_model import Blend, LanguageModel
 from boid_jax.errors import UserError
 from boid_jax.nn import Llama, PrefixTree
 from boid_jax.nn.llama import LlamaLayer
-from boid_jax.orderer import pipeline_of
 
 SIZES = {
     "vocab_size": 260,
@@ -279,7 +278,7 @@ def test_the_blend_shares_out_the_shortlists_probability(model, monkeypatch):
 
 def test_order_insert_and_evaluate_follow_it_and_score_does_not(orderers, monkeypatch):
     plain, second = orderers
-    model = pipeline_of(second).language_model
+    model = second.predictor.language_model
     monkeypatch.setattr(model, "blend", Blend(24, 0.0, 1.0))
     orders = list(itertools.permutations(range(4)))
     merits = dict(zip(orders, model.log_probs(model.tokenise(STORY, orders)), strict=True))

@@ -12,8 +12,7 @@ from boid_jax.decode.features import PairFeaturiser
 from boid_jax.errors import UserError
 from boid_jax.models import model, parts
 from boid_jax.models.backbones import integers
-from boid_jax.orderer import pipeline_of
-from boid_jax.runtime import jit_cache
+from boid_jax.runtime import backend
 from boid_jax.store.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import frozen_spec, python, random_params, random_tokens, tiny_spec
@@ -80,7 +79,7 @@ def test_a_model_in_format_1_is_never_narrowed_unasked(version, expected, tmp_pa
     path.write_text(json.dumps(description))
     Orderer.load(tmp_path / "old").save(tmp_path / "again")
     for name in ("old", "again"):
-        assert pipeline_of(Orderer.load(tmp_path / name)).predictor.spec.dtype == expected
+        assert Orderer.load(tmp_path / name).predictor.spec.dtype == expected
 
 
 def test_a_backbone_is_converted_whatever_its_name():
@@ -101,8 +100,8 @@ def test_integers_are_refused_for_a_backbone_that_trains():
         parts.check(tiny_spec(dtype="int8"))
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
-def test_xla_knows_the_options_that_each_backend_gets(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    options = jit_cache.compiler_options()
+@pytest.mark.parametrize("name", ["cpu", "gpu", "tpu"])
+def test_xla_knows_the_options_that_each_backend_gets(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: name)
+    options = backend.current().compiler_options
     assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2

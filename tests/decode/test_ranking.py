@@ -6,7 +6,8 @@ from scipy import special, stats
 
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import calibration, ranking
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.decode.ranking import Candidate
 from tests.support import random_params, random_tokens, tiny_spec
 

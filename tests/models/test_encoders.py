@@ -10,7 +10,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
 from boid_jax.config.spec import BertShape, DecodeSpec
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.models import model, objective
 from boid_jax.models.decoders import RelationalDecoder
 from boid_jax.models.encoders.baselines import Topics

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from boid_jax.config.spec import DecodeSpec
-from boid_jax.decode.predictor import Predictor, Query
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
 from boid_jax.models import pairs
 from tests.support import frozen_spec, random_params, random_tokens
 

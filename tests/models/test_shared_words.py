@@ -13,7 +13,6 @@ from boid_jax.main import main
 from boid_jax.models import model
 from boid_jax.models.encoders import cohesion
 from boid_jax.models.records import pack
-from boid_jax.orderer import pipeline_of
 from tests.support import NOUNS, flags, random_params, random_tokens, tiny_spec, write_jsonl
 
 COHESION = {"sentence_encoder": "cohesion", "paragraph_encoder": "cohesion", "decoder": "paired"}
@@ -81,6 +80,6 @@ def test_fit_teaches_cohesion_an_order_of_shared_words_and_saliency_explains_it(
     orderer = untrained.fit(chains(600, seed=2), epochs=12)
     assert orderer.evaluate(unseen)["pmr"] > 0.9 > untrained.evaluate(unseen)["pmr"]
 
-    words, weights, _ = word_saliency(pipeline_of(orderer), unseen[0], (0, 1, 2))
+    words, weights, _ = word_saliency(orderer, unseen[0], (0, 1, 2))
     assert ["".join(each) for each in words] == unseen[0]
     assert all(np.isfinite(each).all() and each.any() for each in weights)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from boid_jax import InputWarning, Orderer
-from boid_jax.orderer import adapting, pipeline_of
+from boid_jax.orderer import adapting
 from tests.support import story
 
 MAPS = Path("/proc/self/maps")
@@ -54,40 +54,38 @@ def test_text_that_is_too_little_and_does_not_help_leaves_the_weights(trained):
         "original" in str(caught[1].message),
     ] == [True] * 2
     assert {warning.filename for warning in caught} == {__file__}
-    for path, value in pipeline_of(orderer).model.params.items():
-        np.testing.assert_array_equal(pipeline_of(tuned).model.params[path], value)
+    for path, value in orderer.model.params.items():
+        np.testing.assert_array_equal(tuned.model.params[path], value)
 
 
 def test_no_paragraph_is_both_trained_and_validated_on(trained):
-    pipeline, texts = pipeline_of(Orderer.load(trained)), stories(40)
+    model, texts = Orderer.load(trained).model, stories(40)
 
     def contents(split):
         return {np.concatenate(split[i]).tobytes() for i in range(len(split))}
 
     copies = [[sentence.upper() for sentence in text] for text in texts]
     for validation, sizes in ((None, (34, 6)), (copies[:5], (35, 5))):
-        train, held = adapting.split(pipeline, [*texts, *copies, ["Alone."], []], validation, 0)
+        train, held = adapting.split(model, [*texts, *copies, ["Alone."], []], validation, 0)
         assert (len(train), len(held)) == sizes
         assert not contents(train) & contents(held)
         assert len(contents(train) | contents(held)) == 40
     with pytest.raises(ValueError, match="0 paragraphs to train on"):
-        adapting.split(pipeline, texts[:1], None, 0)
+        adapting.split(model, texts[:1], None, 0)
 
 
 def test_an_edited_copy_of_a_held_out_paragraph_is_not_trained_on(trained):
-    pipeline = pipeline_of(Orderer.load(trained))
+    model = Orderer.load(trained).model
     texts = [story(random.Random(seed), 4) * 2 for seed in range(30)]
     edited = [["Later owl.", *text] for text in texts[:5]]
     with pytest.warns(InputWarning, match="dropped 6 of 31 paragraphs: 5 for overlap .*, 1 for"):
-        train, held_out = adapting.split(pipeline, [*texts, texts[-1]], edited, 0)
+        train, held_out = adapting.split(model, [*texts, texts[-1]], edited, 0)
     assert (len(train), len(held_out)) == (25, 5)
 
 
 def test_a_long_paragraph_is_trained_on_in_parts(trained):
     long = [sentence for text in stories(15, seed=2) for sentence in text]
-    train, _ = adapting.split(
-        pipeline_of(Orderer.load(trained)), [long, *stories(20)], stories(2, 1), 0
-    )
+    train, _ = adapting.split(Orderer.load(trained).model, [long, *stories(20)], stories(2, 1), 0)
     assert train.lengths.tolist() == [15] * 3 + [3] * 20
 
 

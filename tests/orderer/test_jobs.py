@@ -12,7 +12,7 @@ from scipy.special import logit
 from boid_jax import InputWarning, Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import calibration
-from boid_jax.orderer import checking, pipeline_of
+from boid_jax.orderer import checking
 from boid_jax.store.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import NOUNS, frozen_spec, random_params
@@ -126,7 +126,7 @@ def test_a_long_text_is_the_mean_of_its_windows(orderer):
 @pytest.mark.parametrize("version", [3, 4])
 def test_an_older_model_serves_the_likeliest_order_whatever_it_scored(orderer, version, tmp_path):
     decode = DecodeSpec(24, rerank="expected_tau")
-    Orderer(dataclasses.replace(pipeline_of(orderer).model, decode=decode)).save(tmp_path)
+    Orderer(dataclasses.replace(orderer.model, decode=decode)).save(tmp_path)
     path = tmp_path / "model.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": version}))
     texts = [

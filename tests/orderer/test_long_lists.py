@@ -9,7 +9,6 @@ import pytest
 from boid_jax import Orderer
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import calibration, ranking
-from boid_jax.orderer import pipeline_of
 from boid_jax.store.saved import SavedModel
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import NOUNS, compilations, frozen_spec, random_params
@@ -43,7 +42,7 @@ def test_an_order_with_a_real_chance_is_no_guess():
 def test_only_long_lists_are_rescored(orderer, count, rerank, other):
     def orders(rerank):
         decode = DecodeSpec(4, rerank=rerank)
-        own = Orderer(dataclasses.replace(pipeline_of(orderer).model, decode=decode))
+        own = Orderer(dataclasses.replace(orderer.model, decode=decode))
         return [result.indices for result in own.order_batch(texts)]
 
     texts = [text(count, seed) for seed in range(8)]
@@ -63,9 +62,7 @@ def test_a_long_lists_answer_is_stable_and_the_most_confident(orderer):
 
 def test_a_warm_up_covers_the_rescoring(orderer):
     fresh = Orderer(
-        dataclasses.replace(
-            pipeline_of(orderer).model, decode=DecodeSpec(3, rerank="rescore_guesses")
-        )
+        dataclasses.replace(orderer.model, decode=DecodeSpec(3, rerank="rescore_guesses"))
     )
     fresh.warm_up(13)
     with compilations() as events:

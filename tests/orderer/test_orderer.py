@@ -12,7 +12,7 @@ import pytest
 from boid_jax import InputWarning, Orderer, files
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.decode import calibration
-from boid_jax.orderer import pipeline_of
+from boid_jax.decode.queries import tokenise
 from boid_jax.store.saved import SavedModel, load_model, save_model
 from boid_jax.text.tokenizer import WordTokenizer
 from tests.support import FIXTURES, compilations, python, random_params, tiny_spec
@@ -100,11 +100,11 @@ def test_a_long_passage_is_cut_by_the_rule_of_the_models_format(version, last_wo
     path = shutil.copytree(FIXTURES / "format-1/model", tmp_path / "old") / "model.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": version}))
     Orderer.load(path.parent).save(tmp_path / "again")
-    pipeline = pipeline_of(Orderer.load(tmp_path / "again"))
+    model = Orderer.load(tmp_path / "again").model
     passage = "First cat. " + "Next dog. " * 9 + "Finally owl."
     sentence = "First cat " + "dog " * 20 + "owl."
-    tokens = pipeline.tokenise([passage, sentence]).tokens
-    passage, sentence = ([pipeline.model.tokenizer.vocabulary[i] for i in x] for x in tokens)
+    tokens = tokenise(model, [passage, sentence]).tokens
+    passage, sentence = ([model.tokenizer.vocabulary[i] for i in x] for x in tokens)
     assert (len(passage), passage[:2], passage[-2:]) == (8, ["first", "cat"], last_words)
     assert sentence == ["first", "cat", *["dog"] * 6]
 
@@ -126,7 +126,6 @@ def test_a_forked_process_gets_an_error_and_does_not_hang(orderer, trained, load
 FORK = """
 import os, signal, sys
 import jax.numpy as jnp
-from boid_jax.orderer import pipeline_of
 from boid_jax import Orderer
 
 for _ in range(2):
