@@ -169,15 +169,15 @@ class Predictor:
         merged, beams = self.search(encoded, precedes, compact, decode)
 
         found = [
-            ranking.live(NBest(merged.orders[row], merged.scores[row]), len(query.tokens), stop)
-            for row, query in enumerate(queries)
+            ranking.live(orders, scores, len(query.tokens), stop)
+            for query, orders, scores in zip(queries, *merged, strict=False)
         ]
         found = self._rescored(batch, found, decode)
 
         predictions = []
         for row, (query, candidates) in enumerate(zip(queries, found, strict=True)):
             beam_of_direction = [
-                ranking.live(NBest(orders, scores), len(query.tokens), stop)
+                ranking.live(orders, scores, len(query.tokens), stop)
                 for orders, scores in zip(beams.orders[row], beams.scores[row], strict=True)
             ]
             voters = None

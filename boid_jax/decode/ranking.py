@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from boid_jax.search import NBest
 from boid_jax.search.protocol import is_dead
 
 Order = tuple[int, ...]
@@ -23,9 +22,10 @@ class Candidate(NamedTuple):
     score: float
 
 
-def live(beam: NBest, length: int, stop: bool) -> list[Candidate]:
+def live(
+    orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
+) -> list[Candidate]:
     """Return the orders in a beam, without dead rows, padding, or what follows a stop action."""
-    orders, scores = map(np.asarray, beam)
     alive = ~is_dead(scores)
     candidates = []
     for slots, score in zip(orders[alive].tolist(), scores[alive].tolist(), strict=True):
