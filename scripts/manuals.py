@@ -53,7 +53,10 @@ def read_manual(folder: Path) -> list[Block]:
 
 
 def sample(blocks: list[Block], words: int) -> list[Block]:
-    """Draw paragraphs of two or more sentences, whether or not the linter would check them."""
+    """Draw paragraphs of two or more sentences, until they have `words` words in all.
+
+    A paragraph may be drawn whether or not the linter would check it.
+    """
     candidates = [block for block in blocks if len(block.sentences) > 1]
     random.Random(0).shuffle(candidates)
     drawn = []
@@ -66,11 +69,12 @@ def sample(blocks: list[Block], words: int) -> list[Block]:
 
 
 def with_sentences(block: Block, sentences: list[str]) -> Block:
-    """Put each sentence on a line of its own, so that a finding's line is a sentence's index."""
+    """Return the block with these sentences, one a line, so that a finding's line is an index."""
     return block._replace(sentences=sentences, lines=list(range(len(sentences))))
 
 
 def move_a_sentence(block: Block) -> Fault:
+    """Move a random sentence of a paragraph to another place in the paragraph."""
     sentences = list(block.sentences)
     source, place = random.Random(f"move {sentences}").sample(range(len(sentences)), 2)
     sentences.insert(place, sentences.pop(source))
@@ -80,76 +84,105 @@ def move_a_sentence(block: Block) -> Fault:
 
 
 def paste_a_sentence(block: Block, pool: list[str]) -> Fault:
+    """Put a random sentence of `pool` at a random place in a paragraph."""
     sentences = list(block.sentences)
     rng = random.Random(f"paste {sentences}")
     place = rng.randint(0, len(sentences))
-    sentences.insert(place, rng.choice([each for each in pool if each not in sentences]))
+    foreign = [sentence for sentence in pool if sentence not in sentences]
+    sentences.insert(place, rng.choice(foreign))
     return Fault(with_sentences(block, sentences), {place})
 
 
 def complete_sentences(blocks: list[Block]) -> list[str]:
-    """The sentences that may be pasted: those that end in a stop, in paragraphs of two or more."""
+    """Return the sentences that end in a stop, from paragraphs of two or more sentences."""
     several = (block.sentences for block in blocks if len(block.sentences) > 1)
     return [sentence for sentences in several for sentence in sentences if ends_sentence(sentence)]
 
 
 def load_model(path: str | None) -> Orderer:
-    """Pair features are kept on disk, so a moved sentence or a second run needs no new ones."""
+    """Load a model that keeps its pairs' features on disk, so that no pair is encoded twice."""
     orderer = Orderer.load(path)
     orderer.predictor = Predictor.of(orderer.model, cache=DiskCache())
     return orderer
 
 
 def check(orderer: Orderer, block: Block) -> Checked:
+    """Return the model's report on each piece of a paragraph that the linter would check."""
     return [(piece, orderer.check(piece.sentences)) for piece in prose.pieces(block)]
 
 
 def flagged_lines(checked: Checked, threshold: float) -> list[int]:
+    """Return the lines that the linter flags at a threshold."""
     found = (findings.judge(piece, report, threshold) for piece, report in checked)
     return [finding.line for finding in found if finding]
+
+
+def words_represented(drawn: list[Block], blocks: list[Block]) -> int:
+    """Return how many of a manual's words a sample of its paragraphs stands for.
+
+    Paragraphs of one sentence are never drawn or flagged. The sample gets its share of them too.
+    """
+    all_words = sum(count_words(block.sentences) for block in blocks)
+    candidates = [block for block in blocks if len(block.sentences) > 1]
+    candidate_words = sum(count_words(block.sentences) for block in candidates)
+    drawn_words = sum(count_words(block.sentences) for block in drawn)
+    return round(all_words * drawn_words / max(candidate_words, 1))
+
+
+def groups_of(block: Block, checked: Checked) -> list[str]:
+    """Return those of `GROUPS` that a paragraph belongs to."""
+    groups = ["all"]
+    if len(block.sentences) > 2:
+        groups.append("long")
+    if checked:
+        groups.append("checked")
+    return groups
 
 
 def measure(
     orderer: Orderer, blocks: list[Block], words: int, thresholds: list[float]
 ) -> dict[float, Counter[str]]:
-    """Count one manual's words, flags, planted faults and found faults, at each threshold."""
-    drawn, pool = sample(blocks, words), complete_sentences(blocks)
-    # One-sentence paragraphs are never flagged. The sample stands for its share of them too.
-    all_words = sum(count_words(block.sentences) for block in blocks)
-    candidate_words = sum(count_words(b.sentences) for b in blocks if len(b.sentences) > 1)
-    drawn_words = sum(count_words(block.sentences) for block in drawn)
-    totals = Counter(words=round(all_words * drawn_words / max(candidate_words, 1)))
+    """Check a sample of about `words` words of one manual, as it is and with planted faults.
+
+    Returns:
+        For each threshold, the counts of "words", "checked words" and false "flags", of the
+        paragraphs in each of `GROUPS`, and of the faults found in each, such as "moved long".
+    """
+    drawn = sample(blocks, words)
+    pool = complete_sentences(blocks)
+    totals = Counter(words=words_represented(drawn, blocks))
     counts: dict[float, Counter[str]] = {threshold: Counter() for threshold in thresholds}
     for block in progress(drawn, "checking"):
         unchanged = check(orderer, with_sentences(block, block.sentences))
-        seen = {line for piece, _ in unchanged for line in piece.lines}
-        totals["checked words"] += count_words([block.sentences[line] for line in seen])
-        groups = {"all": True, "long": len(block.sentences) > 2, "checked": bool(unchanged)}
-        own_groups = [group for group, belongs in groups.items() if belongs]
-        totals.update(own_groups)
+        checked_lines = {line for piece, _ in unchanged for line in piece.lines}
+        totals["checked words"] += count_words([block.sentences[line] for line in checked_lines])
+        groups = groups_of(block, unchanged)
+        totals.update(groups)
         for threshold in thresholds:
             counts[threshold]["flags"] += len(flagged_lines(unchanged, threshold))
+
         faults = {"moved": move_a_sentence(block), "pasted": paste_a_sentence(block, pool)}
         for kind, fault in faults.items():
             checked = check(orderer, fault.block)
             for threshold in thresholds:
                 if fault.culprits.intersection(flagged_lines(checked, threshold)):
-                    counts[threshold].update(f"{kind} {group}" for group in own_groups)
+                    counts[threshold].update(f"{kind} {group}" for group in groups)
     return {threshold: found + totals for threshold, found in counts.items()}
 
 
 def print_table(title: str, rows: dict[str, Counter[str]]) -> None:
-    print(
-        f"\n| {title} | Words | Checked | Flags | In 10,000 words | In 10,000 checked "
-        "| Moved: all, long, checked | Pasted: all, long, checked |\n" + "|---" * 8 + "|"
-    )
+    """Print a Markdown table, with a row for each of `measure`'s counters."""
+    header = [title, "Words", "Checked", "Flags", "In 10,000 words", "In 10,000 checked"]
+    header += ["Moved: all, long, checked", "Pasted: all, long, checked"]
+    print("\n| " + " | ".join(header) + " |")
+    print("|---" * len(header) + "|")
     for name, counts in rows.items():
         words, checked, flags = counts["words"], counts["checked words"], counts["flags"]
         cells = [name, f"{words:,}", f"{checked / words:.0%}", str(flags)]
         cells += [f"{10_000 * flags / max(total, 1):.1f}" for total in (words, checked)]
         for kind in ("moved", "pasted"):
-            shares = (counts[f"{kind} {group}"] / max(counts[group], 1) for group in GROUPS)
-            cells.append(", ".join(f"{share:.0%}" for share in shares))
+            recalls = (counts[f"{kind} {group}"] / max(counts[group], 1) for group in GROUPS)
+            cells.append(", ".join(f"{recall:.0%}" for recall in recalls))
         print("| " + " | ".join(cells) + " |")
 
 
@@ -165,14 +198,21 @@ def main() -> None:
         if not complete_sentences(blocks):
             parser.error(f"{name} has no Markdown paragraph of two or more sentences")
     warnings.simplefilter("ignore", InputWarning)
-    orderer, thresholds = load_model(flags.model), sorted({*flags.thresholds, findings.THRESHOLD})
-    found = {name: measure(orderer, b, flags.words, thresholds) for name, b in manuals.items()}
-    pooled = {str(t): sum((each[t] for each in found.values()), Counter()) for t in thresholds}
-    default = pooled[str(findings.THRESHOLD)]
-    print("Paragraphs with planted faults:", ", ".join(f"{default[g]:,} {g}" for g in GROUPS))
+    orderer = load_model(flags.model)
+    default = findings.THRESHOLD
+    thresholds = sorted({*flags.thresholds, default})
+    pooled = {str(threshold): Counter[str]() for threshold in thresholds}
+    by_manual = {}
+    for name, blocks in manuals.items():
+        by_threshold = measure(orderer, blocks, flags.words, thresholds)
+        by_manual[Path(name).name] = by_threshold[default]
+        for threshold, counts in by_threshold.items():
+            pooled[str(threshold)] += counts
+
+    planted = [f"{pooled[str(default)][group]:,} {group}" for group in GROUPS]
+    print("Paragraphs with planted faults:", ", ".join(planted))
     print_table("Threshold", pooled)
-    by_manual = {Path(name).name: each[findings.THRESHOLD] for name, each in found.items()}
-    print_table(f"Manual, at {findings.THRESHOLD}", by_manual)
+    print_table(f"Manual, at {default}", by_manual)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time our encoders beside PyTorch and ONNX Runtime, and write results/encoders.json.
+"""Time our encoders beside PyTorch and ONNX Runtime, and write results/measurements/encoders.json.
 
 usage: python -m scripts.peers PARAGRAPHS
 
@@ -13,23 +13,27 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 import transformers
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from boid_jax.benchmark import backbone, encoders, measure
+from boid_jax.benchmark import measure, trained_models
+from boid_jax.benchmark.measure import Row
+from boid_jax.benchmark.pytorch_pointers import DEVICE, tensor
+from boid_jax.config.limits import MAX_SENTENCES
 from boid_jax.config.spec import ModelSpec
 from boid_jax.store.saved import SavedModel
 from scripts import published
 
-_TOKENS = 512  # in a batch, on a CPU
-_DEVICE = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+_TOKENS_IN_A_BATCH = 512 if DEVICE == "cpu" else 8192
+_REPEATS = 3
 
 
-class _Backbone(nn.Module):
+class _TorchBackbone(nn.Module):
+    """A model's BERT or ALBERT as transformers builds it, with random weights."""
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         shape = spec.bert
@@ -42,47 +46,56 @@ class _Backbone(nn.Module):
             num_hidden_layers=shape.layers,
             num_attention_heads=shape.heads,
             intermediate_size=shape.intermediate_size,
-            max_position_embeddings=128 * (spec.max_tokens + 1),
+            max_position_embeddings=MAX_SENTENCES * (spec.max_tokens + 1),
             hidden_act="gelu_pytorch_tanh" if shape.tanh_gelu else "gelu",
         )
         self.model = transformers.AutoModel.from_config(config)
         self.eval()
 
     def forward(self, ids: Int[Tensor, "batch w"]) -> Float[Tensor, "batch w h"]:
-        return self.model(ids, (ids > 0).long(), torch.zeros_like(ids)).last_hidden_state
+        is_token = (ids > 0).long()
+        segments = torch.zeros_like(ids)
+        return self.model(ids, is_token, segments).last_hidden_state
 
 
 def _batches(sequences: list[list[int]]) -> list[Int[np.ndarray, "batch w"]]:
-    """Sorted by length, so that little is padding."""
-    rest, batches = sorted(sequences, key=len, reverse=True), []
+    """Pad the sequences into batches. They are sorted by length, so that little is padding."""
+    rest = sorted(sequences, key=len, reverse=True)
+    batches = []
     while rest:
         width = len(rest[0])
-        count = max(1, _TOKENS * (1 if _DEVICE == "cpu" else 16) // width)
-        batches.append(np.array([np.pad(each, (0, width - len(each))) for each in rest[:count]]))
+        count = max(1, _TOKENS_IN_A_BATCH // width)
+        batches.append(np.array([np.pad(ids, (0, width - len(ids))) for ids in rest[:count]]))
         rest = rest[count:]
     return batches
 
 
 def in_torch(spec: ModelSpec, sequences: list[list[int]], dtype: str) -> Callable[[], Any]:
-    network: nn.Module = _Backbone(spec).to(_DEVICE)
-    batches = [torch.from_numpy(ids).to(_DEVICE) for ids in _batches(sequences)]
+    """Return a pass over the sequences in PyTorch. For int8, it uses dynamic quantisation."""
+    network: nn.Module = _TorchBackbone(spec).to(DEVICE)
+    batches = list(map(tensor, _batches(sequences)))
     if dtype == "int8":
         with warnings.catch_warnings(action="ignore"):
             network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
     else:
         network = network.to(getattr(torch, dtype))
-    return torch.inference_mode()(lambda: [network(ids)[:, 0].cpu() for ids in batches])
+
+    @torch.inference_mode()
+    def encode_all() -> list[Float[Tensor, "batch h"]]:
+        return [network(ids)[:, 0].cpu() for ids in batches]
+
+    return encode_all
 
 
 def in_onnx_runtime(spec: ModelSpec, sequences: list[list[int]]) -> Callable[[], Any]:
-    """With dynamic quantisation to int8."""
+    """Return a pass over the sequences in ONNX Runtime, with dynamic quantisation to int8."""
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
 
     batches = _batches(sequences)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _Backbone(spec),
+            _TorchBackbone(spec),
             (torch.from_numpy(batches[0]),),
             f"{folder}/wide.onnx",
             input_names=["ids"],
@@ -94,23 +107,29 @@ def in_onnx_runtime(spec: ModelSpec, sequences: list[list[int]]) -> Callable[[],
     return lambda: [session.run(None, {"ids": ids}) for ids in batches]
 
 
-def _beside_bundled(saved: SavedModel, texts: list[list[str]]) -> encoders.Runs:
-    """Ours runs all that precedes the search. The peers run the backbone alone."""
-    sequences = [each for text in texts for each in backbone.sequences(saved, text)]
-    runs = encoders.bundled_runs(saved, texts)
-    for dtype, _ in list(runs):
-        runs[dtype, "torch"] = in_torch(saved.spec, sequences, dtype)
+def _all_passes(model: SavedModel, paragraphs: list[list[str]]) -> trained_models.Passes:
+    """Return our passes, which run all that precedes the search, and the peers' backbones'."""
+    sequences = []
+    for paragraph in paragraphs:
+        sequences += trained_models.backbone_inputs(model, paragraph)
+    passes = trained_models.our_encoder_passes(model, paragraphs)
+    for dtype in [dtype for dtype, _ in passes]:
+        passes[dtype, "torch"] = in_torch(model.spec, sequences, dtype)
         if dtype == "int8" and importlib.util.find_spec("onnxruntime"):
-            runs[dtype, "onnxruntime"] = in_onnx_runtime(saved.spec, sequences)
-    return runs
+            passes[dtype, "onnxruntime"] = in_onnx_runtime(model.spec, sequences)
+    return passes
 
 
-def rows(paragraphs: list[list[str]], repeats: int) -> Iterator[dict[str, Any]]:
+def rows(paragraphs: list[list[str]], repeats: int) -> Iterator[Row]:
     """Time the two bundled encoders, each in turns with its peers."""
-    return encoders.rows(paragraphs, repeats, _beside_bundled)
+    return trained_models.time_encoders(paragraphs, repeats, _all_passes)
+
+
+def main(path: str) -> None:
+    paragraphs = trained_models.first_paragraphs(path)
+    found = {"encoders": list(rows(paragraphs, _REPEATS)), "processor": measure.processor()}
+    (published.MEASUREMENTS / "encoders.json").write_text(json.dumps(found, indent=2) + "\n")
 
 
 if __name__ == "__main__":
-    found = {"encoders": list(rows(encoders.read(sys.argv[1]), repeats=3))}
-    found["processor"] = measure.processor()  # type: ignore[assignment]
-    (published.FOLDER / "encoders.json").write_text(json.dumps(found, indent=2) + "\n")
+    main(*sys.argv[1:])

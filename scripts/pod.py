@@ -1,4 +1,4 @@
-"""Lower the training step for a pod of TPUs, and write what it must do to results/pod.json.
+"""Lower the training step for a pod of TPUs, and describe it in results/measurements/pod.json.
 
 usage: python -m scripts.pod CORPUS PRESET...
 
@@ -25,55 +25,63 @@ from boid_jax.runtime import hosts
 from boid_jax.train import loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step
-from scripts.published import FOLDER
+from scripts.published import MEASUREMENTS
 
 CHIPS = 16
 _ALL_REDUCE = re.compile(r'"stablehlo\.all_reduce".*?\}\) : \(([^)]*)\)', re.DOTALL)
-_BYTES = 4  # Every array that is reduced has 32 bits.
+_DIMENSIONS = re.compile(r"tensor<((?:\d+x)*)[fi]32>")  # such as "3x4x", or "" for a scalar
+_BYTES_IN_AN_ENTRY = 4  # Every array that is reduced has 32 bits.
+_ACCELERATOR_SHAPES = 3  # of batches, as a run on an accelerator has at most
 
 
 def all_reduced_bytes(program: str) -> int:
-    """Add up the operands of a StableHLO program's all-reduces."""
-    operands = " ".join(_ALL_REDUCE.findall(program))
-    shapes = re.findall(r"tensor<((?:\d+x)*)[fi]32>", operands)
-    return _BYTES * sum(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes)
+    """Add up the sizes of the operands of a StableHLO program's all-reduces."""
+    operand_types = " ".join(_ALL_REDUCE.findall(program))
+    entries = 0
+    for dimensions in _DIMENSIONS.findall(operand_types):
+        entries += math.prod(map(int, re.findall(r"\d+", dimensions)))
+    return _BYTES_IN_AN_ENTRY * entries
 
 
 def serial_steps(program: core.Jaxpr) -> int:
-    """Count the turns of all of a program's scans, forward and backward."""
+    """Count the steps of all of a program's scans. Those of nested scans multiply."""
     total = 0
     for equation in program.eqns:
-        inner = sum(map(serial_steps, core.jaxprs_in_params(equation.params)))
-        is_scan = equation.primitive.name == "scan"
-        total += equation.params["length"] * max(inner, 1) if is_scan else inner
+        inner_steps = sum(map(serial_steps, core.jaxprs_in_params(equation.params)))
+        if equation.primitive.name == "scan":
+            total += equation.params["length"] * max(inner_steps, 1)
+        else:
+            total += inner_steps
     return total
 
 
-def describe(path: str, entry: str) -> dict[str, Any]:
-    """Return a preset's row, with the shapes that an accelerator gets."""
-    config = preset_config(f"{entry}+train.shapes=3")
-    data = load_config("configs/arxiv.py", [f"--config.data.path={path}"]).data
+def describe(corpus_path: str, preset: str) -> dict[str, Any]:
+    """Trace a preset's step for each shape of batch in the corpus, and return pod.json's row."""
+    config = preset_config(f"{preset}+train.shapes={_ACCELERATOR_SHAPES}")
+    data = load_config("configs/arxiv.py", [f"--config.data.path={corpus_path}"]).data
     corpus = Corpus.open(Preparation(data, model_spec(config), None).prepare())
     spec = dataclasses.replace(model_spec(config), vocab_size=len(corpus.tokenizer.vocabulary))
-    size = CHIPS * config.train.batch_size
-    settings = dataclasses.replace(train_spec(config), batch_size=size, epochs=1)
+    batch_size = CHIPS * config.train.batch_size
+    settings = dataclasses.replace(train_spec(config), batch_size=batch_size, epochs=1)
     batches = PackedBatches(corpus.train, settings, devices=CHIPS)
-    epoch = (batches.at(step, range(size)) for step in range(batches.steps_per_epoch))
-    by_shape = {batch.targets.shape: hosts.shard(batch) for batch in epoch}
+    epoch = (batches.at(step, range(batch_size)) for step in range(batches.steps_per_epoch))
+    batch_of_shape = {batch.targets.shape: hosts.shard(batch) for batch in epoch}
 
-    step = make_step(spec, make_optimizer(spec, settings, 1), 0, settings.average)
-    state, frozen = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((CHIPS, *x.shape), x.dtype),
-        loop.snapshot_shapes(spec, settings)[:2],
-    )
-    stops = np.zeros(CHIPS, np.int32)
-    traces = [step.trace(state, frozen, batch, stops) for batch in by_shape.values()]  # type: ignore[attr-defined]
+    def on_each_chip(array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((CHIPS, *array.shape), array.dtype)
+
+    optimizer = make_optimizer(spec, settings, total_steps=1)
+    step: Any = make_step(spec, optimizer, settings.seed, settings.average)
+    state, frozen = jax.tree.map(on_each_chip, loop.snapshot_shapes(spec, settings)[:2])
+    no_stop_requests = np.zeros(CHIPS, np.int32)
+    traces = [
+        step.trace(state, frozen, batch, no_stop_requests) for batch in batch_of_shape.values()
+    ]
+    program = traces[0].lower(lowering_platforms=("tpu",)).as_text()
     return {
-        "preset": entry,
-        "batch_size": size,
-        "all_reduced_bytes": all_reduced_bytes(
-            traces[0].lower(lowering_platforms=("tpu",)).as_text()
-        ),
+        "preset": preset,
+        "batch_size": batch_size,
+        "all_reduced_bytes": all_reduced_bytes(program),
         "serial_steps": sorted(serial_steps(trace.jaxpr) for trace in traces),
         "width": batches.width,
         "padding": batches.padding,
@@ -83,5 +91,6 @@ def describe(path: str, entry: str) -> dict[str, Any]:
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", CHIPS)
-    rows = [describe(sys.argv[1], entry) for entry in sys.argv[2:]]
-    (FOLDER / "pod.json").write_text(json.dumps(rows, indent=2) + "\n")
+    corpus_path, *presets = sys.argv[1:]
+    rows = [describe(corpus_path, preset) for preset in presets]
+    (MEASUREMENTS / "pod.json").write_text(json.dumps(rows, indent=2) + "\n")

@@ -14,14 +14,17 @@ _SOURCES = (
     "docs/*.md",
     "boid_jax/bundled/**/README.md",
     "results/README.md",
-    "results/gains.png",
-    "results/benchmark.json",
+    "results/measurements/*.png",
+    "results/measurements/benchmark.json",
 )
 
 
 def on_files(files: Files, config: Any) -> Files:
-    """Keep the theme's files, and replace those of the docs folder."""
-    kept = [file for file in files if file.src_dir != config.docs_dir]
+    """Return the site's files: the theme's, and `_SOURCES` in place of the docs folder's."""
+    theme = [file for file in files if file.src_dir != config.docs_dir]
     paths = [path.relative_to(_ROOT) for pattern in _SOURCES for path in _ROOT.glob(pattern)]
-    options = str(_ROOT), config.site_dir, config.use_directory_urls
-    return Files(kept + [File(path.as_posix(), *options) for path in sorted(paths)])
+    pages = [
+        File(path.as_posix(), str(_ROOT), config.site_dir, config.use_directory_urls)
+        for path in sorted(paths)
+    ]
+    return Files(theme + pages)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from boid_jax.benchmark import measure
+from boid_jax.benchmark.measure import Row
 from boid_jax.nn import PointerDecoder
 from boid_jax.search import Orders
 
@@ -28,14 +29,16 @@ class Problems(NamedTuple):
     seeds: Int[np.ndarray, " batch"]
 
 
-Job = Callable[[Problems], PyTree]
+CoreJob = Callable[[Problems], PyTree]
 
 
 def random_problems(batch_size: int, count: int, width: int, rng: np.random.Generator) -> Problems:
-    """Return a batch of sets of so many random items."""
+    """Return a batch of sets, each of `count` random items."""
     items = rng.standard_normal((batch_size, count, width), np.float32)
-    targets = rng.permuted(np.tile(np.arange(count, dtype=np.int32), (batch_size, 1)), axis=1)
-    return Problems(items, targets, rng.integers(2**31, size=batch_size, dtype=np.int32))
+    indices = np.tile(np.arange(count, dtype=np.int32), (batch_size, 1))
+    targets = rng.permuted(indices, axis=1)
+    seeds = rng.integers(2**31, size=batch_size, dtype=np.int32)
+    return Problems(items, targets, seeds)
 
 
 def untrained(name: str, width: int, key: PRNGKeyArray) -> tuple[PointerDecoder, PyTree]:
@@ -44,33 +47,33 @@ def untrained(name: str, width: int, key: PRNGKeyArray) -> tuple[PointerDecoder,
     return decoder, jax.jit(decoder.init)(key, np.zeros((2, width), np.float32))
 
 
-def our_jobs(decoder: PointerDecoder, variables: PyTree, beam_size: int) -> dict[str, Job]:
+def our_jobs(decoder: PointerDecoder, variables: PyTree, beam_size: int) -> dict[str, CoreJob]:
     """Return a function for each of `JOBS`.
 
     "gradient" gives the mean loss, and its gradients by the weights and by the items. "sample"
     gives an order of each set and its log probability, and "top_k" the best orders and scores.
     """
 
-    def bind(variables: PyTree, items: Float[ArrayLike, "n d"]) -> Orders:
+    def orders_of(variables: PyTree, items: Float[ArrayLike, "n d"]) -> Orders:
         return decoder.apply(variables, items)  # type: ignore[return-value]
 
     def gradient(variables: PyTree, problems: Problems) -> PyTree:
         def mean_loss(variables: PyTree, items: Float[Array, "batch n d"]) -> Float[Array, ""]:
-            loss = jax.vmap(lambda own, target: bind(variables, own).loss(target))
-            return loss(items, problems.targets).mean()
+            losses = jax.vmap(lambda one_set, target: orders_of(variables, one_set).loss(target))
+            return losses(items, problems.targets).mean()
 
-        return jax.value_and_grad(mean_loss, (0, 1))(variables, problems.items)
+        return jax.value_and_grad(mean_loss, argnums=(0, 1))(variables, problems.items)
 
     def sample(variables: PyTree, problems: Problems) -> PyTree:
         def sample_one(items: Float[ArrayLike, "n d"], seed: Int[ArrayLike, ""]) -> PyTree:
-            orders = bind(variables, items)
+            orders = orders_of(variables, items)
             order = orders.sample(jax.random.key(seed))
             return order, orders.log_prob(order)
 
         return jax.vmap(sample_one)(problems.items, problems.seeds)
 
     def top_k(variables: PyTree, problems: Problems) -> PyTree:
-        return jax.vmap(lambda items: bind(variables, items).top_k(beam_size))(problems.items)
+        return jax.vmap(lambda items: orders_of(variables, items).top_k(beam_size))(problems.items)
 
     jobs = {"gradient": gradient, "sample": sample, "top_k": top_k}
     return {name: functools.partial(jax.jit(job), variables) for name, job in jobs.items()}
@@ -78,34 +81,37 @@ def our_jobs(decoder: PointerDecoder, variables: PyTree, beam_size: int) -> dict
 
 def rows(
     counts: Sequence[int], repeats: int, least_seconds: float, seed: int, with_torch: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
     """Time each job on sets of each size, with the implementations taking turns.
 
     Args:
         counts: The numbers of items in a set.
         repeats: How many timed passes give each median.
-        least_seconds: A pass repeats the call until it has lasted so long.
+        least_seconds: A pass repeats the call until the pass has lasted this long.
         seed: Decides the weights and the items.
         with_torch: Whether to time the one-way pointer in PyTorch too.
     """
-    models = {name: untrained(name, WIDTH, jax.random.key(seed)) for name in _DIRECTIONS}
-    entrants = {(name, "boid_jax"): our_jobs(*model, BEAM_SIZE) for name, model in models.items()}
+    jobs_of = {}  # by decoder and implementation
+    weights = {}
+    for name in _DIRECTIONS:
+        module, weights[name] = untrained(name, WIDTH, jax.random.key(seed))
+        jobs_of[name, "boid_jax"] = our_jobs(module, weights[name], BEAM_SIZE)
     if with_torch:
-        from boid_jax.benchmark.pytorch_core import torch_jobs
+        from boid_jax.benchmark.pytorch_pointers import torch_jobs
 
-        _, variables = models["one_way"]
-        entrants["one_way", "torch"] = torch_jobs(variables, BEAM_SIZE)
+        jobs_of["one_way", "torch"] = torch_jobs(weights["one_way"], BEAM_SIZE)
 
     rng = np.random.default_rng(seed)
     for job in JOBS:
+        rivals = {who: jobs[job] for who, jobs in jobs_of.items()}
         for count in counts:
             problems = random_problems(BATCH_SIZE, count, WIDTH, rng)
-            first_call = {who: measure.seconds(own[job], problems) for who, own in entrants.items()}
-            times: dict[tuple[str, str], list[float]] = {who: [] for who in entrants}
+            first_call = {who: measure.seconds(run, problems) for who, run in rivals.items()}
+            times: dict[tuple[str, str], list[float]] = {who: [] for who in rivals}
             for _ in range(repeats):
                 problems = random_problems(BATCH_SIZE, count, WIDTH, rng)
-                for who, own in entrants.items():
-                    times[who].append(_ms_per_call(own[job], problems, least_seconds))
+                for who, run in rivals.items():
+                    times[who].append(_ms_per_call(run, problems, least_seconds))
             for (decoder, implementation), samples in times.items():
                 yield {
                     "job": job,
@@ -118,8 +124,9 @@ def rows(
                 }
 
 
-def _ms_per_call(job: Job, problems: Problems, least_seconds: float) -> float:
-    calls = [measure.after_a_pause(functools.partial(job, problems))]
+def _ms_per_call(job: CoreJob, problems: Problems, least_seconds: float) -> float:
+    """Call a job until `least_seconds` have been spent, and return a call's mean time."""
+    calls = [measure.seconds_after_a_pause(functools.partial(job, problems))]
     while sum(calls) < least_seconds:
         calls.append(measure.seconds(job, problems))
     return 1000 * sum(calls) / len(calls)

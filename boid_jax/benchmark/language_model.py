@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from boid_jax.benchmark import encoders, measure
+from boid_jax.benchmark import measure, trained_models
+from boid_jax.benchmark.measure import Row
 from boid_jax.decode.language_model import LanguageModel
 from boid_jax.decode.predictor import Predictor
 from boid_jax.decode.queries import tokenise
@@ -16,85 +17,107 @@ from boid_jax.nn.llama import PrefixTree
 from boid_jax.store.saved import load_model, locate
 
 Texts = list[list[int]]
+"""A paragraph's token ids, in each of the orders that are scored."""
+_Scorer = Callable[[Texts], Float[np.ndarray, " texts"]]
 _PARAGRAPHS = 4  # in a pass
 
 
-def rows(name: str, paragraphs: list[list[str]], repeats: int) -> Iterator[dict[str, Any]]:
-    """Yield a row for us, and two for transformers if it is installed. All must agree."""
-    model = LanguageModel(name)
-    default = load_model(locate(None, fast=False))
-    queries = [tokenise(default, each) for each in paragraphs[:_PARAGRAPHS]]
-    work = []
-    for query, found in zip(queries, Predictor.of(default).predict(queries), strict=True):
-        orders, scores = zip(*found.candidates, strict=True)
-        shortlist = [orders[i] for i in model.blend.shortlist(scores)]
-        work.append(model.tokenise(query.texts, shortlist))
+def rows(name: str, paragraphs: list[list[str]], repeats: int) -> Iterator[Row]:
+    """Time the language model called `name` on the first few paragraphs.
 
-    scorers: dict[str, Callable[[Texts], np.ndarray]] = {"boid_jax": model.log_probs}
+    Yields:
+        A row for us, and two for transformers if it is installed.
+
+    Raises:
+        RuntimeError: If transformers gives other log probabilities than we do.
+    """
+    model = LanguageModel(name)
+    work = _shortlists(model, paragraphs[:_PARAGRAPHS])
+    scorers: dict[str, _Scorer] = {"boid_jax": model.log_probs}
     if importlib.util.find_spec("transformers") and importlib.util.find_spec("torch"):
         reference = load_reference(model)
         scorers["torch_tree"] = functools.partial(as_a_tree, reference)
         scorers["torch_batched"] = functools.partial(as_a_batch, reference)
+
     ours, *theirs = (scorer(work[0]) for scorer in scorers.values())
-    if not all(np.allclose(ours, x, 1e-4 if model.dtype == "float32" else 0.02) for x in theirs):
+    tolerance = 1e-4 if model.dtype == "float32" else 0.02
+    if not all(np.allclose(ours, log_probs, rtol=tolerance) for log_probs in theirs):
         raise RuntimeError(f"our log probabilities are {ours}, and transformers' are {theirs}")
 
-    def one_pass(scorer: Callable[[Texts], np.ndarray]) -> list[np.ndarray]:
+    def score_all(scorer: _Scorer) -> list[np.ndarray]:
         return list(map(scorer, work))
 
-    runs: encoders.Runs = {
-        (model.dtype, key): functools.partial(one_pass, scorer) for key, scorer in scorers.items()
-    }
-    for row in encoders.in_turns(name, runs, len(work), repeats):
+    passes: trained_models.Passes = {}
+    for implementation, scorer in scorers.items():
+        passes[model.dtype, implementation] = functools.partial(score_all, scorer)
+    for row in trained_models.time_passes(name, passes, len(work), repeats):
         yield row | {"device": measure.device_of(row["implementation"])}
 
 
+def _shortlists(model: LanguageModel, paragraphs: list[list[str]]) -> list[Texts]:
+    """Return what a language model reads of each paragraph: the default model's best orders."""
+    default = load_model(locate(None, fast=False))
+    queries = [tokenise(default, paragraph) for paragraph in paragraphs]
+    shortlists = []
+    for query, found in zip(queries, Predictor.of(default).predict(queries), strict=True):
+        orders, scores = zip(*found.candidates, strict=True)
+        best_orders = [orders[i] for i in model.blend.shortlist(scores)]
+        shortlists.append(model.tokenise(query.texts, best_orders))
+    return shortlists
+
+
 def load_reference(model: LanguageModel) -> Any:
-    """Return the same model in transformers, in the same precision."""
+    """Load a language model a second time, with transformers, in the same precision."""
     import transformers
 
-    from boid_jax.benchmark.pytorch import DEVICE
+    from boid_jax.benchmark.pytorch_pointers import DEVICE
 
     name, revision, _ = model.source
-    return (
-        transformers.AutoModelForCausalLM.from_pretrained(
-            name, revision=revision or "main", dtype=model.dtype
-        )
-        .to(DEVICE)
-        .requires_grad_(False)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(
+        name, revision=revision or "main", dtype=model.dtype
     )
+    return reference.to(DEVICE).requires_grad_(False)
 
 
 def as_a_batch(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
-    """Score the texts as a padded batch, which is the usual way."""
+    """Return each text's log probability under a transformers model, from one padded batch."""
     import torch
 
     ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, texts)), batch_first=True)
     logits = reference(ids[:, :-1].to(reference.device), use_cache=False).logits
-    return np.array(
-        [
-            row.float().log_softmax(-1)[range(len(text) - 1), text[1:]].sum().item()
-            for row, text in zip(logits, texts, strict=True)
-        ]
-    )
+
+    def log_prob(own_logits: torch.Tensor, text: list[int]) -> float:
+        log_probs = own_logits.float().log_softmax(-1)
+        next_tokens = text[1:]
+        return log_probs[range(len(next_tokens)), next_tokens].sum().item()
+
+    return np.array(list(map(log_prob, logits, texts)))
 
 
 def as_a_tree(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
-    """Score the texts as one row, in which each node of their tree attends to its ancestors."""
+    """Return each text's log probability under a transformers model, reading shared starts once.
+
+    The texts form a tree of tokens. Its nodes go in one row, and each attends to its ancestors.
+    """
     import torch
 
-    length = max(map(len, texts)) - 1
+    device = reference.device
+    length = max(map(len, texts)) - 1  # A text's last token is predicted, and never read.
     tree = PrefixTree.of([text[:-1] for text in texts], (len(texts), length))
-    tokens, paths, places = (torch.tensor(x, device=reference.device).long() for x in tree)
-    positions, ancestors = places % length, paths[places // length]
-    ancestors[torch.arange(length, device=reference.device) > positions[:, None]] = 0  # the root
-    mask = torch.zeros(len(tokens), len(tokens), dtype=torch.bool, device=reference.device)
-    mask = mask.scatter(1, ancestors, True)[None, None]
-    found = reference(tokens[None], mask, positions[None], use_cache=False)
-    table = found.logits[0].float().log_softmax(-1)
-    return np.array(
-        [
-            table[path[: len(text) - 1], text[1:]].sum().item()
-            for path, text in zip(paths, texts, strict=True)
-        ]
-    )
+    tokens, paths, places = (torch.tensor(field, device=device).long() for field in tree)
+    positions = places % length
+    # A node's ancestors start the path of the first text that has the node. The rest of that path
+    # is replaced by node 0, the root, which is an ancestor of every node.
+    ancestors = paths[places // length]
+    is_later = torch.arange(length, device=device) > positions[:, None]
+    ancestors[is_later] = 0
+    attends = torch.zeros(len(tokens), len(tokens), dtype=torch.bool, device=device)
+    attends = attends.scatter(1, ancestors, True)
+    found = reference(tokens[None], attends[None, None], positions[None], use_cache=False)
+    log_probs = found.logits[0].float().log_softmax(-1)
+
+    def log_prob(path: torch.Tensor, text: list[int]) -> float:
+        next_tokens = text[1:]
+        return log_probs[path[: len(next_tokens)], next_tokens].sum().item()
+
+    return np.array(list(map(log_prob, paths, texts)))

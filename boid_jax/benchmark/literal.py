@@ -1,4 +1,7 @@
-"""Baseline: BOID's equations as printed, jitted and vmapped, with sentences projected once."""
+"""A baseline: a direct JAX translation of BOID's equations, with each sentence projected once.
+
+The numbers of the equations, and the weights' names, are those of Bai et al.
+"""
 
 import functools
 from typing import NamedTuple
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from boid_jax.benchmark.workload import Implementation, Subject, through_buckets
+from boid_jax.benchmark.workload import Implementation, TimedDecoder, through_buckets
 from boid_jax.decode import buckets
 from boid_jax.models.model import Params
 from boid_jax.models.records import Encoded
@@ -18,10 +21,13 @@ from boid_jax.runtime import jit_cache
 from boid_jax.search import NBest
 from boid_jax.search.protocol import DEAD, Task, reverse_order
 
-_WAYS = ("forward", "backward")
+_OPPOSITE = {"forward": "backward", "backward": "forward"}
+_HYPOTHESIS_PAIRS_IN_A_BATCH = 64
 
 
-class _Beam(NamedTuple):
+class _LiteralBeam(NamedTuple):
+    """One direction's k partial orders, each with its LSTM's state and all its earlier outputs."""
+
     scores: Float[Array, " k"]
     orders: Int[Array, "k n"]
     placed: Bool[Array, "k n"]
@@ -30,89 +36,107 @@ class _Beam(NamedTuple):
     history: Float[Array, "k n d"]
 
 
+_BothBeams = tuple[_LiteralBeam, _LiteralBeam]
+
+
 def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
+    """Return one paragraph's best order, by scoring all K² pairs of hypotheses in each step."""
     w = {path.split("/")[-1]: value for path, value in params.items()}
     size, width = paragraph.sentences.shape
-    length, steps = paragraph.mask.sum(), jnp.arange(size)
-    keys, remembered = paragraph.keys @ w["w1"], paragraph.sentences @ w["w4"]
-    inputs = {way: paragraph.sentences @ w[f"{way}_input"] for way in _WAYS}
-    t = sinusoids(steps, width)
-    places = {"forward": t, "backward": t[jnp.maximum(length - 1 - steps, 0)]}
-    remembered_places = {way: places[way] @ w["w4"] for way in _WAYS}
+    length = paragraph.mask.sum()
+    steps = jnp.arange(size)
+    pointer_keys = paragraph.keys @ w["w1"]
+    sentence_keys = paragraph.sentences @ w["w4"]
+    lstm_inputs = {way: paragraph.sentences @ w[f"{way}_input"] for way in _OPPOSITE}
+    # Each step has the embedding of the position that it fills in the paragraph.
+    embeddings = sinusoids(steps, width)
+    positions = {"forward": embeddings, "backward": embeddings[jnp.maximum(length - 1 - steps, 0)]}
+    position_keys = {way: positions[way] @ w["w4"] for way in _OPPOSITE}
 
-    def extend(way: str, other_way: str, beam: _Beam, other: _Beam, i: Array) -> _Beam:
-        x = jnp.where(i > 0, inputs[way][beam.orders[:, i - 1]], 0)
-        hidden, cell = lstm_cell(
-            x + beam.hidden @ w[f"{way}_recurrent"] + w[f"{way}_bias"], beam.cell
-        )
+    def extend(
+        way: str, beam: _LiteralBeam, partners: _LiteralBeam, step: Int[Array, ""]
+    ) -> _LiteralBeam:
+        """Add a sentence to one direction's beam. `partners` is the other direction's beam."""
+        last_placed = jnp.where(step > 0, lstm_inputs[way][beam.orders[:, step - 1]], 0)
+        gates = last_placed + beam.hidden @ w[f"{way}_recurrent"] + w[f"{way}_bias"]
+        hidden, cell = lstm_cell(gates, beam.cell)
 
-        def pair(h: Array, placed: Array, order: Array, history: Array) -> Float[Array, " n"]:
-            asked = (h + places[way][i]) @ w["w5"]
-            energies = (
-                jnp.tanh(remembered[order] + remembered_places[other_way] + asked) @ w["wm"]
-            )  # 15
-            m = masked_softmax(energies, steps < i) @ history  # 13, 14
-            gate = jax.nn.sigmoid(jnp.concatenate([h, m]) @ w["gate"] + w["gate_bias"])  # 8
-            u = jnp.tanh(keys + ((1 - gate) * h + gate * m) @ w["w2"]) @ w["g"]  # 7
-            return jax.nn.log_softmax(jnp.where(placed | ~paragraph.mask, DEAD, u))
+        def next_log_probs(
+            state: Float[Array, " d"],
+            placed: Bool[Array, " n"],
+            partner_order: Int[Array, " n"],
+            partner_history: Float[Array, "n d"],
+        ) -> Float[Array, " n"]:
+            """Score each sentence as the next of one hypothesis, which reads one partner."""
+            query = (state + positions[way][step]) @ w["w5"]
+            keys = sentence_keys[partner_order] + position_keys[_OPPOSITE[way]]
+            energies = jnp.tanh(keys + query) @ w["wm"]  # Eq. 15
+            memory = masked_softmax(energies, steps < step) @ partner_history  # Eqs. 13 and 14
+            gate_input = jnp.concatenate([state, memory])
+            gate = jax.nn.sigmoid(gate_input @ w["gate"] + w["gate_bias"])  # Eq. 8
+            mixed = (1 - gate) * state + gate * memory
+            logits = jnp.tanh(pointer_keys + mixed @ w["w2"]) @ w["g"]  # Eq. 7
+            return jax.nn.log_softmax(jnp.where(placed | ~paragraph.mask, DEAD, logits))
 
-        all_pairs = jax.vmap(jax.vmap(pair, (None, None, 0, 0)), (0, 0, None, None))
-        log_probs = all_pairs(hidden, beam.placed, other.orders, other.history)
-        gains = jax.nn.logsumexp(log_probs + jax.nn.log_softmax(other.scores)[:, None], axis=1)
-        gains = jnp.where(i < length, gains, jnp.where(steps == i, 0, DEAD))
-        scores, chosen = jax.lax.top_k(
-            jnp.maximum(beam.scores[:, None] + gains, DEAD).ravel(), beam_size
-        )
+        for_each_partner = jax.vmap(next_log_probs, (None, None, 0, 0))
+        for_each_pair = jax.vmap(for_each_partner, (0, 0, None, None))
+        log_probs = for_each_pair(hidden, beam.placed, partners.orders, partners.history)
+        partner_weights = jax.nn.log_softmax(partners.scores)[:, None]
+        gains = jax.nn.logsumexp(log_probs + partner_weights, axis=1)
+        # Past the paragraph's end, a step places its own slot of padding, at no cost.
+        gains = jnp.where(step < length, gains, jnp.where(steps == step, 0, DEAD))
+        totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
+        scores, chosen = jax.lax.top_k(totals.ravel(), beam_size)
         parents, sentences = jnp.divmod(chosen, size)
-        return _Beam(
-            scores,
-            beam.orders[parents].at[:, i].set(sentences),
-            beam.placed[parents] | (steps == sentences[:, None]),
-            hidden[parents],
-            cell[parents],
-            beam.history.at[:, i].set(hidden)[parents],
+        return _LiteralBeam(
+            scores=scores,
+            orders=beam.orders[parents].at[:, step].set(sentences),
+            placed=beam.placed[parents] | (steps == sentences[:, None]),
+            hidden=hidden[parents],
+            cell=cell[parents],
+            history=beam.history.at[:, step].set(hidden)[parents],
         )
 
-    def step(beams: tuple[_Beam, _Beam], i: Array) -> tuple[tuple[_Beam, _Beam], None]:
-        head, tail = beams
-        return (
-            extend("forward", "backward", head, tail, i),
-            extend("backward", "forward", tail, head, i),
-        ), None
+    def extend_both(beams: _BothBeams, step: Int[Array, ""]) -> tuple[_BothBeams, None]:
+        forward, backward = beams
+        longer_forward = extend("forward", forward, backward, step)
+        longer_backward = extend("backward", backward, forward, step)
+        return (longer_forward, longer_backward), None
 
     assert paragraph.start is not None
-    root = _Beam(
-        jnp.full(beam_size, DEAD).at[0].set(0),
-        jnp.zeros((beam_size, size), jnp.int32),
-        jnp.zeros((beam_size, size), bool),
-        jnp.tile(paragraph.start, (beam_size, 1)),
-        jnp.zeros((beam_size, width)),
-        jnp.zeros((beam_size, size, width)),
+    empty = _LiteralBeam(
+        scores=jnp.full(beam_size, DEAD).at[0].set(0),
+        orders=jnp.zeros((beam_size, size), jnp.int32),
+        placed=jnp.zeros((beam_size, size), bool),
+        hidden=jnp.tile(paragraph.start, (beam_size, 1)),
+        cell=jnp.zeros((beam_size, width)),
+        history=jnp.zeros((beam_size, size, width)),
     )
-    (head, tail), _ = jax.lax.scan(step, (root, root), steps)
-    orders = jnp.stack([head.orders[0], reverse_order(tail.orders[0], Task(size, length))])
-    scores = jnp.stack([head.scores[0], tail.scores[0]])
-    best = scores.argmax(keepdims=True)  # 22
+    (forward, backward), _ = jax.lax.scan(extend_both, (empty, empty), steps)
+    orders = jnp.stack([forward.orders[0], reverse_order(backward.orders[0], Task(size, length))])
+    scores = jnp.stack([forward.scores[0], backward.scores[0]])
+    best = scores.argmax(keepdims=True)  # Eq. 22
     return NBest(orders[best], scores[best])
 
 
-def _batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
+def _search_batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
     return jax.vmap(functools.partial(_search, beam_size, params))(paragraphs)
 
 
 def literal_batch_size(beam_size: int) -> int:
-    return max(1, 64 // beam_size**2)
+    """Return how many paragraphs the direct translation searches at once."""
+    return max(1, _HYPOTHESIS_PAIRS_IN_A_BATCH // beam_size**2)
 
 
-def literal(subject: Subject, beam_size: int, batched: bool) -> Implementation:
-    """It runs with the same padding, compiler options and threads as our batches."""
-    weights = subject.params
+def literal(decoder: TimedDecoder, beam_size: int, batched: bool) -> Implementation:
+    """Return the direct translation, with the padding, compiler options and threads of ours."""
+    batch_size = literal_batch_size(beam_size) if batched else 1
 
-    batch = literal_batch_size(beam_size) if batched else 1
+    def bucket_of(length: int) -> buckets.Bucket:
+        return buckets.Bucket(buckets.fine_size(length), batch_size, compact=True)
 
     def search(paragraphs: Encoded, bucket: buckets.Bucket) -> NBest:
-        return jax.tree.map(np.asarray, jit_cache.run(_batch, beam_size, weights, paragraphs))
+        found = jit_cache.run(_search_batch, beam_size, decoder.params, paragraphs)
+        return jax.tree.map(np.asarray, found)
 
-    return through_buckets(
-        subject.spec, search, lambda n: buckets.Bucket(buckets.fine_size(n), batch, True)
-    )
+    return through_buckets(decoder.spec, search, bucket_of)

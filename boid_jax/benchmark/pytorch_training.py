@@ -10,41 +10,46 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-from boid_jax.benchmark.pytorch import DEVICE, set_lstm, tensor
+from boid_jax.benchmark.pytorch_pointers import DEVICE, set_lstm, tensor
 from boid_jax.config.limits import MAX_SENTENCES
 from boid_jax.config.spec import ModelSpec, TrainSpec
 from boid_jax.data.batches import Batch
 from boid_jax.models.model import Params
 from boid_jax.nn.layers import sinusoids
 
+_UNKNOWN_WORD = 1  # the id that word dropout puts in a word's place
+_MASKED = -1e9  # a logit that gets no probability
 
-class Paragraphs(NamedTuple):
-    """A batch as PyTorch likes it: packed words, and no more slots than its longest paragraph's."""
+
+class TorchBatch(NamedTuple):
+    """A batch for PyTorch, with packed words, and padded only to its longest paragraph."""
 
     ids: rnn.PackedSequence
     mask: Bool[Tensor, "batch n"]
     order: Int[Tensor, "batch n"]
 
 
-def convert(batch: Batch) -> Paragraphs:
+def convert(batch: Batch) -> TorchBatch:
     """Convert one of our batches, and drop its padding."""
-    paragraphs = list(filter(None, batch.inputs.paragraphs()))
-    sentences = [tensor(sentence).long() for own in paragraphs for sentence in own]
+    paragraphs = [paragraph for paragraph in batch.inputs.paragraphs() if paragraph]
+    sentences = [tensor(sentence).long() for paragraph in paragraphs for sentence in paragraph]
     lengths = np.array(list(map(len, paragraphs)))
     mask = np.arange(lengths.max()) < lengths[:, None]
     order = batch.targets[batch.real, : lengths.max()]
     packed = rnn.pack_sequence(sentences, enforce_sorted=False)
-    return Paragraphs(packed, tensor(mask), tensor(order).long())
+    return TorchBatch(packed, tensor(mask), tensor(order).long())
 
 
-class Interaction(nn.Module):
+class TorchInteraction(nn.Module):
     """Eqs. 7 to 18 of Bai et al., for all steps at once, with the partner's true history."""
 
     def __init__(self, weights: dict[str, Tensor]) -> None:
         super().__init__()
-        names = ("w4", "w5", "wm", "gate", "gate_bias")
-        own = [nn.Parameter(weights[f"interaction/{name}"]) for name in names]
-        self.w4, self.w5, self.wm, self.gate, self.gate_bias = own
+        self.w4 = nn.Parameter(weights["interaction/w4"])
+        self.w5 = nn.Parameter(weights["interaction/w5"])
+        self.wm = nn.Parameter(weights["interaction/wm"])
+        self.gate = nn.Parameter(weights["interaction/gate"])
+        self.gate_bias = nn.Parameter(weights["interaction/gate_bias"])
         self.positions = tensor(np.array(sinusoids(jnp.arange(MAX_SENTENCES), len(self.wm))))
 
     def forward(
@@ -53,87 +58,157 @@ class Interaction(nn.Module):
         states: list[Float[Tensor, "batch n d"]],
         places: list[Int[Tensor, "batch n"]],
     ) -> list[Float[Tensor, "batch n d"]]:
-        """Return each direction's queries, given its sentences, states and steps' places."""
-        count, queries = places[0].shape[1], []
+        """Mix each direction's states with what it reads of the other direction's earlier steps.
+
+        Args:
+            ordered: For each direction, the sentences in the order in which it places them.
+            states: For each direction, its LSTM's output at each step.
+            places: For each direction, the position in the paragraph that each step fills.
+
+        Returns:
+            For each direction, the pointer's query at each step.
+        """
+        count = places[0].shape[1]
         earlier = torch.ones(count, count, dtype=torch.bool, device=DEVICE).tril(-1)
+        queries = []
         for own, other in ((0, 1), (1, 0)):
             keys = (ordered[other] + self.positions[places[other]]) @ self.w4
             asked = (states[own] + self.positions[places[own]]) @ self.w5
             energies = torch.tanh(keys[:, None] + asked[:, :, None]) @ self.wm
-            weights = energies.masked_fill(~earlier, -1e9).softmax(-1) * earlier
+            weights = energies.masked_fill(~earlier, _MASKED).softmax(-1) * earlier
             memory = weights @ states[other]
             gate = torch.sigmoid(torch.cat([states[own], memory], -1) @ self.gate + self.gate_bias)
             queries.append(torch.lerp(states[own], memory, gate[..., None]))
         return queries
 
 
-class AttNet(nn.Module):
+def _word_reader(spec: ModelSpec, weights: dict[str, Tensor]) -> nn.LSTM:
+    """Return the BiLSTM over a sentence's words, with our weights."""
+    reader = nn.LSTM(spec.embedding_size, spec.encoder_size, bidirectional=True)
+    for way, suffix in (("forward", "_l0"), ("backward", "_l0_reverse")):
+        path = f"sentence_encoder/{way}"
+        set_lstm(
+            reader,
+            suffix,
+            inputs=weights[f"{path}_input/kernel"],
+            recurrent=weights[f"{path}_recurrent"],
+            bias=weights[f"{path}_input/bias"],
+        )
+    return reader
+
+
+def _self_attention(spec: ModelSpec, weights: dict[str, Tensor]) -> nn.TransformerEncoder:
+    """Return the self-attention over a paragraph's sentences, with our weights."""
+    size = spec.hidden_size
+    block = nn.TransformerEncoderLayer(
+        size,
+        spec.heads,
+        dim_feedforward=2 * size,
+        dropout=0.0,
+        layer_norm_eps=1e-6,
+        batch_first=True,
+        norm_first=True,
+    )
+    # Like ours, a block drops out only what it adds to the residual stream.
+    block.dropout1 = block.dropout2 = nn.Dropout(spec.dropout)
+    last_norm = nn.LayerNorm(size, eps=1e-6)
+    encoder = nn.TransformerEncoder(block, spec.layers, last_norm, enable_nested_tensor=False)
+
+    # Flax numbers its Dense and LayerNorm modules in the order in which they run.
+    denses = []
+    norms = []
+    for layer in encoder.layers:
+        attention = layer.self_attn
+        denses.append((attention.in_proj_weight, attention.in_proj_bias))
+        for dense in (attention.out_proj, layer.linear1, layer.linear2):
+            denses.append((dense.weight, dense.bias))
+        norms += [layer.norm1, layer.norm2]
+    norms.append(last_norm)
+
+    for number, (kernel, bias) in enumerate(denses):
+        path = f"paragraph_encoder/blocks/Dense_{number}"
+        kernel.data = weights[f"{path}/kernel"].t().contiguous()
+        bias.data = weights[f"{path}/bias"]
+    for number, norm in enumerate(norms):
+        path = f"paragraph_encoder/blocks/LayerNorm_{number}"
+        norm.weight.data = weights[f"{path}/scale"]
+        norm.bias.data = weights[f"{path}/bias"]
+    return encoder
+
+
+def _decoder(size: int, way: str, weights: dict[str, Tensor]) -> nn.LSTM:
+    """Return the pointer's "forward" or "backward" LSTM, with our weights."""
+    decoder = nn.LSTM(size, size, batch_first=True)
+    set_lstm(
+        decoder,
+        "_l0",
+        inputs=weights[f"decoder/{way}_input"],
+        recurrent=weights[f"decoder/{way}_recurrent"],
+        bias=weights[f"decoder/{way}_bias"],
+    )
+    return decoder
+
+
+class TorchAttNet(nn.Module):
     """A BiLSTM over words, self-attention over sentences, and one LSTM pointer or BOID's two."""
 
     def __init__(self, spec: ModelSpec, params: Params) -> None:
         super().__init__()
-        w, size = {path: tensor(np.array(x)) for path, x in params.items()}, spec.hidden_size
-        self.word_dropout, self.drop = spec.word_dropout, nn.Dropout(spec.dropout)
-        self.words = nn.Embedding.from_pretrained(w["sentence_encoder/words"], freeze=False)
-        self.reader = nn.LSTM(spec.embedding_size, spec.encoder_size, bidirectional=True)
-        for way, suffix in (("forward", "_l0"), ("backward", "_l0_reverse")):
-            names = ("input/kernel", "recurrent", "input/bias")
-            set_lstm(self.reader, suffix, *(w[f"sentence_encoder/{way}_{x}"] for x in names))
-
-        def load(weight: Tensor, bias: Tensor, name: str) -> None:
-            path = f"paragraph_encoder/blocks/{name}"
-            matrix = w[f"{path}/kernel" if "Dense" in name else f"{path}/scale"]
-            weight.data, bias.data = matrix.t().contiguous(), w[f"{path}/bias"]
-
-        block = nn.TransformerEncoderLayer(
-            size, spec.heads, 2 * size, 0.0, layer_norm_eps=1e-6, batch_first=True, norm_first=True
+        weights = {path: tensor(np.array(value)) for path, value in params.items()}
+        self.word_dropout = spec.word_dropout
+        self.drop = nn.Dropout(spec.dropout)
+        self.words = nn.Embedding.from_pretrained(weights["sentence_encoder/words"], freeze=False)
+        self.reader = _word_reader(spec, weights)
+        self.blocks = _self_attention(spec, weights)
+        self.decoders = nn.ModuleList(
+            _decoder(spec.hidden_size, way, weights) for way in spec.directions
         )
-        block.dropout1 = block.dropout2 = self.drop
-        norm = nn.LayerNorm(size, 1e-6)
-        self.blocks = nn.TransformerEncoder(block, spec.layers, norm, enable_nested_tensor=False)
-        load(norm.weight, norm.bias, f"LayerNorm_{2 * spec.layers}")
-        for depth, layer in enumerate(self.blocks.layers):
-            attention = layer.self_attn
-            load(attention.in_proj_weight, attention.in_proj_bias, f"Dense_{4 * depth}")
-            for i, dense in enumerate((attention.out_proj, layer.linear1, layer.linear2), 1):
-                load(dense.weight, dense.bias, f"Dense_{4 * depth + i}")
-            for i, own in enumerate((layer.norm1, layer.norm2)):
-                load(own.weight, own.bias, f"LayerNorm_{2 * depth + i}")
-
-        self.decoders = nn.ModuleList()
-        for way in spec.directions:
-            decoder = nn.LSTM(size, size, batch_first=True)
-            self.decoders.append(decoder)
-            names = ("input", "recurrent", "bias")
-            set_lstm(decoder, "_l0", *(w[f"decoder/{way}_{x}"] for x in names))
-        self.interaction = Interaction(w) if spec.partner == "gold" else None
-        self.w1, self.w2, self.g = (nn.Parameter(w[f"pointer/{x}"]) for x in ("w1", "w2", "g"))
+        self.interaction = TorchInteraction(weights) if spec.partner == "gold" else None
+        self.w1 = nn.Parameter(weights["pointer/w1"])
+        self.w2 = nn.Parameter(weights["pointer/w2"])
+        self.g = nn.Parameter(weights["pointer/g"])
         self.to(DEVICE)
 
-    def forward(self, batch: Paragraphs) -> Float[Tensor, ""]:
+    def forward(self, batch: TorchBatch) -> Float[Tensor, ""]:
         """Return the mean loss of the paragraphs."""
         packed, mask, order = batch
+        sentences = self._encode_sentences(packed, mask)
+        attended = self.blocks(sentences, src_key_padding_mask=~mask)
+        lengths = mask.sum(1)
+        paragraphs = (attended * mask[..., None]).sum(1) / lengths[:, None]
+        start = paragraphs[None]
+
+        steps = torch.arange(mask.shape[1], device=DEVICE)
+        forward_places = steps.expand_as(mask)
+        backward_places = (lengths[:, None] - 1 - steps).clamp(min=0)
+        places = [forward_places, backward_places]
+        ordered = []
+        queries = []
+        for decoder, own_places in zip(self.decoders, places, strict=False):
+            targets = order.take_along_dim(own_places, 1)
+            in_order = sentences.take_along_dim(targets[..., None], 1)
+            # The first step reads zeros, and each later step the sentence placed before it.
+            inputs = nn.functional.pad(in_order[:, :-1], (0, 0, 1, 0))
+            states, _ = decoder(inputs, (start, torch.zeros_like(start)))
+            ordered.append(in_order)
+            queries.append(states)
+        if self.interaction:
+            queries = self.interaction(ordered, queries, places)
+        losses = [self._loss(*direction, mask) for direction in zip(ordered, queries, strict=True)]
+        return (sum(losses) / lengths).mean()
+
+    def _encode_sentences(
+        self, packed: rnn.PackedSequence, mask: Bool[Tensor, "batch n"]
+    ) -> Float[Tensor, "batch n d"]:
+        """Return the BiLSTM's two last states for each sentence, and zeros for padding."""
         ids = packed.data
         if self.training and self.word_dropout:
-            ids = ids.masked_fill(torch.rand_like(ids, dtype=torch.float) < self.word_dropout, 1)
-        _, (states, _) = self.reader(packed._replace(data=self.drop(self.words(ids))))
-        vectors = self.drop(torch.cat(tuple(states), -1))
-        sentences = vectors.new_zeros(*mask.shape, vectors.shape[-1]).index_put((mask,), vectors)
-        attended, lengths = self.blocks(sentences, src_key_padding_mask=~mask), mask.sum(1)
-        start = ((attended * mask[..., None]).sum(1) / lengths[:, None])[None]
-
-        # With the sentences in a direction's order, its step i is to point at slot i.
-        steps = torch.arange(mask.shape[1], device=DEVICE)
-        places = [steps.expand_as(mask), (lengths[:, None] - 1 - steps).clamp(min=0)]
-        ordered, states = [], []
-        for decoder, own in zip(self.decoders, places, strict=False):
-            ordered.append(sentences.take_along_dim(order.take_along_dim(own, 1)[..., None], 1))
-            inputs = nn.functional.pad(ordered[-1][:, :-1], (0, 0, 1, 0))
-            states.append(decoder(inputs, (start, torch.zeros_like(start)))[0])
-        if self.interaction:
-            states = self.interaction(ordered, states, places)
-        losses = [self._loss(*each, mask) for each in zip(ordered, states, strict=True)]
-        return (sum(losses) / lengths).mean()
+            is_dropped = torch.rand_like(ids, dtype=torch.float) < self.word_dropout
+            ids = ids.masked_fill(is_dropped, _UNKNOWN_WORD)
+        _, (last_states, _) = self.reader(packed._replace(data=self.drop(self.words(ids))))
+        vectors = self.drop(torch.cat(tuple(last_states), -1))
+        slots = vectors.new_zeros(*mask.shape, vectors.shape[-1])
+        return slots.index_put((mask,), vectors)
 
     def _loss(
         self,
@@ -141,26 +216,31 @@ class AttNet(nn.Module):
         queries: Float[Tensor, "batch n d"],
         mask: Bool[Tensor, "batch n"],
     ) -> Float[Tensor, " batch"]:
+        """Return each paragraph's negative log likelihood in one direction.
+
+        The sentences are in that direction's order, so step i is to point at sentence i.
+        """
         projected = (ordered @ self.w1)[:, None] + (queries @ self.w2)[:, :, None]
         logits = torch.tanh(projected) @ self.g
         unplaced = mask[:, None].expand_as(logits).triu()
-        log_probs = logits.masked_fill(~unplaced, -1e9).log_softmax(-1).diagonal(0, 1, 2)
-        return -(log_probs * mask).sum(1)
+        log_probs = logits.masked_fill(~unplaced, _MASKED).log_softmax(-1)
+        return -(log_probs.diagonal(dim1=1, dim2=2) * mask).sum(1)
 
 
-def make_step(network: AttNet, settings: TrainSpec) -> Callable[[Paragraphs], Tensor]:
+def make_step(network: TorchAttNet, settings: TrainSpec) -> Callable[[TorchBatch], Tensor]:
     """Return a step that, like ours, clips the gradient, updates and keeps a moving average."""
-    weights = [x for x in network.parameters() if x.requires_grad]
-    rate, averaged = settings.learning_rate, [x.detach().clone() for x in weights]
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    averaged = [weight.detach().clone() for weight in weights]
+    rate = settings.learning_rate
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "adamw":
         decay = settings.weight_decay
         optimizer = torch.optim.AdamW(weights, rate, eps=1e-6, weight_decay=decay, fused=True)
     else:
-        optimizer = torch.optim.Adadelta(weights, rate, 0.95, weight_decay=settings.l2)
+        optimizer = torch.optim.Adadelta(weights, rate, rho=0.95, weight_decay=settings.l2)
     update_average = torch.optim.swa_utils.get_ema_multi_avg_fn(settings.average)
 
-    def step(batch: Paragraphs) -> Tensor:
+    def step(batch: TorchBatch) -> Tensor:
         optimizer.zero_grad()
         # On a GPU, our training multiplies in TF32. The decoders, on both sides, do not.
         torch.backends.cuda.matmul.allow_tf32 = True

@@ -1,33 +1,27 @@
-"""The benchmark's table, speed-ups and plot."""
+"""The benchmark's printed lines, speed-ups and plot."""
 
 import io
 import itertools
 import math
 import statistics
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from boid_jax.benchmark.measure import Row
 from boid_jax.benchmark.workload import OURS
 
-Row = dict[str, Any]
-_SUMMARY_SETS = (5, 10, "mixed")
-_COMPARISONS = (  # our decoder, the baseline's decoder, the baseline, beams, the measure
-    ("one_way", "one_way", "torch_loop", (1, 16, 64), "ms_per_paragraph"),
-    ("one_way", "one_way", "torch_batched", (1, 16, 64), "ms_per_paragraph"),
-    ("boid", "boid", "literal", (16, 64), "ms_per_paragraph"),
-    ("boid", "one_way", "torch_loop", (16,), "ms_per_paragraph"),
-    ("partners", "boid", "boid_jax", (64,), "ms_per_paragraph"),
-    ("one_way", "one_way", "torch_loop", (16,), "latency_ms"),
-)
-HEADER = (
+GRID_HEADER = (
     f"{'decoder':16}{'implementation':15}{'n':>6}{'beam':>5}{'ms/paragraph':>20}{'alone, ms':>20}"
     f"{'compile, s':>11}{'peak MB':>9}{'% of matmul':>12}  device"
 )
 
 
-def line(row: Row, matmul_gflops: float) -> str:
-    def timed(name: str) -> str:
+def grid_line(row: Row, matmul_gflops: float) -> str:
+    """Format one of the grid's rows, to be printed under `GRID_HEADER`."""
+
+    def with_spread(name: str) -> str:
         low, high = row[f"{name}_quartiles"]
         return f"{row[name]:.3f} ±{(high - low) / 2:.3f}"
 
@@ -35,9 +29,23 @@ def line(row: Row, matmul_gflops: float) -> str:
     share = "-" if row["gflops"] is None else f"{100 * row['gflops'] / matmul_gflops:.0f}"
     return (
         f"{row['decoder']:16}{row['implementation']:15}{row['sentences']:>6}{row['beam']:>5}"
-        f"{timed('ms_per_paragraph'):>20}{timed('latency_ms'):>20}{row['compile_seconds']:>11.1f}"
-        f"{memory:>9}{share:>12}  {row['device']}"
+        f"{with_spread('ms_per_paragraph'):>20}{with_spread('latency_ms'):>20}"
+        f"{row['compile_seconds']:>11.1f}{memory:>9}{share:>12}  {row['device']}"
     )
+
+
+def core_line(row: Row) -> str:
+    """Describe one of `core.rows`."""
+    return (
+        f"{row['job']}, {row['items']} items, {row['decoder']}, {row['implementation']}: "
+        f"{row['ms_per_batch']:.2f} ms a batch"
+    )
+
+
+def encoder_line(row: Row) -> str:
+    """Describe the row of an encoder or of a language model."""
+    name = f"{row['encoder']}, {row['dtype']}, {row['implementation']}"
+    return f"{name}: {row['ms_per_paragraph']:.1f} ms"
 
 
 def training_line(row: Row) -> str:
@@ -46,7 +54,7 @@ def training_line(row: Row) -> str:
         f"training {row['preset']}, {row['implementation']} on {row['device']}, {row['dtype']}, "
         f"batches of {row['batch_size']}: {row['paragraphs_per_second']:.1f} paragraphs/s"
     )
-    if "gflops" not in row:
+    if "gflops" not in row:  # PyTorch's row
         return line
     return (
         f"{line}, {row['gflops'] / row['matmul_gflops']:.0%} of the matrix rate, "
@@ -54,62 +62,162 @@ def training_line(row: Row) -> str:
     )
 
 
-def speedups(rows: list[Row]) -> list[Row]:
-    """Geometric means: the summary ratios whose cells exist, and other decoders against ours."""
-    cells = {(r["decoder"], r["implementation"], r["sentences"], r["beam"]): r for r in rows}
-    wanted = []
-    for ours, theirs, baseline, beams, measure in _COMPARISONS:
-        own = ("boid", ours) if ours == "partners" else (ours, "boid_jax")
-        wanted.append((ours, own, baseline, (theirs, baseline), _SUMMARY_SETS, beams, measure))
-    decoders, _, lengths, sizes = (tuple(dict.fromkeys(k[i] for k in cells)) for i in range(4))
-    for theirs, ours in itertools.product(decoders, OURS):
-        if theirs not in OURS:
-            sides = theirs, (theirs, "boid_jax"), ours, (ours, "boid_jax")
-            wanted.append((*sides, lengths, sizes, "ms_per_paragraph"))
-
-    found = []
-    for name, own, against, other, sets, beams, measure in wanted:
-        keys = [((*own, n, k), (*other, n, k)) for n in sets for k in beams]
-        if all(a in cells and b in cells for a, b in keys):
-            ratios = [cells[b][measure] / cells[a][measure] for a, b in keys]
-            row = {"ours": name, "against": against, "beams": beams, "measure": measure}
-            devices = [cells[key]["device"] for key in keys[0]]
-            found.append(row | {"devices": devices, "speedup": statistics.geometric_mean(ratios)})
-    return found
-
-
 def speedup_line(row: Row) -> str:
     """Describe one of the `speedups`."""
+    our_device, their_device = row["devices"]
     return (
-        "{ours} on {devices[0]} against {against} on {devices[1]}, beams {beams}, {measure}: "
-        "{speedup:.2f} times as fast".format(**row)
+        f"{row['ours']} on {our_device} against {row['against']} on {their_device}, "
+        f"beams {row['beams']}, {row['measure']}: {row['speedup']:.2f} times as fast"
     )
 
 
-def plot(rows: list[Row]) -> bytes:
-    """Time a paragraph against beam size, a panel for each length, as a PNG."""
-    sets = list(dict.fromkeys(row["sentences"] for row in rows))
-    figure = Figure((3.2 * len(sets) + 2, 3.4), layout="constrained")
-    panels = figure.subplots(1, len(sets), sharey=True, squeeze=False)[0]
-    series = list(dict.fromkeys((row["decoder"], row["implementation"]) for row in rows))
-    beams = sorted({row["beam"] for row in rows})
-    for panel, sentences in zip(panels, sets, strict=True):
-        for decoder, name in series:
-            key = decoder, name, sentences
-            times = {
-                r["beam"]: r["ms_per_paragraph"]
-                for r in rows
-                if (r["decoder"], r["implementation"], r["sentences"]) == key
+class _Series(NamedTuple):
+    """One implementation of one decoder, over all the grid's lengths and beams."""
+
+    decoder: str
+    implementation: str = "boid_jax"
+
+
+class _Speedup(NamedTuple):
+    """Asks how many times as fast one series is as another, over some beams and lengths."""
+
+    name: str
+    series: _Series
+    rival_name: str
+    rival: _Series
+    beams: Sequence[int]
+    sentences: Sequence[int | str] = (5, 10, "mixed")
+    measure: str = "ms_per_paragraph"
+
+
+_ONE_WAY = _Series("one_way")
+_TORCH_BATCHED = _Series("one_way", "torch_batched")
+_TORCH_LOOP = _Series("one_way", "torch_loop")
+_BOID = _Series("boid")
+_LITERAL = _Series("boid", "literal")
+_FEWER_PARTNERS = _Series("boid", "partners")
+_OUR_SPEEDUPS = (
+    _Speedup("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(1, 16, 64)),
+    _Speedup("one_way", _ONE_WAY, "torch_batched", _TORCH_BATCHED, beams=(1, 16, 64)),
+    _Speedup("boid", _BOID, "literal", _LITERAL, beams=(16, 64)),
+    _Speedup("boid", _BOID, "torch_loop", _TORCH_LOOP, beams=(16,)),
+    _Speedup("partners", _FEWER_PARTNERS, "boid_jax", _BOID, beams=(64,)),
+    _Speedup("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(16,), measure="latency_ms"),
+)
+
+
+def _series_of(row: Row) -> _Series:
+    return _Series(row["decoder"], row["implementation"])
+
+
+def _distinct(rows: list[Row], key: str) -> tuple[Any, ...]:
+    """Return the values that the rows have under a key, each once, in the order of first use."""
+    return tuple(dict.fromkeys(row[key] for row in rows))
+
+
+def _cells(rows: list[Row]) -> dict[tuple[_Series, int | str, int], Row]:
+    """Return the grid's rows by their series, number of sentences and beam size."""
+    return {(_series_of(row), row["sentences"], row["beam"]): row for row in rows}
+
+
+def _speedups_of_other_decoders(rows: list[Row]) -> Iterator[_Speedup]:
+    """Set each decoder that is not ours against each of ours, over the whole grid."""
+    beams = _distinct(rows, "beam")
+    sentences = _distinct(rows, "sentences")
+    others = [name for name in _distinct(rows, "decoder") if name not in OURS]
+    for other, ours in itertools.product(others, OURS):
+        yield _Speedup(other, _Series(other), ours, _Series(ours), beams, sentences)
+
+
+def speedups(rows: list[Row]) -> list[Row]:
+    """Return how many times as fast each decoder is as its rivals, as geometric means.
+
+    A speed-up is left out unless the grid's rows have every cell that it needs.
+    """
+    cells = _cells(rows)
+    found = []
+    for wanted in (*_OUR_SPEEDUPS, *_speedups_of_other_decoders(rows)):
+        cases = list(itertools.product(wanted.sentences, wanted.beams))
+        try:
+            pairs = [(cells[wanted.series, n, k], cells[wanted.rival, n, k]) for n, k in cases]
+        except KeyError:
+            continue
+        ratios = [rival[wanted.measure] / own[wanted.measure] for own, rival in pairs]
+        found.append(
+            {
+                "ours": wanted.name,
+                "against": wanted.rival_name,
+                "beams": wanted.beams,
+                "measure": wanted.measure,
+                "devices": [row["device"] for row in pairs[0]],
+                "speedup": statistics.geometric_mean(ratios),
             }
-            style = "o-" if name == "boid_jax" else ".--"
+        )
+    return found
+
+
+_LABELS = {
+    _ONE_WAY: "One-way pointer, boid_jax",
+    _TORCH_BATCHED: "One-way pointer, PyTorch in batches",
+    _TORCH_LOOP: "One-way pointer, PyTorch loop",
+    _BOID: "BOID, boid_jax",
+    _LITERAL: "BOID, direct JAX translation",
+    _FEWER_PARTNERS: "BOID with fewer partners, boid_jax",
+}
+_BASELINE_STYLES = {"torch_batched": "s--", "torch_loop": "^:", "literal": "s--", "partners": "d-."}
+_FIGURE_WIDTH = 8  # inches
+_PANEL_HEIGHT = 2.7
+_LEGEND_LINE_HEIGHT = 0.22
+_PANELS_IN_A_ROW = 4
+_LEGEND_COLUMNS = 2
+
+
+def plot(rows: list[Row]) -> bytes:
+    """Return a PNG of the time for a paragraph against the beam size, with a panel a length.
+
+    Each decoder has a colour. Our implementation's line is solid, and a baseline's is broken.
+    """
+    cells = _cells(rows)
+    all_series = list(dict.fromkeys(map(_series_of, rows)))
+    decoders = _distinct(rows, "decoder")
+    lengths = _distinct(rows, "sentences")
+    beams = sorted(_distinct(rows, "beam"))
+
+    columns = min(len(lengths), _PANELS_IN_A_ROW)
+    panel_rows = math.ceil(len(lengths) / columns)
+    legend_lines = math.ceil(len(all_series) / _LEGEND_COLUMNS)
+    height = panel_rows * _PANEL_HEIGHT + legend_lines * _LEGEND_LINE_HEIGHT
+    figure = Figure((_FIGURE_WIDTH, height), layout="constrained")
+    panels = figure.subplots(panel_rows, columns, sharey=True, squeeze=False)
+    for unused in panels.flat[len(lengths) :]:
+        unused.remove()
+
+    for panel, sentences in zip(panels.flat, lengths, strict=False):
+        for series in all_series:
+            measured = [beam for beam in beams if (series, sentences, beam) in cells]
             panel.loglog(
-                beams, [times.get(k, math.nan) for k in beams], style, label=f"{decoder}, {name}"
+                measured,
+                [cells[series, sentences, beam]["ms_per_paragraph"] for beam in measured],
+                _BASELINE_STYLES.get(series.implementation, "o-"),
+                color=f"C{decoders.index(series.decoder)}",
+                markersize=4,
+                label=_LABELS.get(series, series.decoder),
             )
-        panel.set(title=f"{sentences} sentences", xlabel="beam size")
+        panel.set_title("Mixed lengths" if sentences == "mixed" else f"{sentences} sentences")
+        panel.set_xlabel("Beam size")
         panel.set_xticks(beams, list(map(str, beams)))
+        panel.yaxis.set_major_formatter("{x:g}")
         panel.minorticks_off()
-    panels[0].set_ylabel("ms a paragraph")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+        panel.grid(axis="y", alpha=0.3)
+    for panel in panels[:, 0]:
+        panel.set_ylabel("Milliseconds a paragraph")
+    figure.legend(
+        handles=list(panels[0, 0].lines),
+        loc="outside upper center",
+        ncols=_LEGEND_COLUMNS,
+        frameon=False,
+        handlelength=3,
+    )
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()

@@ -12,6 +12,7 @@ from jax.extend import core
 from ml_collections import ConfigDict
 
 from boid_jax.benchmark import measure
+from boid_jax.benchmark.measure import Row
 from boid_jax.config import make_config, presets
 from boid_jax.config.defaults import assign
 from boid_jax.config.keys import flatten, split_preset
@@ -28,9 +29,12 @@ from boid_jax.train import jobs, loop
 from boid_jax.train.optimizers import make_optimizer
 from boid_jax.train.step import make_step, summed_loss
 
-SENTENCES, WORDS = 6, 25  # about an abstract's
-_VOCABULARY = 30_000
-_RANDOM_STEPS, _REAL_STEPS = 4, 12  # in a timed pass
+SENTENCES = 6  # in a paragraph of random words, which is about as long as an abstract
+WORDS = 25  # in each of its sentences
+_RANDOM_VOCABULARY_SIZE = 30_000
+_STEPS_ON_RANDOM_WORDS = 4  # in a timed pass
+_STEPS_ON_A_CORPUS = 12
+_SCHEDULE_STEPS = 1000  # The learning rate's schedule needs a length, on which no time depends.
 _BACKBONES = {  # With these sizes at hand, the paper's presets need no download.
     presets.BERT_BASE: BertShape(768, 12, 12, 3072, 512, 1e-12, cls_id=101, sep_id=102),
     presets.MINILM: BertShape(384, 6, 12, 1536, 512, 1e-12, cls_id=101, sep_id=102),
@@ -42,9 +46,8 @@ def preset_config(entry: str) -> ConfigDict:
     preset, settings = split_preset(entry)
     config = make_config("nips", preset)
     if backend.current().is_accelerator:
-        config.update_from_flattened_dict(
-            plan.accelerator_defaults(dict(flatten(config.to_dict())))
-        )
+        values = dict(flatten(config.to_dict()))
+        config.update_from_flattened_dict(plan.accelerator_defaults(values))
     for setting in settings:
         key, _, value = setting.partition("=")
         assign(config, key, value)
@@ -53,17 +56,21 @@ def preset_config(entry: str) -> ConfigDict:
     return config
 
 
-def time_preset(
-    config: ConfigDict, data: ConfigDict, repeats: int, with_torch: bool
-) -> list[dict[str, Any]]:
-    """Time a preset's model with random weights, on the corpus at `data.path` if there is one."""
-    spec, split, size = model_spec(config), None, _VOCABULARY
+def time_preset(config: ConfigDict, data: ConfigDict, repeats: int, with_torch: bool) -> list[Row]:
+    """Time the training of a preset's model from random weights, and return `time_steps`' rows.
+
+    The text is the corpus at `data.path` if there is one, and random words otherwise.
+    """
+    spec = model_spec(config)
+    split = None
+    vocab_size = _RANDOM_VOCABULARY_SIZE
     if data.path:
         spec, tokenizer, *_ = start.find_initialisation(config)
         corpus = Corpus.open(Preparation(data, spec, tokenizer, train=True).prepare())
-        split, size = corpus.train, len(corpus.tokenizer.vocabulary)
-    shape = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
-    spec = dataclasses.replace(spec, vocab_size=size, bert=spec.bert or shape)
+        split = corpus.train
+        vocab_size = len(corpus.tokenizer.vocabulary)
+    backbone = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
+    spec = dataclasses.replace(spec, vocab_size=vocab_size, bert=spec.bert or backbone)
     weights = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     return time_steps(spec, weights, train_spec(config), repeats, split, with_torch)
 
@@ -75,53 +82,76 @@ def time_steps(
     repeats: int,
     split: Split | None = None,
     with_torch: bool = False,
-) -> list[dict[str, Any]]:
-    """Time an epoch's first steps, with `settings.batch_size` paragraphs on each device.
+) -> list[Row]:
+    """Time passes over an epoch's first steps.
+
+    Args:
+        spec: The model.
+        weights: The model's first weights.
+        settings: How to train. Each device gets `settings.batch_size` paragraphs.
+        repeats: How many timed passes give each median.
+        split: The paragraphs, or None for random words.
+        with_torch: Whether to time PyTorch too, where the baseline has this model.
 
     Returns:
-        A row for us, and one for PyTorch if it is wanted and the model is ATTNet, alone or under
-        BOID, on one device.
+        A row for us. A row for PyTorch follows if it is wanted, there is one device, and the
+        model is ATTNet, alone or under BOID.
     """
     devices = jax.local_device_count()
-    settings = dataclasses.replace(settings, batch_size=devices * settings.batch_size)
-    size, steps = settings.batch_size, range(_REAL_STEPS if split else _RANDOM_STEPS)
+    batch_size = devices * settings.batch_size
+    settings = dataclasses.replace(settings, batch_size=batch_size)
+    steps = _STEPS_ON_A_CORPUS if split else _STEPS_ON_RANDOM_WORDS
     if split is None:
-        shape = size * len(steps), SENTENCES, min(WORDS, spec.max_tokens)
-        ids = np.random.default_rng(settings.seed).integers(spec.vocab_size, size=shape)
-        split = Split.of(list(map(list, ids)))
+        split = _random_split(spec, steps * batch_size, settings.seed)
     featuriser = make_featuriser(spec, weights).with_cache({})
     source = jobs.batches_for(spec, settings, split, featuriser)
-    batches = [source.at(step, range(size)) for step in steps]
+    batches = [source.at(step, range(batch_size)) for step in range(steps)]
 
     def make_batch(step: int) -> Batch:
-        return hosts.shard(source.at(step, range(size)))
+        return hosts.shard(source.at(step, range(batch_size)))
 
-    host_ms = [1000 * measure.seconds(make_batch, step) for step in steps]
+    host_ms = [1000 * measure.seconds(make_batch, step) for step in range(steps)]
 
-    passes, extras = {}, {}
-    passes["boid_jax"], flops = _our_pass(spec, weights, settings, batches)
+    our_pass, flops = _our_pass(spec, weights, settings, batches)
+    passes = {"boid_jax": our_pass}
+    details = {}  # what only one implementation's row has
     if with_torch and devices == 1 and _is_attnet(spec, settings):
-        passes["torch"], extras["torch"] = _torch_pass(spec, weights, settings, batches)
-    # They take turns, so that a drift in the machine's speed touches both.
-    times = [list(map(measure.after_a_pause, passes.values())) for _ in range(1 + repeats)]
+        passes["torch"], details["torch"] = _torch_pass(spec, weights, settings, batches)
+    times = measure.seconds_in_turns(passes, 1 + repeats)  # The first round compiles.
+
     dtype = "bfloat16" if spec.dtype == "bfloat16" else "float32"
-    first, seconds = times[0][0], np.median(times[1:], 0)[0]
-    extras["boid_jax"] = {
-        "compile_seconds": max(0.0, first - seconds),
+    best_gflops = measure.matmul_gflops(dtype)
+    if backend.current().is_accelerator:  # A CPU's devices share its cores.
+        best_gflops *= devices
+    first_pass, *later_passes = times["boid_jax"]
+    usual_pass = np.median(later_passes)
+    details["boid_jax"] = {
+        "compile_seconds": max(0.0, first_pass - usual_pass),
         **measure.spread("host_ms", host_ms),
-        "gflops": devices * flops / seconds / 1e9,
-        # A CPU's devices share its cores.
-        "matmul_gflops": measure.matmul_gflops(dtype)
-        * (devices if backend.current().is_accelerator else 1),
+        "gflops": devices * flops / usual_pass / 1e9,
+        "matmul_gflops": best_gflops,
     }
+
     paragraphs = sum(batch.real.sum() for batch in batches)
     return [
-        {"implementation": name, "device": measure.device_of(name), "devices": devices}
-        | {"batch_size": size, "dtype": dtype}
-        | measure.spread("paragraphs_per_second", paragraphs / own)
-        | extras[name]
-        for name, own in zip(passes, np.transpose(times[1:]), strict=True)
+        {
+            "implementation": name,
+            "device": measure.device_of(name),
+            "devices": devices,
+            "batch_size": batch_size,
+            "dtype": dtype,
+            **measure.spread("paragraphs_per_second", paragraphs / np.array(seconds[1:])),
+            **details[name],
+        }
+        for name, seconds in times.items()
     ]
+
+
+def _random_split(spec: ModelSpec, paragraphs: int, seed: int) -> Split:
+    """Return paragraphs of random words, all of one shape."""
+    shape = paragraphs, SENTENCES, min(WORDS, spec.max_tokens)
+    ids = np.random.default_rng(seed).integers(spec.vocab_size, size=shape)
+    return Split.of([list(paragraph) for paragraph in ids])
 
 
 def _our_pass(
@@ -130,32 +160,43 @@ def _our_pass(
     """Return a function that trains on the batches, and the operations in one device's products."""
 
     def step_of(spec: ModelSpec) -> Any:
-        optimizer = make_optimizer(spec, settings, total_steps=1000)
+        optimizer = make_optimizer(spec, settings, total_steps=_SCHEDULE_STEPS)
         return make_step(
             spec, optimizer, settings.seed, settings.average, settings.micro_batch_size
         )
 
     state, frozen = hosts.replicate(loop.first_snapshot(spec, settings, weights)[:2])
-    shards, stops = list(map(hosts.shard, batches)), np.zeros(jax.local_device_count(), np.int32)
+    shards = list(map(hosts.shard, batches))
+    no_stop_requests = np.zeros(jax.local_device_count(), np.int32)
+    step = step_of(spec)
+
     # What `remat` computes twice is no useful work, so it does not count.
-    step, plain = step_of(spec), step_of(dataclasses.replace(spec, remat=False))
-    traces = (plain.trace(state, frozen, shard, stops) for shard in shards)
+    without_remat = step_of(dataclasses.replace(spec, remat=False))
+    traces = (without_remat.trace(state, frozen, shard, no_stop_requests) for shard in shards)
     flops = sum(product_flops(trace.jaxpr) for trace in traces)
 
     def train() -> Any:
         nonlocal state
         for shard in shards:
-            state, _ = step(state, frozen, shard, stops)
+            state, _ = step(state, frozen, shard, no_stop_requests)
         return state
 
     return train, flops
 
 
 def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
-    """Whether the PyTorch baseline implements this very model and optimiser."""
-    free = ("vocab_size", "max_tokens", "embedding_size", "encoder_size", "layers", "heads")
-    own = {name: getattr(spec, name) for name in (*free, "dropout", "word_dropout")}
-    attnet = ModelSpec(hidden_size=2 * spec.encoder_size, **own)
+    """Return whether the PyTorch baseline implements this very model and optimiser."""
+    attnet = ModelSpec(
+        vocab_size=spec.vocab_size,
+        max_tokens=spec.max_tokens,
+        embedding_size=spec.embedding_size,
+        encoder_size=spec.encoder_size,
+        hidden_size=2 * spec.encoder_size,
+        layers=spec.layers,
+        heads=spec.heads,
+        dropout=spec.dropout,
+        word_dropout=spec.word_dropout,
+    )
     with_boid = dataclasses.replace(attnet, direction="both", partner="gold")
     return (
         spec in (attnet, with_boid)
@@ -166,30 +207,47 @@ def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
 
 def _torch_pass(
     spec: ModelSpec, weights: Params, settings: TrainSpec, batches: list[Batch]
-) -> tuple[Callable[[], Any], dict[str, float]]:
-    """Return the same in PyTorch, once it has given our loss on a batch, without dropout."""
+) -> tuple[Callable[[], float], Row]:
+    """Return a function that trains on the batches in PyTorch, and both sides' first loss.
+
+    Raises:
+        RuntimeError: If the two sides' losses differ on the first batch, without dropout.
+    """
     from boid_jax.benchmark import pytorch_training
 
-    network, first = pytorch_training.AttNet(spec, weights), batches[0]
+    network = pytorch_training.TorchAttNet(spec, weights)
     converted = list(map(pytorch_training.convert, batches))
-    loss = jax.jit(functools.partial(summed_loss, spec))
+    our_total_loss = jax.jit(functools.partial(summed_loss, spec))
     with measure.full_precision():
-        ours = float(loss(weights, first) / first.real.sum())
-    theirs = network.eval()(converted[0]).item()
+        ours = float(our_total_loss(weights, batches[0]) / batches[0].real.sum())
+    network.eval()
+    theirs = network(converted[0]).item()
     if not math.isclose(ours, theirs, rel_tol=1e-3):
         raise RuntimeError(f"from the same weights, our loss is {ours} and PyTorch's is {theirs}")
-    step = pytorch_training.make_step(network.train(), settings)
-    return lambda: list(map(step, converted))[-1].item(), {"loss": theirs, "our_loss": ours}
+    network.train()
+    step = pytorch_training.make_step(network, settings)
+
+    def train() -> float:
+        losses = [step(batch) for batch in converted]
+        return losses[-1].item()  # Reading the loss waits for a GPU.
+
+    return train, {"loss": theirs, "our_loss": ours}
 
 
 def product_flops(program: core.Jaxpr) -> int:
-    """Count the operations in a program's matrix products. XLA's own count takes a scan once."""
+    """Count the operations in a program's matrix products.
+
+    A scan's body counts once for each step, whereas XLA's own count takes it only once.
+    """
     total = 0
     for equation in program.eqns:
         if equation.primitive.name == "dot_general":
-            (contracted, _), _ = equation.params["dimension_numbers"]
-            left, result = equation.invars[0].aval, equation.outvars[0].aval
-            total += 2 * result.size * math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
-        inner = sum(map(product_flops, core.jaxprs_in_params(equation.params)))
-        total += inner * equation.params.get("length", 1)
+            (contracted_axes, _), _ = equation.params["dimension_numbers"]
+            left: Any = equation.invars[0].aval
+            result: Any = equation.outvars[0].aval
+            terms = math.prod(left.shape[axis] for axis in contracted_axes)
+            total += 2 * terms * result.size
+        inner_flops = sum(map(product_flops, core.jaxprs_in_params(equation.params)))
+        scan_steps = equation.params.get("length", 1)
+        total += scan_steps * inner_flops
     return total

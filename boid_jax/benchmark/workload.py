@@ -1,17 +1,17 @@
-"""The inputs and weights that every implementation gets, and our own implementation."""
+"""The inputs and weights that every implementation of a search gets, and our implementation."""
 
 import collections
 import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import DecodeSpec, ModelSpec
 from boid_jax.decode import buckets
@@ -26,13 +26,16 @@ from boid_jax.runtime.threads import parallel_map
 from boid_jax.search import NBest
 
 MIXED = (2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 6, 6, 6, 7, 7, 8, 8, 9, 10, 13, 15)
+"""The numbers of sentences in the paragraphs that the benchmark calls "mixed"."""
 OURS = {"one_way": "lstm", "boid": "lstm_boid"}
-"""ATTNet's LSTM pointer, alone and under BOID."""
-_WIDTH = 32  # of a pair's relations, and of a sentence's topics
+"""The benchmark's names for ATTNet's LSTM pointer, alone and under BOID."""
+_FEATURE_WIDTH = 32  # of a pair's relations, and of a sentence's topics
+_MAX_HEADS = 8
+_SMALLEST_POOL = 2**20  # random numbers
 
 
 class Group(NamedTuple):
-    """Encoded paragraphs of one length."""
+    """Encoded paragraphs of one length: their sentences' vectors, and a decoder's first state."""
 
     sentences: Float[np.ndarray, "count n d"]
     start: Float[np.ndarray, "count d"]
@@ -44,51 +47,83 @@ Implementation = Callable[[list[Group]], list[Int[np.ndarray, "count n"]]]
 
 @functools.cache
 def _noise(count: int) -> Float[np.ndarray, " count"]:
+    """Return `count` standard normal numbers, the same ones in every call."""
     return np.random.default_rng(count).standard_normal(count, np.float32)
 
 
 def random_groups(lengths: list[int], size: int, rng: np.random.Generator) -> list[Group]:
+    """Return a paragraph of random vectors of width `size` for each length, grouped by length."""
+
     def normal(*shape: int) -> np.ndarray:
-        """From a random place in one long draw, since drawing takes longer than searching."""
-        count = math.prod(shape)
-        noise = _noise(1 << max(count.bit_length() + 1, 20))
-        return noise[rng.integers(len(noise) - count) :][:count].reshape(shape)
+        """Cut an array out of a cached pool of noise, since drawing takes longer than searching."""
+        needed = math.prod(shape)
+        # A power of two, so that few pools are cached, and over twice as long as the array.
+        pool_size = max(2 ** (needed.bit_length() + 1), _SMALLEST_POOL)
+        offset = rng.integers(pool_size - needed)
+        return _noise(pool_size)[offset : offset + needed].reshape(shape)
 
     counts = sorted(collections.Counter(lengths).items())
     return [Group(normal(count, length, size), normal(count, size)) for length, count in counts]
 
 
-class Subject(NamedTuple):
-    """A decoder with freshly initialised weights. A user's Flax module borrows one of our specs."""
+class TimedDecoder(NamedTuple):
+    """A decoder with freshly initialised weights.
+
+    Attributes:
+        spec: Describes a registered decoder. For a user's module, it only sizes the batches.
+        params: The weights.
+        module: The user's Flax module, or None for a registered decoder.
+    """
 
     spec: ModelSpec
     params: Params
     module: nn.Module | None = None
 
 
-def registered(name: str, size: int, seed: int, own: ModelSpec | None = None) -> Subject:
-    """Return a decoder of `DECODERS`, as NAME or NAME_boid. It gets its settings from `own`."""
+def registered(
+    name: str, size: int, seed: int, configured: ModelSpec | None = None
+) -> TimedDecoder:
+    """Initialise a registered decoder.
+
+    Args:
+        name: A key of `DECODERS`, with the suffix "_boid" to put it under BOID, or one of `OURS`.
+        size: The width of a sentence's vector.
+        seed: Decides the weights.
+        configured: The config's model. If its decoder is this one, its settings are used.
+    """
     name = OURS.get(name, name)
-    decoder = name if name in DECODERS else name.removesuffix("_boid")
-    spec = ModelSpec(decoder=decoder, hidden_size=size, heads=math.gcd(size, 8), topics=_WIDTH)
-    if decoder != name:
+    under_boid = name not in DECODERS
+    decoder = name.removesuffix("_boid") if under_boid else name
+    heads = math.gcd(size, _MAX_HEADS)
+    spec = ModelSpec(decoder=decoder, hidden_size=size, heads=heads, topics=_FEATURE_WIDTH)
+    if under_boid:
         spec = dataclasses.replace(spec, direction="both", partner="gold")
-    if own and own.decoder == decoder:
-        spec = dataclasses.replace(spec, decoder_settings=own.decoder_settings)
-    vectors = np.zeros((1, 2, size), np.float32)
-    batch = _encoded(spec, vectors, np.ones((1, 2), bool), vectors[:, 0])
+    if configured and configured.decoder == decoder:
+        spec = dataclasses.replace(spec, decoder_settings=configured.decoder_settings)
+
+    sentences = np.zeros((1, 2, size), np.float32)
+    batch = _encoded(spec, sentences, mask=np.ones((1, 2), bool), start=sentences[:, 0])
+    paragraph = jax.tree.map(lambda field: field[0], batch)
     init = jax.jit(functools.partial(Model(spec).init, method="orders"))
-    variables = init(jax.random.key(seed), jax.tree.map(lambda x: x[0], batch))
-    return Subject(spec, traverse_util.flatten_dict(variables.get("params", {}), sep="/"))
+    variables = init(jax.random.key(seed), paragraph)
+    return TimedDecoder(spec, traverse_util.flatten_dict(variables.get("params", {}), sep="/"))
 
 
-def of_module(module: nn.Module, size: int, seed: int) -> Subject:
-    """Return a Flax module that maps `(items, mask)` to `Orders`."""
-    example = np.zeros((2, size), np.float32), np.ones(2, bool)
-    variables = jax.jit(module.init)(jax.random.key(seed), *example)
-    reads = jax.jit(lambda *x: module.apply(*x).directions[0].trace is not None)  # type: ignore[union-attr]
-    both = {"direction": "both", "partner": "gold"} if reads(variables, *example) else {}
-    return Subject(ModelSpec(**both), variables, module)  # type: ignore[arg-type]
+def of_module(module: nn.Module, size: int, seed: int) -> TimedDecoder:
+    """Initialise a Flax module that maps `(items, mask)` to `Orders`."""
+    items = np.zeros((2, size), np.float32)
+    mask = np.ones(2, bool)
+    variables = jax.jit(module.init)(jax.random.key(seed), items, mask)
+
+    @jax.jit
+    def directions_interact(variables: PyTree) -> bool:
+        orders: Any = module.apply(variables, items, mask)
+        return orders.directions[0].trace is not None
+
+    spec = ModelSpec()
+    if directions_interact(variables):
+        spec = ModelSpec(direction="both", partner="gold")
+    return TimedDecoder(spec, variables, module)
 
 
 def _encoded(
@@ -97,59 +132,91 @@ def _encoded(
     mask: Bool[np.ndarray, "batch n"],
     start: Float[np.ndarray, "batch d"],
 ) -> Encoded:
-    """Add random values for whatever else the decoder declares that it needs."""
+    """Return a decoder's input, with random values for each further field that it `needs`."""
     batch, n = mask.shape
-    shapes = {"relations": (n, n, _WIDTH), "topics": (n, _WIDTH), "intruders": (n,)}
-    shapes |= dict.fromkeys(("before", "follows", "pairs"), (n, n))
-    needed = shapes.keys() & getattr(parts.chosen(spec, "decoder"), "needs", ())
-    fields = {name: _noise(batch * math.prod(shapes[name])) for name in needed}
-    fields = {name: abs(x).reshape(batch, *shapes[name]) for name, x in fields.items()}
-    if "pairs" in fields:
-        fields["pairs"] = mask[:, None] & mask[..., None] & ~np.eye(n, dtype=bool)
+    random_fields = {
+        "relations": (batch, n, n, _FEATURE_WIDTH),
+        "topics": (batch, n, _FEATURE_WIDTH),
+        "intruders": (batch, n),
+        "before": (batch, n, n),
+        "follows": (batch, n, n),
+    }
+    needs = getattr(parts.chosen(spec, "decoder"), "needs", ())
+    fields = {
+        name: abs(_noise(math.prod(shape))).reshape(shape)
+        for name, shape in random_fields.items()
+        if name in needs
+    }
+    if "pairs" in needs:
+        both_real = mask[:, None] & mask[..., None]
+        fields["pairs"] = both_real & ~np.eye(n, dtype=bool)
     return Encoded(sentences, sentences, mask, start, **fields)  # type: ignore[arg-type]
 
 
 def through_buckets(
     spec: ModelSpec, search: Callable[[Encoded, Bucket], NBest], bucket_of: Callable[[int], Bucket]
 ) -> Implementation:
-    """Pad and batch each group as users' paragraphs are, search, and take the best order."""
+    """Return an implementation that pads and batches its paragraphs as `Orderer` does.
 
-    def run_group(group: Group) -> np.ndarray:
+    Args:
+        spec: The decoder.
+        search: Finds the best orders of one padded batch.
+        bucket_of: Gives the padded length and the batch size for a number of sentences.
+    """
+
+    def run_group(group: Group) -> Int[np.ndarray, "count n"]:
         count, length, _ = group.sentences.shape
         bucket = bucket_of(length)
         mask = np.tile(np.arange(bucket.sentences) < length, (bucket.batch, 1))
 
-        def run_batch(first: int) -> np.ndarray:
-            sentences, start = (x[first : first + bucket.batch] for x in group)
-            missing = bucket.batch - len(start)
-            if missing or bucket.sentences > length:
-                sentences = np.pad(
-                    sentences, ((0, missing), (0, bucket.sentences - length), (0, 0))
-                )
-                start = np.pad(start, ((0, missing), (0, 0)))
+        def run_batch(first: int) -> Int[np.ndarray, "batch n"]:
+            sentences = group.sentences[first : first + bucket.batch]
+            start = group.start[first : first + bucket.batch]
+            empty_rows = bucket.batch - len(start)
+            empty_slots = bucket.sentences - length
+            if empty_rows or empty_slots:
+                sentences = np.pad(sentences, ((0, empty_rows), (0, empty_slots), (0, 0)))
+                start = np.pad(start, ((0, empty_rows), (0, 0)))
             found = search(_encoded(spec, sentences, mask, start), bucket)
             return np.asarray(found.orders)[:, 0, :length]
 
-        return np.concatenate(parallel_map(run_batch, range(0, count, bucket.batch)))[:count]
+        orders = parallel_map(run_batch, range(0, count, bucket.batch))
+        return np.concatenate(orders)[:count]
 
     return lambda groups: list(map(run_group, groups))
 
 
-def ours(subject: Subject, beam_size: int, batched: bool, partners: int = 0) -> Implementation:
-    """Search with the buckets of a very long file if `batched`, and else those of one paragraph."""
-    spec, params, module = subject
-    decode, count = DecodeSpec(beam_size, partners=partners), math.inf if batched else 1
-    bucket_of = functools.cache(lambda n: buckets.choose(spec, decode, n, count, count))
-    if module is None:
-        predictor = Predictor(spec, params, decode)
-        return through_buckets(
-            spec, lambda x, b: predictor.search(x, None, b.compact)[0], bucket_of
-        )
+def ours(decoder: TimedDecoder, beam_size: int, batched: bool, partners: int = 0) -> Implementation:
+    """Return our search, with the shapes of a very long file if `batched`, or of one paragraph."""
+    decode = DecodeSpec(beam_size, partners=partners)
+    paragraphs_in_call = math.inf if batched else 1
+
+    @functools.cache
+    def bucket_of(length: int) -> Bucket:
+        return buckets.choose(decoder.spec, decode, length, paragraphs_in_call, paragraphs_in_call)
+
+    if decoder.module is None:
+        search = _registered_search(Predictor(decoder.spec, decoder.params, decode))
+    else:
+        search = _module_search(decoder.module, decoder.params, beam_size)
+    return through_buckets(decoder.spec, search, bucket_of)
+
+
+def _registered_search(predictor: Predictor) -> Callable[[Encoded, Bucket], NBest]:
+    """Return a function that finds a batch's best orders by the predictor's own search."""
+    return lambda paragraphs, bucket: predictor.search(paragraphs, None, bucket.compact)[0]
+
+
+def _module_search(
+    module: nn.Module, variables: PyTree, beam_size: int
+) -> Callable[[Encoded, Bucket], NBest]:
+    """Return a function that finds a batch's best orders by the `top_k` of a user's module."""
 
     def top_k(compact: bool, variables: PyTree, paragraphs: Encoded) -> NBest:
-        def one(items: jax.Array, mask: jax.Array) -> NBest:
-            return module.apply(variables, items, mask).top_k(beam_size, compact=compact)  # type: ignore[union-attr]
+        def of_paragraph(items: Float[Array, "n d"], mask: Bool[Array, " n"]) -> NBest:
+            orders: Any = module.apply(variables, items, mask)
+            return orders.top_k(beam_size, compact=compact)
 
-        return map_rows(one, paragraphs.sentences, paragraphs.mask)
+        return map_rows(of_paragraph, paragraphs.sentences, paragraphs.mask)
 
-    return through_buckets(spec, lambda x, b: jit_cache.run(top_k, b.compact, params, x), bucket_of)
+    return lambda paragraphs, bucket: jit_cache.run(top_k, bucket.compact, variables, paragraphs)

@@ -12,21 +12,23 @@ import pytest
 
 from boid_jax.benchmark import (
     core,
-    encoders,
+    decoders,
     measure,
     report,
-    run,
     time_decoders,
+    trained_models,
     training,
     workload,
 )
 from boid_jax.benchmark.literal import literal
+from boid_jax.config.loading import load_config
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.main import main
 from boid_jax.models import DECODERS
 from boid_jax.nn import PointerDecoder
-from scripts import published, speed_tables
+from scripts import published
+from scripts.tables import speed
 from tests.support import random_params, random_tokens, tiny_spec
 
 
@@ -41,7 +43,7 @@ from tests.support import random_params, random_tokens, tiny_spec
 def test_baselines_return_our_orders(name):
     make = literal
     if name != "literal":
-        make = getattr(importlib.import_module("boid_jax.benchmark.pytorch"), name)
+        make = getattr(importlib.import_module("boid_jax.benchmark.pytorch_pointers"), name)
     model = workload.registered("boid" if name == "literal" else "one_way", 12, seed=0)
     groups = workload.random_groups([2, 3, 9] * 10, 12, np.random.default_rng(0))
     for found, expected in zip(
@@ -113,6 +115,35 @@ def test_a_flax_module_is_timed_beside_ours_and_compared_with_them():
     assert found == pytest.approx({("gru", "one_way"): one_way / gru, ("gru", "boid"): boid / gru})
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sentences": [1]}, "sentences is .* numbers from 2, mixed"),
+        ({"sentences": ["5,10"]}, "sentences is .* numbers from 2, mixed"),
+        ({"beams": []}, "beams is .* numbers from 1"),
+        ({"beams": [1.5]}, "beams is .* numbers from 1"),
+        ({"repeats": 0}, "repeats"),
+    ],
+)
+def test_time_decoders_refuses_a_setting_that_is_out_of_range(settings, message):
+    with pytest.raises(ValueError, match=message):
+        time_decoders({}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("flag", "allowed"),
+    [
+        ("sentences=5,1", "numbers from 2, mixed"),
+        ("beams=mixed", "numbers from 1"),
+        ("implementations=3", "boid_jax, torch_batched, torch_loop, literal, partners"),
+    ],
+)
+def test_a_wrong_list_is_refused_with_what_it_may_hold(flag, allowed):
+    flags = ["--config.benchmark.decoders=", f"--config.benchmark.{flag}"]
+    with pytest.raises(ValueError, match=f"it takes {allowed}, separated by commas"):
+        decoders.read_grid(load_config("configs/nips.py", flags))
+
+
 def test_an_accelerators_peak_memory_is_not_repeated_from_an_earlier_row(monkeypatch):
     stats = {"bytes_in_use": 2**20, "peak_bytes_in_use": 2**20}
     device = types.SimpleNamespace(memory_stats=lambda: dict(stats))
@@ -139,7 +170,7 @@ def test_attnet_in_pytorch_has_our_loss(optimizer, boid):
 
 @pytest.mark.reference
 def test_the_cores_pointer_in_pytorch_gives_our_numbers():
-    from boid_jax.benchmark.pytorch_core import torch_jobs
+    from boid_jax.benchmark.pytorch_pointers import torch_jobs
 
     decoder, variables = core.untrained("one_way", 8, jax.random.key(0))
     variables = jax.tree.map(lambda x: 3 * x + 0.1, variables)
@@ -172,7 +203,7 @@ def test_the_cores_timings_become_a_table(tmp_path, monkeypatch):
     monkeypatch.setattr(core, "WIDTH", 4)
     monkeypatch.setattr(measure, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(measure, "matmul_gflops", lambda: 1.0)
-    monkeypatch.setattr(published, "FOLDER", tmp_path)
+    monkeypatch.setattr(published, "MEASUREMENTS", tmp_path)
     monkeypatch.setattr("boid_jax.main.keep_freed_memory", lambda: None)
     settings = {"core": 2, "decoders": "", "implementations": "boid_jax", "seconds": 0.001}
     flags = [f"--config.benchmark.{key}={value}" for key, value in settings.items()]
@@ -185,7 +216,7 @@ def test_the_cores_timings_become_a_table(tmp_path, monkeypatch):
     ours = [row for row in rows if row["decoder"] == "one_way"]
     slower = [r | {"implementation": "torch", "ms_per_batch": 3 * r["ms_per_batch"]} for r in ours]
     (tmp_path / "core.json").write_text(json.dumps({"core": rows + slower}))
-    header, *table = speed_tables.core()
+    header, *table = speed.core()
     assert [line[header.index("Times as fast")] for line in table] == ["3.0"] * len(core.JOBS)
 
 
@@ -193,7 +224,7 @@ def test_the_accelerator_report_keeps_its_rows_when_it_is_cut_short(tmp_path, mo
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "time_model", interrupt)
+    monkeypatch.setattr(trained_models, "time_model", interrupt)
     entry = "cbow_ptr+paper+model.hidden_size=8+model.embedding_size=4+train.batch_size=2"
     settings = {"sentences": 3, "beams": 1, "size": 8, "repeats": 1, "seconds": 0.001}
     settings |= {"decoders": "one_way", "implementations": "boid_jax", "training": entry}
@@ -223,7 +254,7 @@ def test_products_are_counted_for_each_step_of_a_scan_and_for_the_gradient():
 def test_the_encoders_are_timed_beside_their_peers(tmp_path):
     (tmp_path / "text.txt").write_text("It rained. We left.\n\nOne. Two. Three.\n")
     peers = importlib.import_module("scripts.peers")
-    rows = list(peers.rows(encoders.read(str(tmp_path / "text.txt")), repeats=1))
+    rows = list(peers.rows(trained_models.first_paragraphs(str(tmp_path / "text.txt")), repeats=1))
     assert {(r["encoder"], r["implementation"]) for r in rows if r["dtype"] == "float32"} == {
         (encoder, name) for encoder in ("fast", "default") for name in ("boid_jax", "torch")
     }

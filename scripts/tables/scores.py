@@ -16,12 +16,15 @@ from scripts import published
 from scripts.published import find
 
 Table = Iterator[list[str]]
-NOT_RUN = "not run"
 _ACC = metrics.LABELS["acc_macro"]
+
+# Recipes, as `published.find` takes them. A control's name is its model's, and then CONTROL.
 CONTROL = "+model.partner=none"
 PAPER_SIZE = "nips_attnet_boid+paper"
-MAIN, _MAIN_FULL = "arxiv_default", "arxiv_default+data.size=full"
-_COHESION, _COHESION_FULL = "arxiv_cohesion_boid", "arxiv_cohesion_boid+data.size=full"
+MAIN = "arxiv_default"
+_MAIN_FULL = "arxiv_default+data.size=full"
+_COHESION = "arxiv_cohesion_boid"
+_COHESION_FULL = "arxiv_cohesion_boid+data.size=full"
 _GONG = "arxiv_lstm_ptr+data.size=full"
 _BERSON_PAPER = "nips_berson_boid+paper"
 ALBERT = "nips_berson_albert_boid"
@@ -36,43 +39,57 @@ _PAPERS_ARXIV_LENGTH = 5.4  # Table 1 of Bai et al.
 
 
 def _papers_row(run: Run) -> dict[str, str] | None:
-    """The run's row in Table 2 or 5 of Bai et al. ACL stands in for their AAN."""
-    if (run.config["preset"], run.config["model.direction"]) == ("attnet", "backward"):
+    """Return the row of Bai et al.'s Table 2 or 5 that a run is to be compared with, if any."""
+    config = run.config
+    if config["preset"] == "attnet" and config["model.direction"] == "backward":
         return {"tau": "0.71", "pmr": "29.4", "acc": "55.7"}
-    if run.config["preset"] == "cohesion_boid":  # It is set beside the model that it extends.
-        return paper.published(run.config["data.name"])["attnet_boid"]
-    return paper.row_of(
-        run.config | ({"data.name": "aan"} if run.config["data.name"] == "acl" else {})
-    )
+    if config["preset"] == "cohesion_boid":  # It is set beside the model that it extends.
+        return paper.published(config["data.name"])["attnet_boid"]
+    if config["data.name"] == "acl":  # It stands in for their AAN.
+        return paper.row_of(config | {"data.name": "aan"})
+    return paper.row_of(config)
 
 
-def _show(runs: list[Run], *names: str) -> list[str]:
-    """Means over seeds. Tau has its interval."""
+def _papers_cell(run: Run) -> str:
+    """Return the paper's tau, PMR and Acc for a run's model, or "" if the paper has none."""
+    row = _papers_row(run)
+    if not row:
+        return ""
+    return ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc"))
+
+
+def _score_cells(runs: list[Run], *names: str) -> list[str]:
+    """Format the named scores, as means over the runs. Tau is followed by its interval."""
     scores = metrics.score(*outcomes(runs))
-    return [metrics.show(n, scores[n], scores["intervals"][n] if n == "tau" else ()) for n in names]
+    cells = []
+    for name in names:
+        interval = scores["intervals"][name] if name == "tau" else ()
+        cells.append(metrics.show(name, scores[name], interval))
+    return cells
 
 
-def scores_of(rows: dict[str, str]) -> Table:
-    """Return the usual table of scores.
+def scores_of(labels: dict[str, str]) -> Table:
+    """Yield a table of tau, PMR and Acc beside the paper's, with a row for each recipe.
 
-    `rows` has a label for each recipe. One that was scored on the papers' 402 gets two rows.
+    `labels` names each recipe's row. A recipe that was also scored on the papers' 402 NIPS
+    abstracts gets a second row.
     """
     yield ["", "Runs", "Tau", "PMR", _ACC, "Paper: tau, PMR, Acc"]
-    for recipe, label in rows.items():
+    for recipe, label in labels.items():
         if not find(recipe):
-            yield [label, NOT_RUN, *[""] * 4]
+            yield [label, "not run", "", "", "", ""]
         for on_402 in (True, False):
             if runs := find(recipe, on_402):
-                row = _papers_row(runs[0])
                 yield [
                     f"{label}, **on the papers' 402**" if on_402 else label,
                     f"{len(runs)}, {published.hardware(runs[0])}",
-                    *_show(runs, "tau", "pmr", "acc_macro"),
-                    ", ".join(row[key] or "-" for key in ("tau", "pmr", "acc")) if row else "",
+                    *_score_cells(runs, "tau", "pmr", "acc_macro"),
+                    _papers_cell(runs[0]),
                 ]
 
 
 def arxiv() -> Table:
+    """Yield the scores of the main command, on arXiv's sample and in full."""
     return scores_of(
         {
             MAIN: "The sample: `attnet_boid`",
@@ -85,6 +102,7 @@ def arxiv() -> Table:
 
 
 def paper_size() -> Table:
+    """Yield the scores on NIPS of the models that have the paper's sizes."""
     return scores_of(
         {
             "nips_attnet+paper": "`attnet,paper`",
@@ -96,19 +114,23 @@ def paper_size() -> Table:
 
 
 def _at_the_papers_length(run: Run) -> str:
-    """Weight each abstract by exp(rate * sentences), so that the mean length is the paper's."""
+    """Describe a run's scores with its abstracts weighted to the mean length of the paper's.
+
+    An abstract's weight is exp(rate * sentences), with the rate that gives that mean.
+    """
     lengths = np.array([length for _, length in run.predictions.values()])
 
-    def excess(rate: float) -> float:
+    def excess_length(rate: float) -> float:
         return np.average(lengths, weights=np.exp(rate * lengths)) - _PAPERS_ARXIV_LENGTH
 
-    weights = np.exp(optimize.brentq(excess, -1, 1) * lengths)
-    rows = metrics.table(list(run.predictions.values()))
-    scores = metrics.summarise(np.average(rows, 0, weights))
+    rate = optimize.brentq(excess_length, -1, 1)
+    by_abstract = metrics.table(list(run.predictions.values()))
+    scores = metrics.summarise(np.average(by_abstract, axis=0, weights=np.exp(rate * lengths)))
     return f"`{run.config['preset']}` has tau {scores['tau']:.3f} and PMR {100 * scores['pmr']:.1f}"
 
 
 def reweighted() -> str:
+    """Return a passage on what our arXiv scores would be on abstracts as short as the paper's."""
     runs = [*find(_MAIN_FULL), *find(_COHESION_FULL)]
     mean = np.mean([length for _, length in runs[0].predictions.values()])
     return (
@@ -119,10 +141,12 @@ def reweighted() -> str:
 
 
 def presets() -> Table:
+    """Yield the baselines' scores on NIPS."""
     return scores_of({f"nips_{name}": f"`{name}`" for name in _PRESETS})
 
 
 def best() -> Table:
+    """Yield the scores of our strongest models on NIPS."""
     return scores_of(
         {
             ALBERT: "`berson_albert_boid`",
@@ -135,19 +159,27 @@ def best() -> Table:
 
 
 def exactness() -> Table:
-    """The paper's PMR, beside a parabola of PMR against Acc through all our runs on NIPS."""
+    """Yield the paper's PMR for three models, beside the PMR that our runs have at the same Acc.
+
+    Ours is read off a parabola of PMR against Acc through all our runs on NIPS, once for each of
+    the two ways to average Acc.
+    """
     yield ["Paper's model", "Its PMR", "Ours at its Acc, macro", "Pooled"]
-    named = published.everything().items()
-    runs = [run for name, run in named if name.startswith("nips_") and "/" not in name]
-    ours = metrics.summarise(np.array([metrics.table(each).mean(0) for each in outcomes(runs)]))
-    curves = [np.polynomial.Polynomial.fit(ours[n], ours["pmr"], 2) for n in ("acc_macro", "acc")]
+    runs = [run for name, run in published.training_runs().items() if name.startswith("nips_")]
+    means_by_run = np.array([metrics.table(orders).mean(0) for orders in outcomes(runs)])
+    ours = metrics.summarise(means_by_run)
+    parabolas = [
+        np.polynomial.Polynomial.fit(ours[acc], ours["pmr"], deg=2) for acc in ("acc_macro", "acc")
+    ]
     for preset in ("lstm_ptr", "attnet_boid", "berson_boid"):
         row = paper.published("nips")[preset]
-        expected = [metrics.show("pmr", curve(float(row["acc"]) / 100)) for curve in curves]
+        their_acc = float(row["acc"]) / 100
+        expected = [metrics.show("pmr", parabola(their_acc)) for parabola in parabolas]
         yield [row["model"], f"{float(row['pmr']):.1f}", *expected]
 
 
 def corpora() -> Table:
+    """Yield the scores of the small models on each corpus."""
     on_acl = ("attnet_boid", "attnet", "cbow_ptr", "cnn_ptr", "lstm_ptr", "lstm_ptr_boid")
     return scores_of(
         {
@@ -162,6 +194,7 @@ def corpora() -> Table:
 
 
 def noise() -> Table:
+    """Yield the scores of Gong et al.'s model without an intruding sentence, and with one."""
     yield [
         "Intruders",
         "Pairwise F",
@@ -175,29 +208,35 @@ def noise() -> Table:
         ("One", f"{_GONG}+data.noise=1", "82.3, 80.9, 37.3"),
     ):
         (run,) = find(recipe)
+        # An intruder has no true position, so an order that includes it has a -1.
         left_out = np.mean([-1 not in order for order, _ in run.predictions.values()])
         share = f"{100 * left_out:.1f}" if run.config["data.noise"] else ""
-        yield [label, *_show([run], "pairwise_f", "lsr_f", "pmr"), share, theirs]
+        yield [label, *_score_cells([run], "pairwise_f", "lsr_f", "pmr"), share, theirs]
 
 
 def fast() -> Table:
+    """Yield the fast model's test scores on each corpus, and how good its confidence is."""
     yield [
         *("Text", "Test paragraphs", "Tau", "PMR", _ACC),
         *("Calibration error", "Brier", "Brier by length"),
     ]
-    for label in ("arXiv", "ACL", "NIPS", "SIND", "ROCStories"):
-        (run,) = find(f"bundled-{label.lower().removesuffix('stories')}")
+    labels = {"arxiv": "arXiv", "acl": "ACL", "nips": "NIPS", "sind": "SIND", "roc": "ROCStories"}
+    for corpus, label in labels.items():
+        (run,) = find(f"bundled-{corpus}")
         confidence = (f"{value:.3f}" for value in run.metrics["confidence"]["test"].values())
         yield [
             label,
             f"{len(run.predictions):,}",
-            *_show([run], "tau", "pmr", "acc_macro"),
+            *_score_cells([run], "tau", "pmr", "acc_macro"),
             *confidence,
         ]
 
 
 def headline() -> Table:
-    """Each row is on the papers' own test set if we have predictions on it, and marked if not."""
+    """Yield our main scores beside the paper's.
+
+    A row is on the papers' own test set if we have predictions on that set, and has a † if not.
+    """
     yield [
         "Paper's model",
         "Test set",
@@ -224,33 +263,41 @@ def headline() -> Table:
         ("arXiv", _MAIN_FULL, in_full),
         ("arXiv", _COHESION_FULL, "the same, and it sees which words two sentences share"),
     ):
-        on_402 = find(recipe, on_402=True)
-        if runs := on_402 or find(recipe):
-            row = _papers_row(runs[0])
-            assert row is not None
-            tau, pmr = _show(runs, "tau", "pmr")
-            test = (
-                "**NIPS, the papers' 402**"
-                if on_402
-                else f"{data}, our {len(runs[0].predictions):,} †"
-            )
-            preset = f"`{preset_argument(runs[0].config['preset'])}`"
-            yield [
-                row["model"],
-                test,
-                preset,
-                tau,
-                row["tau"],
-                pmr,
-                f"{float(row['pmr']):.1f}",
-                differences,
-            ]
+        if runs := find(recipe, on_402=True):
+            test_set = "**NIPS, the papers' 402**"
+        elif runs := find(recipe):
+            test_set = f"{data}, our {len(runs[0].predictions):,} †"
+        else:
+            continue
+        theirs = _papers_row(runs[0])
+        assert theirs is not None
+        preset = f"`{preset_argument(runs[0].config['preset'])}`"
+        tau, pmr = _score_cells(runs, "tau", "pmr")
+        their_pmr = f"{float(theirs['pmr']):.1f}"
+        yield [theirs["model"], test_set, preset, tau, theirs["tau"], pmr, their_pmr, differences]
 
 
 def commands() -> Table:
+    """Yield the flags that repeat each recipe, and the commit that its last seed ran on."""
     yield ["Folders", "Flags", "Commit"]
-    runs = {published.recipe(n): run for n, run in published.everything().items() if "/" not in n}
-    for recipe, run in runs.items():
-        if not recipe.startswith("bundled"):
-            commit, dirty, _ = run.config.get("versions.commit", "").partition("-dirty")
-            yield [f"`{recipe}_seed*`", f"`{published.command(run)}`", commit[:7] + dirty]
+    by_recipe = {published.recipe_of(name): run for name, run in published.training_runs().items()}
+    for recipe, run in by_recipe.items():
+        if recipe.startswith("bundled"):  # These only score a bundled model.
+            continue
+        commit, dirty_mark, _ = run.config.get("versions.commit", "").partition("-dirty")
+        yield [f"`{recipe}_seed*`", f"`{published.command(run)}`", commit[:7] + dirty_mark]
+
+
+TABLES = (
+    arxiv,
+    paper_size,
+    reweighted,
+    presets,
+    best,
+    exactness,
+    corpora,
+    noise,
+    fast,
+    headline,
+    commands,
+)

@@ -1,0 +1,186 @@
+"""Times trained models: the bundled encoders on real text, and any model from text to order."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from boid_jax import files
+from boid_jax.benchmark import measure, training, workload
+from boid_jax.benchmark.measure import Row
+from boid_jax.config.sections import train_spec
+from boid_jax.config.values import DTYPES
+from boid_jax.decode import precision
+from boid_jax.decode.predictor import Predictor
+from boid_jax.decode.queries import Query
+from boid_jax.errors import UserError
+from boid_jax.models import pairs, parts
+from boid_jax.orderer import Orderer
+from boid_jax.runtime.threads import parallel_map
+from boid_jax.store.saved import SavedModel, load_model, locate
+from boid_jax.text.paragraph import ReadOptions
+from boid_jax.text.preprocessing import Sentence
+from boid_jax.text.reader import read_paragraphs
+
+Passes = dict[tuple[str, str], Callable[[], Any]]
+"""Functions that each process the same paragraphs, by their precision and implementation."""
+
+_PARAGRAPHS_IN_A_PASS = {"fast": 96, "default": 8}
+_MIXED_COPIES_WITH_A_BACKBONE = 4  # of `workload.MIXED`, in one call of `order_batch`
+_MIXED_COPIES_WITHOUT = 32
+_WORD_START = "▁"  # SentencePiece's mark
+
+
+def first_paragraphs(path: str) -> list[list[str]]:
+    """Read as many paragraphs of two or more sentences from a file as any pass needs."""
+    with files.resolve(path).open("rb") as stream:
+        paragraphs = read_paragraphs(stream, path, ReadOptions())
+        orderable = (each.sentences for each in paragraphs if len(each.sentences) > 1)
+        found = list(itertools.islice(orderable, max(_PARAGRAPHS_IN_A_PASS.values())))
+    if not found:
+        raise UserError(f"{path}: no paragraph has two or more sentences")
+    return found
+
+
+def our_encoder_passes(model: SavedModel, paragraphs: list[list[str]]) -> Passes:
+    """Return a pass over all that precedes the search, in each precision that the machine has."""
+
+    def encode(predictor: Predictor, paragraph: list[Sentence]) -> None:
+        jax.block_until_ready(predictor.encode_one(Query(paragraph)).encoded)
+
+    tokenised = [_tokenise(model, paragraph) for paragraph in paragraphs]
+    passes: Passes = {}
+    for dtype in _available_dtypes(DTYPES):
+        encode_one = functools.partial(encode, Predictor.of(model, dtype))
+        passes[dtype, "boid_jax"] = functools.partial(parallel_map, encode_one, tokenised)
+    return passes
+
+
+def time_encoders(
+    paragraphs: list[list[str]],
+    repeats: int,
+    make_passes: Callable[[SavedModel, list[list[str]]], Passes] = our_encoder_passes,
+) -> Iterator[Row]:
+    """Time each bundled model's encoder. A row has its rate, and the machine's best rate."""
+    for name, count in _PARAGRAPHS_IN_A_PASS.items():
+        model = load_model(locate(None, fast=name == "fast"))
+        timed = paragraphs[:count]
+        gflop_per_paragraph = np.mean([_backbone_gflop(model, paragraph) for paragraph in timed])
+        for row in time_passes(name, make_passes(model, timed), len(timed), repeats):
+            yield row | {
+                "gflops": 1000 * gflop_per_paragraph / row["ms_per_paragraph"],
+                "matmul_gflops": measure.matmul_gflops(row["dtype"]),
+            }
+
+
+def time_passes(encoder: str, passes: Passes, paragraphs: int, repeats: int) -> Iterator[Row]:
+    """Time some passes in turns, after a round to warm up, and yield a row for each.
+
+    `encoder` names the rows, and `paragraphs` is how many paragraphs a pass has.
+    """
+    times = measure.seconds_in_turns(passes, 1 + repeats)
+    for (dtype, implementation), seconds in times.items():
+        ms_per_paragraph = [1000 * each / paragraphs for each in seconds[1:]]
+        row = {"encoder": encoder, "dtype": dtype, "implementation": implementation}
+        yield row | measure.spread("ms_per_paragraph", ms_per_paragraph)
+
+
+def time_model(config: ConfigDict, model: SavedModel) -> Row:
+    """Time a model's ordering and training. The text is random words, which are as fast as any."""
+    rng = np.random.default_rng(config.seed)
+    repeats = config.benchmark.repeats
+    words = _whole_words(model.tokenizer.vocabulary)
+    orderer = Orderer(model)
+
+    def random_sentence() -> str:
+        return " ".join(words[i] for i in rng.integers(len(words), size=training.WORDS))
+
+    def random_paragraph(length: int = training.SENTENCES) -> list[str]:
+        return [random_sentence() for _ in range(length)]
+
+    def paragraphs_per_second() -> float:
+        copies = _MIXED_COPIES_WITH_A_BACKBONE if model.spec.bert else _MIXED_COPIES_WITHOUT
+        paragraphs = [random_paragraph(length) for length in workload.MIXED * copies]
+        return len(paragraphs) / measure.seconds(orderer.order_batch, paragraphs)
+
+    def latency_ms() -> float:
+        return 1000 * measure.seconds(orderer.order, random_paragraph())
+
+    def backbone_gflops(orderer: Orderer) -> float:
+        paragraph = random_paragraph()
+        return _backbone_gflop(model, paragraph) / measure.seconds(orderer.order, paragraph)
+
+    gauges: dict[str, Callable[[], float]] = {
+        "ordering_paragraphs_per_second": paragraphs_per_second,
+        "ordering_latency_ms": latency_ms,
+    }
+    if model.spec.bert:
+        for dtype in _available_dtypes(("float32", "bfloat16", model.spec.dtype)):
+            in_dtype = Orderer(model, dtype)
+            gauges[f"one_paragraph_gflops_{dtype}"] = functools.partial(backbone_gflops, in_dtype)
+            gauges[f"matmul_gflops_{dtype}"] = functools.partial(measure.matmul_gflops, dtype)
+
+    row: Row = {}
+    for name, gauge in gauges.items():
+        gauge()  # to warm up
+        row |= measure.spread(name, [gauge() for _ in range(repeats)])
+    (steps,) = training.time_steps(model.spec, model.params, train_spec(config), repeats)
+    for key in ("paragraphs_per_second", "paragraphs_per_second_quartiles"):
+        row[f"training_{key}"] = steps[key]
+    return row
+
+
+def _whole_words(vocabulary: Sequence[str]) -> list[str]:
+    """Return the tokens that are all letters and can stand alone as words."""
+    starts = [token[1:] for token in vocabulary if token.startswith(_WORD_START)]
+    # In a vocabulary that marks the starts of words, the other tokens are endings.
+    return [token for token in starts or vocabulary if token.isalpha()]
+
+
+def _available_dtypes(wanted: Sequence[str]) -> list[str]:
+    """Return the distinct precisions in which this machine would run the wanted ones."""
+    return list(dict.fromkeys(map(precision.available, wanted)))
+
+
+def _tokenise(model: SavedModel, paragraph: list[str]) -> list[Sentence]:
+    """Return each sentence's tokens, cut to the model's limit."""
+    tokens = model.preprocessor.tokenise(paragraph)
+    return list(map(model.preprocessor.truncate, tokens, paragraph))
+
+
+def backbone_inputs(model: SavedModel, paragraph: list[str]) -> list[list[int]]:
+    """Return the sequences of token ids that a model's backbone encodes for a paragraph.
+
+    A model that reads pairs of sentences has a sequence for each pair. Any other has one sequence.
+    """
+    shape = model.spec.bert
+    assert shape is not None
+    sentences = _tokenise(model, paragraph)
+    if parts.uses_pair_features(model.spec):
+        chosen = pairs.gather(sentences, pairs.choose(sentences))
+        return [[shape.cls_id, *a, shape.sep_id, *b, shape.sep_id] for a, b in chosen]
+    sequence = []
+    for sentence in sentences:
+        sequence += [shape.cls_id, *sentence]
+    return [sequence]
+
+
+def _backbone_gflop(model: SavedModel, paragraph: list[str]) -> float:
+    """Return the work, in GFLOP, of multiplying a paragraph's tokens by the backbone's weights.
+
+    Padding and the attention between tokens do not count.
+    """
+    shape = model.spec.bert
+    assert shape is not None
+    projection = shape.hidden_size**2  # A layer has four: query, key, value and output.
+    feed_forward = 2 * shape.hidden_size * shape.intermediate_size
+    layer = 4 * projection + feed_forward
+    # A pair needs the last layer's output only at [CLS], so its tokens get only keys and values.
+    last_layer = 2 * projection if parts.uses_pair_features(model.spec) else layer
+    weights = (shape.layers - 1) * layer + last_layer
+    tokens = sum(map(len, backbone_inputs(model, paragraph)))
+    return 2 * tokens * weights / 1e9

@@ -1,0 +1,1 @@
+"""The docs' tables and figures, made from what is published under results/."""
