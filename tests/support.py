@@ -6,43 +6,20 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import safetensors.numpy
 
-from boid_jax.config import make_config
-from boid_jax.config.keys import flatten
 from boid_jax.config.spec import BertShape, ModelSpec
-from boid_jax.errors import UserError
-from boid_jax.experiment.part_settings import unused
 from boid_jax.models import model
 from boid_jax.models.records import Encoded
+from boid_jax.runtime import backend, jit_cache
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CUES = ["First", "Next", "Later", "Finally"]
-NOUNS = [
-    "ant",
-    "bee",
-    "cat",
-    "dog",
-    "eel",
-    "fox",
-    "gnu",
-    "hen",
-    "ibis",
-    "jay",
-    "kiwi",
-    "lark",
-    "mole",
-    "newt",
-    "owl",
-    "pig",
-    "ram",
-    "seal",
-    "toad",
-    "yak",
-]  # noqa: SIM905
+NOUNS = "ant bee cat dog eel fox gnu hen ibis jay kiwi lark mole newt owl pig ram seal toad yak".split()  # noqa: E501, SIM905 # fmt: skip
 TINY = {
     "model.embedding_size": 16,
     "model.encoder_size": 8,
@@ -57,6 +34,16 @@ TINY = {
     "train.learning_rate": 0.02,
     "decode.beam_size": 2,
 }
+_OF_WORDS = ("model.embedding_size", "data.min_count")
+_OF_ATTENTION = ("model.heads", "model.layers")
+_NOT_READ = {
+    **dict.fromkeys(("cbow_ptr", "cnn_ptr", "lstm_ptr", "vlstm_ptr"), _OF_ATTENTION),
+    **dict.fromkeys(("rnn_decoder", "pairwise", "seq2seq"), _OF_ATTENTION),
+    **dict.fromkeys(("berson_albert", "sim", "general"), _OF_WORDS),
+    **dict.fromkeys(("berson", "slm", "best"), (*_OF_WORDS, "model.encoder_size")),
+    "bert4so": (*_OF_WORDS, *_OF_ATTENTION, "model.encoder_size"),
+}
+"""The keys of `TINY` that a preset has no use for, and would refuse as flags."""
 
 
 def story(rng, length=3):
@@ -84,14 +71,10 @@ def write_corpus(folder, seed=0, sizes=(90, 21, 23)):
 
 def flags(corpus, workdir, preset="attnet_boid", **overrides):
     """Flags for a tiny run. In an override's name, `__` stands for a dot."""
-    settings = {
-        **TINY,
-        "data.path": corpus,
-        **{k.replace("__", "."): v for k, v in overrides.items()},
-    }
-    with contextlib.suppress(UserError):  # A flag that the preset does not read would be refused.
-        values = dict(flatten(make_config("custom", preset).to_dict())) | settings
-        settings = {key: settings[key] for key in settings if key not in unused(values)}
+    not_read = _NOT_READ.get(preset.removesuffix("_boid"), ())
+    settings = {key: value for key, value in TINY.items() if key not in not_read}
+    settings["data.path"] = corpus
+    settings |= {name.replace("__", "."): value for name, value in overrides.items()}
     given = [f"--config.{key}={value}" for key, value in settings.items()]
     return [f"--config=configs/custom.py:{preset}", f"--workdir={workdir}", *given]
 
@@ -115,6 +98,17 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@contextlib.contextmanager
+def as_on(device):
+    """Makes our code choose as it does on another kind of device. No program outlives the block."""
+    jit_cache._lookup.cache_clear()
+    try:
+        with mock.patch.object(backend, "current", lambda: device):
+            yield
+    finally:
+        jit_cache._lookup.cache_clear()
 
 
 def write_bert(folder, size=16):

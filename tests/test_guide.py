@@ -85,7 +85,6 @@ def test_check_a_document(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.manual
 def test_adapt_a_model(tmp_path, monkeypatch):
     rng, names = random.Random(0), {}
     (tmp_path / "corpus.txt").write_text("\n".join(" ".join(story(rng)) for _ in range(200)))

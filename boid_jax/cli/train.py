@@ -27,7 +27,7 @@ def run(flags: Namespace) -> None:
     from boid_jax.orderer import Orderer, adapting, unfinished
     from boid_jax.store.locking import locked
     from boid_jax.store.saved import write_model
-    from boid_jax.train.checkpoints import ResumableTraining
+    from boid_jax.train.resuming import ResumableTraining
 
     folder = files.resolve(flags.output)
     files.check_folder(folder, "model", own=unfinished.NAME)

@@ -39,6 +39,7 @@ from boid_jax.store.saved import SavedModel, load_model, write_model
 from boid_jax.train import checkpoints, jobs
 from boid_jax.train.callbacks import Callback, Snapshot
 from boid_jax.train.monitoring import Profiler, TensorBoard
+from boid_jax.train.resuming import ResumableTraining
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ def _train_stage(stage: Stage, later: list[Stage]) -> dict[str, Any]:
         job = make_job(stage, spec, corpus, weights)
     else:
         first_weights = functools.partial(start.first_weights, config, spec, corpus, saved, source)
-        training = checkpoints.ResumableTraining(
+        training = ResumableTraining(
             folder / "checkpoints", spec, train_spec(config), first_weights
         )
         if not record:

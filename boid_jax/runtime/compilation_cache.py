@@ -1,6 +1,7 @@
 """JAX's persistent compilation cache, with a size limit.
 
-JAX's own limit rescans the folder at every write, and trips over entries written without it.
+JAX's own limit, `jax_compilation_cache_max_size`, reads the whole folder at every write. It also
+stops writing for good once the folder has an entry that was written without the limit.
 """
 
 import contextlib
@@ -12,13 +13,14 @@ import jax
 from boid_jax import files
 
 LIMIT = 1 << 30  # bytes
-_THRESHOLD, _JAX_THRESHOLD = "jax_persistent_cache_min_compile_time_secs", 1.0
+_MIN_SECONDS = "jax_persistent_cache_min_compile_time_secs"
+_DEFAULT_MIN_SECONDS = 1.0  # JAX's
 
 
 def use_compilation_cache() -> None:
     """Turn the cache on, unless the caller has set the cache's folder or threshold."""
     values = jax.config.values
-    if values["jax_compilation_cache_dir"] or values[_THRESHOLD] != _JAX_THRESHOLD:
+    if values["jax_compilation_cache_dir"] or values[_MIN_SECONDS] != _DEFAULT_MIN_SECONDS:
         return
     folder = files.cache_dir() / "compiled"
     try:
@@ -28,15 +30,16 @@ def use_compilation_cache() -> None:
     if os.access(folder, os.W_OK):
         trim(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update(_THRESHOLD, 0)
+        jax.config.update(_MIN_SECONDS, 0)
 
 
 def trim(compiled: Path) -> None:
-    """Delete what has gone unused for longest. Another process may have to compile it again."""
+    """Delete the programs that have gone unused for longest, until the folder is within `LIMIT`."""
     with contextlib.suppress(OSError):
         entries = {path: path.stat() for path in compiled.glob("*-cache")}
         excess = sum(status.st_size for status in entries.values()) - LIMIT
-        for path in sorted(entries, key=lambda p: max(entries[p].st_atime, entries[p].st_mtime)):
+        last_use = {path: max(status.st_atime, status.st_mtime) for path, status in entries.items()}
+        for path in sorted(entries, key=last_use.__getitem__):
             if excess <= 0:
                 return
             path.unlink(missing_ok=True)

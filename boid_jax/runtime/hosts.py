@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from flax import jax_utils
+from flax.training import common_utils
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree, UInt8
 
@@ -18,6 +20,7 @@ T = TypeVar("T")
 _HEARTBEAT_SECONDS = 30
 _PIECE_BYTES = 1 << 26  # The most that one collective carries from a host.
 _SIZE_BYTES = 8
+_POLL_SECONDS = 0.2
 
 
 def join(coordinator: str, count: int, index: int) -> None:
@@ -51,7 +54,7 @@ def is_primary() -> bool:
 
 
 def _encode_size(size: int) -> UInt8[np.ndarray, " bytes"]:
-    """As bytes, since JAX's integers have 32 bits, which 2 GiB would overflow."""
+    """Return a size as an array of bytes. JAX's integers have 32 bits, too few for 2 GiB."""
     return np.frombuffer(size.to_bytes(_SIZE_BYTES), np.uint8)
 
 
@@ -60,14 +63,17 @@ def _decode_size(encoded: UInt8[np.ndarray, " bytes"]) -> int:
 
 
 def _pieces(data: bytes, size: int) -> Iterator[UInt8[np.ndarray, " bytes"]]:
-    """Yield `size` bytes, padded in pieces to a power of two. Each new length is compiled."""
+    """Yield `data`, padded with zeros to at least `size` bytes, in pieces of equal length.
+
+    That length is a power of two, since a collective is compiled for each length that it carries.
+    """
     length = min(_PIECE_BYTES, 1 << size.bit_length())
     for start in range(0, size, length):
         yield np.frombuffer(data[start : start + length].ljust(length, b"\0"), np.uint8)
 
 
 def gather(value: T) -> list[T]:
-    """Every host's value, on every host."""
+    """Return every host's value, on every host."""
     if is_alone():
         return [value]
     data = pickle.dumps(value)
@@ -78,7 +84,7 @@ def gather(value: T) -> list[T]:
 
 
 def _broadcast(value: T) -> T:
-    """The first host's value, on every host, in memory that does not grow with their number."""
+    """Return the first host's value on every host, in memory that does not grow with their number."""
     if is_alone():
         return value
     data = pickle.dumps(value)
@@ -90,9 +96,9 @@ def _broadcast(value: T) -> T:
 
 
 def _together(work: Callable[[], T]) -> T:
-    """This host's result, once every host has finished. One host's failure is raised on all.
+    """Do some work, and return its result once all hosts are done. A failure is raised on all.
 
-    The hosts keep in touch meanwhile, so that no collective times out however long it takes.
+    The hosts keep in touch meanwhile, so that no collective times out however long the work takes.
     """
     if is_alone():
         return work()
@@ -105,11 +111,16 @@ def _together(work: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    while not all(gather(bool(concurrent.futures.wait([future], 0.2).done))):
-        pass
-    error = future.exception()
-    problems = gather((describe(error) or repr(error)) if error else "")
-    result = future.result()
+    all_are_done = False
+    while not all_are_done:
+        concurrent.futures.wait([future], _POLL_SECONDS)
+        all_are_done = all(gather(future.done()))
+
+    own_problem = ""
+    if error := future.exception():
+        own_problem = describe(error) or repr(error)
+    problems = gather(own_problem)
+    result = future.result()  # This raises our own failure, ahead of any other host's.
     for host, problem in enumerate(problems):
         if problem:
             raise UserError(f"host {host} failed: {problem}")
@@ -127,24 +138,26 @@ def on_primary(work: Callable[[], T]) -> T:
 
 
 def local_rows(batch_size: int) -> range:
-    """This host's share of a global batch."""
+    """Return the rows of a global batch that are this host's share."""
     share = batch_size // jax.process_count()
     return range(share * jax.process_index(), share * (jax.process_index() + 1))
 
 
 def shard(batch: PyTree) -> PyTree:
     """Divide this host's batch among its devices, along a new first axis."""
-    return jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
+    return common_utils.shard(batch)
 
 
 def replicate(tree: PyTree) -> PyTree:
     """Give each local device a copy, along a new first axis."""
-    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), "devices")
-    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))
-    copies = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], mesh.size, 0), tree)
-    return jax.device_put(copies, sharding)
+    # Arrays on the host are stacked by NumPy, which compiles nothing.
+    return jax_utils.replicate(jax.device_get(tree), jax.local_devices(), "devices")
 
 
 def first_replica(tree: PyTree) -> PyTree:
-    """A NumPy copy, which stays as it is when the step reuses the buffers."""
+    """Return the first device's copy of replicated arrays, as NumPy arrays.
+
+    They stay as they are when the step reuses its buffers. Flax's `unreplicate` would run a
+    program on the device for each array, which waits for the step that is in flight.
+    """
     return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)

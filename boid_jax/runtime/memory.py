@@ -1,4 +1,4 @@
-"""How much more memory this process may take, before Linux kills it."""
+"""This process's memory on Linux: how much more it may take, and when it gives some back."""
 
 import contextlib
 import ctypes
@@ -13,8 +13,15 @@ import psutil
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MOUNTS = Path("/sys/fs/cgroup")
 
+_MAX_CORES_FOR_ONE_ARENA = 8
+_LARGEST_C_INT = 2**31 - 1
+# glibc's numbers for the options of `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 
-class _Layout(NamedTuple):
+
+class _CgroupFiles(NamedTuple):
     """Where one version of cgroups keeps a group's figures.
 
     Attributes:
@@ -28,8 +35,8 @@ class _Layout(NamedTuple):
     held: str
 
 
-_VERSION_1 = _Layout("memory", "memory.limit_in_bytes", "total_rss")
-_VERSION_2 = _Layout("", "memory.max", "anon")
+_VERSION_1 = _CgroupFiles("memory", "memory.limit_in_bytes", "total_rss")
+_VERSION_2 = _CgroupFiles("", "memory.max", "anon")
 
 
 def available_bytes() -> int:
@@ -45,7 +52,7 @@ def available_bytes() -> int:
     return min(room)
 
 
-def _own_groups() -> Iterator[tuple[Path, _Layout]]:
+def _own_groups() -> Iterator[tuple[Path, _CgroupFiles]]:
     """Yield the folders of this process's groups and their ancestors. A container hides some."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     for line in lines:
@@ -58,8 +65,8 @@ def _own_groups() -> Iterator[tuple[Path, _Layout]]:
             yield _MOUNTS / layout.mount / each, layout
 
 
-def _held_bytes(folder: Path, layout: _Layout) -> int:
-    """What all of a group's processes hold, or else what this one does."""
+def _held_bytes(folder: Path, layout: _CgroupFiles) -> int:
+    """Return the bytes that a group's processes hold, or if those are hidden, this process's."""
     try:
         figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
         return int(figures[layout.held])
@@ -67,19 +74,18 @@ def _held_bytes(folder: Path, layout: _Layout) -> int:
         return psutil.Process().memory_info().rss
 
 
-_MAX_CORES = 8
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # glibc's numbers for its options
-
-
 def keep_freed_memory() -> None:
     """Stop glibc from giving each step's buffers back to the kernel, only to fault them in again.
 
-    It holds for the whole process and must precede JAX's threads, so only the entry point calls it.
-    It takes a single arena, whose lock all threads share, so a machine of many cores goes without.
+    The setting holds for the whole process and must precede JAX's threads, so only the entry point
+    makes it. All threads then share one arena and its lock, so a large machine goes without.
     """
-    if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= _MAX_CORES:
-        for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, 2**31 - 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+    if platform.libc_ver()[0] != "glibc" or len(os.sched_getaffinity(0)) > _MAX_CORES_FOR_ONE_ARENA:
+        return
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_ARENA_MAX, 1)
+    glibc.mallopt(_M_MMAP_MAX, 0)  # Large buffers come from the heap too.
+    glibc.mallopt(_M_TRIM_THRESHOLD, _LARGEST_C_INT)  # The heap does not shrink.
 
 
 def release_freed_memory() -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import sys
 import time
 from typing import NamedTuple
 
@@ -21,7 +22,14 @@ _QUIET_SECONDS = 60  # between lines of progress, where there is no terminal for
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class EarlyStopping:
-    """The state of early stopping. `stale` counts the validations since the best one."""
+    """The state of early stopping.
+
+    Attributes:
+        best_score: The highest validation score so far.
+        best_step: The step that had it.
+        validated_step: The step of the latest validation.
+        stale: The number of validations since the best.
+    """
 
     best_score: float = -math.inf
     best_step: int = 0
@@ -36,7 +44,14 @@ class EarlyStopping:
 
 
 class Snapshot(NamedTuple):
-    """All that training needs to go on, on any number of devices."""
+    """All that training needs to go on, on any number of devices.
+
+    Attributes:
+        state: The weights that train, and the optimiser's state.
+        frozen: The weights that do not train.
+        best: The trained weights as they were at the best validation.
+        stopping: The state of early stopping.
+    """
 
     state: TrainState
     frozen: Params
@@ -88,34 +103,45 @@ class Progress(Callback):
     """Shows a bar on a terminal, or anywhere if `always`, and else logs a line each minute."""
 
     def __init__(self, always: bool = False, criterion: str = "tau") -> None:
-        self._always, self._criterion = always, criterion
+        self._always = always
+        self._criterion = criterion
 
     def started(self, step: int, last_step: int) -> None:
-        quiet = (False if self._always else None) if hosts.is_primary() else True
-        self._bar = tqdm(None, "training", last_step, initial=step, disable=quiet, mininterval=1)
-        self._steps: list[tuple[float, ...]] = []  # loss, paragraphs, and the timing
+        is_shown = hosts.is_primary() and (self._always or sys.stderr.isatty())
+        self._bar = tqdm(
+            desc="training", total=last_step, initial=step, disable=not is_shown, mininterval=1
+        )
+        self._unlogged: list[tuple[StepResult, Timing]] = []
         self._since = time.monotonic()
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
         self._bar.set_postfix_str(f"loss {result.loss:.3f}", refresh=False)
         self._bar.update()
-        self._steps.append((float(result.loss), float(result.paragraphs), *timing))
+        self._unlogged.append((result, timing))
         if self._bar.disable and time.monotonic() - self._since > _QUIET_SECONDS:
             self._log_speed(step)
 
     def _log_speed(self, step: int) -> None:
-        """The rate and the share of waiting leave out the steps that compiled, unless all did."""
-        if self._steps:
-            loss, *_, compiling = np.sum(self._steps, 0)
-            steady = [each for each in self._steps if not each[-1]] or self._steps
-            _, paragraphs, seconds, waiting, _ = np.sum(steady, 0)
-            log.info(
-                "trained to step %d of %d: loss %.3f, %.1f paragraphs/s, %.0f%% waiting for the "
-                "host, %.0f s compiling",
-                *(step, self._bar.total, loss / len(self._steps), paragraphs / seconds),
-                *(100 * waiting / seconds, compiling),
-            )
-        self._steps, self._since = [], time.monotonic()
+        """Log the mean loss and the speed of the steps since the last such line.
+
+        The speed leaves out the steps that compiled, unless all of them did.
+        """
+        steps, self._unlogged = self._unlogged, []
+        self._since = time.monotonic()
+        if not steps:
+            return
+        loss = np.mean([float(result.loss) for result, _ in steps])
+        compiling = sum(timing.compiling for _, timing in steps)
+
+        steady = [(result, timing) for result, timing in steps if not timing.compiling] or steps
+        paragraphs = sum(float(result.paragraphs) for result, _ in steady)
+        seconds = sum(timing.seconds for _, timing in steady)
+        waiting = sum(timing.host_wait for _, timing in steady)
+        log.info(
+            f"trained to step {step} of {self._bar.total}: loss {loss:.3f}, "
+            f"{paragraphs / seconds:.1f} paragraphs/s, {waiting / seconds:.0%} waiting for the "
+            f"host, {compiling:.0f} s compiling"
+        )
 
     def validating(self, step: int) -> None:
         self._bar.clear()

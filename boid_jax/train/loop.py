@@ -46,8 +46,9 @@ def snapshot_shapes(spec: ModelSpec, settings: TrainSpec) -> Snapshot:
 def _first_snapshot(static: tuple[ModelSpec, TrainSpec], weights: Params) -> Snapshot:
     spec, settings = static
     params, frozen = split_frozen(spec, weights, settings.freeze)
-    state = initial_state(params, make_optimizer(spec, settings, 1), settings.average)
-    return Snapshot(state, frozen, params, EarlyStopping())
+    optimizer = make_optimizer(spec, settings, total_steps=1)  # Its state is alike for any number.
+    state = initial_state(params, optimizer, settings.average)
+    return Snapshot(state, frozen, best=params, stopping=EarlyStopping())
 
 
 def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()) -> Params:
@@ -66,98 +67,128 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
     settings.check(jax.device_count())
     job.precompute()
     snapshot = start if isinstance(start, Snapshot) else first_snapshot(spec, settings, start)
-    per_epoch = job.batches.steps_per_epoch
-    planned = settings.epochs * per_epoch
-    last_step = min(planned, settings.max_steps or planned)
-    run = _Run(job, planned, snapshot, callbacks)
+    planned_steps = settings.epochs * job.batches.steps_per_epoch
+    last_step = min(planned_steps, settings.max_steps or planned_steps)
+    trainer = _Trainer(job, planned_steps, snapshot, callbacks)
     del start, snapshot  # The devices have their own copy of the optimiser's state.
-    log.info("%s weights train", f"{sum(x.size for x in run.best.values()):,}")
+    log.info("%s weights train", f"{sum(x.size for x in trainer.best.values()):,}")
 
     with contextlib.ExitStack() as stack, jax.enable_x64(False):
         for callback in callbacks:
-            callback.started(run.step, last_step)
+            callback.started(trainer.step, last_step)
             stack.callback(callback.finished)
-        while True:
-            ended = run.step >= last_step or 0 < settings.patience <= run.stopping.stale
-            due = run.step % (settings.eval_every or per_epoch) == 0
-            must_validate = (due or ended) and run.step > run.stopping.validated_step
-            must_save = run.step % (settings.checkpoint_every or per_epoch) == 0
-            # Results are read a step late, so the host makes a batch while the devices work.
-            if run.collect(keep=0 if must_validate or must_save else 1):
-                run.collect(keep=0)
-                run.checkpoint()
-                break
-            if must_validate and due:
-                run.validate()
-                continue
-            if must_save:
-                run.checkpoint()
-            if ended:
-                if must_validate:  # The run may go on later, and must then know nothing of this.
-                    run.validate(remember=False)
-                log.info("the best weights are those of step %d", run.stopping.best_step)
-                break
-            run.advance()
-    return run.best | run.frozen
+        _take_steps(trainer, job, last_step)
+    return trainer.best | trainer.frozen
 
 
-class _Run:
+def _take_steps(trainer: "_Trainer", job: Job, last_step: int) -> None:
+    """Step, validate and checkpoint, until `last_step`, the end of the patience or a stop."""
+    settings = job.settings
+    validate_every = settings.eval_every or job.batches.steps_per_epoch
+    checkpoint_every = settings.checkpoint_every or job.batches.steps_per_epoch
+    while True:
+        out_of_patience = 0 < settings.patience <= trainer.stopping.stale
+        has_ended = trainer.step >= last_step or out_of_patience
+        is_unvalidated = trainer.step > trainer.stopping.validated_step
+        validation_is_due = is_unvalidated and trainer.step % validate_every == 0
+        checkpoint_is_due = trainer.step % checkpoint_every == 0
+
+        # Results are read a step late, so that the host makes a batch while the devices work.
+        # Only weights that are to be scored or saved must wait for their step's result.
+        needs_weights = validation_is_due or checkpoint_is_due or (has_ended and is_unvalidated)
+        asked_to_stop = trainer.collect(leave=0 if needs_weights else 1)
+        if asked_to_stop:
+            trainer.collect(leave=0)
+            trainer.checkpoint()
+            return
+
+        if validation_is_due:
+            trainer.validate(is_scheduled=True)
+            continue  # That may have used up the patience.
+        if checkpoint_is_due:
+            trainer.checkpoint()
+        if has_ended:
+            if is_unvalidated:
+                trainer.validate(is_scheduled=False)
+            log.info("the best weights are those of step %d", trainer.stopping.best_step)
+            return
+        trainer.start_step()
+
+
+class _Trainer:
     """The state on the devices, the steps in flight, and the best weights so far."""
 
     def __init__(
         self, job: Job, planned_steps: int, start: Snapshot, callbacks: Sequence[Callback]
     ) -> None:
-        spec, settings, self._job = job.spec, job.settings, job
+        self._job = job
+        spec, settings = job.spec, job.settings
         optimizer = make_optimizer(spec, settings, planned_steps)
         self._update = make_step(
             spec, optimizer, settings.seed, settings.average, settings.micro_batch_size
         )
-        state, self.frozen, self.best, self.stopping = start
-        self._state, self._frozen = hosts.replicate((state, self.frozen))
-        self.step = self._checkpointed = int(state.step)
+        self.frozen = start.frozen
+        self.best = start.best
+        self.stopping = start.stopping
+        self.step = int(start.state.step)
+        self._checkpointed_step = self.step
+        self._state = hosts.replicate(start.state)
+        self._replicated_frozen = hosts.replicate(start.frozen)
         self._callbacks = callbacks
         self._pending: collections.deque[tuple[int, StepResult, Timing]] = collections.deque()
-        self._compiled: set[tuple] = set()
+        self._compiled_shapes: set[tuple] = set()
 
-    def advance(self) -> None:
-        """Make the next batch, and start a step on it."""
-        began, rows = time.perf_counter(), hosts.local_rows(self._job.settings.batch_size)
+    def start_step(self) -> None:
+        """Make the next batch, and start a step on it. `collect` waits for the result."""
+        began = time.perf_counter()
+        rows = hosts.local_rows(self._job.settings.batch_size)
         shards = hosts.shard(self._job.batches.at(self.step, rows))
-        stop = any(callback.should_stop() for callback in self._callbacks)
-        stops = np.full(jax.local_device_count(), stop, np.int32)
-        devices_idle = all(result.loss.is_ready() for _, result, _ in self._pending)  # type: ignore[attr-defined]
+        wants_to_stop = any(callback.should_stop() for callback in self._callbacks)
+        stops = np.full(jax.local_device_count(), wants_to_stop, np.int32)
+        devices_are_idle = all(result.loss.is_ready() for _, result, _ in self._pending)  # type: ignore[attr-defined]
+        batch_made = time.perf_counter()
 
-        made, shapes = time.perf_counter(), tuple(x.shape for x in jax.tree.leaves(shards))
-        self._state, result = self._update(self._state, self._frozen, shards, stops)
-        now = time.perf_counter()
-        compiling = 0.0 if shapes in self._compiled else now - made
-        self._compiled.add(shapes)
+        self._state, result = self._update(self._state, self._replicated_frozen, shards, stops)
         self.step += 1
-        timing = Timing(now - began, devices_idle * (made - began), compiling)
+        step_started = time.perf_counter()
+
+        shapes = tuple(x.shape for x in jax.tree.leaves(shards))
+        timing = Timing(
+            seconds=step_started - began,
+            host_wait=batch_made - began if devices_are_idle else 0.0,
+            compiling=0.0 if shapes in self._compiled_shapes else step_started - batch_made,
+        )
+        self._compiled_shapes.add(shapes)
         self._pending.append((self.step, result, timing))
 
-    def collect(self, keep: int) -> bool:
-        """Wait for all but the newest `keep` results, and say whether any host wants to stop."""
-        stop = False
-        while len(self._pending) > keep:
+    def collect(self, leave: int) -> bool:
+        """Wait for all but the newest `leave` steps, and return whether any host asked to stop."""
+        asked_to_stop = False
+        while len(self._pending) > leave:
             step, replicas, timing = self._pending.popleft()
             began = time.perf_counter()
             result = hosts.first_replica(replicas)
-            timing = timing._replace(seconds=timing.seconds + time.perf_counter() - began)
+            waited = time.perf_counter() - began
+            timing = timing._replace(seconds=timing.seconds + waited)
             _check_finite([result.loss, result.gradient_norm], step)
             for callback in self._callbacks:
                 callback.stepped(step, result, timing)
-            stop |= bool(result.stop)
-        return stop
+            asked_to_stop |= bool(result.stop)
+        return asked_to_stop
 
-    def validate(self, remember: bool = True) -> None:
-        """Score the current weights, and keep them if they are the best. A checkpoint follows.
+    def validate(self, is_scheduled: bool) -> None:
+        """Score the current weights, keep them if they are the best, and make a checkpoint.
 
-        Unless `remember`, that has the best weights and the patience as they were before.
+        Args:
+            is_scheduled: False for a validation that happens only because training ends here.
+                Its checkpoint leaves the validation out, so that a run that later trains further
+                ends just as one that never paused.
         """
-        before = self.best, self.stopping
+        earlier_best = self.best
+        earlier_stopping = self.stopping
         weights = hosts.first_replica(self._state.average or self._state.params)
         _check_finite(weights.values(), self.step)
+
         for callback in self._callbacks:
             callback.validating(self.step)
         score = float(self._job.validation(weights | self.frozen))
@@ -166,20 +197,26 @@ class _Run:
             self.best = weights
         for callback in self._callbacks:
             callback.validated(self.step, score, self.stopping.best_score)
-        self._hand_over(*((self.best, self.stopping) if remember else before))
+
+        if is_scheduled:
+            self._share_snapshot(self.best, self.stopping)
+        else:
+            self._share_snapshot(earlier_best, earlier_stopping)
 
     def checkpoint(self) -> None:
-        """Hand a snapshot to the callbacks, unless they have this step's."""
-        if self.step > self._checkpointed:
-            self._hand_over(self.best, self.stopping)
+        """Give the callbacks a snapshot, unless they have had one of this step."""
+        if self.step > self._checkpointed_step:
+            self._share_snapshot(self.best, self.stopping)
 
-    def _hand_over(self, best: Params, stopping: EarlyStopping) -> None:
-        if self._callbacks:
-            state = hosts.first_replica(self._state)
-            _check_finite(state.params.values(), self.step)
-            for callback in self._callbacks:
-                callback.checkpoint(Snapshot(state, self.frozen, best, stopping))
-            self._checkpointed = self.step
+    def _share_snapshot(self, best: Params, stopping: EarlyStopping) -> None:
+        """Copy the state from the devices, and pass it to each callback's `checkpoint`."""
+        if not self._callbacks:
+            return
+        state = hosts.first_replica(self._state)
+        _check_finite(state.params.values(), self.step)
+        for callback in self._callbacks:
+            callback.checkpoint(Snapshot(state, self.frozen, best, stopping))
+        self._checkpointed_step = self.step
 
 
 def _check_finite(arrays: Iterable[ArrayLike], step: int) -> None:

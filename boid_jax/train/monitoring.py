@@ -19,10 +19,14 @@ _SKIPPED_STEPS = 10  # The first ones are mostly compilation.
 
 
 class TensorBoard(Callback):
-    """Events are written to a scratch folder, and each checkpoint copies them to `folder`."""
+    """Logs the loss and the validation scores for TensorBoard.
+
+    Events are written to a scratch folder, and each checkpoint copies them to `folder`.
+    """
 
     def __init__(self, folder: epath.Path, criterion: str) -> None:
-        self._folder, self._criterion = folder, criterion
+        self._folder = folder
+        self._criterion = criterion
 
     def started(self, step: int, last_step: int) -> None:
         self._scratch = tempfile.TemporaryDirectory()
@@ -41,6 +45,7 @@ class TensorBoard(Callback):
         hosts.on_primary(self._publish)
 
     def _publish(self) -> None:
+        """Move the events so far to the run's folder, each file under a name that is new there."""
         self._writer.close()
         for path in Path(self._scratch.name).iterdir():
             files.write(self._folder / f"{path.name}.{time.time_ns()}", path.read_bytes())
@@ -59,10 +64,13 @@ class Profiler(Callback):
     def __init__(self, folder: epath.Path, steps: int) -> None:
         # JAX names a trace by the machine and the time, which processes may share.
         self._folder = folder if hosts.is_alone() else folder / f"process_{jax.process_index()}"
-        self._steps, self._tracing = steps, False
+        self._steps = steps
+        self._tracing = False
 
     def started(self, step: int, last_step: int) -> None:
-        self._first = max(step + 1, min(step + _SKIPPED_STEPS, last_step - self._steps))
+        # A short run starts tracing sooner, so that the traced steps still fit.
+        latest_start = last_step - self._steps
+        self._first = max(step + 1, min(step + _SKIPPED_STEPS, latest_start))
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
         if step == self._first:

@@ -9,6 +9,8 @@ from boid_jax.models.model import WORDS, Params
 from boid_jax.models.weights import inventory
 
 _WARMUP = 0.05  # of all steps
+_EPSILON = 1e-6
+_ADADELTA_DECAY = 0.95
 _MUON_SIDE = 32  # A matrix with a shorter side has too few directions to balance.
 _ADAM_RMS = 0.2  # Muon's steps are scaled to Adam's usual size, so the two share a learning rate.
 
@@ -28,31 +30,37 @@ def make_optimizer(
     def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
         if train.schedule == "constant":
             return 1.0
-        return jnp.minimum((step + 1) / warmup, (total_steps - step) / max(total_steps - warmup, 1))
+        rising = (step + 1) / warmup
+        falling = (total_steps - step) / max(total_steps - warmup, 1)
+        return jnp.minimum(rising, falling)
 
-    def rates(updates: Params, _: Params | None) -> Params:
+    def is_decayed(weights: Params) -> dict[str, bool]:
+        return {path: x.ndim > 1 for path, x in weights.items()}
+
+    def scale_by_rates(updates: Params, _: Params | None) -> Params:
         return {path: -own_rates.get(path, train.learning_rate) * x for path, x in updates.items()}
 
     direction = {
-        "adamw": optax.scale_by_adam(eps=1e-6),
+        "adamw": optax.scale_by_adam(eps=_EPSILON),
         "muon": _muon(adam_only={WORDS, *inventory(spec).pretrained}),
         "adagrad": optax.scale_by_rss(),
-        "adadelta": optax.scale_by_adadelta(rho=0.95),
+        "adadelta": optax.scale_by_adadelta(rho=_ADADELTA_DECAY),
     }[train.optimizer]
     return optax.chain(
         optax.add_decayed_weights(train.l2) if train.l2 else optax.identity(),
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
         direction,
-        optax.add_decayed_weights(
-            train.weight_decay, lambda tree: {p: x.ndim > 1 for p, x in tree.items()}
-        ),
+        optax.add_decayed_weights(train.weight_decay, mask=is_decayed),
         optax.scale_by_schedule(schedule),
-        optax.stateless(rates),
+        optax.stateless(scale_by_rates),
     )
 
 
 def _muon(adam_only: set[str]) -> optax.GradientTransformation:
-    """Muon (Jordan et al. 2024) for the matrices, and Adam for the other weights."""
+    """Return Muon (Jordan et al. 2024) for the matrices, and Adam for the other weights.
+
+    The weights at the paths `adam_only` get Adam whatever their shape.
+    """
 
     def axes(weights: Params) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
         def is_matrix(path: str) -> bool:
@@ -62,7 +70,7 @@ def _muon(adam_only: set[str]) -> optax.GradientTransformation:
         matrix = optax.contrib.MuonDimensionNumbers()
         return {path: matrix if is_matrix(path) else None for path in weights}
 
-    # With a rate of -1, it returns the direction as the other optimisers here do.
+    # With a rate of -1, Muon returns the direction alone, as the other optimisers here do.
     return optax.contrib.muon(
-        -1.0, eps=1e-6, muon_weight_dimension_numbers=axes, consistent_rms=_ADAM_RMS
+        -1.0, eps=_EPSILON, muon_weight_dimension_numbers=axes, consistent_rms=_ADAM_RMS
     )

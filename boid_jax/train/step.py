@@ -20,11 +20,19 @@ from boid_jax.models.records import PackedTokens
 from boid_jax.models.weights import inventory
 from boid_jax.runtime import backend
 
+_AVERAGE_WARMUP = 10  # steps, after which the moving average has a decay of 1/2
 _NO_ROW = 2**31 - 1  # It keys the dropout of packed words, apart from that of any paragraph.
 
 
 class TrainState(NamedTuple):
-    """`params` are the weights that train, and `average` is their moving average, if any."""
+    """All that a training step changes.
+
+    Attributes:
+        step: The number of steps taken.
+        params: The weights that train.
+        average: Their moving average, or {} if the run keeps none.
+        optimizer: The optimiser's state.
+    """
 
     step: Int[Array, ""]
     params: Params
@@ -75,14 +83,14 @@ def summed_loss(
     def key_of(row: ArrayLike) -> PRNGKeyArray | None:
         return None if key is None else jax.random.fold_in(key, row)
 
-    def one(row: Batch) -> Float[Array, ""]:
+    def loss_of_row(row: Batch) -> Float[Array, ""]:
         own_key = key_of(row.rows)
         loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, own_key)
         return jnp.where(row.real, loss, 0)
 
     if isinstance(batch.inputs, PackedTokens):
         batch = batch._replace(inputs=pool_batch(spec, weights, batch.inputs, key_of(_NO_ROW)))
-    return jax.vmap(one)(batch).sum()
+    return jax.vmap(loss_of_row)(batch).sum()
 
 
 def make_step(
@@ -94,12 +102,21 @@ def make_step(
 ) -> Callable[[TrainState, Params, Batch, ArrayLike], tuple[TrainState, StepResult]]:
     """Return the training step, whose arguments all have a leading axis of local devices.
 
-    Each host passes 1 if it wants to stop, or else 0; the result tells all hosts of any host's.
+    It is called as `step(state, frozen_weights, batch, stop)`. A host passes 1 for `stop` if it
+    wants to stop, and else 0. The result then tells every host.
+
+    Args:
+        spec: The model.
+        optimizer: The optimiser.
+        seed: Decides the dropout.
+        average: The decay of the weights' moving average, or 0 to keep none.
+        micro_batch_size: How many rows a device works on at a time, or 0 for all of its rows.
     """
 
     def share_of_loss(
         params: Params, frozen: Params, step: Array, count: Array, batch: Batch
     ) -> Float[Array, ""]:
+        """Return what some rows add to the mean loss of a global batch of `count` paragraphs."""
         step_key = jax.random.fold_in(jax.random.key(seed), step)
         return summed_loss(spec, params | frozen, batch, step_key) / jnp.maximum(count, 1)
 
@@ -114,12 +131,13 @@ def make_step(
         loss, grads = _accumulate(gradient, batch, micro_batch_size)
         if jax.lax.axis_size("devices") > 1:  # Alone, the sum would still copy the gradient.
             loss, grads = jax.lax.psum((loss, grads), "devices")
-        updates, moments = optimizer.update(grads, state.optimizer, state.params)
+        updates, optimizer_state = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
-        rate = 1 - jnp.minimum(average, state.step / (state.step + 10))
-        averaged = optax.incremental_update(params, state.average, rate) if average else {}
+
+        decay = jnp.minimum(average, state.step / (state.step + _AVERAGE_WARMUP))
+        averaged = optax.incremental_update(params, state.average, 1 - decay) if average else {}
         result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(stop, "devices"))
-        return TrainState(state.step + 1, params, averaged, moments), result  # type: ignore[arg-type]
+        return TrainState(state.step + 1, params, averaged, optimizer_state), result  # type: ignore[arg-type]
 
     if jax.process_count() > 1:
         return jax.pmap(step, "devices", donate_argnums=0)
@@ -132,12 +150,21 @@ def make_step(
 
 
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
-    """Sum the gradient over micro-batches of `size` rows."""
-    if not 0 < size < len(batch.rows):
+    """Sum the loss and its gradient over micro-batches of `size` paragraphs, or of all for 0.
+
+    `optax.microbatch` needs every array to have a row for each paragraph. Packed sentences have
+    rows of their own, of which each micro-batch takes an equal run.
+    """
+    paragraphs = len(batch.rows)
+    if not 0 < size < paragraphs:
         return gradient(batch)
-    count = len(batch.rows) // size
-    pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
-    zeros = optax.tree.zeros_like(jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], pieces)))
-    return jax.lax.scan(
-        lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, pieces
-    )[0]
+    count = paragraphs // size
+    micro_batches = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
+
+    def add_gradient(total: PyTree, micro_batch: Batch) -> tuple[PyTree, None]:
+        return optax.tree.add(total, gradient(micro_batch)), None
+
+    first = jax.tree.map(lambda x: x[0], micro_batches)
+    zeros = optax.tree.zeros_like(jax.eval_shape(gradient, first))
+    total, _ = jax.lax.scan(add_gradient, zeros, micro_batches)
+    return total

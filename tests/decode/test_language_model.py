@@ -72,7 +72,7 @@ def orderers(trained, tiny):
 def logits_of(model, text):
     layers = {f"layers_{i}": weights for i, weights in enumerate(model._layers)}
     tree = PrefixTree.of([text], (1, len(text)))
-    return np.asarray(Llama(model.shape).apply({"params": model._ends | layers}, tree))
+    return np.asarray(Llama(model.shape).apply({"params": model._outer_weights | layers}, tree))
 
 
 def total(logits, text):

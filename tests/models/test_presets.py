@@ -50,18 +50,23 @@ def test_preset_overfits_survives_saving_and_ignores_padding(preset, few, tiny_b
     folder, paragraphs = few
     settings = {"train__epochs": 200, "train__eval_every": 100, "train__score_test": False}
     settings |= {"data__drop_overlap": False}
-    settings |= {"model__dropout": 0, "model__word_dropout": 0, "train__learning_rate": 0.01}
+    settings |= {"model__dropout": 0, "train__learning_rate": 0.01}
     if "model.pretrained" in presets.PRESETS[preset.removesuffix("_boid")]:
         settings |= {
             "model__pretrained": tiny_bert,
-            "model__local_layers": 1,
             "train__freeze": "bert/norm",
         }
         settings |= {"train__pretrained_learning_rate": 0.003}
+    else:
+        settings |= {"model__word_dropout": 0}
+    if preset == "best":
+        settings |= {"model__local_layers": 1}
     if preset == "general":  # Augmentation would turn some of the six into other text.
         settings |= {"model__intruder_loss": 0}
     if preset in ("seq2seq", "slm"):  # The beam must hold every start.
-        settings |= {"decode__beam_size": 6, "model__encoder_size": 32}
+        settings |= {"decode__beam_size": 6}
+    if preset == "seq2seq":
+        settings |= {"model__encoder_size": 32}
     main(flags(folder, tmp_path, preset, **settings))
     assert json.loads((tmp_path / "metrics.json").read_text())["validation"]["pmr"] == 1
 
