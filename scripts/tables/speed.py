@@ -128,7 +128,7 @@ def costs() -> Table:
         ("Seconds for `boid order` on 5 sentences, later", times, "warm", 1),
         ("Seconds for `Orderer.order` on 6 sentences", times, "6", 3),
         ("Seconds for `Orderer.order` on 64 sentences", times, "64", 2),
-        ("Peak GB of `boid order` on 128 sentences of the greatest length", memory, "order", 1),
+        ("Peak GB of `boid order` on 128 sentences at the token limit", memory, "order", 1),
         ("Peak GB of `boid explain` on 29 sentences of 7 words", memory, "explain", 1),
         ("Peak GB of `boid order` on 16 sentences, with SmolLM2-360M", memory, "second_opinion", 1),
     ):
