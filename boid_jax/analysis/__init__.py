@@ -1,1 +1,1 @@
-"""What a model does and why: saliency, explanations and reports."""
+"""What a model does and why (`boid explain`), and how runs compare (`boid report`)."""

@@ -12,4 +12,5 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: object) -> str:
+    """Return the HTML of a file in `templates/`, filled in with the values."""
     return _TEMPLATES.get_template(template).render(values) + "\n"

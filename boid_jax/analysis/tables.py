@@ -1,106 +1,195 @@
-"""Tables of scores as Markdown, CSV or LaTeX. Whatever a cell holds, it stays text."""
+"""Tables of scores, and their Markdown and CSV. Whatever a cell holds, it stays text."""
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
-from boid_jax.analysis.runs import System
+from boid_jax.analysis import names, paper
+from boid_jax.analysis.runs import gain
+from boid_jax.analysis.systems import SIGNIFICANCE_LEVEL, System, by_test_set
 from boid_jax.scoring import metrics
 from boid_jax.terminal import printable
 
 Rows = list[list[str]]
-"""The first is the header."""
+"""A table. Its first row is the header."""
+_Record = dict[str, str]
+"""One row's cells, by the titles of their columns."""
 
+PAPER_SCORES = ("tau", "pmr", "acc_macro")
+"""The scores that papers on sentence ordering report."""
+_PAIRED_SCORES = ("tau", "pmr", "acc")
+_PUBLISHED_COLUMNS = {
+    "tau": "Paper's tau",
+    "pmr": "Paper's PMR",
+    "acc": "Paper's Acc (average not stated)",
+}
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_IN_LATEX = str.maketrans(
-    {
-        **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-        **{mark: f"{{{mark}}}" for mark in "[]*"},  # After a row's end they would be options.
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_MARKDOWN_SYNTAX = re.compile(
+    r"[|<>*`~$&\\]"
+    r"|\](?=\()"  # the middle of a link
+    r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore that lacks a letter or digit on either side
 )
 
 
-def score_cells(system: System, names: Sequence[str], apart: bool = False) -> dict[str, str]:
-    """A system's scores and its gains over the baseline, by column, each with its interval.
+def all_scores(systems: list[System]) -> Rows:
+    """Return a table with every score of each system, and its gains over the baseline."""
+    records = []
+    for system in systems:
+        deviation = f"{system.deviations['tau']:.3f}" if system.deviations else "-"
+        cells = _system_cells(system, list(metrics.LABELS), split_cells=False)
+        records.append({"Data": system.test_set, **cells, "SD of tau": deviation})
+    return _from_records(records, last=["SD of tau"])
 
-    With `apart`, each number has a column of its own, as a spreadsheet needs.
+
+def beside_paper(systems: list[System], split_cells: bool = False) -> Rows:
+    """Return a table of the systems' main scores, beside the figures in Table 2 of Bai et al.
+
+    On each test set the systems come first, and then the paper's rows that no system stands for.
+
+    Args:
+        systems: The systems, of any test sets.
+        split_cells: Whether each number has a column of its own, as a spreadsheet needs.
     """
+    records = []
+    for test_set, members in by_test_set(systems).items():
+        matched_rows = []
+        for system in members:
+            row = paper.row_of(system.runs[0].config)
+            matched_rows.append(row)
+            record = {"Data": test_set, "Model": ""}
+            record |= _system_cells(system, PAPER_SCORES, split_cells)
+            if row:
+                record |= _published_cells(row)
+            records.append(record)
+        for row in paper.published(members[0].corpus).values():
+            if row not in matched_rows:
+                records.append({"Data": test_set} | _published_cells(row))
+    return _from_records(records, last=_PUBLISHED_COLUMNS.values())
+
+
+def paired_tests(systems: list[System]) -> Rows:
+    """Return a table with a paired test of every two systems of one test set."""
+    rows = [["A", "B", *(metrics.LABELS[score] for score in _PAIRED_SCORES)]]
+    for first, second in itertools.combinations(systems, 2):
+        gains = gain(first.runs, second.runs)
+        row = [first.name, second.name]
+        for score in _PAIRED_SCORES:
+            row.append(f"{metrics.show_gain(score, gains)}, p = {gains[score]['p']:.3f}")
+        rows.append(row)
+    return rows
+
+
+def setting_differences(systems: list[System]) -> Rows:
+    """Return a table of how the systems of one test set differ from the baseline, or the first."""
+    reference = systems[0].baseline or systems[0]
+    rows = [["System", f"How it differs from {reference.name}"]]
+    for system in systems:
+        run, reference_run = system.runs[0], reference.runs[0]
+        if system.name != reference.name and not run.is_file and not reference_run.is_file:
+            differences = names.differences(run, reference_run)
+            rows.append([system.name, "; ".join(differences) or "in no setting"])
+    return rows
+
+
+def _published_cells(row: dict[str, str]) -> _Record:
+    """Return the cells for a row of the paper's table: its model's name, and its scores."""
+    scores = {title: row[score] for score, title in _PUBLISHED_COLUMNS.items()}
+    return {"Model": row["model"], **scores}
+
+
+def _system_cells(system: System, scores: Sequence[str], split_cells: bool) -> _Record:
+    """Return a system's name, seeds, scores and gains over the baseline, with their intervals."""
     cells = {"Our system": system.name, "Seeds": str(len(system.runs))}
-
-    def add(label: str, name: str, value: float, interval: list[float], sign: str = "") -> None:
-        cells[label] = metrics.show(name, value, () if apart else interval, sign)
-        if apart:
-            cells[f"{label} low"], cells[f"{label} high"] = (
-                metrics.show(name, x) for x in interval
-            )
-
-    for name in names:
-        add(metrics.LABELS[name], name, system.scores[name], system.scores["intervals"][name])
-    for name in names if system.baseline else ():
-        label = f"{metrics.LABELS[name]} gain" + ("" if apart else " (* p < 0.05)")
-        if gap := system.gains.get(name):
-            add(label, name, gap["difference"], gap["interval"], "+")
-            mark = "*" if gap["p"] < 0.05 else ""
-            if apart:
-                cells |= {f"{label} p": f"{gap['p']:.3f}", f"{label} significant": mark}
-            else:
-                cells[label] += mark
+    for score in scores:
+        cells |= _score_cells(system, score, split_cells)
+    if system.gains:
+        for score in scores:
+            cells |= _gain_cells(system, score, split_cells)
     if system.baseline:
         cells["Baseline"] = system.baseline.name
     if "completed" in system.runs[0].metrics:
-        cells["Answers completed"] = str(system.runs[0].metrics["completed"])
+        completed = sum(run.metrics["completed"] for run in system.runs)
+        cells["Answers completed"] = str(completed)
     return cells
 
 
-def from_records(records: list[dict[str, str]], last: Collection[str] = ()) -> Rows:
-    """A table with every column that a record has, in the order of the fullest one."""
-    fullest_first = sorted(records, key=lambda record: -len(record.keys() - last))
-    names = dict.fromkeys(name for record in fullest_first for name in record)
-    header = sorted(names, key=lambda name: name in last)
-    return [header, *([record.get(name, "") for name in header] for record in records)]
+def _score_cells(system: System, score: str, split_cells: bool) -> _Record:
+    """Return one score of a system with its interval, in one cell or split into three."""
+    title = metrics.LABELS[score]
+    value = system.scores[score]
+    low, high = system.scores["intervals"][score]
+    if not split_cells:
+        return {title: metrics.show(score, value, (low, high))}
+    return {
+        title: metrics.show(score, value),
+        f"{title} low": metrics.show(score, low),
+        f"{title} high": metrics.show(score, high),
+    }
 
 
-def _on_one_line(rows: Rows) -> Rows:
-    return [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+def _gain_cells(system: System, score: str, split_cells: bool) -> _Record:
+    """Return a system's gain in one score and its paired test, in one cell or split into five."""
+    title = f"{metrics.LABELS[score]} gain"
+    test = system.gains[score]
+    mark = "*" if test["p"] < SIGNIFICANCE_LEVEL else ""
+    if not split_cells:
+        shown = metrics.show_gain(score, system.gains)
+        return {f"{title} (* p < {SIGNIFICANCE_LEVEL})": shown + mark}
+    low, high = test["interval"]
+    return {
+        title: metrics.show(score, test["difference"], sign="+"),
+        f"{title} low": metrics.show(score, low),
+        f"{title} high": metrics.show(score, high),
+        f"{title} p": f"{test['p']:.3f}",
+        f"{title} significant": mark,
+    }
+
+
+def _from_records(records: list[_Record], last: Collection[str]) -> Rows:
+    """Return a table with every column that any record has. A missing cell is empty.
+
+    The columns keep the order of the record that has the most, but those in `last` go at the end.
+    """
+    fullest_first = sorted(records, key=lambda record: len(record.keys() - last), reverse=True)
+    titles = dict.fromkeys(itertools.chain(*fullest_first))
+    header = [title for title in titles if title not in last]
+    header += [title for title in titles if title in last]
+    rows = [header]
+    for record in records:
+        rows.append([record.get(title, "") for title in header])
+    return rows
+
+
+def one_line(text: str) -> str:
+    """Return text with single spaces for its line breaks, and control characters spelled out."""
+    return printable(" ".join(text.split()))
 
 
 def as_markdown(rows: Rows) -> str:
-    def escaped(cell: str) -> str:
-        return re.sub(r"[|<>*`~$&\\]|\](?=\()|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell)
-
-    header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in _on_one_line(rows))
-    return "\n".join([header, "|" + "---|" * len(rows[0]), *body, ""])
+    """Return a table as Markdown, with a backslash before any character that is syntax there."""
+    lines = []
+    for row in rows:
+        cells = [_MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(cell)) for cell in row]
+        lines.append(f"| {' | '.join(cells)} |")
+    header, *body = lines
+    rule = "|" + "---|" * len(rows[0])
+    return "\n".join([header, rule, *body]) + "\n"
 
 
 def as_csv(rows: Rows) -> str:
-    """A cell that a spreadsheet would take for a formula gets an apostrophe."""
-
-    def guarded(cell: str) -> str:
-        return "'" * (cell.startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell)) + cell
-
+    """Return a table as CSV, in which no cell is a spreadsheet's formula."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(guarded, row) for row in _on_one_line(rows))
+    writer = csv.writer(text)
+    for row in rows:
+        writer.writerow(_without_formula(one_line(cell)) for cell in row)
     return text.getvalue()
 
 
-def as_latex(rows: Rows) -> str:
-    """A `tabular` that needs no package."""
-    columns = zip(*rows[1:], strict=True)
-    sides = "".join("lr"[all(map(_NUMBER.fullmatch, filter(None, each)))] for each in columns)
-    header, *body = (
-        " & ".join(cell.translate(_IN_LATEX) for cell in row) + r" \\" for row in _on_one_line(rows)
-    )
-    lines = [header, r"\hline", *body]
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{sides}}}", r"\hline", *lines, r"\hline", r"\end{tabular}", ""]
-    )
-
-
-BY_SUFFIX = {".md": as_markdown, ".markdown": as_markdown, ".csv": as_csv, ".tex": as_latex}
+def _without_formula(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would take for a formula."""
+    if cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell

@@ -1,0 +1,304 @@
+"""The table for a paper: LaTeX that fits one column of a two-column page, with its caption."""
+
+import logging
+import re
+import string
+import textwrap
+from typing import NamedTuple
+
+from boid_jax.analysis import paper
+from boid_jax.analysis.systems import SIGNIFICANCE_LEVEL, System, by_test_set
+from boid_jax.analysis.tables import PAPER_SCORES, one_line
+from boid_jax.scoring import metrics
+
+log = logging.getLogger(__name__)
+
+_TABLE = string.Template(r"""% Needs \usepackage{booktabs}, or else its rules are plain ones.
+\begin{table}[t]
+\providecommand\toprule\hline \providecommand\midrule\hline \providecommand\bottomrule\hline
+\centering\small
+\setlength{\tabcolsep}{0pt}
+\begin{tabular*}{\columnwidth}{@{\extracolsep{\fill}}p{\dimexpr\columnwidth-${width}em}lll}
+\toprule
+Model & $$\tau$$ & PMR & Acc \\
+$body
+\bottomrule
+\end{tabular*}
+\caption{$caption}
+\label{$label}
+\end{table}
+""")
+_CORPUS_TITLES = {
+    "aan": "AAN",
+    "acl": "ACL",
+    "arxiv": "arXiv",
+    "nips": "NIPS",
+    "roc": "ROCStories",
+    "sind": "SIND",
+}
+
+# Widths in ems, which decide how much of the page's column is left for the names.
+_DIGIT_WIDTH = 0.5
+_SUBSCRIPT_WIDTH = 0.42
+_COLUMN_GAP = 0.6
+_LONGEST_UNBROKEN_WORD = 12  # characters
+_CHARACTERS_BETWEEN_HYPHENS = 6
+
+_GREEK = {
+    "α": "alpha",
+    "β": "beta",
+    "γ": "gamma",
+    "δ": "delta",
+    "ε": "epsilon",
+    "η": "eta",
+    "θ": "theta",
+    "λ": "lambda",
+    "μ": "mu",
+    "σ": "sigma",
+    "τ": "tau",
+    "Δ": "Delta",
+}
+"""The Greek letters that name settings. pdfLaTeX has them only as mathematics."""
+_ESCAPES = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+class _Cell(NamedTuple):
+    """A score as it is printed.
+
+    Attributes:
+        value: The score, rounded.
+        spread: The number after the plus-minus sign, if there is one.
+        is_best: Whether no system on the test set has a higher score.
+        is_significant: Whether the score is significantly higher than the baseline's.
+    """
+
+    value: str
+    spread: str = ""
+    is_best: bool = False
+    is_significant: bool = False
+
+
+class _Block(NamedTuple):
+    """The rows between two rules: a heading, and each row's cells by the row's name."""
+
+    heading: str
+    rows: dict[str, list[_Cell]]
+
+
+def table(systems: list[System], label: str, with_published: bool = False) -> str:
+    """Return a `table` environment with each system's tau, PMR and accuracy, and a caption.
+
+    Args:
+        systems: The rows. Each test set gets a block of rows, so the width is always the same.
+        label: The name that a paper refers to the table by, after `tab:`.
+        with_published: Whether the rows of Bai et al.'s Table 2 follow each test set's systems.
+    """
+    test_sets = by_test_set(systems)
+    blocks = []
+    has_published = False
+    for members in test_sets.values():
+        heading = _test_set_title(members[0]) if len(test_sets) > 1 else ""
+        blocks.append(_Block(heading, _system_rows(members, systems)))
+        corpus = members[0].corpus
+        if with_published and paper.published(corpus):
+            blocks.append(_published_block(corpus))
+            has_published = True
+        elif with_published:
+            log.warning("warning: Bai et al. have no rows for %r", members[0].test_set)
+
+    return _TABLE.substitute(
+        width=f"{_width_of_scores(blocks):.1f}",
+        body="\n".join(_block_lines(block) for block in blocks),
+        caption="\n".join(_caption_sentences(systems, has_published)),
+        label="tab:" + re.sub(r"[^A-Za-z0-9]+", "-", label),
+    )
+
+
+def _all_have_seeds(systems: list[System]) -> bool:
+    """Whether every system has several seeds, so that a spread can be a deviation over seeds."""
+    return all(len(system.runs) > 1 for system in systems)
+
+
+def _seed_counts_differ(systems: list[System]) -> bool:
+    return len({len(system.runs) for system in systems}) > 1
+
+
+def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, list[_Cell]]:
+    """Return the cells of one test set's systems, by each row's name."""
+    rows = {}
+    for system in members:
+        name = system.name
+        if _seed_counts_differ(whole_table):
+            name += f" ({len(system.runs)})"
+        over_seeds = _all_have_seeds(whole_table)
+        rows[name] = [_score_cell(system, score, members, over_seeds) for score in PAPER_SCORES]
+    return rows
+
+
+def _score_cell(system: System, score: str, rivals: list[System], over_seeds: bool) -> _Cell:
+    """Return the cell for one score of a system.
+
+    Args:
+        system: The row's system.
+        score: The score's name, such as "tau".
+        rivals: All the systems on the test set, this one included.
+        over_seeds: Whether the spread is the standard deviation over seeds. If not, it is half the
+            width of the score's interval.
+    """
+    if over_seeds:
+        spread = system.deviations[score]
+    else:
+        low, high = system.scores["intervals"][score]
+        spread = (high - low) / 2
+
+    # Scores are compared as printed, so that two which look the same are both bold.
+    value = metrics.show(score, system.scores[score])
+    best = metrics.show(score, max(rival.scores[score] for rival in rivals))
+    is_best = len(rivals) > 1 and value == best
+
+    test = system.gains.get(score)
+    is_significant = test is not None and test["difference"] > 0 and test["p"] < SIGNIFICANCE_LEVEL
+    return _Cell(value, metrics.show(score, spread), is_best, is_significant)
+
+
+def _published_block(corpus: str) -> _Block:
+    """Return the rows that Bai et al. publish for a corpus."""
+    rows = {}
+    for row in paper.published(corpus).values():
+        rows[row["model"]] = [_Cell(row["tau"]), _Cell(row["pmr"]), _Cell(row["acc"])]
+    return _Block(f"{_CORPUS_TITLES[corpus]}, as reported by Bai et al. (2023)", rows)
+
+
+def _test_set_title(system: System) -> str:
+    """Return the name and the size of a system's test set, as in `NIPS (377 paragraphs)`."""
+    title = _CORPUS_TITLES.get(system.test_set, system.test_set)
+    return f"{title} ({system.scores['paragraphs']:,} paragraphs)"
+
+
+def _width_of_scores(blocks: list[_Block]) -> float:
+    """Return the ems that the columns of scores need, with the gap before each."""
+    rows = [cells for block in blocks for cells in block.rows.values()]
+    total = 0.0
+    for column in zip(*rows, strict=True):
+        total += _COLUMN_GAP + max(_cell_width(cell) for cell in column)
+    return total
+
+
+def _cell_width(cell: _Cell) -> float:
+    """Return roughly how many ems wide a cell is."""
+    subscript = f"±{cell.spread}" if cell.spread else ""
+    return _DIGIT_WIDTH * len(cell.value) + _SUBSCRIPT_WIDTH * len(subscript)
+
+
+def _block_lines(block: _Block) -> str:
+    """Return the LaTeX of a block: a rule, any heading, and the rows."""
+    lines = [r"\midrule"]
+    if block.heading:
+        heading = rf"\raggedright\itshape {_breakable(block.heading)}"
+        lines.append(rf"\multicolumn{{4}}{{p{{\columnwidth}}}}{{{heading}}} \\")
+    columns = zip(*block.rows.values(), strict=True)
+    most_digits = [max(_whole_digits(cell) for cell in column) for column in columns]
+    for name, cells in block.rows.items():
+        scores = " & ".join(map(_cell_text, cells, most_digits))
+        lines.append(rf"\raggedright\hangindent=1em {_breakable(name)} & {scores} \\")
+    return "\n".join(lines)
+
+
+def _whole_digits(cell: _Cell) -> int:
+    """Count the characters before a score's decimal point."""
+    return len(cell.value.partition(".")[0])
+
+
+def _cell_text(cell: _Cell, most_digits: int) -> str:
+    """Return a cell's LaTeX, padded to `most_digits` before its point, so that points line up."""
+    if not cell.value:
+        return "--"
+    text = cell.value.replace("-", "$-$")
+    if cell.is_best:
+        text = rf"\textbf{{{text}}}"
+    if cell.is_significant:
+        text += rf"$_{{\pm{cell.spread}}}^{{*}}$"
+    elif cell.spread:
+        text += rf"$_{{\pm{cell.spread}}}$"
+    padding = r"\phantom{0}" * (most_digits - _whole_digits(cell))
+    return padding + text
+
+
+def _breakable(text: str) -> str:
+    """Return text as LaTeX that prints it, with places where a line may break in its long words."""
+    words = []
+    for word in one_line(text).split(" "):
+        if len(word) <= _LONGEST_UNBROKEN_WORD:
+            words.append(word.translate(_ESCAPES))
+        else:
+            pieces = re.findall(r"[^_=+/,.]+[_=+/,.]?|.", word)  # Each ends at a punctuation mark.
+            words.append(r"\allowbreak{}".join(map(_hyphenated, pieces)))
+    return " ".join(words)
+
+
+def _hyphenated(piece: str) -> str:
+    """Return a piece of a word as LaTeX, with places for a hyphen if it may not fit a line."""
+    if len(piece) <= _LONGEST_UNBROKEN_WORD:
+        return piece.translate(_ESCAPES)
+    parts = textwrap.wrap(piece, _CHARACTERS_BETWEEN_HYPHENS, break_on_hyphens=False)
+    return r"\-".join(part.translate(_ESCAPES) for part in parts)
+
+
+def _caption_sentences(systems: list[System], has_published: bool) -> list[str]:
+    """Return the caption's sentences, as LaTeX. They explain only what the table has."""
+    test_sets = by_test_set(systems)
+    if len(test_sets) > 1:
+        where = "each test set"
+    elif systems[0].test_set in _CORPUS_TITLES:
+        title = _CORPUS_TITLES[systems[0].test_set]
+        where = f"{systems[0].scores['paragraphs']:,} test paragraphs of {title}"
+    else:
+        where = f"{systems[0].scores['paragraphs']:,} test paragraphs"
+    sentences = [
+        rf"Kendall's $\tau$, perfect match ratio (PMR, \%) and accuracy (Acc, \%, averaged over "
+        f"paragraphs) on {where}.",
+        _spread_sentence(systems),
+    ]
+    if any(len(members) > 1 for members in test_sets.values()):
+        sentences.append("The best scores are in bold.")
+
+    baselines = [system.baseline.name for system in systems if system.baseline and system.gains]
+    if baselines:
+        resampled = "paragraphs"
+        if any(len(system.runs) > 1 for system in systems):
+            resampled = "paragraphs and seeds"
+        sentences.append(
+            f"A star marks a significant gain over {_breakable(baselines[0])} "
+            f"($p<{SIGNIFICANCE_LEVEL}$, two-sided paired bootstrap over {resampled}, not "
+            "corrected for multiple tests)."
+        )
+    if has_published:
+        sentences.append(
+            "Reported figures may be from other test paragraphs, and are not compared with ours."
+        )
+    return sentences
+
+
+def _spread_sentence(systems: list[System]) -> str:
+    """Return the caption's sentence on the seeds, and on the number after each score."""
+    seeds = len(systems[0].runs)
+    if _seed_counts_differ(systems):
+        scores = "Scores are means over the number of seeds in parentheses"
+    elif seeds > 1:
+        scores = f"Scores are means over {seeds} seeds"
+    else:
+        scores = "Scores are from one run each"
+    if _all_have_seeds(systems):
+        return rf"{scores}, $\pm$ the standard deviation."
+    return rf"{scores}, $\pm$ half the width of a 95\% bootstrap interval."

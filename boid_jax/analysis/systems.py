@@ -1,0 +1,188 @@
+"""Groups runs into systems, which are a report's rows: one recipe, with a run for each seed."""
+
+import collections
+import dataclasses
+import functools
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from boid_jax.analysis import names
+from boid_jax.analysis.runs import Run, gain, outcomes
+from boid_jax.errors import UserError
+from boid_jax.scoring import metrics
+from boid_jax.scoring.predictions import paragraphs_of
+
+log = logging.getLogger(__name__)
+SIGNIFICANCE_LEVEL = 0.05
+_DIFFERENCES_IN_A_MESSAGE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """One recipe on one test set, with a run for each seed.
+
+    Attributes:
+        name: The row's name, which is unique within the test set.
+        test_set: The name of the paragraphs that it was scored on.
+        corpus: The test set's `data.name`. It is empty if the test set has only files of answers.
+        runs: The runs, in the order of their seeds.
+        paths: The runs' paths, and the paths of any copies of those runs that were given.
+        baseline: The system on the same test set that it is tested against, which may be itself.
+    """
+
+    name: str
+    test_set: str
+    corpus: str
+    runs: list[Run]
+    paths: list[str]
+    baseline: "System | None" = None
+
+    @functools.cached_property
+    def scores(self) -> dict[str, Any]:
+        """Each score's mean over the seeds, with `intervals` and the number of `paragraphs`."""
+        return metrics.score(*outcomes(self.runs))
+
+    @functools.cached_property
+    def deviations(self) -> dict[str, float]:
+        """Each score's standard deviation over the seeds. With one seed, it is empty."""
+        if len(self.runs) < 2:
+            return {}
+        mean_rows = np.array([metrics.table(run).mean(axis=0) for run in outcomes(self.runs)])
+        by_seed = metrics.summarise(mean_rows)
+        return {name: float(np.std(values, ddof=1)) for name, values in by_seed.items()}
+
+    @functools.cached_property
+    def gains(self) -> dict[str, dict[str, Any]]:
+        """Each score's gain over the baseline. It is empty for the baseline, or without one."""
+        if self.baseline is None or self.baseline.name == self.name:
+            return {}
+        return gain(self.baseline.runs, self.runs)
+
+
+def group(runs: Sequence[Run], given_names: Mapping[str, str] | None = None) -> list[System]:
+    """Group runs into systems. Test sets, and the systems of each, keep the order of the runs.
+
+    Args:
+        runs: The runs, of any test sets.
+        given_names: The name that the user has given to a run, by the run's path. The runs of one
+            name form one system on each test set. The others are grouped by their settings.
+
+    Raises:
+        UserError: If two runs with one name and one test set differ by more than their seeds.
+    """
+    by_paragraphs = collections.defaultdict(list)
+    for run in runs:
+        by_paragraphs[paragraphs_of(run.predictions)].append(run)
+
+    systems: list[System] = []
+    for same_test_set in by_paragraphs.values():
+        # A file of answers names no corpus, so it takes that of a workdir on the same paragraphs.
+        workdirs = [run for run in same_test_set if not run.is_file]
+        example = (workdirs or same_test_set)[0]
+        taken = [system.test_set for system in systems]
+        test_set = names.unused_name(_test_set_name(example), taken)
+        for name, row in _rows(same_test_set, given_names or {}).items():
+            paths = [run.path for run in row]
+            systems.append(System(name, test_set, example.config["data.name"], _seeds(row), paths))
+    return systems
+
+
+def _test_set_name(run: Run) -> str:
+    """Name the paragraphs that a run was scored on."""
+    if run.is_file:
+        return "questions"
+    corpus = run.config["data.name"]
+    if run.config.get("trained_on") == corpus:  # It kept its corpus's config to score other text.
+        return PurePosixPath(run.config["data.path"]).stem or corpus
+    return corpus
+
+
+def _rows(runs: list[Run], given_names: Mapping[str, str]) -> dict[str, list[Run]]:
+    """Divide the runs of one test set into rows, and return the rows by name."""
+    by_recipe = collections.defaultdict(list)
+    for run in runs:
+        if run.path not in given_names:
+            recipe = json.dumps([run.settings, run.training_text.digest], sort_keys=True)
+            by_recipe[recipe].append(run)
+    unnamed_rows = list(by_recipe.values())
+    made_names = names.row_names([row[0] for row in unnamed_rows], taken=given_names.values())
+
+    name_by_path = dict(given_names)
+    for row, name in zip(unnamed_rows, made_names, strict=True):
+        name_by_path |= {run.path: name for run in row}
+
+    rows = collections.defaultdict(list)
+    for run in runs:
+        rows[name_by_path[run.path]].append(run)
+    for name, row in rows.items():
+        _check_one_recipe(name, row)
+    return rows
+
+
+def _check_one_recipe(name: str, row: list[Run]) -> None:
+    """Refuse to average runs that differ by more than their seeds."""
+    first, *others = row
+    for run in others:
+        differences = names.differences(run, first)
+        if not differences:
+            continue
+        shown = differences[:_DIFFERENCES_IN_A_MESSAGE]
+        if len(differences) > len(shown):
+            shown.append(f"and {len(differences) - len(shown)} more")
+        raise UserError(
+            f"{name}: {run.path} differs from {first.path} by more than its seed "
+            f"({'; '.join(shown)}), so they cannot be averaged. Give each a name of its own"
+        )
+
+
+def _seeds(row: list[Run]) -> list[Run]:
+    """Return a row's runs in the order of their seeds, without the copies.
+
+    A copy has another run's seed and predictions, as has an evaluation that changes no setting.
+    """
+    kept: list[Run] = []
+    for run in sorted(row, key=lambda run: run.config["seed"]):
+        same_seed = [other for other in kept if other.config["seed"] == run.config["seed"]]
+        if any(other.predictions == run.predictions for other in same_seed):
+            continue
+        if same_seed and not run.is_file:
+            message = "warning: %s and %s have the same seed, but are counted as two seeds"
+            log.warning(message, same_seed[0].path, run.path)
+        kept.append(run)
+    return kept
+
+
+def with_baseline(systems: list[System], wanted: str) -> list[System]:
+    """Return the systems, each with the baseline of its test set.
+
+    Args:
+        systems: The systems, from `group`.
+        wanted: A system's name, which may serve on several test sets, or the path of a run.
+    """
+    matches = [system for system in systems if system.name == wanted]
+    if not matches:
+        matches = [system for system in systems if wanted in system.paths]
+    if not matches:
+        known = ", ".join(dict.fromkeys(repr(system.name) for system in systems))
+        raise UserError(f"--baseline {wanted}: expected a run's path, or one of {known}")
+
+    baselines = {system.test_set: system for system in matches}
+    for test_set in by_test_set(systems):
+        if test_set not in baselines:
+            log.warning("warning: the baseline was not scored on the paragraphs of %r", test_set)
+    return [
+        dataclasses.replace(system, baseline=baselines.get(system.test_set)) for system in systems
+    ]
+
+
+def by_test_set(systems: Sequence[System]) -> dict[str, list[System]]:
+    """Return the systems of each test set, by the test set's name."""
+    found = collections.defaultdict(list)
+    for system in systems:
+        found[system.test_set].append(system)
+    return dict(found)
