@@ -6,15 +6,11 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from boid_jax import config
-from boid_jax.main import main
-from boid_jax.models import DECODERS, SENTENCE_ENCODERS
-from boid_jax.store.saved import load_model
-from tests.support import flags, python, story
+from tests.support import python, story
 
 ROOT = Path(__file__).parent.parent
 
@@ -101,27 +97,7 @@ def test_enter_the_benchmark(tmp_path):
     ours, theirs, *_ = printed.splitlines()
     assert ours.endswith("(3 paragraphs)  0 completed in the order shown")
     assert theirs.endswith("(3 paragraphs)  3 completed in the order shown")
-    assert "tau gain" in (tmp_path / "table.tex").read_text()
-
-
-def test_add_a_decoder_and_an_encoder(corpus, tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    source = "\n".join(x for x in blocks("docs/extending.md", "python") if "class " in x)
-    Path("mine.py").write_text(source)
-    with mock.patch.dict(DECODERS), mock.patch.dict(SENTENCE_ENCODERS):
-        own = flags(corpus, "runs/mine", model__sentence_encoder="first_word")[1:]
-        main(["--config=mine.py:attnet_boid", *own])
-        model = load_model("runs/mine")
-    assert "test: tau 1.000" in capsys.readouterr().out
-    assert {"decoder/backward_state", "interaction/gate"} <= set(model.params)
-
-    text = "Finally owl. First cat."
-    refused = python("-m", "boid_jax", "order", "--model=runs/mine", input=text)
-    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
-    assert "--import FILE" in refused.stderr
-    Path("text.txt").write_text(text)
-    order = blocks("docs/extending.md", "sh")[0].splitlines()[1]
-    assert shell(order, tmp_path) == "First cat.\nFinally owl.\n"
+    assert "significant gain over theirs" in (tmp_path / "table.tex").read_text()
 
 
 def test_every_config_key_is_documented():

@@ -145,7 +145,7 @@ KINDS = {
         "The oracle by beam size (Gong et al., Fig. 3)",
         oracle_by_beam,
         "Orders kept",
-        "Share with the true order",
+        "Share of true orders found",
     ),
 }
 """The kinds of figure, by the names that `--figure` takes."""

@@ -18,7 +18,7 @@ _TABLE = string.Template(r"""% Needs \usepackage{booktabs}, or else its rules ar
 \providecommand\toprule\hline \providecommand\midrule\hline \providecommand\bottomrule\hline
 \centering\small
 \setlength{\tabcolsep}{0pt}
-\begin{tabular*}{\columnwidth}{@{\extracolsep{\fill}}p{\dimexpr\columnwidth-${width}em}lll}
+\begin{tabular*}{\columnwidth}{@{\extracolsep{\fill}}p{\dimexpr\columnwidth-${width_of_scores}em}lll}
 \toprule
 Model & $$\tau$$ & PMR & Acc \\
 $body
@@ -41,7 +41,7 @@ _CORPUS_TITLES = {
 _DIGIT_WIDTH = 0.5
 _SUBSCRIPT_WIDTH = 0.42
 _COLUMN_GAP = 0.6
-_LONGEST_UNBROKEN_WORD = 12  # characters
+_LETTERS_IN_A_LINE = 14  # Small letters that are sure to fit the column of names.
 _CHARACTERS_BETWEEN_HYPHENS = 6
 
 _GREEK = {
@@ -62,6 +62,7 @@ _GREEK = {
 _ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
+        **{character: f"{{{character}}}" for character in "[*"},  # Options, after a row's end.
         **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -117,9 +118,13 @@ def table(systems: list[System], label: str, with_published: bool = False) -> st
         elif with_published:
             log.warning("warning: Bai et al. have no rows for %r", members[0].test_set)
 
+    cells_by_row = [cells for block in blocks for cells in block.rows.values()]
+    columns = list(zip(*cells_by_row, strict=True))
+    width_of_scores = sum(_COLUMN_GAP + max(map(_cell_width, column)) for column in columns)
+    most_digits = [max(map(_whole_digits, column)) for column in columns]
     return _TABLE.substitute(
-        width=f"{_width_of_scores(blocks):.1f}",
-        body="\n".join(_block_lines(block) for block in blocks),
+        width_of_scores=f"{width_of_scores:.1f}",
+        body="\n".join(_block_lines(block, most_digits) for block in blocks),
         caption="\n".join(_caption_sentences(systems, has_published)),
         label="tab:" + re.sub(r"[^A-Za-z0-9]+", "-", label),
     )
@@ -136,12 +141,12 @@ def _seed_counts_differ(systems: list[System]) -> bool:
 
 def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, list[_Cell]]:
     """Return the cells of one test set's systems, by each row's name."""
+    over_seeds = _all_have_seeds(whole_table)
     rows = {}
     for system in members:
         name = system.name
         if _seed_counts_differ(whole_table):
             name += f" ({len(system.runs)})"
-        over_seeds = _all_have_seeds(whole_table)
         rows[name] = [_score_cell(system, score, members, over_seeds) for score in PAPER_SCORES]
     return rows
 
@@ -186,32 +191,29 @@ def _test_set_title(system: System) -> str:
     return f"{title} ({system.scores['paragraphs']:,} paragraphs)"
 
 
-def _width_of_scores(blocks: list[_Block]) -> float:
-    """Return the ems that the columns of scores need, with the gap before each."""
-    rows = [cells for block in blocks for cells in block.rows.values()]
-    total = 0.0
-    for column in zip(*rows, strict=True):
-        total += _COLUMN_GAP + max(_cell_width(cell) for cell in column)
-    return total
-
-
 def _cell_width(cell: _Cell) -> float:
     """Return roughly how many ems wide a cell is."""
     subscript = f"±{cell.spread}" if cell.spread else ""
     return _DIGIT_WIDTH * len(cell.value) + _SUBSCRIPT_WIDTH * len(subscript)
 
 
-def _block_lines(block: _Block) -> str:
-    """Return the LaTeX of a block: a rule, any heading, and the rows."""
+def _block_lines(block: _Block, most_digits: list[int]) -> str:
+    """Return the LaTeX of a block: a rule, any heading, and the rows.
+
+    `most_digits` has, for each column of scores, the most digits before a decimal point.
+    """
     lines = [r"\midrule"]
     if block.heading:
+        # A heading as wide as the whole table would take the gaps from between the columns.
         heading = rf"\raggedright\itshape {_breakable(block.heading)}"
-        lines.append(rf"\multicolumn{{4}}{{p{{\columnwidth}}}}{{{heading}}} \\")
-    columns = zip(*block.rows.values(), strict=True)
-    most_digits = [max(_whole_digits(cell) for cell in column) for column in columns]
+        lines.append(rf"\multicolumn{{4}}{{p{{0.85\columnwidth}}}}{{{heading}}} \\")
     for name, cells in block.rows.items():
+        if _fits_a_line(name):
+            name_text = _breakable(name)
+        else:
+            name_text = rf"\raggedright\hangindent=1em {_breakable(name)}"
         scores = " & ".join(map(_cell_text, cells, most_digits))
-        lines.append(rf"\raggedright\hangindent=1em {_breakable(name)} & {scores} \\")
+        lines.append(rf"{name_text} & {scores} \\")
     return "\n".join(lines)
 
 
@@ -235,11 +237,17 @@ def _cell_text(cell: _Cell, most_digits: int) -> str:
     return padding + text
 
 
+def _fits_a_line(text: str) -> bool:
+    """Whether text is sure to fit the column of names. A capital counts as two small letters."""
+    capitals = sum(character.isupper() for character in text)
+    return len(text) + capitals <= _LETTERS_IN_A_LINE
+
+
 def _breakable(text: str) -> str:
     """Return text as LaTeX that prints it, with places where a line may break in its long words."""
     words = []
     for word in one_line(text).split(" "):
-        if len(word) <= _LONGEST_UNBROKEN_WORD:
+        if _fits_a_line(word):
             words.append(word.translate(_ESCAPES))
         else:
             pieces = re.findall(r"[^_=+/,.]+[_=+/,.]?|.", word)  # Each ends at a punctuation mark.
@@ -249,7 +257,7 @@ def _breakable(text: str) -> str:
 
 def _hyphenated(piece: str) -> str:
     """Return a piece of a word as LaTeX, with places for a hyphen if it may not fit a line."""
-    if len(piece) <= _LONGEST_UNBROKEN_WORD:
+    if _fits_a_line(piece):
         return piece.translate(_ESCAPES)
     parts = textwrap.wrap(piece, _CHARACTERS_BETWEEN_HYPHENS, break_on_hyphens=False)
     return r"\-".join(part.translate(_ESCAPES) for part in parts)
@@ -278,8 +286,11 @@ def _caption_sentences(systems: list[System], has_published: bool) -> list[str]:
         resampled = "paragraphs"
         if any(len(system.runs) > 1 for system in systems):
             resampled = "paragraphs and seeds"
+        baseline = _breakable(baselines[0])
+        if not all(system.baseline for system in systems):
+            baseline += ", on the test sets where that has a row"
         sentences.append(
-            f"A star marks a significant gain over {_breakable(baselines[0])} "
+            f"A star marks a significant gain over {baseline} "
             f"($p<{SIGNIFICANCE_LEVEL}$, two-sided paired bootstrap over {resampled}, not "
             "corrected for multiple tests)."
         )

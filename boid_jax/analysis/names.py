@@ -19,7 +19,7 @@ _ELLIPSIS = "..."
 
 # Beside a run's settings, these two facts may set it apart. A name shows either as `text=`.
 _CORPUS = "training corpus"
-_TEXT = "training text"
+_TEXT = "text"
 
 _MOST_TELLING = (
     "preset",
@@ -82,23 +82,21 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return candidate
 
 
-def differences(run: Run, other: Run) -> list[str]:
-    """Describe each way, but for the seed, in which a run differs from another.
+def differences(run: Run, other: Run) -> dict[str, str]:
+    """Describe each way, but for the seed, in which one workdir's run differs from another's.
 
-    The most telling difference comes first, as in `model.decoder is 'elman', not 'lstm'`.
+    Returns:
+        Phrases such as `model.decoder is 'elman', not 'lstm'`, by config key, the most telling
+        first. The key for the training text is "text".
     """
-    if run.is_file and other.is_file:
-        return []
-    if run.is_file or other.is_file:
-        return ["only one is a file of answers"]
-    described = []
+    described = {}
     for key in _differing_keys([run, other]):
         if key == "code":
-            described.append("the code of its own parts is another")
-        elif key == _TEXT:
-            described.append("it trained on other text")
-        elif key != _CORPUS:  # Another corpus is other text too.
-            described.append(f"{key} is {run.config.get(key)!r}, not {other.config.get(key)!r}")
+            described[key] = "the code of its own parts differs"
+        elif key in (_CORPUS, _TEXT):
+            described[_TEXT] = "it trained on other text"
+        else:
+            described[key] = f"{key} is {run.config.get(key)!r}, not {other.config.get(key)!r}"
     return described
 
 
@@ -208,7 +206,7 @@ def _shortened(value: str) -> str:
 def _short_key(key: str) -> str:
     """Return a key as a name shows it, which is without its section."""
     if key in (_CORPUS, _TEXT):
-        return "text"
+        return _TEXT
     if key.startswith("tune."):  # Most of its keys are also in `train`.
         return key
     return key.rpartition(".")[2]

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -64,13 +64,18 @@ class System:
         return gain(self.baseline.runs, self.runs)
 
 
-def group(runs: Sequence[Run], given_names: Mapping[str, str] | None = None) -> list[System]:
+def group(
+    runs: Sequence[Run],
+    given_names: Mapping[str, str] | None = None,
+    may_differ: Collection[str] = (),
+) -> list[System]:
     """Group runs into systems. Test sets, and the systems of each, keep the order of the runs.
 
     Args:
         runs: The runs, of any test sets.
         given_names: The name that the user has given to a run, by the run's path. The runs of one
             name form one system on each test set. The others are grouped by their settings.
+        may_differ: The config keys, beside the seed, in which the runs of one name may differ.
 
     Raises:
         UserError: If two runs with one name and one test set differ by more than their seeds.
@@ -87,6 +92,8 @@ def group(runs: Sequence[Run], given_names: Mapping[str, str] | None = None) -> 
         taken = [system.test_set for system in systems]
         test_set = names.unused_name(_test_set_name(example), taken)
         for name, row in _rows(same_test_set, given_names or {}).items():
+            for run in row[1:]:
+                _check_seeds_of_one_recipe(name, row[0], run, may_differ)
             paths = [run.path for run in row]
             systems.append(System(name, test_set, example.config["data.name"], _seeds(row), paths))
     return systems
@@ -119,25 +126,28 @@ def _rows(runs: list[Run], given_names: Mapping[str, str]) -> dict[str, list[Run
     rows = collections.defaultdict(list)
     for run in runs:
         rows[name_by_path[run.path]].append(run)
-    for name, row in rows.items():
-        _check_one_recipe(name, row)
     return rows
 
 
-def _check_one_recipe(name: str, row: list[Run]) -> None:
-    """Refuse to average runs that differ by more than their seeds."""
-    first, *others = row
-    for run in others:
-        differences = names.differences(run, first)
-        if not differences:
-            continue
-        shown = differences[:_DIFFERENCES_IN_A_MESSAGE]
-        if len(differences) > len(shown):
-            shown.append(f"and {len(differences) - len(shown)} more")
-        raise UserError(
-            f"{name}: {run.path} differs from {first.path} by more than its seed "
-            f"({'; '.join(shown)}), so they cannot be averaged. Give each a name of its own"
-        )
+def _check_seeds_of_one_recipe(
+    name: str, first: Run, run: Run, may_differ: Collection[str]
+) -> None:
+    """Refuse to average two runs that differ by more than their seeds and the keys `may_differ`."""
+    if first.is_file and run.is_file:  # Nothing is known of their settings.
+        return
+    if first.is_file or run.is_file:
+        raise UserError(f"{name}: {first.path} and {run.path} mix a workdir and a file in one row")
+    differences = names.differences(run, first)
+    keys = [key for key in differences if key not in may_differ]
+    if not keys:
+        return
+    shown = [differences[key] for key in keys[:_DIFFERENCES_IN_A_MESSAGE]]
+    if len(keys) > len(shown):
+        shown.append(f"and {len(keys) - len(shown)} more")
+    raise UserError(
+        f"{name}: {run.path} differs from {first.path} by more than its seed ({'; '.join(shown)}). "
+        f"Give each a name of its own or, to average them, pass --may-differ {keys[0]}"
+    )
 
 
 def _seeds(row: list[Run]) -> list[Run]:

@@ -90,7 +90,7 @@ def setting_differences(systems: list[System]) -> Rows:
         run, reference_run = system.runs[0], reference.runs[0]
         if system.name != reference.name and not run.is_file and not reference_run.is_file:
             differences = names.differences(run, reference_run)
-            rows.append([system.name, "; ".join(differences) or "in no setting"])
+            rows.append([system.name, "; ".join(differences.values()) or "in no setting"])
     return rows
 
 

@@ -19,6 +19,7 @@ _MARKDOWN_SUFFIXES = (".md", ".markdown")
 _SUFFIXES = (*output.HTML_SUFFIXES, *_MARKDOWN_SUFFIXES, ".csv", ".tex", ".pdf")
 _FIGURES = ("position", "length", "gate", "oracle")
 _WILDCARD = re.compile(r"[*?[]")
+_NAME_BEFORE_BUCKET = re.compile(r".*=.*://")  # such as Ours=gs://, which is no path
 _STANDARD_INPUT = "-"
 
 
@@ -43,6 +44,13 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--published", action="store_true", help="add the rows of Bai et al. to a .tex table"
     )
+    parser.add_argument(
+        "--may-differ",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="average the runs of one name even if they differ in this config key",
+    )
     parser.add_argument("--figure", choices=_FIGURES, help="draw only this figure in a .pdf")
 
 
@@ -61,7 +69,8 @@ def run(flags: Namespace) -> None:
             paths.insert(0, baseline)
     output.check(flags.output, _SUFFIXES, [*paths, flags.key])
 
-    rows = systems.group([_read_run(path, flags.key) for path in paths], names)
+    runs = [_read_run(path, flags.key) for path in paths]
+    rows = systems.group(runs, names, flags.may_differ)
     if baseline:
         rows = systems.with_baseline(rows, baseline)
     files.write(target, _content(rows, flags))
@@ -97,12 +106,12 @@ def _expand(argument: str) -> tuple[str, list[str]]:
         pattern = argument[equals_sign.end() :]
         if name and (matches := _matches(pattern)):
             return name, matches
-    raise UserError(f"{argument}: no such run or file")
+    raise UserError(f"{argument}: no run or file matches that")
 
 
 def _matches(pattern: str) -> list[str]:
     """Return the path that a pattern spells out, or else the paths that its wildcards match."""
-    if not pattern:
+    if not pattern or _NAME_BEFORE_BUCKET.match(pattern):
         return []
     if pattern == _STANDARD_INPUT or files.resolve(pattern).exists():
         return [_normalised(pattern)]

@@ -228,7 +228,7 @@ def test_answers_are_tested_against_a_published_run_in_every_format(boid):
     rows = {
         row["Our system"]: row for row in csv.DictReader(Path("table.csv").read_text().splitlines())
     }
-    oracle, level = rows["oracle"], rows["attnet_boid model.partner=none"]
+    oracle, level = rows["oracle"], rows["attnet_boid partner=none"]
     assert (oracle["Data"], oracle["tau low"], oracle["Answers completed"]) == (
         "nips",
         "1.000",
@@ -239,7 +239,7 @@ def test_answers_are_tested_against_a_published_run_in_every_format(boid):
     assert level["tau gain significant"] == ""
     low, high = (f"{end:+.3f}" for end in gap["tau"]["interval"])
     assert rf"[{low}, {high}]\*" in Path("table.md").read_text()
-    assert f"{{[}}{low}, {high}{{]}}{{*}}" in Path("table.tex").read_text()
+    assert r"oracle & \textbf{1.000}$_{\pm0.000}^{*}$" in Path("table.tex").read_text()
     assert f"[{low}, {high}]*" in Path("table.html").read_text()
 
 

@@ -183,8 +183,8 @@ def test_report_groups_seeds_and_tests_in_pairs(boid, trained, tmp_path):
         config["seed"], config["model"]["partner"] = seed, partner
         (run / "config.json").write_text(json.dumps(config))
     _, out, _ = boid("report", *runs, "-o", tmp_path / "out.html")
-    assert "| custom | attnet_boid model.partner=gold | 2 |" in out
-    assert r"model.partner=\<b\>\| | 1 |" in out
+    assert "| custom | attnet_boid | 2 |" in out
+    assert r"attnet_boid partner=\<b\>\| | 1 |" in out
     page = Page(tmp_path / "out.html")
     assert (page.tags.count("img"), page.tags.count("b")) == (4, 0)
     assert "+0.000 [+0.000, +0.000], p = 1.000" in page.text
@@ -200,4 +200,4 @@ def test_report_labels_an_evaluation_by_its_model(boid, trained, corpus, tmp_pat
         main([*bare, f"--config.data.path={corpus}", f"--config.decode.beam_size={beam}"])
     assert boid("report", run, *run.glob("eval-*"), "-o", tmp_path / "table.CSV")[0] == 0
     rows = [line.split(",")[2:4] for line in (tmp_path / "table.CSV").read_text().splitlines()]
-    assert rows[1:] == [["mine decode.beam_size=2", "1"], ["mine decode.beam_size=1", "1"]]
+    assert rows[1:] == [["mine beam_size=2", "1"], ["mine beam_size=1", "1"]]

@@ -12,6 +12,8 @@ import pytest
 
 from boid_jax import Orderer, sweep
 from boid_jax.config.defaults import parse_value
+from boid_jax.config.importing import import_config
+from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.main import main
 from boid_jax.models import DECODERS, SENTENCE_ENCODERS
@@ -19,8 +21,8 @@ from boid_jax.store.saved import load_model
 from boid_jax.text.vectors import with_vectors
 from tests.experiment.test_modes import refusal
 from tests.experiment.test_plan import resolved
-from tests.support import CUES, flags, story
-from tests.test_guide import blocks
+from tests.support import CUES, flags, python, story
+from tests.test_guide import ROOT, blocks, shell
 
 KEY = "model.sentence_encoder_settings"
 
@@ -43,6 +45,73 @@ def mine(tmp_path, monkeypatch):
         yield
     for name in ("lab", "lab.pools", "lab.helpers"):
         sys.modules.pop(name, None)
+
+
+def recorded(workdir):
+    return dict(flatten(json.loads(Path(workdir, "config.json").read_text())))
+
+
+def test_the_worked_example_goes_from_the_idea_to_a_table(corpus, monkeypatch):
+    monkeypatch.setattr(sweep, "_run", lambda job: main(job.arguments))
+    Path("mine.py").write_text(example("python", "class Elman"))
+    # The batch size and the dropout are left to the configs.
+    small = {"data.path": corpus, "data.min_count": 1, "decode.beam_size": 2}
+    small |= {"model.embedding_size": 16, "model.encoder_size": 8, "model.hidden_size": 16}
+    small |= {"model.heads": 2, "model.layers": 1, "model.max_tokens": 8}
+    small |= {"train.shapes": 1, "train.learning_rate": 0.02}
+    small_flags = [f"--config.{key}={value}" for key, value in small.items()]
+    for command in example("sh", "--seeds").splitlines():
+        sweep.main([*shlex.split(command)[3:], *small_flags])
+
+    for seed in range(3):
+        base = recorded(f"runs/lstm/nips_attnet_boid_seed{seed}")
+        ours = recorded(f"runs/elman/nips_attnet_boid_seed{seed}")
+        differing = {key for key in base | ours if base.get(key) != ours.get(key)}
+        assert differing == {"model.decoder", "code"}  # `code` is the decoder's fingerprint.
+        assert (ours["train.batch_size"], ours["model.dropout"]) == (16, 0.3)
+    workdir = Path("runs/elman/nips_attnet_boid_seed0")
+    assert json.loads((workdir / "metrics.json").read_text())["test"]["tau"] > 0.9
+    assert {"decoder/backward_state", "interaction/gate"} <= set(load_model(workdir).params)
+
+    shell(example("sh", "--baseline LSTM"), ".")
+    table = Path("table.tex").read_text()
+    rows = [line.split(" & ")[0] for line in table.splitlines() if " & " in line]
+    assert rows == ["Model", "LSTM", "Elman"]
+    assert "means over 3 seeds" in table and "gain over LSTM" in table
+
+    Path("text.txt").write_text("Finally owl. First cat.")
+    assert shell(example("sh", "--import"), ".") == "First cat.\nFinally owl.\n"
+    refused = python("-m", "boid_jax", "order", "text.txt", f"--model={workdir}")
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "--import FILE" in refused.stderr
+
+
+def test_the_pages_table_is_what_its_command_writes():
+    Path("results").symlink_to(ROOT / "results")
+    shell(example("sh", "arxiv.tex"), ".")
+    assert Path("arxiv.tex").read_text() == example("latex", "tabular")
+
+
+def test_the_examples_config_keeps_the_defaults_that_depend_on_flags():
+    Path("mine.py").write_text(example("python", "class Elman").replace("nips", "arxiv"))
+    ours = dict(flatten(resolved("mine.py", "data.size=full").to_dict()))
+    base = dict(flatten(resolved("configs/arxiv.py", "data.size=full").to_dict()))
+    assert {key for key in base if base[key] != ours[key]} == {"model.decoder", "code"}
+    assert ours["train.epochs"] == 1  # The sample's recipe has three.
+
+
+def test_a_missing_config_or_a_file_that_is_no_config_cannot_be_imported():
+    with pytest.raises(UserError, match="configs/nisp.py: no such config file"):
+        import_config("configs/nisp.py")
+    with pytest.raises(UserError, match="defines no get_config"):
+        import_config("lab/helpers.py")
+
+
+def test_the_pages_encoder_learns(corpus, capsys):
+    Path("mine.py").write_text(example("python", "class Elman") + example("python", "FirstWord"))
+    own = flags(corpus, "runs/mine", model__sentence_encoder="first_word")[1:]
+    main(["--config=mine.py:attnet", *own])
+    assert "test: tau 1.000" in capsys.readouterr().out
 
 
 def test_settings_take_their_defaults_and_types_and_a_typo_is_refused():
