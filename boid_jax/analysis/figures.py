@@ -4,7 +4,7 @@ import collections
 import io
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import LineStyleType
 
 from boid_jax.analysis.runs import Run
 from boid_jax.analysis.systems import System
@@ -28,7 +29,7 @@ _MAX_LEGEND_COLUMNS = 4
 _MIN_PARAGRAPHS = 10  # A point that rests on fewer is noise, and is not drawn.
 _STANDARD_ERRORS = 1.96  # on each side of a mean, for a 95% interval
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # The first looks like Times.
     "font.size": 9,
     "axes.titlesize": 9,
@@ -43,7 +44,7 @@ _STYLE = {
 # Okabe and Ito's colours suit colour-blind readers. With five markers, 35 systems look different.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^Dv"
-_LINE_STYLES = {"": "-", "forward": "-", "backward": "--", "hard": ":"}
+_LINE_STYLES: dict[str, LineStyleType] = {"": "-", "forward": "-", "backward": "--", "hard": ":"}
 
 
 class Point(NamedTuple):

@@ -296,7 +296,8 @@ def _caption_sentences(systems: list[System], has_published: bool) -> list[str]:
         )
     if has_published:
         sentences.append(
-            "Reported figures may be from other test paragraphs, and are not compared with ours."
+            "Reported figures are not compared with ours: their test paragraphs may differ, and "
+            "their source does not say how Acc is averaged."
         )
     return sentences
 
