@@ -84,7 +84,7 @@ def gather(value: T) -> list[T]:
 
 
 def _broadcast(value: T) -> T:
-    """Return the first host's value on every host, in memory that does not grow with their number."""
+    """Return the first host's value on every host. More hosts do not take more memory."""
     if is_alone():
         return value
     data = pickle.dumps(value)

@@ -14,9 +14,12 @@ import safetensors.numpy
 from boid_jax import InputWarning, Orderer, cli
 from boid_jax.decode import language_model
 from boid_jax.decode.language_model import Blend, LanguageModel
+from boid_jax.decode.ranking import Candidate
 from boid_jax.errors import UserError
 from boid_jax.nn import Llama, PrefixTree
 from boid_jax.nn.llama import LlamaLayer
+from boid_jax.runtime import backend
+from tests.support import as_on
 
 SIZES = {
     "vocab_size": 260,
@@ -93,6 +96,13 @@ def test_the_tree_gives_each_text_the_score_that_it_has_alone(model, monkeypatch
     monkeypatch.setattr(language_model, "MAX_TOKENS", budget)
     alone = [total(logits_of(model, text), text) for text in TEXTS]
     np.testing.assert_allclose(model.log_probs(TEXTS), alone, 1e-5)
+
+
+def test_an_accelerators_padding_gives_the_same_scores(model):
+    texts = [text * 12 for text in TEXTS]
+    with as_on(backend.GPU):
+        found = model.log_probs(texts)
+    np.testing.assert_allclose(found, model.log_probs(texts), 1e-5)
 
 
 def test_bfloat16_is_close(model, tiny):
@@ -271,9 +281,8 @@ def test_the_blend_shares_out_the_shortlists_probability(model, monkeypatch):
         ]
     )
     expected[read] = 0.75 * merits / merits.sum()
-    np.testing.assert_allclose(
-        np.exp(model.rescore(STORY[:3], orders, np.log(own))), expected, 0.01
-    )
+    rescored = model.rescore(STORY[:3], list(map(Candidate, orders, np.log(own))))
+    np.testing.assert_allclose([np.exp(each.score) for each in rescored], expected, 0.01)
 
 
 def test_order_insert_and_evaluate_follow_it_and_score_does_not(orderers, monkeypatch):
