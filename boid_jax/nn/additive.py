@@ -1,6 +1,13 @@
-"""v · tanh(q + k) for all pairs of q and k: the inner loop of the pointer and of the K² search."""
+"""v · tanh(q + k) for all pairs of q and k: the inner loop of the pointer and of the K² search.
+
+On a CPU, tanh takes most of the time. But tanh(q + k) = 1 - 2 / (1 + exp(2q) exp(2k)), whose
+exponentials are needed once for each query and each key, and not once for each pair. That form is
+called "the fractions" here.
+"""
 
 import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +16,16 @@ from jaxtyping import Array, Float
 
 from boid_jax.runtime import backend
 
-_LIMIT = 40.0  # exp(2x) stays a normal float32
-_LARGE = 1e9  # 1 / this is as good as 0, and a product of four is still a float32
-_LANES = 16  # of a CPU's widest vectors
-_MANY = 256  # pairs, from which a longer program pays
+_MAX_INPUT = 40.0  # exp(2x) stays a normal float32
+_MAX_DENOMINATOR = 1e9  # 1 / this is as good as 0, and a product of four is still a float32
+_FRACTIONS_PER_DIVISION = 4
+
+_LANES = 16  # floats in a CPU's widest vectors
+# More slices of the axis d run faster but make a longer program, which pays only for many pairs.
+_FEW_SLICES = 4
+_MANY_SLICES = 20
+_MANY_PAIRS = 256
+
 # If only a vmap shares the keys, the fractions pay from so many keys and so many queries.
 _MANY_KEYS = 32
 _SEVERAL_QUERIES = 4
@@ -24,29 +37,44 @@ def additive(
     vector: Float[Array, " d"],
     shared: bool,
 ) -> Float[Array, "q k"]:
-    """Eqs. 5 and 15 of Bai et al., from their projected terms.
+    """Return v · tanh(q + k) for each query and key: eqs. 5 and 15 of Bai et al.
 
     Args:
         queries: The projected queries, q.
         keys: The projected keys, k.
         vector: The weights v of the sum.
         shared: Whether each query and key serves many pairs. A CPU then computes tanh(q + k) as
-            1 - 2 / (1 + exp(2q) exp(2k)). That is exact while q and k are within ±40, far past
-            where tanh saturates. It does the same for many keys that a `vmap` over the queries
-            shares, as in teacher forcing.
+            1 - 2 / (1 + exp(2q) exp(2k)), which is exact while q and k are within ±40, far past
+            where tanh saturates. Even without `shared`, a CPU does so for many keys that a `vmap`
+            over the queries shares, as in teacher forcing.
     """
-    if not backend.current().tanh_by_fractions or not (shared or len(keys) >= _MANY_KEYS):
+    may_be_shared = shared or len(keys) >= _MANY_KEYS
+    if not (backend.current().tanh_by_fractions and may_be_shared):
         return _by_tanh(queries, keys, vector)
+    method = _by_fractions if shared else _by_fractions_under_vmap
     # The exponentials need float32's range and precision.
     wide = jnp.promote_types(vector.dtype, jnp.float32)
-    method = _by_fractions if shared else _by_fractions_under_vmap
-    return method(*(x.astype(wide) for x in (queries, keys, vector))).astype(vector.dtype)
+    scores = method(queries.astype(wide), keys.astype(wide), vector.astype(wide))
+    return scores.astype(vector.dtype)
 
 
 def _by_tanh(
     queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
 ) -> Float[Array, "q k"]:
+    """Return v · tanh(q + k) for each query and key, as the equation is written."""
     return jnp.tanh(queries[:, None] + keys) @ vector
+
+
+class _Fraction(NamedTuple):
+    """Quotients that have yet to be divided out."""
+
+    numerator: Float[Array, "... width"]
+    denominator: Float[Array, "q k width"]
+
+    def plus(self, other: "_Fraction") -> "_Fraction":
+        """Add two fractions over a common denominator, with no division."""
+        numerator = self.numerator * other.denominator + other.numerator * self.denominator
+        return _Fraction(numerator, self.denominator * other.denominator)
 
 
 @jax.custom_jvp
@@ -54,57 +82,96 @@ def _by_tanh(
 def _by_fractions(
     queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
 ) -> Float[Array, "q k"]:
-    """XLA's CPU backend writes out a sum's whole operand, so d is first folded, elementwise.
+    """Return v · tanh(q + k) for each query and key, as sum(v) - 2 sum(v / (1 + exp(2q) exp(2k))).
 
-    Dividing is what takes the time, so four fractions are put over one denominator.
+    XLA's CPU backend writes a sum's whole operand to memory. So the axis d is cut into slices,
+    which are added elementwise, and only an array as wide as one slice is summed. Dividing is what
+    takes the time, so the fractions of four slices are put over one denominator.
     """
-    factors = [jnp.exp(2 * jnp.clip(x, -_LIMIT, _LIMIT)) for x in (queries, keys)]
-    queries, keys = jax.lax.optimization_barrier(factors)  # or each pair would compute them anew
-    size, parts = len(vector), 20 if len(queries) * len(keys) >= _MANY and len(queries) > 1 else 4
-    width = min(size, _LANES * -(-size // (_LANES * parts)))
-    # The last part overlaps the one before, with weights of 0, since padding is not vectorised.
+    exp_queries = jnp.exp(2 * jnp.clip(queries, -_MAX_INPUT, _MAX_INPUT))
+    exp_keys = jnp.exp(2 * jnp.clip(keys, -_MAX_INPUT, _MAX_INPUT))
+    # Without the barrier, each pair would compute the exponentials anew.
+    exp_queries, exp_keys = jax.lax.optimization_barrier((exp_queries, exp_keys))
+
+    size = len(vector)
+    width = _slice_width(size, len(queries), len(keys))
+    # Padding is not vectorised, so the last slice moves back and overlaps the slice before it.
     starts = [min(start, size - width) for start in range(0, size, width)]
-    cut = (len(starts) - 1) * width
-    weights = jnp.concatenate([vector[:cut], np.zeros(-size % width, vector.dtype), vector[cut:]])
-    weights = jax.lax.optimization_barrier(weights)
-    entries = functools.partial(jax.lax.slice_in_dim, axis=-1)
-    queries, keys = queries[:, None], keys[None]
+    weights = jax.lax.optimization_barrier(_weights_of_slices(vector, width))
+    exp_queries, exp_keys = exp_queries[:, None], exp_keys[None]
 
-    def fraction(first: int, count: int) -> tuple[Array, Array]:
-        if count > 1:
-            (a, b), (c, d) = (
-                fraction(first, count // 2),
-                fraction(first + count // 2, -(-count // 2)),
-            )
-            return a * d + c * b, b * d
-        q, k = (entries(x, starts[first], starts[first] + width) for x in (queries, keys))
-        below = 1 + q * k
-        above = entries(weights, first * width, (first + 1) * width)
-        return above, jnp.where(below < _LARGE, below, _LARGE)
+    def fraction_of_slice(index: int) -> _Fraction:
+        start = starts[index]
+        query_factors = jax.lax.slice_in_dim(exp_queries, start, start + width, axis=-1)
+        key_factors = jax.lax.slice_in_dim(exp_keys, start, start + width, axis=-1)
+        denominator = 1 + query_factors * key_factors
+        numerator = jax.lax.slice_in_dim(weights, index * width, (index + 1) * width)
+        capped = jnp.where(denominator < _MAX_DENOMINATOR, denominator, _MAX_DENOMINATOR)
+        return _Fraction(numerator, capped)
 
-    fours = (fraction(i, min(4, len(starts) - i)) for i in range(0, len(starts), 4))
-    folded = jnp.asarray(sum(above / below for above, below in fours))
-    return vector.sum() - folded @ jnp.full(width, 2.0)
+    def sum_of_slices(indices: range) -> _Fraction:
+        if len(indices) == 1:
+            return fraction_of_slice(indices[0])
+        half = len(indices) // 2
+        return sum_of_slices(indices[:half]).plus(sum_of_slices(indices[half:]))
+
+    slices = range(len(starts))
+    total: Array | int = 0
+    for first in slices[::_FRACTIONS_PER_DIVISION]:
+        fraction = sum_of_slices(slices[first : first + _FRACTIONS_PER_DIVISION])
+        total = total + fraction.numerator / fraction.denominator
+    return vector.sum() - jnp.asarray(total) @ jnp.full(width, 2.0)
+
+
+def _slice_width(size: int, query_count: int, key_count: int) -> int:
+    """Return the width of the slices into which `_by_fractions` cuts an axis of `size` entries.
+
+    The width is a whole number of a CPU's vectors, unless one slice holds the whole axis.
+    """
+    has_many_pairs = query_count > 1 and query_count * key_count >= _MANY_PAIRS
+    max_slices = _MANY_SLICES if has_many_pairs else _FEW_SLICES
+    vectors_per_slice = math.ceil(size / (_LANES * max_slices))
+    return min(size, _LANES * vectors_per_slice)
+
+
+def _weights_of_slices(vector: Float[Array, " d"], width: int) -> Float[Array, " slices*width"]:
+    """Return the weights of each slice of `width` entries, end to end.
+
+    The last slice ends where the vector does, and may overlap the slice before it. The entries
+    that it repeats get a weight of 0, so that they count once.
+    """
+    slice_count = math.ceil(len(vector) / width)
+    repeated = np.zeros(slice_count * width - len(vector), vector.dtype)
+    before_last = (slice_count - 1) * width
+    return jnp.concatenate([vector[:before_last], repeated, vector[before_last:]])
 
 
 @jax.custom_batching.custom_vmap
 def _by_tanh_unless_shared(
     queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
 ) -> Float[Array, "q k"]:
+    """Return `_by_tanh`'s result. Under a `vmap`, `_choose_under_vmap` runs in its place."""
     return _by_tanh(queries, keys, vector)
 
 
 @_by_tanh_unless_shared.def_vmap
-def _batched(size: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-    """Use the fractions if the innermost `vmap` has several queries share the keys."""
+def _choose_under_vmap(
+    batch_size: int, is_batched: list[bool], *arrays: Array
+) -> tuple[Array, bool]:
+    """Compute a batch's scores, by the fractions if several queries share the same keys.
+
+    This is a `custom_vmap` rule for the innermost `vmap`. The arrays are the queries, the keys and
+    the vector. The True in the result tells JAX that the scores have a batch axis.
+    """
     _, keys_are_batched, _ = is_batched
-    method = _by_tanh if keys_are_batched or size < _SEVERAL_QUERIES else _by_fractions
+    keys_are_shared = not keys_are_batched and batch_size >= _SEVERAL_QUERIES
+    method = _by_fractions if keys_are_shared else _by_tanh
     in_axes = [0 if batched else None for batched in is_batched]
     return jax.vmap(method, in_axes)(*arrays), True
 
 
 _by_fractions_under_vmap = jax.custom_jvp(_by_tanh_unless_shared)
 
-# The derivative of the fractions would overflow.
+# The derivative of the fractions would overflow, so both take the derivative of tanh.
 _by_fractions_under_vmap.defjvp(functools.partial(jax.jvp, _by_tanh))
 _by_fractions.defjvp(functools.partial(jax.jvp, _by_tanh))

@@ -62,10 +62,12 @@ def with_rule(decoder: Decoder, rule: Rule, slots: Slots) -> Decoder:
 def _row_of(
     table: Float[Array, "n n"], _: Float[Array, " n"], placed: Int[Array, ""]
 ) -> Float[Array, " n"]:
+    """Return the next step's bias, which is the table's row for the item just placed."""
     return take(table, placed)
 
 
 def _itself(bias: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Return the bias of a state that is a bias already."""
     return bias
 
 
@@ -93,10 +95,12 @@ def _shapes_by_path(state: PyTree) -> dict[tuple, tuple[int, ...]]:
 
 
 def _advance_rule(advance: Callable, slots: Slots, state: PyTree, placed: Int[Array, ""]) -> PyTree:
+    """Advance a rule's state by the item in the slot that was just placed."""
     return call_with_own_tables(advance, state, slots.item_in(placed))
 
 
 def _rule_bias(allowed: Callable, slots: Slots, state: PyTree) -> Float[Array, " slots"]:
+    """Return 0 for each slot that a rule allows in this state, and `-inf` for the others."""
     is_allowed = slots.rows(jnp.asarray(call_with_own_tables(allowed, state)), at_stop=True)
     return jnp.where(is_allowed, 0.0, -jnp.inf)
 
@@ -124,6 +128,7 @@ def _query_of_first(query: Callable, states: tuple) -> Float[Array, " d"]:
 
 
 def _read_with_bias(read: Callable, bias: Callable, states: tuple, position: Position) -> Reading:
+    """Return the `Reading` of the first state, with the second state's bias added."""
     first, second = states
     reading = read(first, position)
     added = take(bias(second), position.candidates)

@@ -12,7 +12,7 @@ from boid_jax.nn.pointer import Decoder
 from boid_jax.search.meshes import take
 
 
-class _State(NamedTuple):
+class _CellState(NamedTuple):
     carry: PyTree
     output: Float[Array, " d"]
     step: Int[Array, ""]
@@ -44,7 +44,7 @@ def cell_decoder(
     keys = {stream: cell.make_rng(stream) for stream in cell.scope.rngs}
     unbound, variables = cell.unbind()
     advance = Partial(_advance, unbound, variables, keys, inputs)
-    return Decoder(_State(carry, output, jnp.int32(0)), advance, _output)
+    return Decoder(_CellState(carry, output, jnp.int32(0)), advance, _output)
 
 
 def _advance(
@@ -52,13 +52,14 @@ def _advance(
     variables: PyTree,
     keys: dict[str, PRNGKeyArray],
     inputs: Float[Array, "n d"],
-    state: _State,
+    state: _CellState,
     placed: Int[Array, ""],
-) -> _State:
+) -> _CellState:
+    """Run an unbound cell for one step, on the vector of the item just placed."""
     rngs = {stream: jax.random.fold_in(key, state.step) for stream, key in keys.items()}
     carry, output = cell.apply(variables, state.carry, take(inputs, placed), rngs=rngs)
-    return _State(carry, output, state.step + 1)  # type: ignore[arg-type]
+    return _CellState(carry, output, state.step + 1)  # type: ignore[arg-type]
 
 
-def _output(state: _State) -> Float[Array, " d"]:
+def _output(state: _CellState) -> Float[Array, " d"]:
     return state.output

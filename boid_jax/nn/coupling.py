@@ -87,7 +87,9 @@ class Coupling(nn.Module):
 
         def couple(decoder: Decoder, own: Int[Array, " n"], other: Int[Array, " n"]) -> Direction:
             pointing = self.pointer.pointing(decoder, items if keys is None else keys)
-            attention = _Attention(items_w4, take(t_w4, other), take(t_w5, own), w5, wm, visible)
+            attention = _HistoryAttention(
+                items_w4, take(t_w4, other), take(t_w5, own), w5, wm, visible
+            )
             coupled = _Coupled(pointing, attention, own_gate, partner_gate, gate_bias)
             trace, score = Partial(_Coupled.trace, coupled), Partial(_Coupled.score, coupled)
             return pointing.direction(trace, score)
@@ -95,7 +97,7 @@ class Coupling(nn.Module):
         return [couple(forward, steps, mirrored), couple(backward, mirrored, steps)]
 
 
-class _Attention(NamedTuple):
+class _HistoryAttention(NamedTuple):
     """One direction's attention over the other's steps."""
 
     items: Float[Array, "n d"]  # W4 s
@@ -136,7 +138,7 @@ class _Coupled(NamedTuple):
     """One direction under BOID."""
 
     pointing: Pointing
-    attention: _Attention
+    attention: _HistoryAttention
     own_gate: Float[Array, " d"]
     partner_gate: Float[Array, " d"]
     gate_bias: Float[Array, ""]

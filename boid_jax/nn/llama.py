@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 _LOGIT_ROWS = 256  # tokens whose logits are held at once
+_ROOT = -1  # the parent of the nodes that are a text's first token
 
 
 class PrefixTree(NamedTuple):
@@ -28,15 +29,17 @@ class PrefixTree(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[Sequence[int]], shape: tuple[int, int]) -> "PrefixTree":
-        """Merge some texts' tokens. `shape` is that of `paths`, and must hold them all."""
+        """Build the tree of some texts' tokens. `shape` is that of `paths`, and must hold them."""
         paths = np.zeros(shape, np.int32)
-        nodes: dict[tuple[int, int], int] = {}
+        nodes: dict[tuple[int, int], int] = {}  # by their parent and their token
         for row, text in enumerate(texts):
-            node = -1
+            node = _ROOT
             for position, token in enumerate(text):
-                node = paths[row, position] = nodes.setdefault((node, token), len(nodes))
+                node = nodes.setdefault((node, token), len(nodes))
+                paths[row, position] = node
         tokens = np.array([token for _, token in nodes], np.int32)
-        return cls(tokens, paths, np.unique(paths, return_index=True)[1].astype(np.int32))
+        _, places = np.unique(paths, return_index=True)
+        return cls(tokens, paths, places.astype(np.int32))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +74,7 @@ class LlamaShape:
 
 
 def _product(x: Float[Array, "n k"], matrix: Float[Array, "m k"]) -> Float[Array, "n m"]:
-    """Multiply in the matrix's precision, and add up in float32."""
+    """Return `x @ matrix.T`, multiplied in the matrix's precision and added up in float32."""
     # With `matrix.T`, XLA on a CPU would widen bfloat16 to float32 in every call.
     return jnp.inner(x.astype(matrix.dtype), matrix, preferred_element_type=jnp.float32)
 
@@ -84,7 +87,8 @@ class LlamaLayer(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "nodes d"], tree: PrefixTree) -> Float[Array, "nodes d"]:
         """Return the next layer's states."""
-        shape, head_size = self.shape, 2 * len(self.shape.frequencies)
+        shape = self.shape
+        head_size = 2 * len(shape.frequencies)
 
         def norm(name: str, x: Array) -> Array:
             return nn.RMSNorm(shape.rms_norm_eps, name=name)(x)
@@ -104,21 +108,24 @@ class LlamaLayer(nn.Module):
         values = heads("v_proj", y, shape.num_key_value_heads)
         if shape.head_norms:
             queries, keys = norm("q_norm", queries), norm("k_norm", keys)
-        angles = jnp.outer(tree.places % tree.paths.shape[1], jnp.array(shape.frequencies))
+        positions = tree.places % tree.paths.shape[1]
+        angles = jnp.outer(positions, jnp.array(shape.frequencies))
         attended = _attend(_rotate(queries, angles), _rotate(keys, angles), values, tree)
         x = x + linear("o_proj", attended.reshape(len(x), -1), shape.hidden_size)
 
         y = norm("post_attention_layernorm", x)
-        gate, up = (linear(name, y, shape.intermediate_size) for name in ("gate_proj", "up_proj"))
+        gate = linear("gate_proj", y, shape.intermediate_size)
+        up = linear("up_proj", y, shape.intermediate_size)
         return x + linear("down_proj", nn.silu(gate) * up, shape.hidden_size)
 
 
 def _rotate(
     x: Float[Array, "nodes heads size"], angles: Float[Array, "nodes half"]
 ) -> Float[Array, "nodes heads size"]:
-    """The rotary position embedding, which pairs a head's first half with its second."""
-    (first, second), cos, sin = jnp.split(x, 2, -1), jnp.cos(angles), jnp.sin(angles)
-    cos, sin = cos[:, None], sin[:, None]
+    """Apply the rotary position embedding, which pairs a head's first half with its second."""
+    first, second = jnp.split(x, 2, -1)
+    cos = jnp.cos(angles)[:, None]
+    sin = jnp.sin(angles)[:, None]
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
 
 
@@ -128,17 +135,22 @@ def _attend(
     values: Float[Array, "nodes groups size"],
     tree: PrefixTree,
 ) -> Float[Array, "nodes heads size"]:
-    """Attend along each path, which costs far less than all pairs of nodes under a mask."""
-    (_, count, size), groups = queries.shape, keys.shape[1]
+    """Return causal attention, in which each node of the tree sees itself and its ancestors.
+
+    Attending along each text's path costs far less than masking all pairs of nodes.
+    """
+    _, head_count, size = queries.shape
+    heads_per_group = head_count // keys.shape[1]
     causal = jnp.tri(tree.paths.shape[1], dtype=bool)
 
     def one_head(head: Int[Array, ""]) -> Float[Array, "nodes size"]:
-        group = head // (count // groups)
+        group = head // heads_per_group
         q, k, v = queries[tree.paths, head], keys[tree.paths, group], values[tree.paths, group]
         weights = nn.softmax(jnp.where(causal, q @ k.mT / size**0.5, -jnp.inf))
-        return (weights @ v).reshape(-1, size)[tree.places]
+        along_paths = weights @ v
+        return along_paths.reshape(-1, size)[tree.places]
 
-    return jax.lax.map(one_head, jnp.arange(count)).swapaxes(0, 1)
+    return jax.lax.map(one_head, jnp.arange(head_count)).swapaxes(0, 1)
 
 
 class Llama(nn.Module):
@@ -158,14 +170,15 @@ class Llama(nn.Module):
 
     def setup(self) -> None:
         """Name the weights as transformers does."""
-        shape, normal = self.shape, nn.initializers.normal()
+        shape = self.shape
+        normal = nn.initializers.normal()
         self.embeddings = self.param("embed_tokens", normal, (shape.vocab_size, shape.hidden_size))
         self.layers = [LlamaLayer(shape) for _ in range(shape.num_hidden_layers)]
         self.norm = nn.RMSNorm(shape.rms_norm_eps)
-        tied = shape.tie_word_embeddings
-        self.head = (
-            self.embeddings if tied else self.param("lm_head", normal, self.embeddings.shape)
-        )
+        if shape.tie_word_embeddings:
+            self.head = self.embeddings
+        else:
+            self.head = self.param("lm_head", normal, self.embeddings.shape)
 
     def __call__(self, tree: PrefixTree) -> Float[Array, "nodes vocabulary"]:
         """Return the logits of the token after each node."""
@@ -182,10 +195,12 @@ class Llama(nn.Module):
         self, states: Float[Array, "nodes d"], tree: PrefixTree, targets: Int[Array, "texts length"]
     ) -> Float[Array, "texts length"]:
         """Return each target's log probability after its node, from the last layer's states."""
-        states, head = self.norm(states), self.head
+        states = self.norm(states)
+        head = self.head
 
         def log_total(state: Float[Array, " d"]) -> Float[Array, ""]:
             return nn.logsumexp(_product(state[None], head))
 
         log_totals = jax.lax.map(log_total, states, batch_size=_LOGIT_ROWS)
-        return (states[tree.paths] * head[targets]).sum(-1) - log_totals[tree.paths]
+        target_logits = (states[tree.paths] * head[targets]).sum(-1)
+        return target_logits - log_totals[tree.paths]

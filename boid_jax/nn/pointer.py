@@ -62,7 +62,7 @@ class Pointing(NamedTuple):
     g: Float[Array, " d"]
 
     def hidden(self, state: PyTree) -> Float[Array, " d"]:
-        """Return the h of a state."""
+        """Return the hidden vector h of a decoder's state, in the pointer's type."""
         assert self.decoder.query is not None
         return self.decoder.query(state).astype(self.w2.dtype)
 
@@ -70,8 +70,10 @@ class Pointing(NamedTuple):
         self, state: PyTree, position: Position, queries: Float[Array, "q d"]
     ) -> Float[Array, "q candidates"]:
         """Eq. 5 of Bai et al., for queries that have been multiplied by W2 already."""
-        reading, keys = self.decoder.read(state, position), take(self.keys, position.candidates)
-        keys = keys if reading.keys is None else keys + reading.keys
+        reading = self.decoder.read(state, position)
+        keys = take(self.keys, position.candidates)
+        if reading.keys is not None:
+            keys = keys + reading.keys
         logits = additive(queries, keys, self.g, shared=len(queries) > 1)
         return logits if reading.bias is None else logits + reading.bias
 
@@ -80,10 +82,12 @@ class Pointing(NamedTuple):
         return Scores(self.logits(state, position, (self.hidden(state) @ self.w2)[None]))
 
     def direction(self, trace: Callable | None, score: Callable) -> Direction:
-        """Return the decoder as the searches take it. Only a bias can forbid a move."""
-        decoder, slots = self.decoder, jnp.arange(len(self.keys))
-        first = decoder.read(decoder.start, Position(jnp.int32(0), slots, slots >= 0))
-        finite = first.bias is None
+        """Return the decoder as a `Direction` for the searches, with this `trace` and `score`."""
+        decoder = self.decoder
+        slots = jnp.arange(len(self.keys))
+        first_position = Position(jnp.int32(0), candidates=slots, unplaced=slots >= 0)
+        # Only a bias can forbid a move, and one trial step shows whether the decoder gives any.
+        finite = decoder.read(decoder.start, first_position).bias is None
         return Direction(decoder.start, decoder.advance, trace, score, decoder.normalised, finite)
 
 
@@ -139,6 +143,7 @@ class Pointer(nn.Module):
 
 
 def _by_bias(decoder: Decoder, state: PyTree, position: Position, _: History | None) -> Scores:
+    """Score the candidates of a decoder that has no pointer: its bias is the whole logit."""
     bias = decoder.read(state, position).bias
     if bias is None:
         raise ValueError("a decoder with no query must give a bias, from its `read`")

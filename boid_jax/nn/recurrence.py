@@ -22,12 +22,22 @@ class _Gates(NamedTuple):
     update: Float[Array, "... d"]
 
 
+class _LstmSteps(NamedTuple):
+    """Each step's hidden state, and the values that it was made from, which the derivative uses."""
+
+    hidden: Float[Array, "steps d"]
+    joined: Float[Array, "steps e+d"]  # the step's input, and then the previous hidden state
+    gates: _Gates
+    previous_cell: Float[Array, "steps d"]
+
+
 def _sigmoid(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """A CPU computes tanh faster than an exponential and a division."""
+    """Return the sigmoid by way of tanh, which a CPU computes faster than exp and a division."""
     return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
 def _activate(projections: Float[Array, "... 4*d"]) -> _Gates:
+    """Turn the summed projections into gates. Adding 1 makes the forget gate start open."""
     input_, output, forget, update = jnp.split(projections, 4, axis=-1)
     return _Gates(_sigmoid(input_), _sigmoid(output), _sigmoid(forget + 1), jnp.tanh(update))
 
@@ -35,6 +45,7 @@ def _activate(projections: Float[Array, "... 4*d"]) -> _Gates:
 def _next_state(
     gates: _Gates, cell: Float[Array, "... d"]
 ) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+    """Return an LSTM's next hidden state and next cell."""
     cell = cell * gates.forget + gates.update * gates.input
     return gates.output * jnp.tanh(cell), cell
 
@@ -42,19 +53,26 @@ def _next_state(
 def lstm_cell(
     gates: Float[Array, "... 4*d"], cell: Float[Array, "... d"]
 ) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
-    """Eqs. 11 to 13 of Gong et al., from the summed projections. The forget gate starts open."""
+    """Return an LSTM's next hidden state and next cell: eqs. 11 to 13 of Gong et al.
+
+    `gates` holds the summed projections of the input and the hidden state, before any activation.
+    """
     return _next_state(_activate(gates), cell)
 
 
 def make_lstm(
     module: nn.Module, prefix: str, width: int, size: int
 ) -> Callable[..., Float[Array, "steps d"]]:
-    """Create an LSTM's weights in a module, and return `run_lstm` with them filled in."""
+    """Create an LSTM's weights in a module, and return `run_lstm` with them filled in.
+
+    The weights' names start with `prefix`. An input has `width` entries, and a state has `size`.
+    """
     projection = nn.Dense(4 * size, name=f"{prefix}input", parent=module)
     projection(jnp.zeros(width))  # This creates its weights.
-    own = projection.variables["params"]
+    input_params = projection.variables["params"]
     recurrent = matrix(module, f"{prefix}recurrent", size, 4 * size)
-    return functools.partial(run_lstm, jnp.concatenate([own["kernel"], recurrent]), own["bias"])
+    weights = jnp.concatenate([input_params["kernel"], recurrent])
+    return functools.partial(run_lstm, weights, input_params["bias"])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
@@ -65,57 +83,70 @@ def run_lstm(
     restart: Bool[Array, " steps"],
     reverse: bool = False,
 ) -> Float[Array, "steps d"]:
-    """Return the hidden states, which start from zero at each `restart`."""
-    return _scan(weights, bias, inputs, restart, reverse)[0]
+    """Run an LSTM over the inputs, and return its hidden state at each step.
+
+    The state starts from zero wherever `restart` is set. With `reverse`, the last input is read
+    first. The rows of `weights` multiply the input, and then the hidden state.
+    """
+    return _run_steps(weights, bias, inputs, restart, reverse).hidden
 
 
-def _scan(
-    weights: Array, bias: Array, inputs: Array, restart: Array, reverse: bool
-) -> tuple[Array, Array, _Gates, Array]:
-    """Return each step's hidden state, and the input, gates and cell that it was made from."""
+def _run_steps(
+    weights: Float[Array, "e+d 4*d"],
+    bias: Float[Array, " 4*d"],
+    inputs: Float[Array, "steps e"],
+    restart: Bool[Array, " steps"],
+    reverse: bool,
+) -> _LstmSteps:
+    """Scan the LSTM over the inputs, and keep each step's intermediate results."""
 
-    def step(state: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple, tuple]:
-        x, fresh = item
-        hidden, cell = (jnp.where(fresh, 0, part) for part in state)
+    def step(state: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple, _LstmSteps]:
+        x, restarts = item
+        hidden, cell = (jnp.where(restarts, 0, part) for part in state)
         joined = jnp.concatenate([x, hidden])
         # Without the barrier, XLA computes each tanh again for every use.
         gates = jax.lax.optimization_barrier(_activate(joined @ weights + bias))
-        state = _next_state(gates, cell)
-        return state, (state[0], joined, gates, cell)
+        next_hidden, next_cell = _next_state(gates, cell)
+        return (next_hidden, next_cell), _LstmSteps(next_hidden, joined, gates, cell)
 
     zero = jnp.zeros(len(bias) // 4, inputs.dtype)
-    return scan(step, (zero, zero), (inputs, restart), reverse=reverse)[1]
+    _, steps = scan(step, (zero, zero), (inputs, restart), reverse=reverse)
+    return steps
 
 
 @run_lstm.defjvp
 def _run_lstm_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """Differentiate by the weights with one product over all steps, outside the scan.
+    """Return `run_lstm`'s hidden states and their tangents. `d_x` is the tangent of `x`.
 
-    A change of the weights or the inputs only pushes each step's gates. Plain autodiff would add a
-    whole matrix to the weights' gradient at every step, which is slower.
+    The direct effect of the weights and the inputs on each step's projections is one product over
+    all steps, outside the scan. The scan adds only the effect through the previous state. Plain
+    autodiff would add a whole matrix to the weights' gradient at every step, which is slower.
     """
-    (weights, bias, inputs, restart), (d_weights, d_bias, d_inputs, _) = primals, tangents
-    states, joined, gates, cells = _scan(weights, bias, inputs, restart, reverse)
-    from_inputs, recurrent = jnp.split(weights, [inputs.shape[-1]])
-    pushes = joined @ d_weights + d_bias + d_inputs @ from_inputs
+    weights, bias, inputs, restart = primals
+    d_weights, d_bias, d_inputs, _ = tangents
+    steps = _run_steps(weights, bias, inputs, restart, reverse)
+    input_weights, recurrent = jnp.split(weights, [inputs.shape[-1]])
+    direct_effects = steps.joined @ d_weights + d_bias + d_inputs @ input_weights
     # The gradient's scan multiplies by this. Without the barrier, it would transpose at each step.
     transposed = jax.lax.optimization_barrier(recurrent.T)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(d_state: tuple[Array, Array], item: tuple) -> tuple[tuple, Array]:
-        push, own_gates, cell, fresh = item
-        d_hidden, d_cell = (jnp.where(fresh, 0, part) for part in d_state)
-        d_projections = jax.lax.optimization_barrier(push + jnp.inner(d_hidden, transposed))
-        d_gates = _activation_change(own_gates, d_projections)
-        d_state = jax.jvp(_next_state, (own_gates, cell), (d_gates, d_cell))[1]
-        return d_state, d_state[0]
+        direct_effect, gates, cell, restarts = item
+        d_hidden, d_cell = (jnp.where(restarts, 0, part) for part in d_state)
+        d_projections = direct_effect + jnp.inner(d_hidden, transposed)
+        d_gates = _gate_tangents(gates, jax.lax.optimization_barrier(d_projections))
+        _, (d_hidden, d_cell) = jax.jvp(_next_state, (gates, cell), (d_gates, d_cell))
+        return (d_hidden, d_cell), d_hidden
 
-    zero, items = jnp.zeros_like(states[0]), (pushes, gates, cells, restart)
-    return states, jax.lax.scan(step, (zero, zero), items, reverse=reverse)[1]
+    zero = jnp.zeros_like(steps.hidden[0])
+    items = (direct_effects, steps.gates, steps.previous_cell, restart)
+    _, d_hidden_states = jax.lax.scan(step, (zero, zero), items, reverse=reverse)
+    return steps.hidden, d_hidden_states
 
 
-def _activation_change(gates: _Gates, d_projections: Float[Array, " 4*d"]) -> _Gates:
-    """Differentiate `_activate` from its results, with no further tanh."""
+def _gate_tangents(gates: _Gates, d_projections: Float[Array, " 4*d"]) -> _Gates:
+    """Return the tangents of `_activate`'s gates. The gates' values spare a further tanh."""
     d_input, d_output, d_forget, d_update = jnp.split(d_projections, 4, axis=-1)
     return _Gates(
         d_input * gates.input * (1 - gates.input),

@@ -17,11 +17,21 @@ from boid_jax.nn.recurrence import make_lstm
 def _in_one_row(
     words: Float[Array, "... e"], sizes: Int[Array, " n"]
 ) -> tuple[Float[Array, "w e"], Int[Array, " n"], Bool[Array, "n w"]]:
-    """Return the words in one row, where each sentence starts in it, and which words it holds."""
-    starts = jnp.arange(len(sizes)) * words.shape[1] if words.ndim == 3 else sizes.cumsum() - sizes
+    """Lay the words of all sentences in one row, whether they come padded or end to end.
+
+    Returns:
+        The row, the index of each sentence's first word, and whether each sentence holds each word.
+    """
+    is_padded = words.ndim == 3
+    if is_padded:
+        longest = words.shape[1]
+        starts = jnp.arange(len(sizes)) * longest
+    else:
+        starts = sizes.cumsum() - sizes
     words = words.reshape(-1, words.shape[-1])
     offsets = jnp.arange(len(words)) - starts[:, None]
-    return words, starts, (offsets >= 0) & (offsets < sizes[:, None])
+    members = (offsets >= 0) & (offsets < sizes[:, None])
+    return words, starts, members
 
 
 class Cbow(nn.Module):
@@ -55,17 +65,19 @@ class Cnn(nn.Module):
         """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
         words, _, members = _in_one_row(words, sizes)
         count = len(sizes)
+        # Each word's sentence. The padding counts as one more sentence, after the last.
         owners = jnp.where(members.any(0), members.argmax(0), count)
+
+        # The widest window that starts at each word. A narrower filter reads its beginning.
         places = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
         inside = (owners[places] == owners[:, None]) & (places < len(words))
         windows = jnp.where(inside[..., None], words[places], 0)
-        maps = [
-            nn.Dense(self.features, name=f"filter_{width}")(
-                windows[:, :width].reshape(len(words), -1)
-            )
-            for width in self.widths
-        ]
-        peaks = jax.ops.segment_max(jnp.concatenate(maps, -1), owners, count + 1)[:count]
+        responses = []
+        for width in self.widths:
+            window = windows[:, :width].reshape(len(words), -1)
+            responses.append(nn.Dense(self.features, name=f"filter_{width}")(window))
+
+        peaks = jax.ops.segment_max(jnp.concatenate(responses, -1), owners, count + 1)[:count]
         return jnp.tanh(jnp.where(sizes[:, None] > 0, peaks, 0))
 
 
@@ -85,21 +97,27 @@ class Lstm(nn.Module):
         self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
     ) -> Float[Array, "n d"]:
         """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
-        return self.with_states(words, sizes)[0]
+        vectors, _ = self.with_states(words, sizes)
+        return vectors
 
     @nn.compact
     def with_states(
         self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
     ) -> tuple[Float[Array, "n d"], Float[Array, "w d"]]:
-        """Return the sentences' vectors, and the state at each word of the words in one row."""
+        """Return the sentences' vectors, and the state at each word, with the words in one row."""
         words, firsts, _ = _in_one_row(words, sizes)
-        lasts, real = firsts + sizes - 1, sizes > 0
-        ways = {"forward": (firsts, lasts), "backward": (lasts, firsts)}
-        ends, states = [], []
-        for way in ways if self.bidirectional else ["forward"]:
-            begin, end = ways[way]
+        lasts = firsts + sizes - 1
+        is_real = sizes > 0
+
+        def read(way: str, begins: Int[Array, " n"], ends: Int[Array, " n"]) -> tuple[Array, Array]:
+            """Run one LSTM along the whole row, starting afresh where each sentence begins."""
             lstm = make_lstm(self, f"{way}_", words.shape[-1], self.features)
-            restart = ((jnp.arange(len(words))[:, None] == begin) & real).any(1)
-            states.append(lstm(words, restart, way == "backward"))
-            ends.append(jnp.where(real[:, None], states[-1][end], 0))
-        return jnp.concatenate(ends, -1), jnp.concatenate(states, -1)
+            begins_sentence = (jnp.arange(len(words))[:, None] == begins) & is_real
+            states = lstm(words, begins_sentence.any(1), way == "backward")
+            return jnp.where(is_real[:, None], states[ends], 0), states
+
+        readings = [read("forward", firsts, lasts)]
+        if self.bidirectional:
+            readings.append(read("backward", lasts, firsts))
+        vectors, states = zip(*readings, strict=True)
+        return jnp.concatenate(vectors, -1), jnp.concatenate(states, -1)

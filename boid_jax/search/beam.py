@@ -5,6 +5,7 @@ the rows that can be live, only unplaced items are scored, and a last item that 
 placed without a score.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +29,7 @@ from boid_jax.search.protocol import (
 )
 
 REDUCTIONS = ("marginal", "max")
+_MIN_STEPS_FOR_TWO_SCANS = 4
 
 
 class _Beam(NamedTuple):
@@ -126,18 +128,19 @@ def _finish(beam: _Beam, steps: Int[Array, ""] | int) -> NBest:
 
 
 def _phases(size: int, steps: int, beam_size: int) -> list[tuple[int, int]]:
-    """Runs of steps with one shape: single steps while the beam grows, then scans, then the last.
+    """Divide a search's steps into ranges `(start, end)`, within which the arrays keep one shape.
 
-    Each scan has fewer candidates than the one before. The last step stands alone,
-    so that the compiler drops what a state prepares for the step after it.
+    While the beam grows, each step is a range of its own. Then come one or two scans, the second
+    with fewer candidates. The last step stands alone, so that the compiler drops what a state
+    prepares for the step after it.
     """
     last = steps - 1
-    steady = next((i for i in range(size) if math.perm(size, i) >= beam_size), size) + 1
-    cuts = {*range(min(steady, last) + 1), last, last + 1}
-    if last - steady >= 4:
-        cuts.add((steady + last) // 2)
-    edges = sorted(cut for cut in cuts if cut >= 0)
-    return list(zip(edges, edges[1:], strict=False))
+    steps_to_fill = next((i for i in range(size) if math.perm(size, i) >= beam_size), size)
+    first_scanned = steps_to_fill + 1
+    cuts = {*range(min(first_scanned, last) + 1), last, steps}
+    if last - first_scanned >= _MIN_STEPS_FOR_TWO_SCANS:
+        cuts.add((first_scanned + last) // 2)
+    return list(itertools.pairwise(sorted(cut for cut in cuts if cut >= 0)))
 
 
 def _root(direction: Direction, size: int, rows: int) -> _Beam:
@@ -172,6 +175,8 @@ def _resize(beam: _Beam, candidates: int, steps: int) -> _Beam:
 
 
 def _rows(tree: PyTree, rows: Int[Array, " k"]) -> PyTree:
+    """Return these rows of each array in a tree. An array with one row has that row repeated."""
+
     def select(x: Array) -> Array:
         if len(x) == 1:
             return jnp.broadcast_to(x, (len(rows), *x.shape[1:]))

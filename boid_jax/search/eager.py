@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +16,32 @@ Result = TypeVar("Result")
 _MAX_PROGRAMS = 32
 
 
+class Skeleton(NamedTuple):
+    """A tree without its arrays: the part that `jax.jit` must treat as static.
+
+    Attributes:
+        structure: The tree's structure.
+        leaves: Each static leaf, and None in the place of each array.
+    """
+
+    structure: Any
+    leaves: tuple[Hashable, ...]
+
+    def filled(self, arrays: Sequence[Any]) -> PyTree:
+        """Return the whole tree, with these arrays in the empty places."""
+        remaining = iter(arrays)
+        leaves = [next(remaining) if leaf is None else leaf for leaf in self.leaves]
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+def split_static(tree: PyTree, is_static: Callable[[Any], bool]) -> tuple[list[Any], Skeleton]:
+    """Split a tree into the leaves that are not static, and a `Skeleton` with all the rest."""
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [leaf for leaf in leaves if not is_static(leaf)]
+    static = tuple(leaf if is_static(leaf) else None for leaf in leaves)
+    return arrays, Skeleton(structure, static)
+
+
 def compiled_when_eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Jit a function, with every leaf of its arguments static unless it is an array.
 
@@ -26,14 +52,12 @@ def compiled_when_eager(function: Callable[Arguments, Result]) -> Callable[Argum
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if _is_inside_jit():
             return function(*arguments, **options)
-        leaves, structure = jax.tree.flatten((arguments, options))
-        arrays = [leaf for leaf in leaves if _is_array(leaf)]
-        static = tuple(None if _is_array(leaf) else leaf for leaf in leaves)
+        arrays, skeleton = split_static((arguments, options), _is_no_array)
         try:
-            hash((structure, static))
+            hash(skeleton)
         except TypeError:  # For example, a cell has an array as an attribute.
             return function(*arguments, **options)
-        return _program(function, structure, static)(arrays)
+        return _program(function, skeleton)(arrays)
 
     return call
 
@@ -51,24 +75,22 @@ def _is_callers_function(leaf: Any) -> bool:
 
 @functools.lru_cache(_MAX_PROGRAMS)
 def _program(
-    function: Callable[..., PyTree], structure: Any, static: tuple[Hashable, ...]
+    function: Callable[..., PyTree], skeleton: Skeleton
 ) -> Callable[[list[Array]], PyTree]:
-    """Return `function`, jitted over the leaves that `static` has None for."""
+    """Return `function`, jitted over the arrays that the skeleton of its arguments lacks."""
 
     def of_arrays(arrays: list[Array]) -> PyTree:
-        remaining = iter(arrays)
-        leaves = [next(remaining) if leaf is None else leaf for leaf in static]
-        arguments, options = jax.tree.unflatten(structure, leaves)
+        arguments, options = skeleton.filled(arrays)
         return function(*arguments, **options)
 
     of_arrays.__name__ = function.__name__.strip("_")
     return jax.jit(of_arrays)
 
 
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray)
+def _is_no_array(leaf: Any) -> bool:
+    return not isinstance(leaf, jax.Array | np.ndarray)
 
 
 def _is_inside_jit() -> bool:
-    """Under `jit` even a constant is traced. Under `vmap` and `grad` alone, it is not."""
+    """Whether `jit` is tracing. Only then is a constant traced, and not under `vmap` or `grad`."""
     return isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)

@@ -37,6 +37,9 @@ def hard_search(
     )
     (found,) = beam_search([turns], [task], beam_size, compact=compact)
     place = jnp.arange(task.size)
-    step = jnp.minimum(2 * place, 2 * (task.length - 1 - place) + 1)
+    # The forward decoder fills places at the even steps, and the backward one at the odd steps.
+    forward_step = 2 * place
+    backward_step = 2 * (task.length - 1 - place) + 1
+    step = jnp.minimum(forward_step, backward_step)
     step = jnp.where(place < task.length, step, place)
     return found._replace(orders=take(found.orders.T, step).T)

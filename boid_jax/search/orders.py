@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from boid_jax.search.directions import with_temperature
-from boid_jax.search.eager import has_callers_functions
+from boid_jax.search.eager import Skeleton, has_callers_functions, split_static
 from boid_jax.search.forcing import Forced, Steps
 from boid_jax.search.nbest import NBest, merge
 from boid_jax.search.protocol import Direction, Task, is_dead
@@ -302,21 +302,24 @@ class Orders:
         if not all(direction.normalised for direction in self.directions):
             raise ValueError(f"{method} needs directions with normalised=True")
 
-    def tree_flatten(self) -> tuple[list[Any], Any]:
+    def tree_flatten(self) -> tuple[list[Any], Skeleton]:
         """Return the arrays, and apart from them the functions and flags, which are static."""
-        leaves, structure = jax.tree.flatten(
-            (self.directions, self.task, self.backward, self.slots)
-        )
-        static = tuple(x if callable(x) or isinstance(x, bool) else None for x in leaves)
-        return [x for x, s in zip(leaves, static, strict=True) if s is None], (structure, static)
+        fields = (self.directions, self.task, self.backward, self.slots)
+        return split_static(fields, _is_function_or_flag)
 
     @classmethod
-    def tree_unflatten(cls, rest: Any, arrays: Sequence[Any]) -> "Orders":
+    def tree_unflatten(cls, skeleton: Skeleton, arrays: Sequence[Any]) -> "Orders":
         """Undo `tree_flatten`."""
-        (structure, static), remaining = rest, iter(arrays)
-        leaves = [next(remaining) if x is None else x for x in static]
-        directions, task, backward, slots = jax.tree.unflatten(structure, leaves)
+        directions, task, backward, slots = skeleton.filled(arrays)
         return cls(directions, task, backward=backward, slots=slots)
+
+
+def _is_function_or_flag(leaf: Any) -> bool:
+    """Whether a leaf of an `Orders` is static.
+
+    Not being an array is not enough: JAX puts shapes, axes and other stand-ins where arrays were.
+    """
+    return callable(leaf) or isinstance(leaf, bool)
 
 
 def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:

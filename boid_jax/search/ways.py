@@ -43,7 +43,11 @@ class Ways(NamedTuple):
             partners = list(map(history_of, directions, orders, states))[::-1]
         else:
             partners = self._own_histories(directions, key if history == "sampled" else None)
-        return _stack(list(map(force, directions, [self.task] * 2, orders, states, partners)))
+        steps = [
+            force(direction, self.task, orders[way], states[way], partners[way])
+            for way, direction in enumerate(directions)
+        ]
+        return _stack(steps)
 
     @compiled_when_eager
     def sample(self, key: PRNGKeyArray) -> tuple[Int[Array, " n"], Float[Array, ""]]:
@@ -107,11 +111,19 @@ class Ways(NamedTuple):
             return [None] * len(directions)
         if key is not None:
             keys = jax.random.split(key, len(directions))
-            directions = list(map(with_noise, directions, keys, [self.task.size] * 2))
+            directions = [
+                with_noise(direction, own_key, self.task.size)
+                for direction, own_key in zip(directions, keys, strict=True)
+            ]
         tasks = [self._task(way, None) for way in range(len(directions))]
         orders = [found.orders[0] for found in beam_search(directions, tasks, 1, compact=True)]
-        return list(map(history_of, directions, orders, map(unroll, directions, orders)))[::-1]
+        histories = [
+            history_of(direction, order, unroll(direction, order))
+            for direction, order in zip(directions, orders, strict=True)
+        ]
+        return histories[::-1]
 
 
 def _stack(records: Sequence[PyTree]) -> PyTree:
+    """Stack records of one structure into one record, whose arrays have a new first axis."""
     return jax.tree.map(lambda *parts: jnp.stack(parts), *records)
