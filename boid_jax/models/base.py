@@ -64,7 +64,7 @@ class Part(nn.Module):
 
     @nn.nowrap
     def adopt(self, module: Inner) -> Inner:
-        """Return a module whose weights are stored as this part's own, and not under its name."""
+        """Make a submodule store its weights directly under this part's path, and return it."""
         nn.share_scope(self, module)
         return module
 

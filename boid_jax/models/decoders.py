@@ -1,5 +1,6 @@
-"""Decoders. Each makes its projections of the sentences once, and returns pure step functions.
+"""The decoders that a config can name: first those with a pointer, and then those without.
 
+Each makes its projections of the sentences once, and returns pure step functions as a `Decoder`.
 A model with two directions calls one decoder twice. Weights named after the direction are that
 direction's own, and the rest are shared.
 """
@@ -11,24 +12,38 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from boid_jax.models.base import Part
-from boid_jax.models.encoders.baselines import profile
+from boid_jax.models.encoders.baselines import TOPIC_SCALE, topic_profile
 from boid_jax.models.records import Encoded
 from boid_jax.nn import Decoder, Reading
 from boid_jax.nn.biases import with_pair_logits
-from boid_jax.nn.layers import attend, mask_bias, sinusoids
+from boid_jax.nn.layers import attend, distinct_pairs, mask_bias, sinusoids
 from boid_jax.nn.recurrence import lstm_cell
 from boid_jax.search import Position
 from boid_jax.search.meshes import take
 
+_NOT_YET = -1  # stands for a placed sentence, at a step before there is one
+_PLACE_SCALE = 0.3  # of the position embeddings in TGCM's input
+_TOPIC_QUERY_SCALE = 0.5  # of TGCM's standardised output
+_MAX_RIVAL_LOGIT = 30  # keeps an exponential, and sums of it, finite
+
 
 class LstmState(NamedTuple):
+    """An LSTM decoder's state.
+
+    `recurrent` is `hidden` times the recurrent weights. It is computed a step ahead, so that all of
+    a hypothesis's children in a beam share it.
+    """
+
     hidden: Float[Array, " d"]
     cell: Float[Array, " d"]
-    recurrent: Float[Array, " 4*d"]  # made ahead, so that a hypothesis's children share it
+    recurrent: Float[Array, " 4*d"]
 
 
 class LstmDecoder(Part):
-    """Eqs. 4 and 9 of Bai et al., and eq. 7 of Gong et al. The first input is the zero vector."""
+    """An LSTM that reads each placed sentence: eqs. 4 and 9 of Bai et al., eq. 7 of Gong et al.
+
+    Its hidden state starts as the paragraph's vector, and its first input is the zero vector.
+    """
 
     gives = ("pointer",)
     needs = ("start",)
@@ -37,8 +52,8 @@ class LstmDecoder(Part):
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.start is not None
         size = self.spec.hidden_size
-        first = nn.initializers.normal(1.0) if self.spec.start_apart else nn.initializers.zeros
-        bias = self.param(f"{direction}_bias", first, (4 * size,))
+        bias_init = nn.initializers.normal(1.0) if self.spec.start_apart else nn.initializers.zeros
+        bias = self.param(f"{direction}_bias", bias_init, (4 * size,))
         inputs = paragraph.sentences @ self.matrix(f"{direction}_input", size, 4 * size) + bias
         recurrent = self.matrix(f"{direction}_recurrent", size, 4 * size)
 
@@ -46,17 +61,27 @@ class LstmDecoder(Part):
             hidden, cell = lstm_cell(gates, cell)
             return LstmState(hidden, cell, hidden @ recurrent)
 
-        return Decoder(
-            start=update(paragraph.start @ recurrent + bias, jnp.zeros(size)),
-            advance=lambda state, placed: update(
-                state.recurrent + take(inputs, placed), state.cell
-            ),
-            query=lambda state: state.hidden,
-        )
+        def advance(state: LstmState, placed: Int[Array, ""]) -> LstmState:
+            return update(state.recurrent + take(inputs, placed), state.cell)
+
+        start = update(paragraph.start @ recurrent + bias, jnp.zeros(size))
+        return Decoder(start, advance, query=lambda state: state.hidden)
+
+
+class _RelationalState(NamedTuple):
+    """The LSTM's state, and the two sentences that were placed most recently."""
+
+    lstm: LstmState
+    last: Int[Array, ""]
+    second_last: Int[Array, ""]
 
 
 class RelationalDecoder(Part):
-    """BERSON's decoder: an LSTM. A candidate's key includes its relations to other sentences."""
+    """BERSON's decoder: an LSTM pointer, whose key for a candidate includes its relations.
+
+    Those are its relations to the two sentences placed last, and its mean relations, both ways, to
+    the sentences that are still unplaced.
+    """
 
     gives = ("pointer",)
     needs = ("start", "relations", "pairs")
@@ -65,33 +90,35 @@ class RelationalDecoder(Part):
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.relations is not None and paragraph.pairs is not None
         lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
-        size, length = self.spec.hidden_size, paragraph.mask.sum()
+        size = self.spec.hidden_size
+        length = paragraph.mask.sum()
         # The projection is linear, so it is applied to the relations once, ahead of the sums.
         projected = nn.Dense(4 * size, use_bias=False, name="relations")(paragraph.relations)
-        last, second_last, outgoing, incoming = jnp.split(projected, 4, axis=-1)
+        from_last, from_second_last, outgoing, incoming = jnp.split(projected, 4, axis=-1)
         # Where training samples the pairs, a sum over the sample stands for the sum over all.
-        sampled = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)
-        future = (outgoing.swapaxes(0, 1) + incoming) * sampled / jnp.maximum(length, 1)
+        sample_weight = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)
+        both_ways = outgoing.swapaxes(0, 1) + incoming  # [unplaced sentence, candidate, d]
+        from_unplaced = both_ways * sample_weight / jnp.maximum(length, 1)
 
-        def advance(state: tuple, placed: Int[Array, ""]) -> tuple:
-            inner, latest, _ = state
-            return lstm.advance(inner, placed), placed, latest
+        def advance(state: _RelationalState, placed: Int[Array, ""]) -> _RelationalState:
+            return _RelationalState(lstm.advance(state.lstm, placed), placed, state.last)
 
-        def read(state: tuple, position: Position) -> Reading:
-            keys = jnp.tensordot(position.unplaced.astype(future.dtype), future, 1)
-            for table, placed in zip((last, second_last), state[1:], strict=True):
-                keys += jnp.where(placed >= 0, table[placed], 0)
+        def read(state: _RelationalState, position: Position) -> Reading:
+            keys = jnp.tensordot(position.unplaced.astype(from_unplaced.dtype), from_unplaced, 1)
+            keys += jnp.where(state.last >= 0, from_last[state.last], 0)
+            keys += jnp.where(state.second_last >= 0, from_second_last[state.second_last], 0)
             return Reading(keys=take(keys, position.candidates))
 
-        nothing = jnp.int32(-1)
-        return Decoder((lstm.start, nothing, nothing), advance, lambda state: state[0].hidden, read)
+        not_yet = jnp.int32(_NOT_YET)
+        start = _RelationalState(lstm.start, not_yet, not_yet)
+        return Decoder(start, advance, query=lambda state: state.lstm.hidden, read=read)
 
 
 class PairedDecoder(Part):
     """An LSTM pointer, with two more terms in a candidate's logit.
 
-    They say how well it follows the sentence placed last, and how likely it is to come before all
-    the others that are unplaced.
+    The terms say how well the candidate follows the sentence placed last, and how likely it is to
+    come before all the other unplaced sentences.
     """
 
     gives = ("pointer",)
@@ -103,26 +130,29 @@ class PairedDecoder(Part):
         assert follows is not None and before is not None and pairs is not None
         lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
         weight = self.param(f"{direction}_weight", nn.initializers.constant(0.5), ())
-        ahead = weight * jnp.where(pairs, nn.log_sigmoid(before), 0)
+        precedes = weight * jnp.where(pairs, nn.log_sigmoid(before), 0)
 
         def read(_: LstmState, position: Position) -> Reading:
-            bias = ahead @ position.unplaced.astype(ahead.dtype)
+            bias = precedes @ position.unplaced.astype(precedes.dtype)
             return Reading(bias=take(bias, position.candidates))
 
         return with_pair_logits(lstm._replace(read=read), follows)
 
 
-class _State(NamedTuple):
+class _TopicState(NamedTuple):
+    """The state of `TopicDecoder`."""
+
     hidden: Float[Array, " d"]
     cache: Float[Array, "n 2*d"]  # the keys and values of the steps so far
-    prefix: Float[Array, " topics"]
+    placed_topics: Float[Array, " topics"]  # summed over the placed sentences
     step: Int[Array, ""]
 
 
 class TopicDecoder(Part):
-    """One block of causal self-attention over the placed sentences, and attention to the encoder.
+    """A reconstruction of the decoder of TGCM (Oh et al. 2019): one transformer block.
 
-    The match between the prefix's topics and a candidate's is the pointer's bias.
+    The block attends to the placed sentences, and then to the encoder's. The pointer's bias is the
+    match between the placed sentences' topics and a candidate's.
     """
 
     gives = ("pointer",)
@@ -131,46 +161,70 @@ class TopicDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.topics is not None and paragraph.start is not None
-        size, heads, topics = self.spec.hidden_size, self.spec.heads, paragraph.topics
+        spec, topics = self.spec, paragraph.topics
+        size = spec.hidden_size
         count = len(topics)
 
-        def own(name: str, rows: int, columns: int) -> Array:
+        def weights(name: str, rows: int, columns: int) -> Float[Array, "rows columns"]:
             return self.matrix(f"{direction}_{name}", rows, columns)
 
-        from_topics, attention = own("topics", self.spec.topics, size), own("self", size, 3 * size)
-        attended, asking = own("self_output", size, size), own("query", size, size)
-        inner, outer = own("inner", size, size), own("outer", size, size)
-        memory = jnp.split(paragraph.keys @ own("memory", size, 2 * size), 2, axis=-1)
-        match = profile(topics) * self.param("match", nn.initializers.ones, (self.spec.topics,))
-        places = 0.3 * sinusoids(jnp.arange(count), size)
+        from_topics = weights("topics", spec.topics, size)
+        self_input = weights("self", size, 3 * size)
+        self_output = weights("self_output", size, size)
+        to_encoder_query = weights("query", size, size)
+        inner = weights("inner", size, size)
+        outer = weights("outer", size, size)
+        memory = paragraph.keys @ weights("memory", size, 2 * size)
+        encoder_keys, encoder_values = jnp.split(memory, 2, axis=-1)
+        topic_weights = self.param("match", nn.initializers.ones, (spec.topics,))
+        candidate_topics = topic_profile(topics) * topic_weights
+        places = _PLACE_SCALE * sinusoids(jnp.arange(count), size)
 
-        def update(x: Float[Array, " d"], cache: Array, prefix: Array, step: Array) -> _State:
-            x = (x + 0.3 * profile(prefix) @ from_topics + places[step])[None]
-            query, entry = jnp.split(nn.standardize(x) @ attention, [size], axis=-1)
-            cache = cache.at[step].set(entry[0])
+        def run_block(
+            x: Float[Array, " d"],
+            cache: Float[Array, "n 2*d"],
+            placed_topics: Float[Array, " topics"],
+            step: Int[Array, ""],
+        ) -> _TopicState:
+            guide = TOPIC_SCALE * topic_profile(placed_topics) @ from_topics
+            x = (x + guide + places[step])[None]
+
+            query, key_and_value = jnp.split(nn.standardize(x) @ self_input, [size], axis=-1)
+            cache = cache.at[step].set(key_and_value[0])
             keys, values = jnp.split(cache, 2, axis=-1)
-            x += attend(query, keys, values, mask_bias(jnp.arange(count) <= step), heads) @ attended
-            x += attend(
-                nn.standardize(x) @ asking, memory[0], memory[1], mask_bias(paragraph.mask), heads
-            )
+            causal = mask_bias(jnp.arange(count) <= step)
+            x += attend(query, keys, values, causal, spec.heads) @ self_output
+
+            query = nn.standardize(x) @ to_encoder_query
+            x += attend(query, encoder_keys, encoder_values, mask_bias(paragraph.mask), spec.heads)
+
             x += nn.relu(nn.standardize(x) @ inner) @ outer
-            return _State(0.5 * nn.standardize(x[0]), cache, prefix, step)
+            hidden = _TOPIC_QUERY_SCALE * nn.standardize(x[0])
+            return _TopicState(hidden, cache, placed_topics, step)
 
-        def advance(state: _State, placed: Int[Array, ""]) -> _State:
-            prefix = state.prefix + take(topics, placed)
-            return update(take(paragraph.keys, placed), state.cache, prefix, state.step + 1)
+        def advance(state: _TopicState, placed: Int[Array, ""]) -> _TopicState:
+            placed_topics = state.placed_topics + take(topics, placed)
+            sentence = take(paragraph.keys, placed)
+            return run_block(sentence, state.cache, placed_topics, state.step + 1)
 
-        def read(state: _State, position: Position) -> Reading:
-            return Reading(bias=take(match @ profile(state.prefix), position.candidates))
+        def read(state: _TopicState, position: Position) -> Reading:
+            matches = candidate_topics @ topic_profile(state.placed_topics)
+            return Reading(bias=take(matches, position.candidates))
 
-        empty = jnp.zeros((count, 2 * size)), jnp.zeros(self.spec.topics), jnp.int32(0)
-        return Decoder(update(paragraph.start, *empty), advance, lambda state: state.hidden, read)
+        empty_cache = jnp.zeros((count, 2 * size))
+        start = run_block(paragraph.start, empty_cache, jnp.zeros(spec.topics), jnp.int32(0))
+        return Decoder(start, advance, query=lambda state: state.hidden, read=read)
 
 
 class SummedDecoder(Part):
-    """Scores a candidate by how well it follows the last sentence and precedes the unplaced ones.
+    """Adds up scores of sentence pairs, and remembers only the sentence that it placed last.
 
-    A candidate scores less if it would follow an unplaced sentence well.
+    A candidate's logit has four terms:
+
+    - how well the candidate follows the sentence placed last;
+    - its lead: the log probability that it comes before all the other unplaced sentences;
+    - a penalty for rivals: unplaced sentences that the candidate would follow well;
+    - its drift: the mean of one more learned score over the other unplaced sentences.
     """
 
     gives = ()
@@ -179,52 +233,57 @@ class SummedDecoder(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.relations is not None and paragraph.before is not None
+        count = len(paragraph.mask)
         scores = nn.Dense(4, name=f"{direction}_pairs")(paragraph.relations)
         adjacency, lead_bias, rival_bias, drifts = jnp.moveaxis(scores, -1, 0)
         opens = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
-        follows = jnp.concatenate([adjacency, opens[None]])  # The last row is for the first step.
+        follows = jnp.concatenate([adjacency, opens[None]])  # Row `count` is for the first step.
         leads = nn.log_sigmoid(paragraph.before + lead_bias)
-        rivals = jnp.exp(jnp.minimum(adjacency + rival_bias, 30))
+        rivals = jnp.exp(jnp.minimum(adjacency + rival_bias, _MAX_RIVAL_LOGIT))
         # Three tables of [unplaced sentence, candidate], which each step sums over the unplaced.
-        tables = jnp.stack([leads.T, rivals, drifts]) * (1 - jnp.eye(len(scores)))
+        tables = jnp.stack([leads.T, rivals, drifts]) * (1 - jnp.eye(count))
         damping = self.param(f"{direction}_damping", nn.initializers.constant(0.5), ())
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
             lead, rival, drift = position.unplaced.astype(tables.dtype) @ tables
-            left = jnp.maximum(position.unplaced.sum() - 1, 1)
-            bias = follows[last] + lead / left**damping - jnp.log1p(rival) + drift / left
+            others = jnp.maximum(position.unplaced.sum() - 1, 1)
+            bias = follows[last] + lead / others**damping - jnp.log1p(rival) + drift / others
             return Reading(bias=take(bias, position.candidates))
 
-        return Decoder(jnp.int32(len(scores)), lambda _, placed: placed, read=read)
+        return Decoder(jnp.int32(count), _remember_last, read=read)
 
 
 class AdjacentDecoder(Part):
-    """Every first sentence scores alike, so a beam as wide as the paragraph tries each start."""
+    """The decoder of Seq2Seq and SLM, under which an order scores the sum over its adjacent pairs.
+
+    Every first sentence scores alike, so a beam as wide as the paragraph tries each start.
+    """
 
     gives = ()
     needs = ("follows", "no_stop")
 
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.follows is not None
-        count, mask = len(paragraph.mask), paragraph.mask
-        pairs = mask[:, None] & mask & ~jnp.eye(count, dtype=bool)
+        count = len(paragraph.mask)
+        pairs = distinct_pairs(paragraph.mask)
         # Subtracting the best pair's score keeps all scores below 0, like log probabilities.
         best = jnp.where(pairs, paragraph.follows, -jnp.inf).max()
         scores = jnp.where(pairs, paragraph.follows - best, 0)
-        after = jnp.concatenate([scores, jnp.zeros((1, count))])
+        # Row `count` is for the first step.
+        follows = jnp.concatenate([scores, jnp.zeros((1, count))])
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
             # The last pair is scored a step early, so that the beam is pruned by complete scores.
-            left = position.unplaced.sum()
-            last_pair = (left == 2) * (scores @ position.unplaced)
-            bias = jnp.where(left > 1, after[last] + last_pair, 0)
+            unplaced_count = position.unplaced.sum()
+            last_pair = (unplaced_count == 2) * (scores @ position.unplaced)
+            bias = jnp.where(unplaced_count > 1, follows[last] + last_pair, 0)
             return Reading(bias=take(bias, position.candidates))
 
-        return Decoder(jnp.int32(count), lambda _, placed: placed, read=read, normalised=False)
+        return Decoder(jnp.int32(count), _remember_last, read=read, normalised=False)
 
 
 class PairwiseDecoder(Part):
-    """Placing a sentence earns the log probability that it precedes each one that is unplaced."""
+    """Classifies which sentence of each pair comes first, and scores an order by all its pairs."""
 
     gives = ()
     needs = ("no_stop",)
@@ -235,29 +294,25 @@ class PairwiseDecoder(Part):
         first, second = jnp.split(nn.Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
         logits = jnp.tanh(first[:, None] + second) @ self.matrix("classifier", size)
         before = logits - logits.T if direction == "forward" else logits.T - logits
-        return _by_pairs(before, ~jnp.eye(len(before), dtype=bool))
+        return _sum_over_pairs(before, known=~jnp.eye(len(before), dtype=bool))
 
 
 class JudgedDecoder(Part):
-    """SIM's decoder: the pairwise one, on the encoder's logits averaged over (i, j) and (j, i)."""
+    """SIM's decoder: scores an order by all its pairs, as the encoder has judged them.
+
+    A pair that the encoder read as both (i, j) and (j, i) gets the mean of the two verdicts.
+    """
 
     gives = ()
     needs = ("before", "pairs", "no_stop")
 
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         assert paragraph.before is not None and paragraph.pairs is not None
-        known = paragraph.pairs.astype(float)
-        logits, counts = paragraph.before * known, known + known.T
-        return _by_pairs((logits - logits.T) / jnp.maximum(counts, 1), counts > 0)
-
-
-def _by_pairs(before: Float[Array, "n n"], known: Bool[Array, "n n"]) -> Decoder:
-    log_probs = jnp.where(known, nn.log_sigmoid(before), 0)
-
-    def read(_: tuple, position: Position) -> Reading:
-        return Reading(bias=take(log_probs @ position.unplaced, position.candidates))
-
-    return Decoder((), lambda state, _: state, read=read, normalised=False)
+        was_read = paragraph.pairs.astype(float)
+        logits = paragraph.before * was_read
+        readings = was_read + was_read.T
+        before = (logits - logits.T) / jnp.maximum(readings, 1)
+        return _sum_over_pairs(before, known=readings > 0)
 
 
 class RankingDecoder(Part):
@@ -269,8 +324,35 @@ class RankingDecoder(Part):
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
         inner = jnp.tanh(nn.Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
         scores = inner @ self.matrix(f"{direction}_score", self.spec.hidden_size)
-        return Decoder(
-            start=(),
-            advance=lambda state, _: state,
-            read=lambda _, position: Reading(bias=take(scores, position.candidates)),
-        )
+
+        def read(_: tuple, position: Position) -> Reading:
+            return Reading(bias=take(scores, position.candidates))
+
+        return Decoder((), _remember_nothing, read=read)
+
+
+def _sum_over_pairs(before: Float[Array, "n n"], known: Bool[Array, "n n"]) -> Decoder:
+    """Return a decoder under which an order scores the sum of its pairs' log probabilities.
+
+    Placing a sentence earns the log probability that it precedes each unplaced sentence.
+
+    Args:
+        before: The logit that sentence i comes before sentence j.
+        known: Which pairs count.
+    """
+    log_probs = jnp.where(known, nn.log_sigmoid(before), 0)
+
+    def read(_: tuple, position: Position) -> Reading:
+        return Reading(bias=take(log_probs @ position.unplaced, position.candidates))
+
+    return Decoder((), _remember_nothing, read=read, normalised=False)
+
+
+def _remember_last(_: Int[Array, ""], placed: Int[Array, ""]) -> Int[Array, ""]:
+    """Advance a decoder whose whole state is the index of the sentence that it placed last."""
+    return placed
+
+
+def _remember_nothing(state: tuple, _: Int[Array, ""]) -> tuple:
+    """Advance a decoder that has no state."""
+    return state

@@ -24,23 +24,23 @@ Params = dict[str, Array]
 """Weights by path, such as `decoder/forward_input`."""
 BACKBONE = "sentence_encoder/backbone/"
 WORDS = "sentence_encoder/words"
-STEMS = "sentence_encoder/table/stems"  # whole numbers, which must not be rounded
+STEMS = "sentence_encoder/table/stems"
+_START_APART_GAIN = 4.0  # See `Pointer.gain`.
 
 
 class Model(Part):
-    """The parts that a spec names, joined. The functions below apply it to a dict of weights."""
+    """The parts that a spec names, joined. This module's functions run it with a `Params`."""
 
     encoders = ("sentence_encoder", "topics", "paragraph_encoder")
     """The children that only `encode` calls."""
 
     def setup(self) -> None:
         spec = self.spec
-        self.sentence_encoder, self.paragraph_encoder, self.decoder = (
-            parts.chosen(spec, role)(spec, **spec.settings(role))  # type: ignore[arg-type]
-            for role in parts.TABLES
-        )
+        self.sentence_encoder = parts.build(spec, "sentence_encoder")
+        self.paragraph_encoder = parts.build(spec, "paragraph_encoder")
+        self.decoder = parts.build(spec, "decoder")
         self.topics = Topics(spec)
-        self.pointer = Pointer(gain=4.0 if spec.start_apart else 1.0)
+        self.pointer = Pointer(gain=_START_APART_GAIN if spec.start_apart else 1.0)
         self.interaction = Coupling(self.pointer, masked=spec.partner == "masked")
         if spec.stop:
             self.stop = self.param("stop", nn.initializers.normal(0.1), (spec.hidden_size,))
@@ -50,11 +50,12 @@ class Model(Part):
     ) -> Encoded:
         """Run the sentence encoder and the paragraph encoder."""
         paragraph = self.sentence_encoder(tokens, perturbation)
+        # Only the sentence encoder may compute in a narrow type.
         paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
         if isinstance(tokens, Pooled):
             paragraph = paragraph._replace(topics=tokens.topics)
         elif self.spec.topics:
-            paragraph = paragraph._replace(topics=self.topics(Tokens(*tokens[:2])))
+            paragraph = paragraph._replace(topics=self.topics(Tokens(tokens.ids, tokens.sizes)))
         if self.spec.stop:
             paragraph = _with_stop(paragraph, self.stop)
         parts.require(self.spec, "paragraph_encoder", paragraph.filled)
@@ -62,7 +63,8 @@ class Model(Part):
 
     def orders(self, paragraph: Encoded) -> Orders:
         """Bind the decoder to a paragraph, in each direction."""
-        spec, keys, mask = self.spec, paragraph.keys, paragraph.mask
+        spec = self.spec
+        keys, mask = paragraph.keys, paragraph.mask
         parts.require(spec, "decoder", paragraph.filled)
         decoders = [
             self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
@@ -78,25 +80,31 @@ class Model(Part):
         return Orders(directions, task, backward=spec.direction == "backward")
 
     def __call__(self, tokens: Tokens) -> None:
+        """Run every part once, so that `init` creates all the weights."""
         self.orders(self.encode(tokens))
 
 
 def _with_stop(paragraph: Encoded, stop: Float[Array, " d"]) -> Encoded:
-    """Put the stop action in slot 0, as one more sentence that is related to none."""
-    padded = paragraph.along_sentences(
-        lambda x, axes: jnp.pad(x, [(1, 0)] * axes + [(0, 0)] * (x.ndim - axes))
-    )
+    """Put the stop action in slot 0, as one more sentence that is related to no other."""
+
+    def add_first_slot(x: Array, sentence_axes: int) -> Array:
+        other_axes = x.ndim - sentence_axes
+        return jnp.pad(x, [(1, 0)] * sentence_axes + [(0, 0)] * other_axes)
+
+    padded = paragraph.along_sentences(add_first_slot)
+    has_sentences = paragraph.mask[0]  # An empty paragraph has no stop action either.
     return padded._replace(
         sentences=padded.sentences.at[0].set(stop),
         keys=padded.keys.at[0].set(stop),
-        mask=padded.mask.at[0].set(paragraph.mask[0]),
+        mask=padded.mask.at[0].set(has_sentences),
     )
 
 
 def initialise(spec: ModelSpec, key: PRNGKeyArray) -> Params:
     """Return random weights for a model."""
-    tokens = Tokens(jnp.zeros(2, jnp.int32), jnp.ones(2, jnp.int32))
-    return traverse_util.flatten_dict(Model(spec).init(key, tokens)["params"], sep="/")
+    two_sentences = Tokens(ids=jnp.zeros(2, jnp.int32), sizes=jnp.ones(2, jnp.int32))
+    variables = Model(spec).init(key, two_sentences)
+    return traverse_util.flatten_dict(variables["params"], sep="/")
 
 
 def apply(
@@ -106,12 +114,25 @@ def apply(
     dropout_key: PRNGKeyArray | None = None,
     **options: Any,
 ) -> Any:
-    """Call `method(model)` with these weights. A backbone applies `spec.dtype` by itself."""
-    if spec.bert is None and not parts.has_own_loss(spec):
-        narrow = [path for path in params if path.startswith("sentence_encoder/") and path != STEMS]
-        params = params | {path: params[path].astype(spec.dtype) for path in narrow}
+    """Return `method(model)`, for the spec's model with these weights.
+
+    With a `dropout_key`, dropout is on. The options go to Flax's `apply`.
+    """
+    variables = _variables(_in_compute_dtype(spec, params))
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
-    return Model(spec).apply(_variables(params), method=method, rngs=rngs, **options)
+    return Model(spec).apply(variables, method=method, rngs=rngs, **options)
+
+
+def _in_compute_dtype(spec: ModelSpec, params: Params) -> Params:
+    """Return the weights, with those of the sentence encoder cast to `spec.dtype`.
+
+    Three things are not cast. A pretrained backbone applies the dtype by itself. An encoder with a
+    loss of its own stays in float32. The stems are whole numbers, which rounding would confuse.
+    """
+    if spec.bert is not None or parts.has_own_loss(spec):
+        return params
+    paths = [path for path in params if path.startswith("sentence_encoder/") and path != STEMS]
+    return params | {path: params[path].astype(spec.dtype) for path in paths}
 
 
 def encode(
@@ -120,7 +141,7 @@ def encode(
     tokens: Tokens | TokensWithPairs,
     perturbation: Array | float = 0.0,
 ) -> Encoded:
-    """Run both encoders."""
+    """Run the sentence encoder and the paragraph encoder on one paragraph."""
     return apply(spec, params, lambda model: model.encode(tokens, perturbation))
 
 
@@ -137,7 +158,7 @@ def classify_pairs(
 
 
 def backbone_weights(params: Params) -> Params:
-    """Return the weights that `pair_features` needs."""
+    """Return the weights of the model's cross-encoder, which are all that `pair_features` needs."""
     return {path: x for path, x in params.items() if path.startswith(BACKBONE)}
 
 
@@ -150,4 +171,5 @@ def pair_features(
 
 
 def _variables(params: Params) -> dict:
+    """Turn weights by path into the nested variables that Flax takes."""
     return {"params": traverse_util.unflatten_dict(params, sep="/")}

@@ -1,4 +1,7 @@
-"""The training loss of one paragraph: its order's, and the terms that some models add."""
+"""What a training step asks of a model: to read a batch's packed words, and a paragraph's loss.
+
+The loss is that of the paragraph's order, with the terms that some models add.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +12,33 @@ from boid_jax.models import parts
 from boid_jax.models.model import Model, Params, apply
 from boid_jax.models.records import Encoded, PackedTokens, Pooled, Tokens
 from boid_jax.nn.layers import mask_bias
+from boid_jax.search.protocol import STOP_SLOT
+
+_NO_INTRUDER = -1  # the index of the answer that no sentence intrudes, after the sentences
+
+
+def pool_batch(
+    spec: ModelSpec, params: Params, packed: PackedTokens, dropout_key: PRNGKeyArray | None = None
+) -> Pooled:
+    """Read the packed rows of a whole batch, and gather each paragraph's sentences from them.
+
+    Each array in the result has a first axis over the paragraphs. With a key, dropout is on.
+    """
+
+    def look_up(token: Int[Array, ""], number: Int[Array, ""]) -> Float[Array, " e"]:
+        key = None if dropout_key is None else jax.random.fold_in(dropout_key, number)
+        return apply(spec, params, lambda model: model.sentence_encoder.look_up(token), key)
+
+    def topics(row: Tokens) -> Float[Array, "slots topics"]:
+        return apply(spec, params, lambda model: model.topics(row))
+
+    # The LSTM scans along the first axis, so the words are looked up as `[w, rows, e]`.
+    words = jax.vmap(jax.vmap(look_up))(packed.rows.ids.T, packed.numbers.T)
+    pooled = apply(spec, params, lambda model: model.sentence_encoder.read_packed(words, packed))
+    if spec.topics:
+        topics_by_row = jax.vmap(topics)(packed.rows)
+        pooled = pooled._replace(topics=packed.gather(topics_by_row))
+    return pooled
 
 
 def loss(
@@ -23,18 +53,19 @@ def loss(
 
     Args:
         spec: The model.
-        params: Its weights.
+        params: The model's weights.
         inputs: The sentence encoder's input.
         targets: The true order, or what an encoder's `own_loss` takes.
-        intruded: Whether the last sentence is an intruder, if the model looks for one. It must
-            then pick that sentence, and order the rest.
+        intruded: Whether the last sentence is an intruder, if the model looks for one. The model
+            must then pick that sentence, and order the rest.
         key: Turns dropout on, and draws the history of a `sampled` partner.
     """
 
     def main_loss(model: Model) -> Float[Array, ""]:
         if parts.has_own_loss(spec):
             return model.sentence_encoder.own_loss(inputs, targets)
-        paragraph, total = model.encode(inputs), jnp.zeros(())
+        paragraph = model.encode(inputs)
+        total = jnp.zeros(())
         if intruded is not None:
             total += spec.intruder_loss * _intruder_loss(paragraph, intruded)
             length = paragraph.mask.sum() - intruded
@@ -49,38 +80,28 @@ def loss(
 
 
 def _intruder_loss(paragraph: Encoded, intruded: Bool[ArrayLike, ""]) -> Float[Array, ""]:
-    """A softmax is to pick the last sentence, or else the answer that none intrudes."""
+    """Return the cross-entropy of picking the intruder, which is the last sentence if `intruded`.
+
+    The softmax has one more answer, whose logit is 0: that no sentence intrudes.
+    """
     assert paragraph.intruders is not None
-    log_probs = jax.nn.log_softmax(jnp.append(paragraph.intruders + mask_bias(paragraph.mask), 0))
-    return -log_probs[jnp.where(intruded, paragraph.mask.sum() - 1, -1)]
+    logits = paragraph.intruders + mask_bias(paragraph.mask)
+    log_probs = jax.nn.log_softmax(jnp.append(logits, 0))
+    last_sentence = paragraph.mask.sum() - 1
+    return -log_probs[jnp.where(intruded, last_sentence, _NO_INTRUDER)]
 
 
 def _pair_loss(paragraph: Encoded, order: Int[Array, " n"], stop: bool) -> Float[Array, ""]:
-    """BERSON's loss: the mean cross-entropy of which sentence of each pair comes first."""
+    """Return BERSON's loss: the mean cross-entropy of which sentence of each pair comes first.
+
+    With a `stop` action, only the sentences that the order places before the stop count. The loss
+    is 0 if the encoder does not judge pairs.
+    """
     if paragraph.before is None or paragraph.pairs is None:
         return jnp.zeros(())
-    place = jnp.argsort(order)
-    kept = place < place[0] if stop else paragraph.mask
-    pairs = paragraph.pairs & kept & kept[:, None]
-    errors = -jax.nn.log_sigmoid(jnp.where(place[:, None] < place, 1, -1) * paragraph.before)
+    places = jnp.argsort(order)
+    counts = places < places[STOP_SLOT] if stop else paragraph.mask
+    pairs = paragraph.pairs & counts & counts[:, None]
+    true_signs = jnp.where(places[:, None] < places, 1, -1)
+    errors = -jax.nn.log_sigmoid(true_signs * paragraph.before)
     return (errors * pairs).sum() / jnp.maximum(pairs.sum(), 1)
-
-
-def pool_batch(
-    spec: ModelSpec, params: Params, packed: PackedTokens, dropout_key: PRNGKeyArray | None = None
-) -> Pooled:
-    """Return each paragraph's pooled sentences, along a new first axis."""
-
-    def look_up(token: Int[Array, ""], number: Int[Array, ""]) -> Float[Array, " e"]:
-        key = None if dropout_key is None else jax.random.fold_in(dropout_key, number)
-        return apply(spec, params, lambda model: model.sentence_encoder.look_up(token), key)
-
-    def topics(row: Tokens) -> Float[Array, "slots topics"]:
-        return apply(spec, params, lambda model: model.topics(row))
-
-    # A scan wants the words' axis first, so they are looked up in that layout.
-    words = jax.vmap(jax.vmap(look_up))(packed.rows.ids.T, packed.numbers.T)
-    pooled = apply(spec, params, lambda model: model.sentence_encoder.read_packed(words, packed))
-    if spec.topics:
-        pooled = pooled._replace(topics=packed.gather(jax.vmap(topics)(packed.rows)))
-    return pooled

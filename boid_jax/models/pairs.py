@@ -16,12 +16,16 @@ Pair = tuple[Sentence, Sentence]
 PAIR_TOKENS = 77
 """The most tokens of two sentences that the cross-encoder takes, besides its special tokens."""
 _PAIRS_PER_SENTENCE = 4
+_SIMILARITY_DIGITS = 6  # Similarities are rounded, so that a last bit cannot break a tie.
+_WANTED_RANK = -1  # ahead of every sentence's most similar partner, which has rank 0
 
 
 def fit_pair(first: Sentence, second: Sentence) -> Pair:
     """Truncate a pair. Each sentence gets half of the room, and whatever the other leaves."""
-    first = both_ends(first, max(PAIR_TOKENS - len(second), PAIR_TOKENS // 2))
-    return first, both_ends(second, PAIR_TOKENS - len(first))
+    room_for_first = max(PAIR_TOKENS - len(second), PAIR_TOKENS // 2)
+    first = both_ends(first, room_for_first)
+    second = both_ends(second, PAIR_TOKENS - len(first))
+    return first, second
 
 
 def gather(sentences: Sequence[Sentence], indices: Int[np.ndarray, "pairs 2"]) -> list[Pair]:
@@ -41,14 +45,16 @@ def similarities(sentences: Sequence[Sentence]) -> Float[np.ndarray, "n n"]:
     rows = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
     contains = np.zeros((len(sentences), len(tokens)))
     contains[rows, columns] = 1
-    vectors = contains * np.log((len(sentences) + 1) / contains.sum(0))
+    idf = np.log((len(sentences) + 1) / contains.sum(0))
+    vectors = contains * idf
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     return vectors @ vectors.T
 
 
 def budget(sentences: int) -> int:
     """Return how many pairs are encoded: all up to nine sentences, and then four per sentence."""
-    return min(sentences * (sentences - 1) // 2, _PAIRS_PER_SENTENCE * sentences)
+    all_pairs = sentences * (sentences - 1) // 2
+    return min(all_pairs, _PAIRS_PER_SENTENCE * sentences)
 
 
 def choose(
@@ -56,8 +62,8 @@ def choose(
 ) -> Int[np.ndarray, "pairs 2"]:
     """Return the indices of the pairs to encode, each in one direction.
 
-    Past the budget, the `wanted` pairs come first. Then comes each sentence's most similar
-    partner, then each one's second most similar, and so on.
+    If there are more pairs than the budget, the `wanted` pairs are chosen first. Then comes each
+    sentence's most similar partner, then each sentence's second most similar, and so on.
     """
     count = len(sentences)
     if count < 2:
@@ -67,10 +73,15 @@ def choose(
     candidates = np.stack([order[firsts], order[seconds]], 1)
     if len(candidates) == budget(count):
         return candidates
-    similarity = similarities([sentences[i] for i in order]).round(6) - 2 * np.eye(count)
-    ranks = np.argsort(np.argsort(-similarity, kind="stable"))
-    priority = np.minimum(ranks, ranks.T)[firsts, seconds]
+
+    similarity = similarities([sentences[i] for i in order]).round(_SIMILARITY_DIGITS)
+    np.fill_diagonal(similarity, -1)  # A sentence is its own last partner.
+    partners = np.argsort(-similarity, kind="stable")  # for each sentence, the most similar first
+    ranks = np.argsort(partners)  # of sentence j among the partners of i
+    pair_ranks = np.minimum(ranks, ranks.T)[firsts, seconds]
     if wanted is not None:
-        priority[(wanted | wanted.T)[candidates[:, 0], candidates[:, 1]]] = -1
-    best = np.lexsort([-similarity[firsts, seconds], priority])[: budget(count)]
-    return candidates[np.sort(best)]
+        is_wanted = (wanted | wanted.T)[candidates[:, 0], candidates[:, 1]]
+        pair_ranks[is_wanted] = _WANTED_RANK
+    # `lexsort` sorts by its last key first: by rank, and within a rank by similarity.
+    best_first = np.lexsort([-similarity[firsts, seconds], pair_ranks])
+    return candidates[np.sort(best_first[: budget(count)])]

@@ -1,4 +1,8 @@
-"""The encoders and decoders by name. Add your own to a table, and name it in a config."""
+"""The encoders and decoders by name, and whether the parts that a spec names go together.
+
+To add a part, put it in one of the three tables and name it in a config. Each part declares what
+it `gives` and what it `needs`, and `check` compares those before anything is built.
+"""
 
 from collections.abc import Collection
 
@@ -6,7 +10,6 @@ import flax.linen as nn
 
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
-from boid_jax.models import parts
 from boid_jax.models.decoders import (
     AdjacentDecoder,
     JudgedDecoder,
@@ -24,14 +27,13 @@ from boid_jax.models.encoders.baselines import Seq2SeqEncoder, SlmEncoder, Topic
 from boid_jax.models.encoders.frozen import FrozenPairEncoder
 from boid_jax.models.encoders.pair_classifier import PairClassifier
 from boid_jax.models.encoders.vectors import VectorEncoder
-from boid_jax.models.encoders.words import WordEncoder
 from boid_jax.models.records import Encoded
 
 SENTENCE_ENCODERS: dict[str, type[nn.Module]] = {
-    "cbow": words.Cbow,
-    "cnn": words.Cnn,
-    "lstm": words.Lstm,
-    "bilstm": words.BiLstm,
+    "cbow": words.CbowEncoder,
+    "cnn": words.CnnEncoder,
+    "lstm": words.LstmEncoder,
+    "bilstm": words.BiLstmEncoder,
     "bert_pairs": bert.PairEncoder,
     "bert_sequence": bert.SequenceEncoder,
     "bert_one_pass": bert.OnePassEncoder,
@@ -49,8 +51,8 @@ word vectors, so that saliency can differentiate by them.
 """
 PARAGRAPH_ENCODERS: dict[str, type[nn.Module]] = {
     "none": context.NoContext,
-    "lstm": context.LstmContext,
-    "set": context.SetContext,
+    "lstm": context.SequenceContext,
+    "set": context.SetSummaryContext,
     "attention": context.AttentionContext,
     "keyed_attention": context.KeyedAttentionContext,
     "topic": TopicContext,
@@ -93,6 +95,11 @@ def chosen(spec: ModelSpec, role: str) -> type[nn.Module]:
     return table[name]
 
 
+def build(spec: ModelSpec, role: str) -> nn.Module:
+    """Return an instance of the part that a spec names for a role, with the part's own settings."""
+    return chosen(spec, role)(spec, **spec.settings(role))  # type: ignore[arg-type]
+
+
 def uses_pair_features(spec: ModelSpec) -> bool:
     """Whether the sentence encoder takes a cross-encoder's precomputed features."""
     return issubclass(chosen(spec, "sentence_encoder"), FrozenPairEncoder | PairClassifier)
@@ -116,50 +123,57 @@ def has_own_loss(spec: ModelSpec) -> bool:
 
 def finds_intruders(spec: ModelSpec) -> bool:
     """Whether the model learns to find a sentence that does not belong, which `check` needs."""
-    gives = getattr(chosen(spec, "sentence_encoder"), "gives", None) or ()
-    return "intruders" in gives and spec.intruder_loss > 0
+    return _declares(chosen(spec, "sentence_encoder"), "intruders") and spec.intruder_loss > 0
 
 
 def check(spec: ModelSpec) -> None:
     """Refuse a model that cannot be built, without building it."""
     spec.check()
     given = {"sentences", "keys", "mask"}
-    for role in parts.TABLES:
+    for role in TABLES:
         require(spec, role, given)
-        gives = getattr(parts.chosen(spec, role), "gives", None)
-        given.update((*Encoded._fields, "pointer") if gives is None else gives)
+        gives = getattr(chosen(spec, role), "gives", None)
+        if gives is None:  # The part may give anything. It is checked again when it runs.
+            gives = (*Encoded._fields, "pointer")
+        given.update(gives)
     require_pointer(spec, "pointer" in given)
-    if spec.relatedness and not issubclass(parts.chosen(spec, "sentence_encoder"), WordEncoder):
+    if spec.relatedness and not issubclass(chosen(spec, "sentence_encoder"), words.WordEncoder):
         raise UserError("model.relatedness needs an encoder over word vectors, such as lstm")
     if spec.topics and spec.sentence_encoder == "vectors":
         raise UserError("model.topics needs words, and the vectors encoder has none")
-    if spec.dtype == "int8" and not parts.uses_pair_features(spec):
+    if spec.dtype == "int8" and not uses_pair_features(spec):
         raise UserError(
             "model.dtype=int8 cannot train a backbone: it needs the frozen_pairs encoder"
         )
 
 
 def require(spec: ModelSpec, role: str, given: Collection[str]) -> None:
-    """Refuse a part that needs a field of `Encoded` which is not `given`, or another spec."""
-    settings = {
-        "pretrained": (spec.pretrained, "model.pretrained"),
-        "topics": (spec.topics, "model.topics above 0"),
+    """Raise a UserError unless all the `needs` of the part in a role are met.
+
+    A need is either a field of `Encoded`, which must be among those `given` by the parts before,
+    or a condition on the spec.
+    """
+    # Whether each condition holds, and how a message asks for it.
+    conditions = {
+        "pretrained": (bool(spec.pretrained), "model.pretrained"),
+        "topics": (bool(spec.topics), "model.topics above 0"),
         "heads": (
             spec.hidden_size % spec.heads == 0,
             f"model.heads ({spec.heads}) to divide model.hidden_size ({spec.hidden_size})",
         ),
         "no_stop": (not spec.stop, "a model with no stop action, so it cannot train with noise"),
     }
-    part = f"the {getattr(spec, role)} {role.replace('_', ' ')}"
-    for need in getattr(parts.chosen(spec, role), "needs", ()):
-        if need in settings:
-            met, wanted = settings[need]
+    part = f"the {getattr(spec, role)} {role.replace('_', ' ')}"  # such as "the lstm decoder"
+    for need in getattr(chosen(spec, role), "needs", ()):
+        if need in conditions:
+            is_met, wanted = conditions[need]
         elif need in Encoded._fields:
-            met, wanted = need in given, f"an encoder that gives {need}{_such_as(need)}"
+            is_met = need in given
+            wanted = _encoder_that_gives(need)
         else:
-            known = ", ".join(sorted({*settings, *Encoded._fields}))
+            known = ", ".join(sorted({*conditions, *Encoded._fields}))
             raise UserError(f"{part} needs {need!r}, which is none of {known}")
-        if not met:
+        if not is_met:
             raise UserError(f"{part} needs {wanted}")
 
 
@@ -169,11 +183,18 @@ def require_pointer(spec: ModelSpec, has_pointer: bool) -> None:
         raise UserError(f"BOID needs a pointer, and the {spec.decoder} decoder has none")
 
 
-def _such_as(field: str) -> str:
-    names = [
-        name
-        for table in parts.TABLES.values()
-        for name, part in table.items()
-        if field in (getattr(part, "gives", None) or ())
-    ]
-    return f", such as {' or '.join(names[:2])}" if names else ""
+def _encoder_that_gives(field: str) -> str:
+    """Return a message's words for an encoder that fills in a field, with up to two examples."""
+    wanted = f"an encoder that gives {field}"
+    examples = []
+    for table in TABLES.values():
+        examples += [name for name, part in table.items() if _declares(part, field)]
+    if not examples:
+        return wanted
+    return f"{wanted}, such as {' or '.join(examples[:2])}"
+
+
+def _declares(part: type[nn.Module], field: str) -> bool:
+    """Whether a part lists a field of `Encoded` in its `gives`. A plain Flax module lists none."""
+    gives = getattr(part, "gives", None)
+    return gives is not None and field in gives

@@ -11,6 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+# How many leading axes over the sentences each field of `Encoded` has. `start` has none.
+_SENTENCE_AXES = {
+    "sentences": 1,
+    "keys": 1,
+    "mask": 1,
+    "topics": 1,
+    "intruders": 1,
+    "before": 2,
+    "relations": 2,
+    "pairs": 2,
+    "follows": 2,
+}
+
 
 class Tokens(NamedTuple):
     """A paragraph's sentences end to end, so that a short sentence needs no padding of its own.
@@ -38,7 +51,9 @@ class Tokens(NamedTuple):
     @property
     def owners(self) -> Int[Array, " w"]:
         """The index of each token's sentence, `[w]`. It is n for padding."""
-        return (jnp.arange(len(self.ids)) >= jnp.cumsum(self.sizes)[:, None]).sum(0)
+        ends = jnp.cumsum(self.sizes)
+        has_ended = jnp.arange(len(self.ids)) >= ends[:, None]  # [sentence, token]
+        return has_ended.sum(0)
 
 
 class TokensWithPairs(NamedTuple):
@@ -58,12 +73,12 @@ class TokensWithPairs(NamedTuple):
 
 
 class PackedTokens(NamedTuple):
-    """A batch whose sentences lie in a few rows of equal width, whichever paragraph each is of.
+    """A batch whose sentences lie in a few rows of equal width, mixed across paragraphs.
 
     Attributes:
         rows: Each row as if it were a paragraph: ids `[rows, w]` and sizes `[rows, slots]`.
-        numbers: Each token's index in the corpus, `[rows, w]`. It seeds the token's dropout, which
-            so does not depend on where the token lies.
+        numbers: Each token's index in the corpus, `[rows, w]`. It seeds the token's dropout, so
+            that dropout does not depend on where the token lies.
         places: Where each paragraph's sentences are, `[batch, n]`, as `row * slots + slot`. For
             padding it is past the last row.
     """
@@ -75,15 +90,22 @@ class PackedTokens(NamedTuple):
     @property
     def owners(self) -> Int[Array, "rows w"]:
         """Each token's sentence, as `paragraph * n + slot`. It is `batch * n` for padding."""
-        count = self.places.size
-        by_place = jnp.full(self.rows.sizes.size, count)
-        by_place = by_place.at[self.places.ravel()].set(jnp.arange(count), mode="drop")
-        slots = jax.vmap(lambda row: row.owners)(self.rows)
-        by_place = by_place.reshape(self.rows.sizes.shape)
-        return jnp.take_along_axis(by_place, slots, axis=1, mode="fill", fill_value=count)
+        padding = self.places.size
+        # Invert `places`, to find the sentence in each slot of each row.
+        numbers = jnp.arange(self.places.size)
+        sentence_at = jnp.full(self.rows.sizes.size, padding)
+        sentence_at = sentence_at.at[self.places.ravel()].set(numbers, mode="drop")
+        sentence_at = sentence_at.reshape(self.rows.sizes.shape)
+        token_slots = jax.vmap(lambda row: row.owners)(self.rows)
+        return jnp.take_along_axis(
+            sentence_at, token_slots, axis=1, mode="fill", fill_value=padding
+        )
 
     def gather(self, by_row: PyTree[Array, "rows slots ..."]) -> PyTree[Array, "batch n ..."]:
-        """Bring what is known of each row's sentences to their paragraphs. Padding gets zeros."""
+        """Rearrange arrays over the rows' sentences into arrays over the paragraphs' sentences.
+
+        The padding gets zeros.
+        """
 
         def take(x: Array) -> Array:
             sentences = x.reshape(-1, *x.shape[2:])
@@ -92,11 +114,15 @@ class PackedTokens(NamedTuple):
         return jax.tree.map(take, by_row)
 
     def paragraphs(self) -> list[list[Int[np.ndarray, " tokens"]]]:
-        """Return each paragraph's sentences, from the rows of one device on the host."""
-        ids, sizes = map(np.asarray, self.rows)
-        rows = zip(ids, sizes.cumsum(1), strict=True)
-        sentences = [each for row, ends in rows for each in np.split(row, ends)[:-1]]
-        return [[sentences[i] for i in own if i < len(sentences)] for own in self.places.tolist()]
+        """Unpack one device's batch on the host, and return each paragraph's sentences."""
+        sentences = []  # by place
+        for ids, sizes in zip(np.asarray(self.rows.ids), np.asarray(self.rows.sizes), strict=True):
+            *row_sentences, _padding = np.split(ids, sizes.cumsum())
+            sentences += row_sentences
+        paragraphs = []
+        for places in self.places.tolist():
+            paragraphs.append([sentences[place] for place in places if place < len(sentences)])
+        return paragraphs
 
 
 class Pooled(NamedTuple):
@@ -172,10 +198,12 @@ class Encoded(NamedTuple):
         Returns:
             A copy with those fields replaced by the function's results.
         """
-        axes = {"sentences": 1, "keys": 1, "mask": 1, "topics": 1, "intruders": 1}
-        axes |= {"before": 2, "relations": 2, "pairs": 2, "follows": 2}
-        present = {name: x for name in axes if (x := getattr(self, name)) is not None}
-        return self._replace(**{name: change(x, axes[name]) for name, x in present.items()})
+        changed = {}
+        for name, axes in _SENTENCE_AXES.items():
+            field = getattr(self, name)
+            if field is not None:
+                changed[name] = change(field, axes)
+        return self._replace(**changed)
 
     def reversed(self) -> "Encoded":
         """Return the paragraph as the backward decoder sees it, with every pair transposed."""

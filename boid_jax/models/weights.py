@@ -1,7 +1,7 @@
 """What each of a model's weights is for, read from the tree of its modules."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -18,7 +18,7 @@ class Inventory(NamedTuple):
     Attributes:
         shapes: The shape and type of every weight.
         pretrained: For each weight of a backbone, its path within that backbone.
-        fixed: Those of the parts that declare themselves `fixed`.
+        fixed: The weights of the parts that declare themselves `fixed`.
     """
 
     shapes: dict[str, jax.ShapeDtypeStruct]
@@ -32,7 +32,7 @@ def inventory(spec: ModelSpec) -> Inventory:
     backbones: set[tuple[str, ...]] = set()
     fixed: set[tuple[str, ...]] = set()
 
-    def note(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
+    def note_module(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
         module = context.module
         if module.scope and isinstance(module, Bert):
             backbones.add(module.path)
@@ -40,18 +40,22 @@ def inventory(spec: ModelSpec) -> Inventory:
             fixed.add(module.path)
         return method(*arguments, **options)
 
-    with nn.intercept_methods(note):
+    with nn.intercept_methods(note_module):
         shapes = jax.eval_shape(functools.partial(initialise, spec), jax.random.key(0))
 
-    def inside(modules: set[tuple[str, ...]]) -> dict[str, str]:
-        return {
-            "/".join(path): "/".join(path[len(module) :])
-            for path in (tuple(path.split("/")) for path in shapes)
-            for module in modules
-            if path[: len(module)] == module
-        }
+    pretrained = _weights_inside(backbones, shapes)
+    return Inventory(shapes, pretrained, fixed=frozenset(_weights_inside(fixed, shapes)))
 
-    return Inventory(shapes, inside(backbones), frozenset(inside(fixed)))
+
+def _weights_inside(modules: set[tuple[str, ...]], paths: Iterable[str]) -> dict[str, str]:
+    """Map the path of each weight that lies in one of the modules to its path within the module."""
+    found = {}
+    for path in paths:
+        names = tuple(path.split("/"))
+        for module in modules:
+            if names[: len(module)] == module:
+                found[path] = "/".join(names[len(module) :])
+    return found
 
 
 def backbone_prefixes(params: Params) -> list[str]:
@@ -64,5 +68,5 @@ def backbone_prefixes(params: Params) -> list[str]:
 
 
 def for_search(params: Params) -> Params:
-    """The weights that are left to use once a paragraph is encoded."""
+    """Return the weights that a search over an encoded paragraph needs: all but the encoders'."""
     return {path: x for path, x in params.items() if path.split("/")[0] not in Model.encoders}

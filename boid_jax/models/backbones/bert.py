@@ -13,6 +13,7 @@ from boid_jax.nn.layers import attend, dropout
 
 BiasAt = Callable[[int | Int[Array, ""]], Float[Array, "#w w"]]
 """The attention mask as a bias, given the layer's depth."""
+_MAX_DISTANCE = 128  # MPNet's bias is the same for all tokens that are further apart.
 
 
 class Linear(nn.Module):
@@ -29,7 +30,11 @@ class Linear(nn.Module):
     def __call__(
         self, x: Float[Array, "w k"], scaled_as: "Linear | None" = None
     ) -> Float[Array, "w n"]:
-        """Under `int8`, take the input scales of `scaled_as`, so that `x` is quantised once."""
+        """Return `x @ kernel + bias`.
+
+        `scaled_as` is another layer with the same input. Under `int8` this layer takes its input
+        scales, so that `x` is quantised only once.
+        """
         if self.has_variable("params", "quantised"):
             # This uses JAX's internals, so no other precision depends on it.
             from boid_jax.models.backbones import integers
@@ -57,19 +62,22 @@ class BertLayer(nn.Module):
     def __call__(
         self, x: Float[Array, "q h"], context: Float[Array, "w h"], bias: Float[Array, "... #q w"]
     ) -> Float[Array, "q h"]:
-        """Update `x`, which is all of `context` or some rows of it."""
-        shape, size = self.shape, self.shape.hidden_size
+        """Return the next states of `x`, which attends to `context` and is some or all of it."""
+        shape = self.shape
+        size = shape.hidden_size
         dense = functools.partial(Linear, dtype=self.dtype)
         norm = functools.partial(nn.LayerNorm, shape.layer_norm_eps)
-        key, value, query = (dense(size, name=name) for name in ("key", "value", "query"))
-        keys, values = key(context), value(context, scaled_as=key)
-        mixed = attend(query(x, scaled_as=key), keys, values, bias, shape.heads)
-        mixed = dense(size, name="attended")(mixed)
-        x = norm(name="attended_norm")(x + dropout(self, mixed, self.rate))
+
+        key_layer = dense(size, name="key")
+        keys = key_layer(context)
+        values = dense(size, name="value")(context, scaled_as=key_layer)
+        queries = dense(size, name="query")(x, scaled_as=key_layer)
+        attended = dense(size, name="attended")(attend(queries, keys, values, bias, shape.heads))
+        x = norm(name="attended_norm")(x + dropout(self, attended, self.rate))
+
         inner = nn.gelu(dense(shape.intermediate_size, name="inner")(x), shape.tanh_gelu)
-        return norm(name="outer_norm")(
-            x + dropout(self, dense(size, name="outer")(inner), self.rate)
-        )
+        outer = dense(size, name="outer")(inner)
+        return norm(name="outer_norm")(x + dropout(self, outer, self.rate))
 
 
 class Bert(nn.Module):
@@ -82,7 +90,8 @@ class Bert(nn.Module):
     dtype: str = "float32"
 
     def setup(self) -> None:
-        shape, normal = self.shape, nn.initializers.normal(0.02)
+        shape = self.shape
+        normal = nn.initializers.normal(0.02)
         width = shape.embedding_size or shape.hidden_size
         self.words = self.param("words", normal, (self.vocab_size, width))
         self.positions = self.param("positions", normal, (shape.positions, width))
@@ -90,7 +99,8 @@ class Bert(nn.Module):
         if shape.distance_buckets:
             self.distances = self.param("distances", normal, (shape.distance_buckets, shape.heads))
         self.norm = nn.LayerNorm(shape.layer_norm_eps)
-        self.widen, self.pooler = nn.Dense(shape.hidden_size), nn.Dense(shape.hidden_size)
+        self.widen = nn.Dense(shape.hidden_size)
+        self.pooler = nn.Dense(shape.hidden_size)
         layer = nn.remat(BertLayer) if self.remat else BertLayer
         count = 1 if shape.shared_layer else shape.layers
         self.layer = [layer(shape, self.rate, self.dtype) for _ in range(count)]
@@ -145,10 +155,12 @@ class Bert(nn.Module):
                 step,
                 variable_broadcast="params",
                 split_rngs=splits,
-                # The check makes the weights. Later it would only refuse a layer that is watched.
+                # Flax's check creates the weights in `init`. Later it would only refuse a layer
+                # whose calls are intercepted to record their inputs.
                 check_constancy_invariants=self.is_initializing(),
             )
-            return repeated(self.layer[0], x, jnp.arange(count))[0]
+            x, _ = repeated(self.layer[0], x, jnp.arange(count))
+            return x
         for depth, layer in enumerate(self.layer[:count]):
             x, _ = step(layer, x, depth)
         return x
@@ -156,13 +168,28 @@ class Bert(nn.Module):
     def _distance_bias(
         self, queries: Int[Array, " q"], keys: Int[Array, " w"]
     ) -> Float[Array, "heads q w"] | float:
-        """MPNet's relative position bias: a bucket per short distance, then wider ones to 128."""
+        """Return MPNet's attention bias for queries and keys at these positions, or else 0.
+
+        The first half of its buckets are for keys behind the query, and the rest for keys ahead.
+        """
         if not self.shape.distance_buckets:
             return 0.0
-        side, gaps = self.shape.distance_buckets // 2, np.arange(129)
-        exact = side // 2
-        wide = exact * (1 + np.log2(np.maximum(gaps, exact) / exact) / np.log2(128 / exact))
-        table = jnp.asarray(np.where(gaps < exact, gaps, np.minimum(wide, side - 1).astype(int)))
-        ahead = keys - queries[:, None]
-        buckets = table[jnp.minimum(abs(ahead), 128)] + side * (ahead > 0)
+        buckets_per_side = self.shape.distance_buckets // 2
+        bucket_of_distance = jnp.asarray(_distance_buckets(buckets_per_side))
+        offsets = keys - queries[:, None]
+        distances = jnp.minimum(abs(offsets), _MAX_DISTANCE)
+        buckets = bucket_of_distance[distances] + buckets_per_side * (offsets > 0)
         return self.distances.T[:, buckets]
+
+
+def _distance_buckets(count: int) -> Int[np.ndarray, " distances"]:
+    """Return which of `count` buckets holds each distance from 0 to `_MAX_DISTANCE`.
+
+    Half of the buckets hold one short distance each. The rest widen geometrically.
+    """
+    distances = np.arange(_MAX_DISTANCE + 1)
+    exact = count // 2
+    # On a log scale, this runs from 0 at the first shared distance to 1 at the greatest.
+    progress = np.log2(np.maximum(distances, exact) / exact) / np.log2(_MAX_DISTANCE / exact)
+    wide_buckets = np.minimum(exact * (1 + progress), count - 1).astype(int)
+    return np.where(distances < exact, distances, wide_buckets)

@@ -31,19 +31,23 @@ class PackedRow(NamedTuple):
 
 def packed_size(pair: Pair, shape: BertShape) -> int:
     """Return how many tokens a pair takes in a row, with its special tokens."""
-    return len(pair[0]) + len(pair[1]) + 2 + shape.separators
+    first, second = pair
+    special_tokens = 2 + shape.separators  # [CLS], the final [SEP], and those between
+    return len(first) + len(second) + special_tokens
 
 
 def pack_row(pairs: Sequence[Pair], shape: BertShape) -> PackedRow:
     """Lay pairs end to end in one row. The caller makes sure that they fit."""
     tokens, positions, segments = np.zeros((3, WIDTH), np.int32)
     slots = np.full(WIDTH, -1, np.int32)
-    start, middle = 0, [shape.sep_id] * shape.separators
+    middle = [shape.sep_id] * shape.separators
+    start = 0
     for slot, (a, b) in enumerate(pairs):
         end = start + packed_size((a, b), shape)
         tokens[start:end] = np.concatenate([[shape.cls_id], a, middle, b, [shape.sep_id]])
         positions[start:end] = np.arange(end - start)
-        segments[start + len(a) + 2 : end] = 1
+        second_segment = start + len(a) + 2  # after [CLS], a and one [SEP]
+        segments[second_segment:end] = 1
         slots[start:end] = slot
         start = end
     return PackedRow(tokens, positions, segments, slots)
@@ -57,14 +61,18 @@ def pack(pairs: Sequence[Pair], shape: BertShape) -> tuple[PackedRow, list[int]]
     """
     sizes = [packed_size(pair, shape) for pair in pairs]
     rows: list[list[Pair]] = [[] for _ in pairs]
-    room, places = np.full(len(pairs), WIDTH), [0] * len(pairs)
+    room = np.full(len(pairs), WIDTH)
+    places = [0] * len(pairs)
     for index in sorted(range(len(pairs)), key=lambda i: -sizes[i]):
         row = int(np.argmax(room >= sizes[index]))
         places[index] = row * SLOTS + len(rows[row])
         rows[row].append(pairs[index])
-        room[row] = 0 if len(rows[row]) == SLOTS else room[row] - sizes[index]
+        room[row] -= sizes[index]
+        if len(rows[row]) == SLOTS:
+            room[row] = 0
     packed = np.array([pack_row(row, shape) for row in rows if row], np.int32)
-    return PackedRow(*packed.reshape(-1, len(PackedRow._fields), WIDTH).swapaxes(0, 1)), places
+    packed = packed.reshape(-1, len(PackedRow._fields), WIDTH)  # which also shapes no rows at all
+    return PackedRow(*packed.swapaxes(0, 1)), places
 
 
 def pair_features(
@@ -75,12 +83,14 @@ def pair_features(
     The last layer runs only for `[CLS]`, so the sentences' features come from the layer below.
     """
     tokens, positions, segments, slots = map(jnp.asarray, row)
-    in_pair = slots == jnp.arange(SLOTS)[:, None]
-    bias = mask_bias(slots[:, None] == slots)
+    in_pair = slots == jnp.arange(SLOTS)[:, None]  # [slot, token]
+    cls_places = in_pair.argmax(1)
+    within_pairs = mask_bias(slots[:, None] == slots)
     vectors = bert.embed(tokens) + perturbation
-    states, cls = bert.last_layer_at(vectors, positions, segments, bias, in_pair.argmax(1))
-    words = in_pair & (positions > 0) & (tokens != bert.shape.sep_id)
-    sides = [words & (segments == side) for side in (0, 1)]
-    means = [masked_mean(states, side) for side in sides]
-    firsts = [states[side.argmax(1)] for side in sides]
+    states, cls = bert.last_layer_at(vectors, positions, segments, within_pairs, cls_places)
+
+    is_word = in_pair & (positions > 0) & (tokens != bert.shape.sep_id)
+    sentence_masks = [is_word & (segments == segment) for segment in (0, 1)]
+    means = [masked_mean(states, mask) for mask in sentence_masks]
+    firsts = [states[mask.argmax(1)] for mask in sentence_masks]
     return jnp.concatenate([bert.pool(cls), cls, *means, *firsts], 1)

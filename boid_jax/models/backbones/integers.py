@@ -18,14 +18,22 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import batching, mlir
 from jaxtyping import Array, Float
 
-_BLOCK = 32
+_BLOCK = 32  # how many neighbouring inputs a rotation mixes, at most
+_LARGEST = 127  # of the signed bytes
+_SHIFT = 128  # is added to a signed byte to make it unsigned
+_TINY = 1e-30  # keeps the scale of a row of zeros above 0
 
 
 def _rotate(x: Any) -> Any:
-    """Each block of the last axis times a Hadamard matrix, which is its own inverse."""
+    """Multiply each block of the last axis by a Hadamard matrix, which is its own inverse.
+
+    `x` is an array of NumPy's or of JAX's.
+    """
     size = math.gcd(x.shape[-1], _BLOCK)
-    signs = (-1.0) ** np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
-    return (x.reshape(-1, size) @ (signs / size**0.5).astype(np.float32)).reshape(x.shape)
+    # Sylvester's construction: entry (i, j) is negative if i and j share an odd number of bits.
+    shared_bits = np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
+    hadamard = ((-1.0) ** shared_bits / size**0.5).astype(np.float32)
+    return (x.reshape(-1, size) @ hadamard).reshape(x.shape)
 
 
 def quantise(
@@ -37,14 +45,16 @@ def quantise(
         kernel: The matrix.
         input_rms: The root mean square of each of its inputs, if that is known.
     """
-    columns, arrays = kernel.T, {}
+    columns = kernel.T
+    arrays = {}
     if input_rms is not None:
         smoothing = np.sqrt(input_rms + 1e-3)
-        columns, arrays = columns * smoothing, {"smoothing": 1 / smoothing}
+        columns = columns * smoothing
+        arrays["smoothing"] = 1 / smoothing
     columns = _rotate(columns)
-    scales = np.abs(columns).max(1) / 127 + 1e-30
+    scales = np.abs(columns).max(1) / _LARGEST + _TINY
     values = np.round(columns / scales[:, None]).astype(np.int8)
-    offsets = 128 * values.sum(1, np.int32)
+    offsets = _SHIFT * values.sum(1, np.int32)  # what shifting the inputs adds to each output
     return arrays | {"quantised": values.T, "scales": scales, "offsets": offsets}
 
 
@@ -53,10 +63,14 @@ def product(
     x: Float[Array, "w k"], matrix: Mapping[str, Array], smoothing: Float[Array, " k"] | None
 ) -> Float[Array, "w n"]:
     """Multiply by a quantised matrix. Each row of `x` is quantised with a scale of its own."""
-    x = _rotate(x if smoothing is None else x * smoothing)
-    scales = jnp.abs(x).max(-1, keepdims=True) / 127 + 1e-30
-    values = (x * (1 / scales) + 128.5).astype(jnp.uint8)
-    return (dot.bind(values, matrix["quantised"]) - matrix["offsets"]) * scales * matrix["scales"]
+    if smoothing is not None:
+        x = x * smoothing
+    x = _rotate(x)
+    scales = jnp.abs(x).max(-1, keepdims=True) / _LARGEST + _TINY
+    # The cast truncates, so adding a half rounds to the nearest byte.
+    values = (x * (1 / scales) + (_SHIFT + 0.5)).astype(jnp.uint8)
+    sums = dot.bind(values, matrix["quantised"]) - matrix["offsets"]
+    return sums * scales * matrix["scales"]
 
 
 # The instructions multiply unsigned bytes by signed ones. `lax.dot_general` would widen such a
@@ -67,15 +81,23 @@ dot.def_abstract_eval(lambda x, y: jax.core.ShapedArray((x.shape[0], y.shape[1])
 
 
 def _lower(context: Any, x: Any, y: Any) -> list[Any]:
-    result = ir.RankedTensorType.get(context.avals_out[0].shape, ir.IntegerType.get_signless(32))
-    return [
-        stablehlo.dot_general(result, x, y, stablehlo.DotDimensionNumbers.get([], [], [1], [0]))
-    ]
+    """Lower `dot` to StableHLO's matrix product, with a result of 32-bit integers."""
+    shape = context.avals_out[0].shape
+    result_type = ir.RankedTensorType.get(shape, ir.IntegerType.get_signless(32))
+    # There are no batch axes, and axis 1 of x is contracted with axis 0 of y.
+    axes = stablehlo.DotDimensionNumbers.get([], [], [1], [0])
+    return [stablehlo.dot_general(result_type, x, y, axes)]
 
 
 def _batch(operands: tuple[Array, Array], axes: tuple[int, None]) -> tuple[Array, int]:
-    x = jnp.moveaxis(operands[0], axes[0], 0)
-    return dot.bind(x.reshape(-1, x.shape[-1]), operands[1]).reshape(*x.shape[:-1], -1), 0
+    """Apply `dot` under `vmap`, as one product over the rows of the whole batch.
+
+    Only the inputs may have a batch axis, and not the matrix. The result's batch axis is 0.
+    """
+    x, matrix = operands
+    x = jnp.moveaxis(x, axes[0], 0)
+    rows = x.reshape(-1, x.shape[-1])
+    return dot.bind(rows, matrix).reshape(*x.shape[:-1], -1), 0
 
 
 mlir.register_lowering(dot, _lower)

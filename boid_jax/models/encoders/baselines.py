@@ -1,4 +1,7 @@
-"""A reconstruction of Seq2Seq (Li and Jurafsky 2017), with its mutual-information score."""
+"""The encoders of three baselines, each reconstructed from its paper's outline.
+
+They are Seq2Seq (Li and Jurafsky 2017), SLM (Golestani et al. 2021) and TGCM (Oh et al. 2019).
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,10 +15,14 @@ from jaxtyping import Array, Float, Int
 from boid_jax.models.base import Part
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.encoders.paragraph import KeyedAttentionContext
-from boid_jax.models.encoders.words import Lstm
+from boid_jax.models.encoders.words import LstmEncoder
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.nn import SelfAttention
 from boid_jax.nn.layers import mask_bias, masked_mean
+
+TOPIC_SCALE = 0.3
+"""The weight of the topics' vector, where TGCM adds it to a sentence's."""
+_SHARPNESS = 10.0  # of SLM's softmax over cosines
 
 
 class _Generator(NamedTuple):
@@ -23,8 +30,8 @@ class _Generator(NamedTuple):
 
     Attributes:
         paragraph: The encoded sentences.
-        onward: Each sentence as the context of the next one.
-        back: Each sentence as the context of the one before.
+        onward: Each sentence as the context of the next sentence.
+        back: Each sentence as the context of the sentence before.
         likelihoods: Each sentence's mean log probability per word, given a context for each.
     """
 
@@ -34,8 +41,11 @@ class _Generator(NamedTuple):
     likelihoods: Callable[[Float[Array, "n d"]], Float[Array, " n"]]
 
 
-class Seq2SeqEncoder(Lstm):
-    """An LSTM generates a sentence from a neighbour's vector, or from zeros as a language model."""
+class Seq2SeqEncoder(LstmEncoder):
+    """Seq2Seq: an LSTM generates a sentence from a neighbour's vector.
+
+    From a vector of zeros, the same LSTM is a plain language model.
+    """
 
     gives = ("follows",)
     needs = ("no_stop",)
@@ -44,54 +54,68 @@ class Seq2SeqEncoder(Lstm):
     def __call__(  # type: ignore[override]
         self, tokens: Tokens, perturbation: Float[Array, "w e"] | float = 0.0
     ) -> Encoded:
-        """A pair (a, b) scores log p(b|a) / |b| + log p(a|b) / |a|, less the language model's."""
+        """Encode a paragraph, and score each pair of its sentences by mutual information.
+
+        A pair (a, b) scores log p(b|a) / |b| + log p(a|b) / |a|, less the language model's terms.
+        """
         paragraph, onward, back, likelihoods = self._generator(tokens, perturbation)
-        contexts = jnp.concatenate([onward, back, jnp.zeros_like(back[:1])])
-        table = jax.lax.map(lambda x: likelihoods(jnp.broadcast_to(x, back.shape)), contexts)
-        after, before = jnp.split(table[:-1] - table[-1], 2)
-        return paragraph._replace(follows=after + before.T)
+
+        def likelihoods_given(context: Float[Array, " d"]) -> Float[Array, " n"]:
+            return likelihoods(jnp.broadcast_to(context, back.shape))
+
+        no_context = jnp.zeros_like(back[:1])
+        table = jax.lax.map(likelihoods_given, jnp.concatenate([onward, back, no_context]))
+        gains = table[:-1] - table[-1]  # [context, generated sentence], over the language model
+        as_next, as_previous = jnp.split(gains, 2)
+        return paragraph._replace(follows=as_next + as_previous.T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
+        """Return the loss of generating each sentence from no context, and from each neighbour."""
         paragraph, onward, back, likelihoods = self._generator(tokens)
-        places, mask = jnp.argsort(order), paragraph.mask
+        mask = paragraph.mask
+        places = jnp.argsort(order)
         total = likelihoods(jnp.zeros_like(back)) @ mask
-        for contexts, neighbours in ((onward, places - 1), (back, places + 1)):
-            exists = mask & (neighbours >= 0) & (neighbours < mask.sum())
-            total += likelihoods(contexts[order[neighbours]]) @ exists
+        for contexts, neighbour_places in ((onward, places - 1), (back, places + 1)):
+            has_neighbour = mask & (neighbour_places >= 0) & (neighbour_places < mask.sum())
+            neighbours = order[neighbour_places]
+            total += likelihoods(contexts[neighbours]) @ has_neighbour
         return -total / jnp.maximum(mask.sum(), 1)
 
     @nn.compact
     def _generator(self, tokens: Tokens, perturbation: Array | float = 0.0) -> _Generator:
-        spec, paragraph = self.spec, super().__call__(tokens, perturbation)
-        table: Array = self.get_variable("params", "words")
+        """Encode the sentences, and create the LSTM that generates them."""
+        spec = self.spec
         size = spec.encoder_size
+        paragraph = super().__call__(tokens, perturbation)
         onward, back = jnp.split(nn.Dense(2 * size, name="hints")(paragraph.sentences), 2, -1)
         lstm = self.lstm("writer_", spec.embedding_size + size, size)
         output = self.matrix("output", size, spec.embedding_size)
+        # The encoder's word vectors are also the generator's inputs, and its output weights.
+        table: Array = self.get_variable("params", "words")
         bias = self.param("word_bias", nn.initializers.zeros, (spec.vocab_size,))
-        opens = jnp.arange(len(tokens.ids)) == tokens.starts[tokens.owners]
-        previous = self.drop(jnp.where(opens[:, None], 0, jnp.roll(table[tokens.ids], 1, 0)))
-        kept = self.drop(jnp.ones((len(opens), size)))
+
+        is_first_word = jnp.arange(len(tokens.ids)) == tokens.starts[tokens.owners]
+        previous_words = jnp.roll(table[tokens.ids], 1, 0)
+        previous_words = self.drop(jnp.where(is_first_word[:, None], 0, previous_words))
+        # The mask is drawn here, since `likelihoods` may run in a scan, where Flax gives no keys.
+        dropout_mask = self.drop(jnp.ones((len(tokens.ids), size)))
 
         def likelihoods(contexts: Float[Array, "n d"]) -> Float[Array, " n"]:
-            states = kept * lstm(jnp.concatenate([previous, contexts[tokens.owners]], -1), opens)
-            vectors = states @ output
-            chosen = (vectors * table[tokens.ids]).sum(-1) + bias[tokens.ids]
-            log_probs = chosen - jax.nn.logsumexp(vectors @ table.T + bias, -1)
+            inputs = jnp.concatenate([previous_words, contexts[tokens.owners]], -1)
+            states = dropout_mask * lstm(inputs, is_first_word)
+            predicted = states @ output
+            true_logits = (predicted * table[tokens.ids]).sum(-1) + bias[tokens.ids]
+            log_probs = true_logits - jax.nn.logsumexp(predicted @ table.T + bias, -1)
             return masked_mean(log_probs[:, None], tokens.members)[:, 0]
 
         return _Generator(paragraph, onward, back, likelihoods)
 
 
-_SHARPNESS = 10.0  # of the softmax over cosines
-
-
-def _unit(x: Float[Array, "n h"]) -> Float[Array, "n h"]:
-    return x / jnp.sqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
-
-
 class SlmEncoder(BertEncoder):
-    """A Universal Transformer, one block run `layers` times, predicts each next vector."""
+    """SLM: a language model over sentence vectors, which predicts each next sentence's vector.
+
+    It is a Universal Transformer: one block that runs `spec.layers` times.
+    """
 
     gives = ("follows",)
     needs = ("pretrained", "heads", "no_stop")
@@ -99,38 +123,62 @@ class SlmEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
-        spec, mask, vectors = self.spec, tokens.sizes > 0, self.sentence_bert(tokens, perturbation)
+        """Encode a paragraph. A pair (a, b) scores the cosine of b with what a predicts."""
+        spec = self.spec
+        mask = tokens.sizes > 0
+        vectors = self.sentence_bert(tokens, perturbation)
         x = nn.Dense(spec.hidden_size, name="resize")(self.drop(nn.standardize(vectors)))
         block = SelfAttention(1, spec.heads, spec.dropout, name="block")
         for _ in range(spec.layers):
             x = block(x, mask)
         predicted = nn.Dense(vectors.shape[-1], name="next")(x)
-        return Encoded(x, x, mask, follows=_unit(predicted) @ _unit(vectors).T)
+        return Encoded(x, x, mask, follows=_unit_rows(predicted) @ _unit_rows(vectors).T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
-        """A softmax is to pick each adjacent pair from among the paragraph's other pairs."""
+        """Return the mean cross-entropy of picking each adjacent pair from the non-adjacent."""
         paragraph = self(tokens)
         assert paragraph.follows is not None
         mask = paragraph.mask
-        logits, steps = _SHARPNESS * paragraph.follows[order][:, order], jnp.arange(len(mask))
-        gaps = steps - steps[:, None]
-        rivals = nn.logsumexp(logits + mask_bias(mask[:, None] & mask & (gaps != 0) & (gaps != 1)))
+        # Rows and columns are in the true order, so the adjacent pairs lie just above the diagonal.
+        logits = _SHARPNESS * paragraph.follows[order][:, order]
+        places = jnp.arange(len(mask))
+        gaps = places - places[:, None]
+        is_rival = mask[:, None] & mask & (gaps != 0) & (gaps != 1)
+        rivals = nn.logsumexp(logits + mask_bias(is_rival))
         losses = nn.softplus(rivals - jnp.diagonal(logits, 1))
         return jnp.where(mask[1:], losses, 0).sum() / jnp.maximum(mask.sum() - 1, 1)
 
     @nn.compact
     def sentence_bert(self, tokens: Tokens, perturbation: Array | float) -> Float[Array, "n h"]:
-        """The mean over `[CLS] sentence [SEP]`, with each sentence encoded on its own."""
-        bert, count = self.make_bert(), len(tokens.sizes)
-        marked = Tokens(jnp.pad(tokens.ids, (0, 2 * count)), tokens.sizes + 2 * (tokens.sizes > 0))
-        places, owners = jnp.arange(len(marked.ids)), marked.owners
-        positions, (opening, closing) = places - marked.starts[owners], self.markers(bert)
-        words = (bert.embed(tokens.ids) + perturbation)[places - 2 * owners - 1]
-        words = jnp.where(positions[:, None] == 0, opening, words)
-        words = jnp.where((positions == marked.sizes[owners] - 1)[:, None], closing, words)
-        apart = mask_bias(owners[:, None] == owners)
-        states = bert(words, positions, jnp.zeros_like(owners), lambda _: apart)
+        """Return Sentence-BERT's vectors: the mean of the states of `[CLS] sentence [SEP]`.
+
+        All sentences go through BERT in one row, and each attends only to itself.
+        """
+        bert = self.make_bert()
+        cls, sep = self.markers(bert)
+        # The layout in which each real sentence is two tokens longer. Only its sizes are used.
+        room_for_markers = jnp.pad(tokens.ids, (0, 2 * len(tokens.sizes)))
+        marked = Tokens(room_for_markers, tokens.sizes + 2 * (tokens.sizes > 0))
+        owners = marked.owners
+        places = jnp.arange(len(marked.ids))
+        positions = places - marked.starts[owners]
+
+        # Ahead of a word are two markers for each earlier sentence, and its own [CLS].
+        unmarked_places = places - 2 * owners - 1
+        words = (bert.embed(tokens.ids) + perturbation)[unmarked_places]
+        words = jnp.where(positions[:, None] == 0, cls, words)
+        is_last = positions == marked.sizes[owners] - 1
+        words = jnp.where(is_last[:, None], sep, words)
+
+        within_sentences = mask_bias(owners[:, None] == owners)
+        segments = jnp.zeros_like(owners)
+        states = bert(words, positions, segments, lambda _: within_sentences)
         return masked_mean(states, marked.members)
+
+
+def _unit_rows(x: Float[Array, "n h"]) -> Float[Array, "n h"]:
+    """Scale each row to length 1. A row of zeros stays zero."""
+    return x / jnp.sqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
 
 
 class Topics(Part):
@@ -145,25 +193,36 @@ class Topics(Part):
 
     @nn.compact
     def __call__(self, tokens: Tokens) -> Float[Array, "n topics"]:
-        count = self.spec.topics
-        table = self.param("topic_words", nn.initializers.uniform(1), (self.spec.vocab_size, count))
-        words, members = jax.lax.stop_gradient(table)[tokens.ids], tokens.members.astype(float)
+        """Return each sentence's expected number of words from each topic, plus the prior's."""
+        topic_count = self.spec.topics
+        shape = (self.spec.vocab_size, topic_count)
+        table = self.param("topic_words", nn.initializers.uniform(1), shape)
+        word_likelihoods = jax.lax.stop_gradient(table)[tokens.ids]
+        members = tokens.members.astype(float)
+        prior = 1 / topic_count
 
         def refine(topics: Float[Array, "n topics"], _: None) -> tuple[Array, None]:
-            shares = words * (members.T @ jnp.exp(digamma(topics)))
+            # Each word is shared out among the topics, by its own likelihood and its sentence's.
+            shares = word_likelihoods * (members.T @ jnp.exp(digamma(topics)))
             shares /= jnp.maximum(shares.sum(-1, keepdims=True), 1e-30)
-            return 1 / count + members @ shares, None
+            return prior + members @ shares, None
 
-        return jax.lax.scan(refine, jnp.ones((len(members), count)), length=self.iterations)[0]
+        uniform = jnp.ones((len(members), topic_count))
+        topics, _ = jax.lax.scan(refine, uniform, length=self.iterations)
+        return topics
 
 
-def profile(topics: Float[Array, "... topics"]) -> Float[Array, "... topics"]:
-    """Word counts by topic as a unit vector, so that a dot product is the Bhattacharyya overlap."""
-    return jnp.sqrt((topics + 1e-6) / (topics + 1e-6).sum(-1, keepdims=True))
+def topic_profile(topics: Float[Array, "... topics"]) -> Float[Array, "... topics"]:
+    """Turn word counts by topic into a unit vector: the square root of each topic's share.
+
+    The dot product of two profiles is the Bhattacharyya overlap of their topics.
+    """
+    smoothed = topics + 1e-6
+    return jnp.sqrt(smoothed / smoothed.sum(-1, keepdims=True))
 
 
 class TopicContext(Part):
-    """Self-attention over the sentences, each joined by its own topics and the paragraph's."""
+    """TGCM's paragraph encoder: self-attention, guided by the sentences' and paragraph's topics."""
 
     gives = ("start",)
     needs = ("topics", "heads")
@@ -172,7 +231,7 @@ class TopicContext(Part):
     def __call__(self, paragraph: Encoded) -> Encoded:
         assert paragraph.topics is not None
         whole = jnp.broadcast_to(paragraph.mask @ paragraph.topics, paragraph.topics.shape)
-        topics = jnp.concatenate([profile(paragraph.topics), profile(whole)], -1)
-        guide = self.drop(nn.Dense(self.spec.hidden_size, name="topics")(topics))
-        guided = paragraph._replace(keys=paragraph.keys + 0.3 * guide)
+        profiles = jnp.concatenate([topic_profile(paragraph.topics), topic_profile(whole)], -1)
+        guide = self.drop(nn.Dense(self.spec.hidden_size, name="topics")(profiles))
+        guided = paragraph._replace(keys=paragraph.keys + TOPIC_SCALE * guide)
         return KeyedAttentionContext(self.spec, name="attention")(guided)

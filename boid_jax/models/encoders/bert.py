@@ -10,11 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 from boid_jax.models.backbones.bert import Bert
 from boid_jax.models.base import Part
 from boid_jax.models.records import Encoded, Tokens
-from boid_jax.nn.layers import mask_bias, masked_mean, masked_softmax
+from boid_jax.nn.layers import distinct_pairs, mask_bias, masked_mean, masked_softmax
 from boid_jax.runtime import backend
 
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
 _PAIRS_AT_ONCE = 256  # of one paragraph, in a training step on an accelerator
+_JOINT_SCALE = 0.3  # keeps the many entries of a pair's vector from drowning its probability
+_PROBABILITY_RANGE = 4  # A pair's probability enters its relation as a number from -2 to 2.
 
 
 class BertEncoder(Part):
@@ -43,17 +45,25 @@ class BertEncoder(Part):
         before: Float[Array, "n n"],
         pairs: Bool[Array, "n n"],
     ) -> Encoded:
-        """Build `Encoded` with BERSON's relations: each pair's vector and its order's probability.
+        """Return an `Encoded` with BERSON's relations: each pair's vector and its probability.
 
         The probability is centred on 0, so that a missing pair is neutral.
+
+        Args:
+            vectors: A vector for each sentence.
+            mask: Whether each slot holds a real sentence.
+            joint: A vector for each ordered pair.
+            before: The logit that sentence i comes before sentence j.
+            pairs: The pairs for which `joint` and `before` were computed.
         """
-        relations = jnp.concatenate([joint, 4 * nn.sigmoid(before)[..., None] - 2], -1)
+        centred = _PROBABILITY_RANGE * nn.sigmoid(before)[..., None] - _PROBABILITY_RANGE // 2
+        relations = jnp.concatenate([joint, centred], -1)
         relations = jnp.where(pairs[..., None], relations, 0)
-        return Encoded(vectors, vectors, mask, None, before, relations, pairs)
+        return Encoded(vectors, vectors, mask, before=before, relations=relations, pairs=pairs)
 
 
-class _Attention(Part):
-    """Additive attention pooling."""
+class _AttentionPool(Part):
+    """Pools the m vectors that a mask selects into one, by additive attention."""
 
     @nn.compact
     def __call__(
@@ -64,7 +74,9 @@ class _Attention(Part):
         return jnp.einsum("...m,...mh->...h", masked_softmax(logits, mask), x)
 
 
-class _Pair(NamedTuple):
+class _PairVectors(NamedTuple):
+    """What BERT makes of a pair: the state of `[CLS]`, and each sentence's pooled words."""
+
     joint: Float[Array, "... h"]
     pooled: Float[Array, "... 2 h"]
 
@@ -81,25 +93,33 @@ class PairEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
-        spec, count, mask = self.spec, len(tokens.sizes), tokens.sizes > 0
-        rounds = max(count - 1, 1)
+        spec = self.spec
+        mask = tokens.sizes > 0
+        length = mask.sum()
+        slots = jnp.arange(len(mask))
+        rounds = max(len(mask) - 1, 1)
         if self.training and spec.train_pairs:
             rounds = min(rounds, spec.train_pairs)
-        slots, offsets, length = jnp.arange(count), jnp.arange(1, rounds + 1)[:, None], mask.sum()
-        seconds = (slots + offsets) % jnp.maximum(length, 1)
-        real = mask & (offsets < length)
+        offsets = jnp.arange(1, rounds + 1)[:, None]
+        seconds = (slots + offsets) % jnp.maximum(length, 1)  # [round, first]
+        is_real = mask & (offsets < length)  # [round, first]
         found = _Rounds(spec, name="pairs")(tokens, perturbation, seconds)
 
-        meets = real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
-        spread = meets.astype(found.joint.dtype)
-        as_second = jnp.einsum("kij,kih->kjh", spread, found.pooled[:, :, 1])
-        views = jnp.concatenate([found.pooled[:, :, 0], as_second]).swapaxes(0, 1)
-        vectors = _Attention(spec, name="across_pairs")(views, jnp.concatenate([real, real]).T)
+        # `found` is indexed by each pair's first sentence. A product with `meets` finds the second.
+        meets = is_real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
+        one_hot = meets.astype(found.joint.dtype)
+
+        # A sentence's vector pools its readings: two a round, as a pair's first and as a second.
+        as_first = found.pooled[:, :, 0]
+        as_second = jnp.einsum("kij,kih->kjh", one_hot, found.pooled[:, :, 1])
+        readings = jnp.concatenate([as_first, as_second]).swapaxes(0, 1)
+        is_real_reading = jnp.concatenate([is_real, is_real]).T
+        vectors = _AttentionPool(spec, name="across_pairs")(readings, is_real_reading)
         vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
-        joint = jnp.einsum("kij,kih->ijh", spread, self.drop(found.joint))
+
+        joint = jnp.einsum("kij,kih->ijh", one_hot, self.drop(found.joint))
         before = nn.Dense(1, name="before")(joint)[..., 0]
-        # A small scale keeps the many entries of c from drowning p.
-        return self.relate(vectors, mask, 0.3 * joint, before, meets.any(0))
+        return self.relate(vectors, mask, _JOINT_SCALE * joint, before, meets.any(0))
 
 
 class _Rounds(BertEncoder):
@@ -107,65 +127,85 @@ class _Rounds(BertEncoder):
 
     def setup(self) -> None:
         self.bert = self.make_bert(name=None)
-        self.within_pair = _Attention(self.spec)
+        self.within_pair = _AttentionPool(self.spec)
 
     def __call__(
         self, tokens: Tokens, perturbation: Array | float, seconds: Int[Array, "rounds n"]
-    ) -> _Pair:
-        words = jnp.concatenate(
+    ) -> _PairVectors:
+        """Return the vectors of every pair, with the leading axes `[rounds, n]`."""
+        table = jnp.concatenate(
             [self.markers(self.bert), self.bert.embed(tokens.ids) + perturbation]
         )
         separators = self.bert.shape.separators
-        place = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
+        places = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
 
-        def encode_pair(module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]) -> _Pair:
-            """[CLS] first [SEP] second [SEP], gathered from `words`, where the markers lead."""
-            first_end = tokens.sizes[first] + 1
-            middle = first_end + separators - 1
-            end = middle + tokens.sizes[second] + 1
-            in_first = (place > 0) & (place < first_end)
-            in_second = (place > middle) & (place < end)
-            source = jnp.select(
-                [place == 0, in_first, in_second],
-                [0, tokens.starts[first] + place + 1, tokens.starts[second] + place - middle + 1],
-                1,
+        def encode_pair(
+            module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]
+        ) -> _PairVectors:
+            """Run BERT on `[CLS] first [SEP] second [SEP]`, gathered from the table's rows."""
+            first_sep = tokens.sizes[first] + 1
+            middle_sep = first_sep + separators - 1  # the last of those between the sentences
+            final_sep = middle_sep + tokens.sizes[second] + 1
+            in_first = (places > 0) & (places < first_sep)
+            in_second = (places > middle_sep) & (places < final_sep)
+
+            # Row 0 of the table is [CLS], row 1 is [SEP], and the paragraph's token t is row t + 2.
+            cls_row, sep_row = 0, 1
+            first_rows = tokens.starts[first] + places + 1
+            second_rows = tokens.starts[second] + places - middle_sep + 1
+            rows = jnp.select(
+                [places == 0, in_first, in_second], [cls_row, first_rows, second_rows], sep_row
             )
-            bias = mask_bias(place <= end)
-            x = module.bert(words[source], place, (place > first_end).astype(int), lambda _: bias)
-            return _Pair(x[0], module.within_pair(x[None], jnp.stack([in_first, in_second])))
+
+            segments = (places > first_sep).astype(int)
+            bias = mask_bias(places <= final_sep)
+            states = module.bert(table[rows], places, segments, lambda _: bias)
+            pooled = module.within_pair(states[None], jnp.stack([in_first, in_second]))
+            return _PairVectors(joint=states[0], pooled=pooled)
 
         splits: dict = {"params": False, "dropout": True}
         encode_pairs = nn.vmap(encode_pair, variable_axes={"params": None}, split_rngs=splits)
         firsts = jnp.arange(len(tokens.sizes))
-        fits = (
+        fit_at_once = (
             self.training and backend.current().all_pairs_at_once and seconds.size <= _PAIRS_AT_ONCE
         )
-        if fits or len(seconds) == 1 or self.is_initializing():
+        if fit_at_once or len(seconds) == 1 or self.is_initializing():
             found = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
             return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), found)
 
         def encode_round(
             module: _Rounds, _: None, partners: Int[Array, " n"]
-        ) -> tuple[None, _Pair]:
+        ) -> tuple[None, _PairVectors]:
             return None, encode_pairs(module, firsts, partners)
 
-        rounds = nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)
-        return rounds(self, None, seconds)[1]
+        encode_rounds = nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)
+        _, found = encode_rounds(self, None, seconds)
+        return found
 
 
 def _with_markers(
     encoder: BertEncoder, bert: Bert, tokens: Tokens, perturbation: Array | float
 ) -> tuple[Float[Array, "w+n h"], Tokens]:
-    """The word vectors with [CLS] ahead of each sentence, and the layout of the result."""
-    count = len(tokens.sizes)
-    marked = Tokens(jnp.pad(tokens.ids, (0, count)), tokens.sizes + (tokens.sizes > 0))
-    place, owners = jnp.arange(len(marked.ids)), marked.owners
-    words = (bert.embed(tokens.ids) + perturbation)[place - owners - 1]
-    is_marker = place == marked.starts[owners]
-    return jnp.where(is_marker[:, None], encoder.markers(bert)[0], words), marked
+    """Put `[CLS]` ahead of each sentence.
+
+    Returns:
+        The word vectors with the markers among them, and a `Tokens` whose sizes say where each
+        sentence now lies. Its ids are not to be used.
+    """
+    room_for_markers = jnp.pad(tokens.ids, (0, len(tokens.sizes)))
+    marked = Tokens(room_for_markers, tokens.sizes + (tokens.sizes > 0))
+    owners = marked.owners
+    places = jnp.arange(len(marked.ids))
+    # Ahead of a word are the marker of each earlier sentence, and its own sentence's.
+    unmarked_places = places - owners - 1
+    words = (bert.embed(tokens.ids) + perturbation)[unmarked_places]
+    is_marker = places == marked.starts[owners]
+    cls = encoder.markers(bert)[0]
+    return jnp.where(is_marker[:, None], cls, words), marked
 
 
-def _pool(x: Float[Array, "w h"], marked: Tokens) -> Float[Array, "n 2*h"]:
+def _marker_and_mean(x: Float[Array, "w h"], marked: Tokens) -> Float[Array, "n 2*h"]:
+    """Return the state of each sentence's marker, joined to the mean of the sentence's states."""
     return jnp.concatenate([x[marked.starts], masked_mean(x, marked.members)], -1)
 
 
@@ -182,9 +222,12 @@ class SequenceEncoder(BertEncoder):
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
         bert = self.make_bert()
         words, marked = _with_markers(self, bert, tokens, perturbation)
-        bias = mask_bias(marked.owners < len(tokens.sizes))
-        x = bert(words, jnp.arange(len(words)), marked.owners % 2, lambda _: bias)
-        vectors = nn.Dense(self.spec.hidden_size, name="resize")(self.drop(_pool(x, marked)))
+        is_real = marked.owners < len(tokens.sizes)
+        bias = mask_bias(is_real)
+        segments = marked.owners % 2  # They alternate from sentence to sentence.
+        states = bert(words, jnp.arange(len(words)), segments, lambda _: bias)
+        pooled = self.drop(_marker_and_mean(states, marked))
+        vectors = nn.Dense(self.spec.hidden_size, name="resize")(pooled)
         return Encoded(vectors, vectors, tokens.sizes > 0)
 
 
@@ -200,25 +243,29 @@ class OnePassEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
-        spec, bert, mask = self.spec, self.make_bert(), tokens.sizes > 0
+        spec = self.spec
+        mask = tokens.sizes > 0
+        bert = self.make_bert()
         words, marked = _with_markers(self, bert, tokens, perturbation)
         owners = marked.owners
-        same = owners[:, None] == owners
-        local = mask_bias(same)
-        wide = jnp.where(same, 0.0, _ACROSS_SENTENCES) + mask_bias(owners < len(mask))
+        same_sentence = owners[:, None] == owners
+        is_real = owners < len(mask)
+        local_bias = mask_bias(same_sentence)
+        wide_bias = jnp.where(same_sentence, 0.0, _ACROSS_SENTENCES) + mask_bias(is_real)
+
+        def bias_at(depth: int | Int[Array, ""]) -> Float[Array, "w w"]:
+            return jnp.where(depth < spec.local_layers, local_bias, wide_bias)
+
         positions = jnp.arange(len(words)) - marked.starts[owners]
-        x = bert(
-            words,
-            positions,
-            jnp.zeros_like(owners),
-            lambda depth: jnp.where(depth < spec.local_layers, local, wide),
-        )
-        pooled = self.drop(_pool(x, marked))
+        segments = jnp.zeros_like(owners)
+        states = bert(words, positions, segments, bias_at)
+        pooled = self.drop(_marker_and_mean(states, marked))
         vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
 
-        size = spec.hidden_size // 4
-        parts = jnp.split(nn.Dense(4 * size, name="pair")(pooled), 4, axis=-1)
-        joint = nn.gelu(parts[0][:, None] + parts[1] + parts[2][:, None] * parts[3])
+        # A pair's vector comes from a sum and a product of its two sentences' projections.
+        pair_size = spec.hidden_size // 4
+        projected = nn.Dense(4 * pair_size, name="pair")(pooled)
+        first, second, first_factor, second_factor = jnp.split(projected, 4, axis=-1)
+        joint = nn.gelu(first[:, None] + second + first_factor[:, None] * second_factor)
         logits = nn.Dense(1, name="before")(joint)[..., 0]
-        pairs = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
-        return self.relate(vectors, mask, joint, logits - logits.T, pairs)
+        return self.relate(vectors, mask, joint, logits - logits.T, distinct_pairs(mask))

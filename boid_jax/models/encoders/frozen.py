@@ -1,7 +1,8 @@
 """The default model's encoder: a small network over the pair features of a frozen cross-encoder.
 
 The cross-encoder is nearly all of the cost and does not train, so its features are computed
-outside the model and arrive in `TokensWithPairs`. Given plain `Tokens`, it uses the words alone.
+outside the model and arrive in `TokensWithPairs`. Given plain `Tokens`, the network uses the words
+alone.
 """
 
 import flax.linen as nn
@@ -13,11 +14,26 @@ from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.base import Part
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
-from boid_jax.nn.layers import dropout, masked_mean, masked_softmax
+from boid_jax.nn.layers import distinct_pairs, dropout, masked_mean, masked_softmax
 
+_POOLS = 2  # ways in which attention pools a sentence's words
 _OVERLAP_SIZE = 16  # learned features of a token that two sentences share
 _EDGE_TOKENS = 6  # how far from either end of its sentence a token is told its position
 _RELATION_SIZE = 32
+
+# These bring inputs near 0, or near 1 in size. The trained weights depend on them.
+_TYPICAL_LOG_TOKENS = 3  # of a sentence
+_TYPICAL_SENTENCES = 6  # of a paragraph
+_MOST_SENTENCES = 20  # A longer paragraph is told this length, since training has none longer.
+_OVERLAP_GAIN = 4
+_OVERLAP_SMOOTHING = 25.0  # is added to the product of two sentences' lengths
+_PRODUCT_DIVISOR = 4  # of the product of two sentences' gates
+_INTRUDER_OFFSET = 2  # is taken from an intruder's log odds, since most sentences belong
+
+# In training, each paragraph draws its chance of keeping a pair's features, uniformly from 0.3 to
+# 4.3. Most draws are above 1, and those paragraphs keep all their pairs.
+_LEAST_KEEP_CHANCE = 0.3
+_KEEP_CHANCE_RANGE = 4
 
 
 class Backbone(BertEncoder):
@@ -35,8 +51,9 @@ class Backbone(BertEncoder):
 
     def embed(self, ids: Int[Array, " w"]) -> Float[Array, "w e"]:
         """Return the backbone's word vectors."""
-        if self.is_initializing():  # This creates the layers' weights.
-            self.pair_features(cross_encoder.PackedRow(*jnp.zeros((4, 2), int)))
+        if self.is_initializing():  # Running a row of two tokens creates the layers' weights.
+            fields = jnp.zeros((len(cross_encoder.PackedRow._fields), 2), int)
+            self.pair_features(cross_encoder.PackedRow(*fields))
         return self.bert.embed(ids)
 
     def pair_features(
@@ -49,6 +66,10 @@ class Backbone(BertEncoder):
         """Give each feature mean 0 and variance 1."""
         return (features - self.mean) / self.std
 
+    def with_dummy_pair(self, tokens: Tokens | TokensWithPairs) -> TokensWithPairs:
+        """Return the tokens with one pair of padding, which creates a head's weights in `init`."""
+        return TokensWithPairs(tokens.ids, tokens.sizes, jnp.zeros((1, 2), int), self.mean[None])
+
 
 class LexicalEncoder(Part):
     """Encodes each sentence, and the words that each two share, from word vectors alone."""
@@ -58,36 +79,56 @@ class LexicalEncoder(Part):
         self, tokens: Tokens, words: Float[Array, "w e"]
     ) -> tuple[Float[Array, "n d"], Float[Array, "n n overlap"]]:
         """Return a vector for each sentence, and the overlap features of each pair."""
-        spec, count, members, owners = self.spec, len(tokens.sizes), tokens.members, tokens.owners
+        size = self.spec.hidden_size
+        members = tokens.members
+        windows = _word_windows(tokens, nn.LayerNorm(name="norm")(words))
+        x = nn.relu(nn.Dense(size, name="windows")(windows))
+        # A token's first traits are its logits in the pools, and the rest describe it in overlaps.
+        traits = nn.Dense(_POOLS + _OVERLAP_SIZE, name="traits")(x)
 
-        # A convolution of width 3 that stays within each sentence.
-        from_start = jnp.arange(len(words)) - tokens.starts[owners]
-        to_end = tokens.sizes[owners] - 1 - from_start
-        words = nn.LayerNorm(name="norm")(words)
-        left = jnp.where(from_start[:, None] > 0, jnp.roll(words, 1, 0), 0)
-        right = jnp.where(to_end[:, None] > 0, jnp.roll(words, -1, 0), 0)
-        edges = nn.one_hot(
-            jnp.minimum(jnp.stack([from_start, to_end]), _EDGE_TOKENS - 1), _EDGE_TOKENS
-        )
-        x = jnp.concatenate([left, words, right, *edges], -1)
-        x = nn.relu(nn.Dense(spec.hidden_size, name="windows")(x))
-
-        # A sentence is its mean, its first token, two attention pools and its length.
-        traits = nn.Dense(2 + _OVERLAP_SIZE, name="traits")(x)
-        pools = [masked_softmax(traits[:, i], members) @ x for i in (0, 1)]
-        length = jnp.log1p(tokens.sizes)[:, None] - 3
+        # A sentence is its mean, its first token, its attention pools and its length.
+        pools = [masked_softmax(traits[:, i], members) @ x for i in range(_POOLS)]
+        length = jnp.log1p(tokens.sizes)[:, None] - _TYPICAL_LOG_TOKENS
         pooled = jnp.concatenate([masked_mean(x, members), x[tokens.starts], *pools, length], -1)
-        sentences = nn.Dense(spec.hidden_size, name="sentences")(pooled)
+        sentences = nn.Dense(size, name="sentences")(pooled)
+        return sentences, _overlap(tokens, traits[:, _POOLS:], self.spec.vocab_size)
 
-        # A pair sums over the tokens of one sentence that are in the other, weighted by IDF.
-        occurs = jnp.zeros((spec.vocab_size, count), bool).at[tokens.ids, owners].set(True)
-        occurs = occurs[tokens.ids]  # [token, sentence]
-        idf = jnp.log(((tokens.sizes > 0).sum() + 1) / jnp.maximum(occurs.sum(1), 1))
-        traits = jnp.concatenate([traits[:, 2:], jnp.ones((len(x), 1)), idf[:, None]], -1)
-        by_token = occurs[:, :, None] * (traits * idf[:, None])[:, None]
-        overlap = jnp.tensordot(members.astype(x.dtype), by_token, 1)
-        scale = 4 * jax.lax.rsqrt(tokens.sizes[:, None] * tokens.sizes + 25.0)
-        return sentences, overlap * scale[..., None]
+
+def _word_windows(tokens: Tokens, words: Float[Array, "w e"]) -> Float[Array, "w window"]:
+    """Return the input of a convolution of width 3 that stays within each sentence.
+
+    A token's row holds its left neighbour's vector, its own and its right neighbour's. Then come
+    its distances from the two ends of its sentence, each one-hot.
+    """
+    owners = tokens.owners
+    from_start = jnp.arange(len(words)) - tokens.starts[owners]
+    to_end = tokens.sizes[owners] - 1 - from_start
+    left = jnp.where(from_start[:, None] > 0, jnp.roll(words, 1, 0), 0)
+    right = jnp.where(to_end[:, None] > 0, jnp.roll(words, -1, 0), 0)
+    distances = jnp.minimum(jnp.stack([from_start, to_end]), _EDGE_TOKENS - 1)
+    near_start, near_end = nn.one_hot(distances, _EDGE_TOKENS)
+    return jnp.concatenate([left, words, right, near_start, near_end], -1)
+
+
+def _overlap(
+    tokens: Tokens, traits: Float[Array, "w traits"], vocab_size: int
+) -> Float[Array, "n n traits+2"]:
+    """Describe the words that each two sentences share.
+
+    Entry (i, j) sums over the tokens of i that also occur in j, each weighted by its IDF within the
+    paragraph. A token adds its traits, a 1 and its IDF. Long sentences' sums are scaled down.
+    """
+    sizes = tokens.sizes
+    by_word = jnp.zeros((vocab_size, len(sizes)), bool).at[tokens.ids, tokens.owners].set(True)
+    occurs = by_word[tokens.ids]  # [token, sentence]
+    sentence_count = (sizes > 0).sum()
+    idf = jnp.log((sentence_count + 1) / jnp.maximum(occurs.sum(1), 1))[:, None]
+
+    weighted = jnp.concatenate([traits, jnp.ones((len(traits), 1)), idf], -1) * idf
+    by_token = occurs[:, :, None] * weighted[:, None]  # [token, sentence, trait]
+    sums = jnp.tensordot(tokens.members.astype(traits.dtype), by_token, 1)
+    scale = _OVERLAP_GAIN * jax.lax.rsqrt(sizes[:, None] * sizes + _OVERLAP_SMOOTHING)
+    return sums * scale[..., None]
 
 
 class MessagePassing(Part):
@@ -95,23 +136,37 @@ class MessagePassing(Part):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "n d"], pairs: Float[Array, "n n r"], others: Bool[Array, "n n"]
+        self, x: Float[Array, "n d"], pairs: Float[Array, "n n r"], is_pair: Bool[Array, "n n"]
     ) -> tuple[Float[Array, "n d"], Float[Array, "n n r"]]:
-        """Return the new sentence and pair vectors. `others` masks the real pairs."""
-        (count, size), heads, width = x.shape, self.spec.heads, pairs.shape[-1]
-        projected = nn.Dense(4 * width, name="sentences")(nn.LayerNorm()(x))
+        """Return the new sentence vectors and pair vectors. `is_pair` marks the real pairs."""
+        count, size = x.shape
+        pair_size = pairs.shape[-1]
+        heads = self.spec.heads
+
+        # A pair's message comes from its own vector and from its two sentences.
+        projected = nn.Dense(4 * pair_size, name="sentences")(nn.LayerNorm()(x))
         left, left_gate, right, right_gate = jnp.split(projected, 4, axis=-1)
-        inner = nn.Dense(width, name="pair")(nn.LayerNorm()(pairs))
-        inner = nn.relu(inner + left[:, None] + right + left_gate[:, None] * right_gate / 4)
-        logits, update = jnp.split(nn.Dense(heads + width, name="update")(inner), [heads], -1)
-        weights = masked_softmax(logits.transpose(0, 2, 1), others[:, None])
-        x += self.drop(nn.Dense(size, name="gathered")((weights @ inner).reshape(count, -1)))
+        own = nn.Dense(pair_size, name="pair")(nn.LayerNorm()(pairs))
+        product = left_gate[:, None] * right_gate / _PRODUCT_DIVISOR
+        messages = nn.relu(own + left[:, None] + right + product)
+        outputs = nn.Dense(heads + pair_size, name="update")(messages)
+        logits, pair_update = jnp.split(outputs, [heads], -1)
+
+        # Each sentence attends to the messages of its pairs, and then passes through an MLP.
+        weights = masked_softmax(logits.transpose(0, 2, 1), is_pair[:, None])  # [i, head, j]
+        gathered = (weights @ messages).reshape(count, -1)
+        x += self.drop(nn.Dense(size, name="gathered")(gathered))
         hidden = nn.relu(nn.Dense(2 * size, name="inner")(nn.LayerNorm()(x)))
-        return x + self.drop(nn.Dense(size, name="outer")(hidden)), pairs + update
+        x += self.drop(nn.Dense(size, name="outer")(hidden))
+        return x, pairs + pair_update
 
 
 class FrozenPairEncoder(BertEncoder):
-    """Its pair vectors have `spec.encoder_size` entries, and pass through `spec.layers` rounds."""
+    """Passes messages between a paragraph's sentences and its pairs, for `spec.layers` rounds.
+
+    A pair's vector has `spec.encoder_size` entries. It starts from the words that the two sentences
+    share, and from the cross-encoder's features if there are any.
+    """
 
     gives = ("relations", "pairs", "before", "intruders")
     needs = ("pretrained", "no_stop")
@@ -123,47 +178,60 @@ class FrozenPairEncoder(BertEncoder):
         self, tokens: Tokens | TokensWithPairs, perturbation: Float[Array, "w e"] | float = 0.0
     ) -> Encoded:
         """Encode one paragraph."""
-        spec, mask, backbone = self.spec, tokens.sizes > 0, Backbone(self.spec, name="backbone")
-        others = mask[:, None] & mask & ~jnp.eye(len(mask), dtype=bool)
+        spec = self.spec
+        mask = tokens.sizes > 0
+        is_pair = distinct_pairs(mask)
+        backbone = Backbone(spec, name="backbone")
         words = backbone.embed(tokens.ids) + perturbation
         x, overlap = LexicalEncoder(spec, name="lexicon")(Tokens(tokens.ids, tokens.sizes), words)
-        length = jnp.broadcast_to(jnp.log(jnp.clip(mask.sum(), 1, 20) / 6), (*others.shape, 1))
-        overlap = jnp.concatenate([overlap, overlap.swapaxes(0, 1), length], -1)
-        pairs = nn.Dense(spec.encoder_size, name="shared")(overlap)
+
+        log_length = jnp.log(jnp.clip(mask.sum(), 1, _MOST_SENTENCES) / _TYPICAL_SENTENCES)
+        log_length = jnp.broadcast_to(log_length, (*is_pair.shape, 1))
+        pair_inputs = jnp.concatenate([overlap, overlap.swapaxes(0, 1), log_length], -1)
+        pairs = nn.Dense(spec.encoder_size, name="shared")(pair_inputs)
         if self.is_initializing():
-            tokens = TokensWithPairs(*tokens[:2], jnp.zeros((1, 2), int), backbone.mean[None])
+            tokens = backbone.with_dummy_pair(tokens)
         if isinstance(tokens, TokensWithPairs):
             pairs += self._pair_table(tokens, backbone.normalise(tokens.features))
 
         x = self.drop(x)
         for depth in range(spec.layers):
-            x, pairs = MessagePassing(spec, name=f"Round_{depth}")(x, pairs, others)
-        x, pairs = nn.LayerNorm()(x), nn.LayerNorm()(pairs)
-        joint = nn.Dense(_RELATION_SIZE, name="relations")(pairs)
-        before = joint[..., 0] - joint[..., 0].T
-        encoded = self.relate(x, mask, joint[..., 1:], before, others)
-        return encoded._replace(intruders=nn.Dense(1, name="intruders")(x)[:, 0] - 2)
+            x, pairs = MessagePassing(spec, name=f"Round_{depth}")(x, pairs, is_pair)
+        x = nn.LayerNorm()(x)
+        pairs = nn.LayerNorm()(pairs)
+
+        outputs = nn.Dense(_RELATION_SIZE, name="relations")(pairs)
+        order_logits, joint = outputs[..., 0], outputs[..., 1:]
+        encoded = self.relate(x, mask, joint, order_logits - order_logits.T, is_pair)
+        intruders = nn.Dense(1, name="intruders")(x)[:, 0] - _INTRUDER_OFFSET
+        return encoded._replace(intruders=intruders)
 
     def _pair_table(
         self, tokens: TokensWithPairs, features: Float[Array, "p features"]
     ) -> Float[Array, "n n r"]:
-        """Project each pair's features to the vectors of both (i, j) and (j, i)."""
-        spec, count, (firsts, seconds) = self.spec, len(tokens.sizes), tokens.pairs.T
-        present = firsts != seconds
+        """Project each pair's features to the vectors of both (i, j) and (j, i).
+
+        A pair that has no features gets zeros.
+        """
+        spec = self.spec
+        firsts, seconds = tokens.pairs.T
+        is_present = firsts != seconds
         if self.training:  # Drop some pairs, since a long paragraph lacks most of its own.
-            draws = jax.random.uniform(self.make_rng("dropout"), (len(present) + 1,))
-            present &= draws[1:] < 0.3 + 4 * draws[0]
+            draws = jax.random.uniform(self.make_rng("dropout"), (1 + len(is_present),))
+            paragraph_draw, pair_draws = draws[0], draws[1:]
+            keep_chance = _LEAST_KEEP_CHANCE + _KEEP_CHANCE_RANGE * paragraph_draw
+            is_present &= pair_draws < keep_chance
         # All of a paragraph's pairs share one dropout mask, which takes far fewer random numbers.
         features *= dropout(self, jnp.ones(features.shape[1]), spec.reading_dropout)
-        size, small, zeros = (
-            2 * spec.encoder_size,
-            nn.initializers.normal(0.002),
-            nn.initializers.zeros,
-        )
+
+        size = 2 * spec.encoder_size
+        small = nn.initializers.normal(0.002)
         hidden = nn.Dense(size, kernel_init=small, name="readings")(features)
         hidden = jnp.concatenate([hidden, self.drop(nn.relu(hidden))], -1)
         # The zero start keeps what an earlier stage learned without pair features.
-        both = nn.Dense(size, kernel_init=zeros, name="both_ways")(hidden) * present[:, None]
-        forward, backward = jnp.split(both, 2, axis=-1)
+        both_ways = nn.Dense(size, kernel_init=nn.initializers.zeros, name="both_ways")(hidden)
+        forward, backward = jnp.split(both_ways * is_present[:, None], 2, axis=-1)
+
+        count = len(tokens.sizes)
         table = jnp.zeros((count, count, spec.encoder_size))
         return table.at[firsts, seconds].add(forward).at[seconds, firsts].add(backward)

@@ -13,7 +13,8 @@ from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.encoders.frozen import Backbone
 from boid_jax.models.records import Encoded, Tokens, TokensWithPairs
 
-_END_LOSS = 0.25
+_ENDS = 4  # the entries of `PairLabels.ends`
+_END_LOSS = 0.25  # the weight of their loss
 _PAIRS_PER_ROW = 3  # the usual number, which makes a row's loss about that of one pair
 
 
@@ -73,7 +74,7 @@ class PairClassifier(BertEncoder):
     def setup(self) -> None:
         """Create the backbone, and a head that starts at zero."""
         self.backbone = TrainableBackbone(self.spec)
-        self.head = nn.Dense(len(Relation) + 4, kernel_init=nn.initializers.zeros)
+        self.head = nn.Dense(len(Relation) + _ENDS, kernel_init=nn.initializers.zeros)
 
     def classify(self, features: Float[Array, "*pairs features"]) -> PairLabels:
         """Return the logits of pairs, given the backbone's features for them."""
@@ -84,8 +85,9 @@ class PairClassifier(BertEncoder):
         """Return the cross-entropy of the pairs that are packed in one row."""
         logits = self.classify(self.backbone.pair_features(row))
         relation_loss = -(targets.relations * nn.log_softmax(logits.relations)).sum()
-        end_losses = nn.softplus(logits.ends) - targets.ends * logits.ends
-        end_loss = end_losses.sum(where=jnp.asarray(targets.ends) >= 0)
+        end_losses = nn.softplus(logits.ends) - targets.ends * logits.ends  # binary cross-entropy
+        is_known = jnp.asarray(targets.ends) >= 0
+        end_loss = end_losses.sum(where=is_known)
         return (relation_loss + _END_LOSS * end_loss) / _PAIRS_PER_ROW
 
     def __call__(
@@ -93,16 +95,17 @@ class PairClassifier(BertEncoder):
     ) -> Encoded:
         """Fill in `before` for the pairs whose features are given."""
         if self.is_initializing():
-            self.backbone.embed(tokens.ids)
-            tokens = TokensWithPairs(*tokens[:2], jnp.zeros((1, 2), int), self.backbone.mean[None])
+            self.backbone.embed(tokens.ids)  # This creates the backbone's weights.
+            tokens = self.backbone.with_dummy_pair(tokens)
         assert isinstance(tokens, TokensWithPairs)
         logits = jnp.asarray(self.classify(tokens.features).relations)
         a_first = jax.nn.logsumexp(logits[:, _A_FIRST], 1)
         b_first = jax.nn.logsumexp(logits[:, _B_FIRST], 1)
 
-        count, (a, b) = len(tokens.sizes), tokens.pairs.T
+        count = len(tokens.sizes)
+        a, b = tokens.pairs.T
         before = jnp.zeros((count, count)).at[a, b].set(a_first - b_first)
         known = jnp.zeros((count, count), bool).at[a, b].set(a != b)
-        blank = jnp.zeros((count, self.spec.hidden_size))
+        blank = jnp.zeros((count, self.spec.hidden_size))  # It has no sentence vectors.
         mask = tokens.sizes > 0
         return Encoded(blank, blank, mask, before=before - before.T, pairs=known | known.T)

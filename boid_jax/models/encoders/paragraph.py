@@ -19,7 +19,7 @@ class NoContext(Part):
         return paragraph._replace(start=jnp.zeros(self.spec.hidden_size))
 
 
-class LstmContext(Part):
+class SequenceContext(Part):
     """Eq. 6 of Gong et al.: an LSTM reads the sentences in turn, and its states are the keys."""
 
     gives = ("start",)
@@ -27,10 +27,11 @@ class LstmContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         states = self.adopt(paragraphs.LstmContext(self.spec.hidden_size))(paragraph.sentences)
-        return paragraph._replace(keys=states, start=states[paragraph.mask.sum() - 1])
+        last_sentence = paragraph.mask.sum() - 1
+        return paragraph._replace(keys=states, start=states[last_sentence])
 
 
-class SetContext(Part):
+class SetSummaryContext(Part):
     """V-LSTM+PtrNet's encoder: an LSTM attends to the set of sentences."""
 
     gives = ("start",)
@@ -42,6 +43,7 @@ class SetContext(Part):
 
 
 def _blocks(spec: ModelSpec) -> paragraphs.SelfAttention:
+    """Return the self-attention blocks that a spec describes."""
     return paragraphs.SelfAttention(spec.layers, spec.heads, spec.dropout, name="blocks")
 
 
@@ -66,7 +68,6 @@ class KeyedAttentionContext(Part):
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
         attended = _blocks(self.spec)(paragraph.keys, paragraph.mask)
-        keys = nn.Dense(self.spec.hidden_size, name="keys")(
-            jnp.concatenate([paragraph.sentences, attended], -1)
-        )
+        joined = jnp.concatenate([paragraph.sentences, attended], -1)
+        keys = nn.Dense(self.spec.hidden_size, name="keys")(joined)
         return paragraph._replace(keys=keys, start=masked_mean(attended, paragraph.mask))

@@ -16,8 +16,9 @@ class VectorEncoder(Part):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Array | float = 0.0) -> Encoded:
-        mask, size = tokens.sizes > 0, self.spec.embedding_size
-        bits = jnp.asarray(tokens.ids, jnp.int32)[tokens.starts[:, None] + jnp.arange(size)]
+        mask = tokens.sizes > 0
+        entries = tokens.starts[:, None] + jnp.arange(self.spec.embedding_size)
+        bits = jnp.asarray(tokens.ids, jnp.int32)[entries]
         vectors = jnp.where(mask[:, None], jax.lax.bitcast_convert_type(bits, jnp.float32), 0)
         # This makes the entries about 1 in size, whatever their source.
         vectors = nn.RMSNorm(epsilon=1e-12, name="norm")(vectors + perturbation)

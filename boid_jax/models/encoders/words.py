@@ -1,4 +1,7 @@
-"""Sentence encoders that look up word vectors, and pool them with a module of `boid_jax.nn`."""
+"""Sentence encoders that look up word vectors, and pool them with a module of `boid_jax.nn`.
+
+Any of them can add `Relatedness`, which tells each sentence what it shares with its paragraph.
+"""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -13,7 +16,13 @@ from boid_jax.models.records import Encoded, PackedTokens, Pooled, Tokens
 from boid_jax.nn import sentences
 from boid_jax.nn.layers import masked_mean, masked_softmax
 
-_UNKNOWN = 1
+_UNKNOWN = 1  # the id of the unknown word
+
+# These belong to `Relatedness`.
+_VIEWS = 2  # ways to weigh the words
+_TRAIT_SIZE = 32  # of the hidden layer that weighs a word
+_LOG_LENGTH_DIVISOR = 4  # brings a sentence's log length to the size of a cosine
+_GAIN = 4.0  # Cosines differ by tenths, and the sentence vectors that they join by more.
 
 
 def over_rows(method: Callable[..., Any], **axes: Any) -> Callable[..., Any]:
@@ -45,7 +54,9 @@ class WordEncoder(Part):
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Forget the parent's `pools_apart` if the subclass reads sentences in its own way."""
-        if {"pool", "__call__"} & vars(cls).keys() and "pools_apart" not in vars(cls):
+        defined = vars(cls)
+        reads_its_own_way = "pool" in defined or "__call__" in defined
+        if reads_its_own_way and "pools_apart" not in defined:
             cls.pools_apart = False
         super().__init_subclass__(**options)
 
@@ -80,14 +91,16 @@ class WordEncoder(Part):
     def look_up(
         self, ids: Int[Array, "*w"], nudge: Float[Array, "*w e"] | float = 0.0
     ) -> Float[Array, "*w e"]:
-        """Return the vectors of some tokens. In training, both kinds of dropout are applied."""
+        """Return the vectors of some tokens, plus `nudge`.
+
+        In training, some words become the unknown word, and dropout is applied to the vectors.
+        """
         spec = self.spec
         if self.training and spec.word_dropout:
             lost = jax.random.bernoulli(self.make_rng("dropout"), spec.word_dropout, ids.shape)
             ids = jnp.where(lost, _UNKNOWN, ids)
-        table = self.param(
-            "words", nn.initializers.normal(0.3), (spec.vocab_size, spec.embedding_size)
-        )
+        shape = (spec.vocab_size, spec.embedding_size)
+        table = self.param("words", nn.initializers.normal(0.3), shape)
         return self.drop(table[ids] + nudge)
 
     @nn.compact
@@ -113,7 +126,7 @@ class WordEncoder(Part):
         raise NotImplementedError
 
 
-class Cbow(WordEncoder):
+class CbowEncoder(WordEncoder):
     """The mean of the word vectors."""
 
     pools_apart = True
@@ -123,8 +136,8 @@ class Cbow(WordEncoder):
         return self.adopt(sentences.Cbow())(words, tokens.sizes)
 
 
-class Cnn(WordEncoder):
-    """`spec.encoder_size` filters of each width."""
+class CnnEncoder(WordEncoder):
+    """A convolution over the words, with `spec.encoder_size` filters of each width."""
 
     pools_apart = True
 
@@ -133,7 +146,7 @@ class Cnn(WordEncoder):
         return self.adopt(sentences.Cnn(self.spec.encoder_size))(words, tokens.sizes)
 
 
-class Lstm(WordEncoder):
+class LstmEncoder(WordEncoder):
     """An LSTM of `spec.encoder_size` units."""
 
     pools_apart = True
@@ -145,35 +158,45 @@ class Lstm(WordEncoder):
         return self.adopt(lstm)(words, tokens.sizes)
 
 
-class BiLstm(Lstm):
+class BiLstmEncoder(LstmEncoder):
     """ATTNet's encoder: an LSTM each way."""
 
     bidirectional = True
 
 
-_VIEWS = 2  # ways to weigh the words
-_GAIN = 4.0  # Cosines differ by tenths, and the sentence vectors that they join by more.
-
-
-def _unit(x: Float[Array, "... e"]) -> Float[Array, "... e"]:
+def _normalise(x: Float[Array, "... e"]) -> Float[Array, "... e"]:
+    """Scale each vector to length 1. A vector of zeros stays zero."""
     return x * jax.lax.rsqrt((x**2).sum(-1, keepdims=True) + 1e-6)
 
 
 class Relatedness(Part):
-    """Cosines of words and of topics, against the paragraph's mean. The words' weights learn."""
+    """Measures how much each sentence's words have in common with the rest of its paragraph.
+
+    An LSTM that reads one sentence at a time is slow to learn this, and it gives an intruder away.
+    """
 
     @nn.compact
     def __call__(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n d"]:
-        """Return a vector for each sentence, from the vectors of the words."""
-        members, owners, mask = tokens.members, tokens.owners, tokens.sizes > 0
-        logits = nn.Dense(_VIEWS, name="weights")(nn.relu(nn.Dense(32, name="traits")(words)))
+        """Return a vector to add to each sentence's, from the vectors of the words."""
+        members, owners = tokens.members, tokens.owners
+        # Each view is a learned way to weigh a sentence's words.
+        traits = nn.relu(nn.Dense(_TRAIT_SIZE, name="traits")(words))
+        logits = nn.Dense(_VIEWS, name="weights")(traits)
         weights = masked_softmax(logits.T[:, None], members)  # [view, sentence, word]
 
-        elsewhere = (owners[:, None] != owners) & members.any(0)
-        closest = jnp.where(elsewhere, _unit(words) @ _unit(words).T, 0).max(1)
-        topics = _unit(weights @ words)
-        rest = _unit(topics.sum(1, keepdims=True) - topics)
-        cosines = jnp.concatenate([weights @ closest**2, (topics * rest).sum(-1)]).T
-        size = jnp.log1p(tokens.sizes)[:, None] / 4
-        found = jnp.concatenate([cosines, cosines - masked_mean(cosines, mask), size], -1)
-        return nn.Dense(self.spec.hidden_size, name="vectors")(_GAIN * found)
+        # How near are a sentence's words to their closest words in other sentences?
+        is_elsewhere = (owners[:, None] != owners) & members.any(0)
+        word_cosines = _normalise(words) @ _normalise(words).T
+        closest = jnp.where(is_elsewhere, word_cosines, 0).max(1)
+        word_match = weights @ closest**2  # [view, sentence]
+
+        # How near is a sentence's mean word to that of the other sentences?
+        means = _normalise(weights @ words)
+        others = _normalise(means.sum(1, keepdims=True) - means)
+        mean_match = (means * others).sum(-1)  # [view, sentence]
+
+        matches = jnp.concatenate([word_match, mean_match]).T
+        above_average = matches - masked_mean(matches, tokens.sizes > 0)
+        length = jnp.log1p(tokens.sizes)[:, None] / _LOG_LENGTH_DIVISOR
+        features = jnp.concatenate([matches, above_average, length], -1)
+        return nn.Dense(self.spec.hidden_size, name="vectors")(_GAIN * features)
