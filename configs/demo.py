@@ -19,4 +19,5 @@ SMALL = {
 
 
 def get_config(preset: str = "") -> ConfigDict:
+    """Return a preset's config."""
     return make_config("demo", preset, defaults=SMALL)

@@ -17,6 +17,7 @@ MIXTURE = {
 
 
 def get_config(preset: str = "") -> ConfigDict:
+    """Return a preset's config."""
     settings = {
         "data.mixture": ",".join(f"{name}:{count}" for name, count in MIXTURE.items()),
         "data.splitter": 1,

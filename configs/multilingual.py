@@ -13,6 +13,7 @@ SHARE = 250
 
 
 def get_config(preset: str = "") -> ConfigDict:
+    """Return a preset's config."""
     settings = {
         "data.mixture": ",".join(f"{language}:{SHARE}" for language in LANGUAGES),
         "data.max_held_out": 150,

@@ -6,4 +6,5 @@ from boid_jax.config import make_config
 
 
 def get_config(preset: str = "") -> ConfigDict:
+    """Return a preset's config."""
     return make_config("sind", preset)

@@ -1,7 +1,6 @@
 """The defaults, and a preset on top of them. docs/configuration.md describes every key."""
 
 import ast
-import contextlib
 import dataclasses
 import difflib
 import logging
@@ -17,27 +16,37 @@ from boid_jax.text.paragraph import ReadOptions
 
 log = logging.getLogger(__name__)
 
+# Each holds a part's own settings. Their keys depend on the part, which a flag may yet change.
+_PART_SECTIONS = tuple(f"model.{role}_settings" for role in ROLES)
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
 
 class _Section(ConfigDict):
-    """Notes each key that is set, with the value that it replaces."""
+    """A `ConfigDict` that notes each key that is set, with the value that the key had at first.
+
+    The notes are in `vars(self)["replaced"]`, since a plain attribute would become a config key.
+    """
 
     def __setitem__(self, key: str, value: Any) -> None:
         before = self.get(key)
         super().__setitem__(key, value)
-        self.__dict__.setdefault("replaced", {}).setdefault(key, before)
+        replaced = vars(self).setdefault("replaced", {})
+        replaced.setdefault(key, before)
 
 
 def _section(values: dict[str, Any]) -> ConfigDict:
+    """Turn nested dicts into nested `_Section`s, in which no key counts as set yet."""
     section = _Section()
     for key, value in values.items():
         section[key] = _section(value) if isinstance(value, dict) else value
-    section.__dict__.pop("replaced", None)
+    vars(section).pop("replaced", None)
     return section
 
 
 def chosen_keys(config: ConfigDict, prefix: str = "") -> presets.Settings:
     """Return the keys that a config file has set, each with the value that it replaced."""
-    found = {prefix + key: before for key, before in vars(config).get("replaced", {}).items()}
+    replaced = vars(config).get("replaced", {})
+    found = {prefix + key: before for key, before in replaced.items()}
     for name, value in config.items():
         if isinstance(value, ConfigDict):
             found |= chosen_keys(value, f"{prefix}{name}.")
@@ -45,8 +54,9 @@ def chosen_keys(config: ConfigDict, prefix: str = "") -> presets.Settings:
 
 
 def _defaults() -> dict[str, Any]:
+    """Return every config key with its default, as nested dicts."""
     train = dataclasses.asdict(TrainSpec())
-    del train["seed"]
+    del train["seed"]  # A config has it at the top level.
     return {
         "seed": 0,
         "preset": "",
@@ -126,7 +136,7 @@ def make_config(
     Args:
         data: The data set's name, such as "nips", or "custom" for your own files.
         preset: A model's name, such as "attnet". Add "_boid" for BOID around it, and ",paper" for
-            the paper's sizes. By default, "attnet_boid".
+            the paper's sizes; "+paper" and "_paper" mean the same. By default, "attnet_boid".
         overrides: Values by dotted key, which replace the defaults. The preset's values replace
             them in turn, with a warning. To override a preset, set the key on the result.
         defaults: Values that suit the data set. They yield to the preset with no warning, and to
@@ -144,67 +154,72 @@ def make_config(
         >>> config.model.direction, config.train.epochs
         ('both', 3)
     """
-    name, _, variant = preset.partition(",")
-    name = name or "attnet_boid"
-    base = name.removesuffix("_boid")
-    if base not in (presets.PRESETS if base == name else presets.POINTERS):
-        names = [*presets.PRESETS, *(f"{pointer}_boid" for pointer in presets.POINTERS)]
-        raise UserError(f"unknown preset {name!r}; choose from {', '.join(names)}")
-    if variant and (variant != "paper" or base not in presets.PAPER):
-        raise UserError(f"only ',paper' may follow a preset, and only {', '.join(presets.PAPER)}")
-    own = dict(presets.PRESETS[base])
-    if base != name:
-        own |= {**presets.BOID, "model.start_apart": base in presets.START_APART}
-    if variant:
-        own |= {**presets.PAPER[base], "preset": f"{name}_paper"}
-        if base == "berson":
-            own["model.pair_loss"] = presets.BERSON_PAIR_LOSS.get(data, 1.0)
-
-    config = ConfigDict(_defaults())
+    chosen = presets.Preset.parse(preset)
+    preset_settings = chosen.settings(data)
     # The named corpora are split as they were for the published figures.
-    settings = {"data.name": data, "preset": name, "data.splitter": 2 if data == "custom" else 1}
-    for key, value in (settings | (defaults or {}) | own).items():
+    splitter = 2 if data == "custom" else 1
+    settings = {"data.name": data, "preset": chosen.name, "data.splitter": splitter}
+    settings |= defaults or {}
+    settings |= preset_settings
+    config = ConfigDict(_defaults())
+    for key, value in settings.items():
         assign(config, key, value)
+
+    # From here on, a key that is set counts as the user's choice.
     config = _section(config.to_dict()).lock()
-    for role in ROLES:  # Their keys depend on the parts, which a flag may yet change.
-        config.model[f"{role}_settings"].unlock()
+    for section in _PART_SECTIONS:
+        config[section].unlock()
     for key, value in (overrides or {}).items():
-        if own.get(key, value) == value:
-            assign(config, key, value)
-        else:
+        if key in preset_settings and preset_settings[key] != value:
             message = "warning: the preset %s sets %s to %r, in place of the config file's %r"
-            log.warning(message, preset or name, key, own[key], value)
+            log.warning(message, preset or chosen.name, key, preset_settings[key], value)
+        else:
+            assign(config, key, value)
     return config
 
 
 def assign(config: ConfigDict, key: str, value: Any) -> None:
-    """Set a dotted key. Text is converted to the key's type."""
+    """Set a dotted key in a config, and refuse an unknown key. Text is converted to its type."""
     known = dict(flatten(config.to_dict()))
     section, _, name = key.rpartition(".")
-    if section in [f"model.{role}_settings" for role in ROLES]:
-        with config[section].ignore_type():  # It is checked once the part is known.
+    if section in _PART_SECTIONS:
+        with config[section].ignore_type():  # The value is checked once the part is known.
             config[section][name] = value
     elif key in known:
-        (config[section] if section else config)[name] = parse_value(key, value, known[key])
+        parent = config[section] if section else config
+        parent[name] = parse_value(key, value, known[key])
     else:
-        close = difflib.get_close_matches(key, known, 1)
-        raise UserError(
-            f"unknown config key {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
-        )
+        message = f"unknown config key {key!r}"
+        if close := difflib.get_close_matches(key, known, 1):
+            message += f"; did you mean {close[0]!r}?"
+        raise UserError(message)
 
 
 def parse_value(key: str, value: Any, default: Any) -> Any:
-    """Return a value, or the text of a flag, in the type of a key's default. None allows any."""
+    """Return a value, or the text of a flag, in the type of a key's default.
+
+    A default of None allows any type.
+
+    Raises:
+        UserError: If the value does not have that type, and cannot be converted to it.
+    """
     kind = type(default)
-    with contextlib.suppress(KeyError, SyntaxError, ValueError):
-        if isinstance(value, str) and kind is bool:
-            value = {"true": True, "1": True, "false": False, "0": False}[value.lower()]
-        elif isinstance(value, str) and kind in (int, float, str):
-            value = kind(value)
-        elif isinstance(value, str):
-            value = hashable(ast.literal_eval(value))
+    if isinstance(value, str):
+        value = _from_text(value, kind)
     if kind is float and isinstance(value, int):
         value = float(value)
     if default is not None and not isinstance(value, kind):
         raise UserError(f"{key} takes a value of type {kind.__name__}, not {value!r}")
     return value
+
+
+def _from_text(text: str, kind: type) -> Any:
+    """Read text as a bool, a number, a string or else a Python literal. On failure, return it."""
+    try:
+        if kind is bool:
+            return _BOOLEANS[text.lower()]
+        if kind in (int, float, str):
+            return kind(text)
+        return hashable(ast.literal_eval(text))
+    except (KeyError, SyntaxError, ValueError):
+        return text

@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 class Request(NamedTuple):
-    """A config as the user gave it, before `train.plan.resolve` completes it.
+    """A config as the user gave it, before `experiment.plan.resolve` completes it.
 
     Attributes:
         config: The file's config, with the flags applied.
@@ -32,29 +32,31 @@ class Request(NamedTuple):
 
 
 def read_request(argument: str, words: list[str]) -> Request:
-    """`argument` is FILE or FILE:PRESET. `configs/NAME.py` also names the package's own copy."""
-    name, _, preset = argument.partition(".py:")
-    path = Path(name + ".py" if name != argument else name).expanduser()
-    places = (
-        [path, _PACKAGE / path, _PACKAGE.parent / path] if path.parent.name == "configs" else [path]
-    )
-    found = next((place for place in places if place.is_file()), None)
-    if found is None:
-        raise UserError(f"{path}: no such config file")
-    names = runpy.run_path(str(found))
-    get_config = names.get("get_config")
+    """Run a config file, and apply the command line's flags to its config.
+
+    Args:
+        argument: The value of `--config`: FILE or FILE:PRESET.
+        words: The rest of the command line, which must all be `--config.KEY=VALUE` flags.
+    """
+    path, preset = _split_argument(argument)
+    found = _find_file(path)
+    definitions = runpy.run_path(str(found))
+    get_config = definitions.get("get_config")
     if get_config is None:
         raise UserError(f"{path}: it defines no get_config()")
     if preset and not inspect.signature(get_config).parameters:
         raise UserError(f"{path}: its get_config() takes no preset; leave out ':{preset}'")
     config = get_config(preset) if preset else get_config()
 
-    flags, before = _parse_flags(words), dict(flatten(config.to_dict()))
-    chosen = {key: before.get(key) for key in flags} | chosen_keys(config)
+    flags = _parse_flags(words)
+    before_flags = dict(flatten(config.to_dict()))
+    chosen = {key: before_flags.get(key) for key in flags} | chosen_keys(config)
     for key, value in flags.items():
         assign(config, key, value)
-    if "get_later_defaults" in names:
-        for key, value in names["get_later_defaults"](config).items():
+
+    # A file may have defaults that depend on the flags. They yield to whatever the user chose.
+    if "get_later_defaults" in definitions:
+        for key, value in definitions["get_later_defaults"](config).items():
             if key not in chosen:
                 assign(config, key, value)
     return Request(config, chosen, set(flags), found)
@@ -67,14 +69,42 @@ def load_config(argument: str, words: list[str]) -> ConfigDict:
     return config
 
 
+def _split_argument(argument: str) -> tuple[Path, str]:
+    """Split FILE:PRESET into the file and the preset, which is "" if there is none."""
+    stem, separator, preset = argument.partition(".py:")
+    name = f"{stem}.py" if separator else argument
+    return Path(name).expanduser(), preset
+
+
+def _find_file(path: Path) -> Path:
+    """Return where a config file is. `configs/NAME.py` falls back on the package's own copy."""
+    places = [path]
+    if path.parent.name == "configs":
+        # A wheel has the configs inside the package, and a checkout has them beside it.
+        places += [_PACKAGE / path, _PACKAGE.parent / path]
+    for place in places:
+        if place.is_file():
+            return place
+    raise UserError(f"{path}: no such config file")
+
+
 def _parse_flags(words: list[str]) -> dict[str, str]:
-    flags, words = {}, list(words)
-    while words:
-        flag, given, value = words.pop(0).partition("=")
+    """Return the text that the flags give to each dotted key.
+
+    A flag is `--config.KEY=VALUE` or `--config.KEY VALUE`. With no value, `--config.KEY` means
+    True, and `--noconfig.KEY` means False.
+    """
+    flags = {}
+    remaining = list(words)
+    while remaining:
+        flag, equals, value = remaining.pop(0).partition("=")
         if not flag.startswith(("--config.", "--noconfig.")):
             raise UserError(f"unknown flag {flag}; see --help")
-        if not given:
-            follows = words and not words[0].startswith("--")
-            value = words.pop(0) if follows else str(flag.startswith("--config."))
-        flags[flag.partition(".")[2]] = value
+        prefix, _, key = flag.partition(".")
+        if equals:
+            flags[key] = value
+        elif remaining and not remaining[0].startswith("--"):
+            flags[key] = remaining.pop(0)
+        else:
+            flags[key] = "True" if prefix == "--config" else "False"
     return flags

@@ -1,8 +1,21 @@
-"""The models of both papers as config values. Sizes suit a laptop; `PAPER` has the papers'."""
+"""The presets: each model as config values, and how a preset's name is read and written.
 
-from typing import Any
+The sizes in `PRESETS` suit a laptop, and `PAPER` has the papers' own. `MUON` is a training recipe
+that several corpora share, for the presets that learn their own words.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from boid_jax.errors import UserError
 
 Settings = dict[str, Any]
+"""Config values by dotted key."""
+
+_DEFAULT = "attnet_boid"
+_BOID_SUFFIX = "_boid"
+PAPER_SUFFIX = "_paper"
+"""How a config records the paper's sizes. A user may also write `,paper` or `+paper`."""
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ALBERT = "albert/albert-base-v2"
@@ -10,8 +23,9 @@ BERT_BASE = "google-bert/bert-base-uncased"
 _EMBEDDINGS = "bert/words,bert/positions,bert/segments,bert/norm"
 
 BOID: Settings = {"model.direction": "both", "model.partner": "gold"}
+"""What `_boid` adds to a preset."""
 START_APART = ("cbow_ptr", "cnn_ptr", "lstm_ptr")
-"""Under BOID, these would spend epochs at chance."""
+"""The presets that get `model.start_apart` under BOID, or they would spend epochs at chance."""
 
 _GONG: Settings = {"model.paragraph_encoder": "lstm", "model.hidden_size": 200}
 _PRETRAINED: Settings = {
@@ -89,6 +103,7 @@ POINTERS: dict[str, Settings] = {
         "train.epochs": 5,
     },
 }
+"""The presets whose decoder has a pointer, so that BOID can wrap them."""
 
 PRESETS: dict[str, Settings] = {
     **POINTERS,
@@ -147,6 +162,7 @@ PRESETS: dict[str, Settings] = {
         "decode.rerank": "rescore_guesses",
     },
 }
+"""Every preset without its suffixes, as its differences from the defaults."""
 
 _PLAIN: Settings = {
     "data.min_count": 1,  # The papers' vocabularies hold about every word of the corpus.
@@ -212,8 +228,9 @@ PAPER: dict[str, Settings] = {
         "train.sentence_cost": 1000,
     },
 }
+"""What the paper's sizes change in each preset that has them."""
 BERSON_PAIR_LOSS = {"nips": 0.1, "aan": 0.4, "acl": 0.4, "arxiv": 0.8, "sind": 1.0}
-
+"""The weight of BERSON's pair loss at the paper's sizes, by corpus. Any other corpus gets 1."""
 
 MUON: Settings = {
     "model.embedding_size": 64,
@@ -244,9 +261,63 @@ _MUON_PRESETS = (
 )
 
 
+class Preset(NamedTuple):
+    """A preset's name, such as `berson_boid_paper`, taken apart.
+
+    Attributes:
+        model: A key of `PRESETS`.
+        boid: Whether BOID wraps the model.
+        paper: Whether the model has its paper's sizes.
+    """
+
+    model: str
+    boid: bool
+    paper: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Preset":
+        """Read a name, which may end in `,paper`, `+paper` or `_paper`. "" is the default preset.
+
+        Raises:
+            UserError: If there is no such preset.
+        """
+        name, _, variant = re.sub(r"[+_]paper$", ",paper", text).partition(",")
+        name = name or _DEFAULT
+        known = [*PRESETS, *(pointer + _BOID_SUFFIX for pointer in POINTERS)]
+        if name not in known:
+            raise UserError(f"unknown preset {name!r}; choose from {', '.join(known)}")
+        model = name.removesuffix(_BOID_SUFFIX)
+        if variant and (variant != "paper" or model not in PAPER):
+            raise UserError(f"only ',paper' may follow a preset, and only {', '.join(PAPER)}")
+        return cls(model, boid=name.endswith(_BOID_SUFFIX), paper=variant == "paper")
+
+    @property
+    def name(self) -> str:
+        """The one spelling that a config records, and that names a run's default folder."""
+        name = self.model
+        if self.boid:
+            name += _BOID_SUFFIX
+        if self.paper:
+            name += PAPER_SUFFIX
+        return name
+
+    def settings(self, data: str) -> Settings:
+        """Return the config values that the preset sets, for the corpus named `data`."""
+        settings = dict(PRESETS[self.model])
+        if self.boid:
+            settings |= BOID
+            settings["model.start_apart"] = self.model in START_APART
+        if self.paper:
+            settings |= PAPER[self.model]
+            settings["preset"] = self.name
+            if self.model == "berson":
+                settings["model.pair_loss"] = BERSON_PAIR_LOSS.get(data, 1.0)
+        return settings
+
+
 def gains_from_muon(preset: str) -> bool:
     """Whether `MUON` has been found to suit a preset, such as "lstm_ptr_boid".
 
     The empty name stands for the default preset. The papers' sizes keep the papers' optimisers.
     """
-    return (preset or "attnet").removesuffix("_boid") in _MUON_PRESETS
+    return (preset or _DEFAULT).removesuffix(_BOID_SUFFIX) in _MUON_PRESETS

@@ -12,8 +12,9 @@ from boid_jax.text.sentences import language_code
 
 
 def validate(config: ConfigDict) -> None:
+    """Raise a UserError if a value is out of range, or if the data's settings conflict."""
     for key, value in flatten(config.to_dict()):
-        if "_settings." not in key:
+        if "_settings." not in key:  # A part's own settings are checked once the part is known.
             values.check(key, value)
     if language_code(config.data.language) != "en" and config.data.splitter == 1:
         raise UserError("data.splitter=1 knows only English; for data.language, set it to 2")
@@ -22,15 +23,18 @@ def validate(config: ConfigDict) -> None:
 
 
 def model_spec(config: ConfigDict) -> ModelSpec:
-    """Noise implies the stop action."""
+    """Return a config's `model` section as a spec. Noise in the data turns the stop action on."""
     stop = config.model.stop or config.data.noise > 0
-    return ModelSpec(**config.model.to_dict() | {"stop": stop})
+    fields = config.model.to_dict() | {"stop": stop}
+    return ModelSpec(**fields)
 
 
 def decode_spec(config: ConfigDict) -> DecodeSpec:
+    """Return a config's `decode` section as a spec."""
     return DecodeSpec(**config.decode)
 
 
 def train_spec(config: ConfigDict) -> TrainSpec:
+    """Return a config's `train` section and seed as a spec, less the keys that a spec lacks."""
     given = {**config.train, "seed": config.seed}
     return TrainSpec(**{field.name: given[field.name] for field in dataclasses.fields(TrainSpec)})

@@ -37,7 +37,7 @@ class BertShape:
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    """docs/configuration.md describes each field."""
+    """A model's parts and sizes. docs/configuration.md describes each field."""
 
     sentence_encoder: str = "bilstm"
     paragraph_encoder: str = "attention"
@@ -81,6 +81,7 @@ class ModelSpec:
     bert: BertShape | None = None
 
     def __post_init__(self) -> None:
+        """Store each part's settings as sorted tuples, so that the spec can be hashed."""
         for role in ROLES:
             pairs = sorted(self.settings(role).items())
             object.__setattr__(self, f"{role}_settings", hashable(pairs))
@@ -104,10 +105,11 @@ class ModelSpec:
 
     @property
     def directions(self) -> tuple[str, ...]:
+        """The directions in which the model decodes: "forward", "backward" or those two."""
         return ("forward", "backward") if self.direction == "both" else (self.direction,)
 
     def check(self) -> None:
-        """Refuse settings that do not go together. `models.needs` asks the parts as well."""
+        """Refuse settings that do not go together. `models.parts.check` also asks the parts."""
         if self.partner != "none" and self.direction != "both":
             raise UserError(
                 "BOID has two directions: set model.direction=both or model.partner=none"
@@ -121,7 +123,7 @@ class ModelSpec:
 
 @dataclasses.dataclass(frozen=True)
 class TrainSpec:
-    """docs/configuration.md describes each field."""
+    """How a model trains. docs/configuration.md describes each field."""
 
     batch_size: int = 32
     micro_batch_size: int = 0
@@ -147,13 +149,17 @@ class TrainSpec:
     seed: int = 0
 
     def check(self, devices: int, section: str = "train") -> None:
-        """Refuse a batch that cannot be shared among so many devices."""
+        """Refuse a batch that cannot be shared among so many devices, or cut into micro-batches.
+
+        `section` is the config's section that the message names.
+        """
         share, rest = divmod(self.batch_size, devices)
         if rest:
             raise UserError(
                 f"{section}.batch_size is {self.batch_size}, which {devices} devices do not divide"
             )
-        if 0 < self.micro_batch_size < share and share % self.micro_batch_size:
+        has_micro_batches = 0 < self.micro_batch_size < share
+        if has_micro_batches and share % self.micro_batch_size:
             raise UserError(
                 "train.micro_batch_size must divide each device's share of the batch, "
                 f"which is {share}"
@@ -162,6 +168,8 @@ class TrainSpec:
 
 @dataclasses.dataclass(frozen=True)
 class DecodeSpec:
+    """How to search for an order. docs/configuration.md describes each field."""
+
     beam_size: int = 16
     reduction: str = "marginal"
     search: str = "joint"
@@ -169,6 +177,7 @@ class DecodeSpec:
     partners: int = 0
 
     def check(self, model: ModelSpec) -> None:
+        """Refuse an empty beam, or a search that needs a direction which the model lacks."""
         if self.beam_size < 1:
             raise UserError(f"the beam size is {self.beam_size}, and must be at least 1")
         if self.search not in ("joint", model.direction) and model.direction != "both":

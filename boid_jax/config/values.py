@@ -32,25 +32,37 @@ _AT_LEAST = {
     **dict.fromkeys(("model.heads", "model.max_tokens", "benchmark.repeats", "benchmark.size"), 1),
     **dict.fromkeys(("model.bert.heads", "model.bert.layers", "tune.batch_size"), 1),
 }
+"""The least value of some keys. For any other number it is 0."""
 _BELOW_ONE = ("dropout", "train.average")
+"""The endings of the keys whose values must be below 1."""
 
 
 def check(key: str, value: Any) -> None:
+    """Raise a UserError if a dotted key's value is out of range, or not among its choices."""
     if key in _CHOICES and value not in _CHOICES[key]:
         choices = ", ".join(map(str, _CHOICES[key]))
         raise UserError(f"{key} is {value!r}, and must be one of {choices}")
     least = _AT_LEAST.get(key, 0)
     if type(value) in (int, float) and not least <= value < math.inf:
         raise UserError(f"{key} is {value}, and must be at least {least}")
-    if (key.endswith(_BELOW_ONE) and value >= 1) or (key == "data.noise" and value > 1):
+    rate_is_too_high = key.endswith(_BELOW_ONE) and value >= 1
+    noise_is_too_high = key == "data.noise" and value > 1
+    if rate_is_too_high or noise_is_too_high:
         raise UserError(f"{key} is {value}, and must be a probability below 1")
 
 
 def check_record(section: str, record: Any) -> None:
-    """Check a spec that was read from JSON, which vouches for no type."""
+    """Check the type and the value of each field of a dataclass that was read from JSON.
+
+    `section`, such as "model", is the start of each field's dotted key.
+    """
     for field in dataclasses.fields(record):
-        key, value = f"{section}.{field.name}", getattr(record, field.name)
-        if not isinstance(value, int | float if field.type is float else field.type):  # type: ignore[arg-type]
-            kind = getattr(field.type, "__name__", "record")
+        key = f"{section}.{field.name}"
+        value = getattr(record, field.name)
+        allowed: Any = field.type
+        if allowed is float:  # JSON may write 1.0 as 1.
+            allowed = int | float
+        if not isinstance(value, allowed):
+            kind = getattr(field.type, "__name__", "record")  # A union of types has no name.
             raise UserError(f"{key} is {value!r}, and must be of type {kind}")
         check(key, value)

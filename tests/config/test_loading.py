@@ -1,6 +1,7 @@
 import pytest
 
 from boid_jax.config import make_config
+from boid_jax.config.keys import split_preset, split_presets
 from boid_jax.config.loading import load_config
 from boid_jax.errors import UserError
 
@@ -29,3 +30,23 @@ def test_a_preset_that_replaces_a_config_files_value_says_so(caplog):
     assert (config.train.epochs, config.train.patience) == (2, 1)
     (message,) = caplog.messages
     assert "berson sets train.epochs to 2, in place of the config file's 9" in message
+
+
+@pytest.mark.parametrize("suffix", [",paper", "+paper", "_paper"])
+def test_each_spelling_of_the_papers_sizes_gives_one_config(suffix):
+    config = load_config(f"configs/arxiv.py:attnet_boid{suffix}", ["--config.data.size=full"])
+    assert config.preset == "attnet_boid_paper"
+    assert (config.model.hidden_size, config.train.optimizer) == (1024, "adadelta")
+    assert config == load_config("configs/arxiv.py:attnet_boid,paper", ["--config.data.size=full"])
+    with pytest.raises(UserError, match="may follow a preset, and only cbow_ptr"):
+        make_config("nips", f"general{suffix}")
+
+
+@pytest.mark.parametrize("suffix", [",paper", "+paper", "_paper"])
+def test_each_spelling_of_the_papers_sizes_works_in_a_list_of_presets(suffix):
+    entries = split_presets(f"attnet,berson{suffix}+train.epochs=2,tgcm{suffix}")
+    assert [split_preset(entry) for entry in entries] == [
+        ("attnet", []),
+        ("berson_paper", ["train.epochs=2"]),
+        ("tgcm_paper", []),
+    ]
