@@ -24,13 +24,13 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 class _Section(ConfigDict):
     """A `ConfigDict` that notes each key that is set, with the value that the key had at first.
 
-    The notes are in `vars(self)["replaced"]`, since a plain attribute would become a config key.
+    The notes are in `__dict__["replaced"]`, since a plain attribute would become a config key.
     """
 
     def __setitem__(self, key: str, value: Any) -> None:
         before = self.get(key)
         super().__setitem__(key, value)
-        replaced = vars(self).setdefault("replaced", {})
+        replaced = self.__dict__.setdefault("replaced", {})
         replaced.setdefault(key, before)
 
 
@@ -39,7 +39,7 @@ def _section(values: dict[str, Any]) -> ConfigDict:
     section = _Section()
     for key, value in values.items():
         section[key] = _section(value) if isinstance(value, dict) else value
-    vars(section).pop("replaced", None)
+    section.__dict__.pop("replaced", None)
     return section
 
 
