@@ -17,28 +17,39 @@ if TYPE_CHECKING:
     from boid_jax.data.sources import Example
 
 _ARRAYS = ("tokens", "sizes", "lengths")
+_CHUNK = 500  # paragraphs that are tokenised together
 
 
 def write_split(
     folder: Path, split: str, examples: Iterable["Example"], preprocessor: Preprocessor
 ) -> dict[str, int]:
-    """Tokenise the examples, and return how many paragraphs and sentences were written or cut."""
+    """Tokenise a split's paragraphs into files that `Split.open` reads.
+
+    Returns:
+        The counts of the paragraphs and sentences that were written, and of the sentences cut.
+    """
     counts = {"kept": 0, "sentences": 0, "sentences_cut_to_max_tokens": 0}
-    source, ids = iter(examples), []
+    ids = []
+    unread = iter(examples)
     with contextlib.ExitStack() as stack:
-        outputs = [stack.enter_context((folder / f"{split}.{x}").open("wb")) for x in _ARRAYS]
-        while chunk := list(itertools.islice(source, 500)):
+        outputs = {
+            name: stack.enter_context((folder / f"{split}.{name}").open("wb")) for name in _ARRAYS
+        }
+        while chunk := list(itertools.islice(unread, _CHUNK)):
             texts = [text for example in chunk for text in example.sentences]
-            whole = preprocessor.tokenise(texts)
-            sentences = list(map(preprocessor.truncate, whole, texts))
-            lengths = [len(example.sentences) for example in chunk]
-            arrays = np.concatenate(sentences), list(map(len, sentences)), lengths
-            for output, array in zip(outputs, arrays, strict=True):
-                output.write(np.asarray(array, np.int32).data)
+            uncut = preprocessor.tokenise(texts)
+            sentences = list(map(preprocessor.truncate, uncut, texts))
+            arrays = {
+                "tokens": np.concatenate(sentences),
+                "sizes": [len(sentence) for sentence in sentences],
+                "lengths": [len(example.sentences) for example in chunk],
+            }
+            for name, array in arrays.items():
+                outputs[name].write(np.asarray(array, np.int32).data)
             ids += [example.id for example in chunk]
             counts["kept"] += len(chunk)
             counts["sentences"] += len(sentences)
-            too_long = [len(tokens) > preprocessor.max_tokens for tokens in whole]
+            too_long = [len(tokens) > preprocessor.max_tokens for tokens in uncut]
             counts["sentences_cut_to_max_tokens"] += sum(too_long)
     (folder / f"{split}.ids").write_text(json.dumps(ids))
     return counts
@@ -48,8 +59,8 @@ def split_is_whole(folder: epath.Path, split: str, paragraphs: int) -> bool:
     """Whether the files of `write_split` agree with each other, and hold so many paragraphs.
 
     Raises:
-        FileNotFoundError: If one is missing.
-        ValueError: If one ends in the middle of a value.
+        FileNotFoundError: If a file is missing.
+        ValueError: If a file ends in the middle of a value.
     """
     ids = json.loads((folder / f"{split}.ids").read_bytes())
     lengths = np.frombuffer((folder / f"{split}.lengths").read_bytes(), np.int32)
@@ -60,6 +71,13 @@ def split_is_whole(folder: epath.Path, split: str, paragraphs: int) -> bool:
         and lengths.sum() == len(sizes)
         and sizes.sum() * sizes.itemsize == token_bytes
     )
+
+
+def _map_into_memory(path: Path) -> Int[np.ndarray, " values"]:
+    """Return a file's 32-bit integers, which are read from the disk only as they are used."""
+    if path.stat().st_size == 0:  # An empty file cannot be mapped.
+        return np.zeros(0, np.int32)
+    return np.asarray(np.memmap(path, np.int32, "r"))
 
 
 class Split:
@@ -85,9 +103,15 @@ class Split:
         ids: Sequence[str],
         intruded: Bool[np.ndarray, " paragraphs"] | None = None,
     ) -> None:
-        self.tokens, self.lengths, self.intruded = tokens, lengths, intruded
+        """Take the arrays as they are. If `ids` is empty, the paragraphs are numbered from 0."""
+        self.tokens = tokens
         self.sizes = sizes
-        self.ids = list(map(str, ids if len(ids) else range(len(lengths))))
+        self.lengths = lengths
+        self.intruded = intruded
+        if len(ids):
+            self.ids = [str(paragraph_id) for paragraph_id in ids]
+        else:
+            self.ids = [str(number) for number in range(len(lengths))]
         self.token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self.sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self.token_counts = np.diff(self.token_starts[self.sentence_starts])
@@ -100,22 +124,34 @@ class Split:
         ids: Sequence[str] = (),
         intruded: Sequence[bool] | None = None,
     ) -> "Split":
-        """From paragraphs in memory. Ids fix how evaluation shuffles each; by default, numbers."""
+        """Return a split of paragraphs that are in memory.
+
+        Args:
+            paragraphs: Each paragraph's tokenised sentences, in true order.
+            ids: Each paragraph's id, which fixes how evaluation shuffles it. By default, numbers.
+            intruded: Whether each paragraph's last sentence is an intruder.
+        """
         sentences = [np.asarray(each, np.int32) for paragraph in paragraphs for each in paragraph]
         return cls(
-            np.concatenate([np.zeros(0, np.int32), *sentences]),
-            np.array(list(map(len, sentences)), np.int32),
-            np.array(list(map(len, paragraphs)), np.int32),
-            ids,
-            None if intruded is None else np.array(intruded, bool),
+            tokens=np.concatenate([np.zeros(0, np.int32), *sentences]),
+            sizes=np.array([len(sentence) for sentence in sentences], np.int32),
+            lengths=np.array([len(paragraph) for paragraph in paragraphs], np.int32),
+            ids=ids,
+            intruded=None if intruded is None else np.array(intruded, bool),
         )
 
     @classmethod
     def joined(cls, splits: Sequence["Split"]) -> "Split":
-        """Concatenate splits."""
-        flags = [flag for each in splits if each.intruded is not None for flag in each.intruded]
-        paragraphs = [split[index] for split in splits for index in range(len(split))]
-        return cls.of(paragraphs, [key for split in splits for key in split.ids], flags or None)
+        """Return one split with the paragraphs of several, in turn."""
+        paragraphs = []
+        ids = []
+        intruded: list[bool] = []
+        for split in splits:
+            paragraphs += [split[index] for index in range(len(split))]
+            ids += split.ids
+            if split.intruded is not None:
+                intruded.extend(split.intruded)
+        return cls.of(paragraphs, ids, intruded or None)
 
     def select(self, indices: Sequence[int]) -> "Split":
         """Return the paragraphs at these indices."""
@@ -128,25 +164,26 @@ class Split:
 
     @classmethod
     def open(cls, folder: Path, split: str) -> "Split":
-        """Open what `write_split` wrote."""
-        tokens, sizes, lengths = (
-            np.asarray(np.memmap(path, np.int32, "r"))
-            if path.stat().st_size
-            else np.zeros(0, np.int32)
-            for path in (folder / f"{split}.{name}" for name in _ARRAYS)
-        )
-        return cls(tokens, sizes, lengths, json.loads((folder / f"{split}.ids").read_text()))
+        """Open the files that `write_split` wrote."""
+        arrays = [_map_into_memory(folder / f"{split}.{name}") for name in _ARRAYS]
+        tokens, sizes, lengths = arrays
+        ids = json.loads((folder / f"{split}.ids").read_text())
+        return cls(tokens, sizes, lengths, ids)
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         """Return the arguments from which the constructor makes this split again."""
         arrays = {"tokens": self.tokens, "sizes": self.sizes, "lengths": self.lengths}
         arrays["ids"] = np.array(self.ids)
-        return arrays if self.intruded is None else arrays | {"intruded": self.intruded}
+        if self.intruded is not None:
+            arrays["intruded"] = self.intruded
+        return arrays
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> list[Int[np.ndarray, " tokens"]]:
-        first, last = self.sentence_starts[index], self.sentence_starts[index + 1]
-        edges = self.token_starts[first : last + 1].tolist()
+        """Return the tokens of each sentence of one paragraph."""
+        first_sentence = self.sentence_starts[index]
+        past_last_sentence = self.sentence_starts[index + 1]
+        edges = self.token_starts[first_sentence : past_last_sentence + 1].tolist()
         return [self.tokens[start:end] for start, end in itertools.pairwise(edges)]

@@ -2,10 +2,11 @@
 
 Some get an intruder, markers or scrambled words, and some are joined into passages or with the
 paragraphs that follow. The result depends on the paragraph's id and never on the epoch, so that
-its pair features can be cached.
+what a frozen backbone computes for the paragraph can be cached.
 """
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,6 +30,11 @@ _KINDS = {
 }
 """The share of each kind of change. A paragraph that cannot take its kind stays unchanged."""
 _RUN_SENTENCES = (10, 24)  # the range from which the length of a run of paragraphs is drawn
+_PASSAGES = (3, 5)  # the range from which the number of passages is drawn
+_NEVER_JOINED = 5  # A paragraph of at most so many sentences is never joined into passages.
+_JOIN_CHANCE_PER_SENTENCE = 1 / 8  # for each further sentence
+_MAX_JOIN_CHANCE = 0.7
+_MARKED_SHARE = 0.1  # A vocabulary marks the starts of words if more of its tokens have the mark.
 
 
 def for_training(
@@ -43,7 +49,7 @@ def for_training(
     Args:
         split: All the paragraphs, from which intruders are drawn too.
         spec: The model.
-        tokenizer: The one that made `split`.
+        tokenizer: The tokenizer that made `split`.
         share: The indices of the paragraphs to return. By default, all.
         english: Whether to add markers such as "Step 1", which are English.
     """
@@ -51,8 +57,12 @@ def for_training(
         return split if share is None else split.select(share)
     indices = range(len(split)) if share is None else share
     augment = _Augmenter(split, tokenizer, spec.max_tokens, english)
-    examples = [augment(index) for index in indices]
-    paragraphs, intruded = [each for each, _ in examples], [flag for _, flag in examples]
+    paragraphs = []
+    intruded = []
+    for index in indices:
+        sentences, has_intruder = augment(index)
+        paragraphs.append(sentences)
+        intruded.append(has_intruder)
     return Split.of(paragraphs, [split.ids[index] for index in indices], intruded)
 
 
@@ -67,15 +77,21 @@ class WordShuffler:
     def __init__(self, tokenizer: Tokenizer) -> None:
         """Find the tokens that start a word, in whichever way the vocabulary marks them."""
         tokens = np.array(tokenizer.vocabulary)
-        marked_starts = np.char.startswith(tokens, "▁") | np.char.startswith(tokens, "Ġ")
-        marks_starts = marked_starts.mean() > 0.1
-        self._starts_word = marked_starts if marks_starts else ~np.char.startswith(tokens, "##")
+        has_start_mark = np.char.startswith(tokens, "▁") | np.char.startswith(tokens, "Ġ")
+        if has_start_mark.mean() > _MARKED_SHARE:  # SentencePiece, or byte-level BPE
+            self._starts_word = has_start_mark
+        else:  # WordPiece marks the pieces that continue a word.
+            self._starts_word = ~np.char.startswith(tokens, "##")
 
     def __call__(self, sentence: Sentence, rng: np.random.Generator) -> Sentence:
         """Shuffle the words. Half of the time the last token, usually a stop, stays last."""
-        end = len(sentence) - (rng.random() < 0.5)
-        words = np.split(sentence[:end], np.flatnonzero(self._starts_word[sentence[1:end]]) + 1)
-        return np.concatenate([*(words[i] for i in rng.permutation(len(words))), sentence[end:]])
+        end = len(sentence)
+        if rng.random() < 0.5:
+            end -= 1
+        later_word_starts = np.flatnonzero(self._starts_word[sentence[1:end]]) + 1
+        words = np.split(sentence[:end], later_word_starts)
+        shuffled = [words[i] for i in rng.permutation(len(words))]
+        return np.concatenate([*shuffled, sentence[end:]])
 
 
 def join_into_passages(
@@ -83,61 +99,94 @@ def join_into_passages(
 ) -> list[Sentence]:
     """Join consecutive sentences into `count` passages, at random boundaries."""
     cuts = np.sort(rng.choice(len(sentences) - 1, count - 1, replace=False)) + 1
-    runs = np.split(np.arange(len(sentences)), cuts)
-    return [np.concatenate([sentences[i] for i in run]) for run in runs]
+    edges = [0, *cuts, len(sentences)]
+    return [np.concatenate(sentences[start:end]) for start, end in itertools.pairwise(edges)]
 
 
 class _Augmenter:
+    """Gives each paragraph of a split the one kind of change that its id draws from `_KINDS`."""
+
     def __init__(self, split: Split, tokenizer: Tokenizer, max_tokens: int, english: bool) -> None:
-        self._split, self._tokenizer = split, tokenizer
-        self._max_tokens, self._english = max_tokens, english
+        self._split = split
+        self._tokenizer = tokenizer
+        self._max_tokens = max_tokens
+        self._english = english
         self._shuffle_words = WordShuffler(tokenizer)
         self._documents = documents.group_by_document(split.ids)
         self._sources = documents.group_by_source(split.ids)
 
     def __call__(self, index: int) -> tuple[list[Sentence], bool]:
-        """Return a paragraph's sentences, and whether the last of them is an intruder."""
-        key, own = self._split.ids[index], self._split[index]
-        rng = np.random.default_rng(seed_of(key))
+        """Return a paragraph's altered sentences, and whether the last of them is an intruder."""
+        original = self._split[index]
+        rng = np.random.default_rng(seed_of(self._split.ids[index]))
         kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
-        document = self._documents[documents.document_of(key)]
         if kind == "run":
-            return self._run(document[document.index(index) :], rng), False
+            return self._with_following_paragraphs(index, rng), False
         if kind == "markers" and self._english:
-            return markers.add_markers(own, rng, self._tokenizer, self._max_tokens), False
-        if kind == "all_scrambled":  # Any of them counts as the intruder.
-            salad = [self._shuffle_words(own[i], rng) for i in rng.permutation(len(own))]
-            return salad, True
+            return markers.add_markers(original, rng, self._tokenizer, self._max_tokens), False
+        if kind == "all_scrambled":  # Any of the sentences counts as the intruder.
+            order = rng.permutation(len(original))
+            return [self._shuffle_words(original[i], rng) for i in order], True
 
-        sentences, one_of_its_own = self._with_passages(own, rng), own[rng.integers(len(own))]
+        sentences = self._maybe_as_passages(original, rng)
+        own_sentence = original[rng.integers(len(original))]
+        intruder = None
         if kind == "scrambled_sentence":
-            return [*sentences, self._shuffle_words(one_of_its_own, rng)], True
-        if kind == "repeated":
-            return [*sentences, sentences[rng.integers(len(sentences))]], True
-        if kind in ("other_document", "same_document"):
-            same = kind == "same_document" and len(document) > 1
-            pool = document if same else self._sources[documents.source_of(key)]
-            if (other := pool[rng.integers(len(pool))]) != index:
-                return [
-                    *sentences,
-                    self._split[other][rng.integers(self._split.lengths[other])],
-                ], True
-        return sentences, False
+            intruder = self._shuffle_words(own_sentence, rng)
+        elif kind == "repeated":
+            intruder = sentences[rng.integers(len(sentences))]
+        elif kind in ("other_document", "same_document"):
+            intruder = self._sentence_of_another(index, kind == "same_document", rng)
+        if intruder is None:
+            return sentences, False
+        return [*sentences, intruder], True
 
-    def _run(self, onward: list[int], rng: np.random.Generator) -> list[Sentence]:
-        """Extend the first of a document's paragraphs with those that follow it without a gap."""
-        ids, sentences = self._split.ids, self._split[onward[0]]
+    def _document_around(self, index: int) -> list[int]:
+        """Return the indices of all the paragraphs in a paragraph's document, in reading order."""
+        return self._documents[documents.document_of(self._split.ids[index])]
+
+    def _sentence_of_another(
+        self, index: int, same_document: bool, rng: np.random.Generator
+    ) -> Sentence | None:
+        """Draw a sentence of another paragraph, or return None if the draw hits paragraph `index`.
+
+        The other paragraph is from the same document if that is asked for and the document has
+        several paragraphs. Otherwise it is from anywhere in the same collection.
+        """
+        candidates = self._document_around(index)
+        if not same_document or len(candidates) == 1:
+            candidates = self._sources[documents.source_of(self._split.ids[index])]
+        other_index = candidates[rng.integers(len(candidates))]
+        if other_index == index:
+            return None
+        other = self._split[other_index]
+        return other[rng.integers(len(other))]
+
+    def _with_following_paragraphs(self, index: int, rng: np.random.Generator) -> list[Sentence]:
+        """Return a paragraph's sentences and those that follow it, up to a random number.
+
+        The sentences end early where the document does, or where a paragraph is missing from it.
+        """
+        ids = self._split.ids
+        sentences = self._split[index]
         wanted = max(len(sentences), int(rng.integers(*_RUN_SENTENCES, endpoint=True)))
-        for steps, index in enumerate(onward[1:], 1):
-            gap = documents.number_of(ids[index]) != documents.number_of(ids[onward[0]]) + steps
-            if gap or len(sentences) >= wanted:
+        document = self._document_around(index)
+        following = document[document.index(index) + 1 :]
+        next_number = documents.number_of(ids[index]) + 1
+        for other in following:
+            if len(sentences) >= wanted or documents.number_of(ids[other]) != next_number:
                 break
-            sentences += self._split[index]
+            sentences += self._split[other]
+            next_number += 1
         return sentences[:wanted]
 
-    def _with_passages(self, sentences: list[Sentence], rng: np.random.Generator) -> list[Sentence]:
-        """The longer a paragraph, the likelier that it is joined into three to five passages."""
-        if rng.random() >= min((len(sentences) - 5) / 8, 0.7):
+    def _maybe_as_passages(
+        self, sentences: list[Sentence], rng: np.random.Generator
+    ) -> list[Sentence]:
+        """Return the sentences as they are or, likelier if they are many, as a few passages."""
+        chance = (len(sentences) - _NEVER_JOINED) * _JOIN_CHANCE_PER_SENTENCE
+        if rng.random() >= min(chance, _MAX_JOIN_CHANCE):
             return sentences
-        passages = join_into_passages(sentences, int(rng.integers(3, 6)), rng)
+        count = int(rng.integers(*_PASSAGES, endpoint=True))
+        passages = join_into_passages(sentences, count, rng)
         return [both_ends(passage, self._max_tokens) for passage in passages]

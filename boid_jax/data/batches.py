@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from jaxtyping import Bool, Int, PyTree
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
 from boid_jax.models.records import pack
+
+_TOKEN_MULTIPLE = 16  # A shape's number of tokens is a multiple of this.
+_BATCHES_PER_SHAPE = 8  # A split gets one more shape, which must be compiled, for so many batches.
 
 
 class Shuffled(NamedTuple):
@@ -43,23 +47,32 @@ Featurise = Callable[[Sequence[Sequence[Int[np.ndarray, " tokens"]]], int, int],
 
 
 def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) -> Shuffled:
-    """With probability `noise`, a sentence of another paragraph intrudes (Gong et al., 4.6)."""
+    """Return one paragraph of a split, with its sentences in a random order.
+
+    With probability `noise`, a sentence of another paragraph intrudes (Gong et al., section 4.6).
+    """
     sentences = split[index]
     positions = np.arange(len(sentences))
     if rng.random() < noise and len(split) > 1:
-        other = split[(index + int(rng.integers(1, len(split)))) % len(split)]
+        other_index = (index + int(rng.integers(1, len(split)))) % len(split)
+        other = split[other_index]
         sentences.append(other[rng.integers(len(other))])
         positions = np.append(positions, -1)
     order = rng.permutation(len(sentences))
-    if split.intruded is not None and split.intruded[index]:  # It stays last, as the loss expects.
-        order = order[np.argsort(order == len(order) - 1, kind="stable")]
+    if split.intruded is not None and split.intruded[index]:
+        # The intruder that augmentation added stays last, where the loss expects it.
+        last = len(order) - 1
+        order = np.append(order[order != last], last)
     return Shuffled([sentences[i] for i in order], positions[order])
 
 
 def shuffle_for_evaluation(split: Split, index: int, seed: int, noise: float) -> Shuffled:
-    """Shuffle by the seed and the paragraph's id alone, so that ties cannot favour the truth."""
-    digest = int(hashlib.sha256(split.ids[index].encode()).hexdigest(), 16)
-    return shuffle(split, index, np.random.default_rng([seed, digest]), noise)
+    """Shuffle one paragraph by the seed and the paragraph's id alone.
+
+    A model that saw the true order could score well merely by breaking ties from left to right.
+    """
+    id_hash = int(hashlib.sha256(split.ids[index].encode()).hexdigest(), 16)
+    return shuffle(split, index, np.random.default_rng([seed, id_hash]), noise)
 
 
 def target_of(positions: Int[np.ndarray, " real"], slots: int, stop: bool) -> Int[np.ndarray, " n"]:
@@ -70,11 +83,13 @@ def target_of(positions: Int[np.ndarray, " real"], slots: int, stop: bool) -> In
         slots: The number of sentence slots, with the padding's.
         stop: Whether the stop action is added as slot 0. It comes ahead of the intruder.
     """
-    target = np.argsort(positions)
+    target = np.argsort(positions)  # Intruders come first.
     if stop:
-        intruders = (positions < 0).sum()
-        target = np.concatenate([target[intruders:] + 1, [0], target[:intruders] + 1])
-    order = np.arange(slots + stop, dtype=np.int32)
+        intruder_count = (positions < 0).sum()
+        intruders, own = np.split(target + 1, [intruder_count])
+        target = np.concatenate([own, [0], intruders])
+        slots += 1
+    order = np.arange(slots, dtype=np.int32)
     order[: len(target)] = target
     return order
 
@@ -85,24 +100,64 @@ def choose_shapes(
     count: int,
     sentence_cost: float,
 ) -> tuple[Int[np.ndarray, "shapes 2"], Int[np.ndarray, " paragraphs"]]:
-    """At most `count` (sentences, tokens) shapes that waste little, and each paragraph's shape.
+    """Choose a few (sentences, tokens) shapes to pad paragraphs to, so that little is wasted.
 
-    It starts from the one that fits all, and keeps adding the shape that saves the most.
+    The choice starts from the shape that fits all, and keeps adding the shape that saves the most.
+
+    Args:
+        lengths: Each paragraph's number of sentences.
+        token_counts: Each paragraph's number of tokens.
+        count: The most shapes to choose.
+        sentence_cost: What one sentence slot costs, in tokens.
+
+    Returns:
+        The shapes, and for each paragraph the index of the cheapest shape that fits it.
     """
-    needs = np.stack([lengths, -(-token_counts // 16) * 16], 1)
-    needs, kinds, weights = np.unique(needs, axis=0, return_inverse=True, return_counts=True)
-    options = np.stack(np.meshgrid(*map(np.unique, needs.T)), -1).reshape(-1, 2)
-    fits = (options[:, None] >= needs).all(-1)
-    costs = np.where(fits, (options @ [sentence_cost, 1])[:, None], np.inf)
-    chosen = [len(options) - 1]
+    rounded_tokens = np.ceil(token_counts / _TOKEN_MULTIPLE).astype(int) * _TOKEN_MULTIPLE
+    # A need is the smallest shape that fits a paragraph. Many paragraphs have the same need.
+    needs, need_of_paragraph, paragraphs_per_need = np.unique(
+        np.stack([lengths, rounded_tokens], 1), axis=0, return_inverse=True, return_counts=True
+    )
+    grid = np.meshgrid(np.unique(needs[:, 0]), np.unique(needs[:, 1]))
+    candidates = np.stack(grid, -1).reshape(-1, 2)
+    candidate_costs = sentence_cost * candidates[:, 0] + candidates[:, 1]
+    fits = (candidates[:, None] >= needs).all(-1)
+    costs = np.where(fits, candidate_costs[:, None], np.inf)  # [candidates, needs]
+
+    chosen = [len(candidates) - 1]  # The last candidate is the largest.
     for _ in range(count - 1):
-        chosen.append(int((np.minimum(costs, costs[chosen].min(0)) @ weights).argmin()))
-    used, assigned = np.unique(costs[chosen].argmin(0), return_inverse=True)
-    return options[chosen][used], assigned[kinds.ravel()]
+        cheapest_so_far = costs[chosen].min(0)
+        total_if_added = np.minimum(costs, cheapest_so_far) @ paragraphs_per_need
+        chosen.append(int(total_if_added.argmin()))
+    used, shape_of_need = np.unique(costs[chosen].argmin(0), return_inverse=True)
+    return candidates[chosen][used], shape_of_need[need_of_paragraph.ravel()]
+
+
+def group_by_shape(
+    split: Split, settings: TrainSpec
+) -> tuple[Int[np.ndarray, "shapes 2"], Int[np.ndarray, " paragraphs"]]:
+    """Return the (sentences, tokens) shapes of a split's batches, and each paragraph's shape."""
+    worth_compiling = 1 + len(split) // (_BATCHES_PER_SHAPE * settings.batch_size)
+    count = min(settings.shapes, worth_compiling)
+    return choose_shapes(split.lengths, split.token_counts, count, settings.sentence_cost)
+
+
+def count_steps(shape_of_paragraph: Int[np.ndarray, " paragraphs"], batch_size: int) -> int:
+    """Return how many batches hold every paragraph, if no batch mixes two shapes."""
+    paragraphs_per_shape = np.bincount(shape_of_paragraph)
+    return sum(math.ceil(count / batch_size) for count in paragraphs_per_shape)
 
 
 class Batches:
-    """Each epoch holds every paragraph once. A batch that falls short is filled with empty rows."""
+    """The training batches of a split, with a row for each paragraph.
+
+    Each epoch holds every paragraph once. A batch that falls short is filled with empty rows.
+
+    Attributes:
+        steps_per_epoch: How many batches an epoch has.
+        shapes: The numbers of sentences and of tokens that a row is padded to, for each shape.
+        padding: The fraction of the rows' tokens that are padding, if there are no intruders.
+    """
 
     def __init__(
         self,
@@ -113,49 +168,67 @@ class Batches:
         stop: bool = False,
         featurise: Featurise = pack,
     ) -> None:
-        """Group the paragraphs by shape. `noise` is the probability of an intruder."""
-        batch_size, sentence_cost = settings.batch_size, settings.sentence_cost
-        self._split, self._size, self._seed = split, batch_size, settings.seed
-        self._noise, self._stop, self._featurise = noise, stop, featurise
-        count = min(settings.shapes, 1 + len(split) // (8 * batch_size))
-        self.shapes, assigned = choose_shapes(
-            split.lengths, split.token_counts, count, sentence_cost
-        )
+        """Group the paragraphs by shape.
+
+        Args:
+            split: The training paragraphs.
+            settings: They give the batch size, the number of shapes and the seed.
+            noise: The probability that a paragraph gets a sentence of another, as an intruder.
+            stop: Whether the targets include the stop action.
+            featurise: Turns the shuffled paragraphs into the sentence encoder's input.
+        """
+        self._split = split
+        self._settings = settings
+        self._noise = noise
+        self._stop = stop
+        self._featurise = featurise
+
+        self.shapes, assigned = group_by_shape(split, settings)
         self._members = [np.flatnonzero(assigned == shape) for shape in range(len(self.shapes))]
-        self.padding = 1 - split.token_counts.sum() / self.shapes[assigned, 1].sum()
+        self.steps_per_epoch = count_steps(assigned, settings.batch_size)
+        padded_tokens = self.shapes[assigned, 1].sum()
+        self.padding = 1 - split.token_counts.sum() / padded_tokens
         if noise:
-            self.shapes = self.shapes + [1, split.longest_sentence]
-        self.steps_per_epoch = sum(-(-len(members) // batch_size) for members in self._members)
+            room_for_an_intruder = [1, split.longest_sentence]
+            self.shapes = self.shapes + room_for_an_intruder
         self._plan = functools.lru_cache(1)(self._plan_epoch)
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
-        rng = np.random.default_rng([self._seed, epoch])
-        batches = [
-            (shape, rows)
-            for shape, members in enumerate(self._members)
-            for rows in np.array_split(rng.permutation(members), -(-len(members) // self._size))
-        ]
+        """Return, for each step of an epoch, the index of its shape and those of its paragraphs."""
+        rng = np.random.default_rng([self._settings.seed, epoch])
+        batches = []
+        for shape, members in enumerate(self._members):
+            batch_count = math.ceil(len(members) / self._settings.batch_size)
+            for paragraphs in np.array_split(rng.permutation(members), batch_count):
+                batches.append((shape, paragraphs))
         return [batches[i] for i in rng.permutation(len(batches))]
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
-        """Some rows of a step's global batch. Every host arrives at the same shape."""
-        epoch, place = divmod(step, self.steps_per_epoch)
-        shape, members = self._plan(epoch)[place]
-        sentences, tokens = self.shapes[shape]
-        orders = np.tile(np.arange(sentences + self._stop, dtype=np.int32), (len(rows), 1))
-        paragraphs = []
+        """Return some rows of a step's global batch. Every host arrives at the same shape."""
+        epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
+        shape, members = self._plan(epoch)[step_in_epoch]
+        slots, tokens = self.shapes[shape]
         indices = [members[row] for row in rows if row < len(members)]
-        for order, index in zip(orders, indices, strict=False):
-            rng = np.random.default_rng([self._seed, epoch, index])
+
+        paragraphs = []
+        targets = []
+        for index in indices:
+            rng = np.random.default_rng([self._settings.seed, epoch, index])
             shuffled = shuffle(self._split, index, rng, self._noise)
             paragraphs.append(shuffled.sentences)
-            order[:] = target_of(shuffled.positions, sentences, self._stop)
-        paragraphs += [[]] * (len(rows) - len(paragraphs))
-        intruded = self._split.intruded
+            targets.append(target_of(shuffled.positions, slots, self._stop))
+
+        empty_rows = len(rows) - len(indices)
+        for _ in range(empty_rows):
+            paragraphs.append([])
+            targets.append(target_of(np.zeros(0, int), slots, self._stop))
+        intruded = None
+        if self._split.intruded is not None:
+            intruded = np.pad(self._split.intruded[indices], (0, empty_rows))
         return Batch(
-            self._featurise(paragraphs, sentences, tokens),
-            orders,
-            np.array(rows, np.int32),
-            np.arange(len(rows)) < len(indices),
-            None if intruded is None else np.pad(intruded[indices], (0, len(rows) - len(indices))),
+            inputs=self._featurise(paragraphs, slots, tokens),
+            targets=np.stack(targets),
+            rows=np.array(rows, np.int32),
+            real=np.arange(len(rows)) < len(indices),
+            intruded=intruded,
         )

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 from ml_collections import ConfigDict
@@ -23,6 +24,7 @@ from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.tokenizer import Tokenizer, WordTokenizer, tokenizer_from_json
 
 log = logging.getLogger(__name__)
+_HASH_FORMAT = 1  # Runs store the hash of their data, so what goes into it must not change.
 _SELECTION_KEYS = (
     "drop_overlap",
     "max_train_paragraphs",
@@ -34,11 +36,17 @@ _SELECTION_KEYS = (
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Tokenised splits, with the counts of `summary`.
+    """A corpus as tokens, in three splits.
 
-    In a mixture, `origins` names the corpus of each paragraph, by split, and `foreign` are the
-    corpora that are not English. `folders` are where the arrays are on this host, by the hash of
-    their data.
+    Attributes:
+        tokenizer: The tokenizer that made the splits.
+        summary: Each split's counts, such as of the paragraphs read and kept, and the data's hash.
+        train: The training paragraphs.
+        validation: The validation paragraphs.
+        test: The test paragraphs.
+        origins: In a mixture, the name of each paragraph's corpus, by split.
+        folders: Where the arrays are on this host, by the hash of their data.
+        foreign: In a mixture, the names of the corpora that are not English.
     """
 
     tokenizer: Tokenizer
@@ -55,20 +63,20 @@ class Corpus:
         """Open a token cache. With `max_held_out`, only so many of each held-out split are used."""
         train, validation, test = (Split.open(folder, split) for split in SPLITS)
         if max_held_out:
-            validation, test = (s.select(range(len(s))[:max_held_out]) for s in (validation, test))
+            validation = validation.select(range(min(len(validation), max_held_out)))
+            test = test.select(range(min(len(test), max_held_out)))
         tokenizer = tokenizer_from_json((folder / "tokenizer.json").read_text("utf-8"))
         summary = json.loads((folder / "summary.json").read_text())
         return cls(tokenizer, summary, train, validation, test)
 
     def report(self) -> None:
-        """Log the counts of each split."""
+        """Log the counts of each split. Of the zeros, only that of `also_in_training` is shown."""
         for split in SPLITS:
-            counts = self.summary[split].items()
-            if shown := [
-                f"{n:,} {name.replace('_', ' ')}"
-                for name, n in counts
-                if n or name.startswith("also")
-            ]:
+            shown = []
+            for name, count in self.summary[split].items():
+                if count or name == "also_in_training":
+                    shown.append(f"{count:,} {name.replace('_', ' ')}")
+            if shown:
                 log.info("%s: %s", split, ", ".join(shown))
 
 
@@ -93,7 +101,7 @@ def read_options(data: ConfigDict) -> ReadOptions:
 
 
 def main_source(data: ConfigDict, path: str = "") -> Source:
-    """Return the corpus of `data.path`, or another that is read with the same options."""
+    """Return the corpus of a config's `data` section, or that at `path`, read in the same way."""
     options = read_options(data)
     if data.size == "full":
         source = full_arxiv(data.path, options, data.splitter)
@@ -104,7 +112,23 @@ def main_source(data: ConfigDict, path: str = "") -> Source:
 
 def options_for_others(language: str, field: str) -> ReadOptions:
     """Return how to read extra and excluded corpora, given how the main one is read."""
-    return ReadOptions(language=language, field=field if field == vectors.FIELD else "")
+    if field == vectors.FIELD:  # A model of sentence vectors needs them from every corpus.
+        return ReadOptions(language=language, field=field)
+    return ReadOptions(language=language)
+
+
+class _Sources(NamedTuple):
+    """The corpora that decide what goes into one set of token arrays.
+
+    Attributes:
+        main: The corpus that gives all three splits.
+        extras: The corpora that add their training splits.
+        excluded: The corpora whose held-out paragraphs must not be trained on, by their paths.
+    """
+
+    main: Source
+    extras: list[Source]
+    excluded: list[tuple[str, Source]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +139,7 @@ class Preparation:
         data: A config's `data` section. In a mixture, `siblings` has the other corpora's paths,
             and `held_out_only` those of `exclude_paths` that are never excluded whole.
         spec: The model, for its way of truncating.
-        tokenizer: If None, one is learned from the training paragraphs.
+        tokenizer: If None, a vocabulary is learned from the training paragraphs.
         train: If False, only the held-out splits are prepared, and a corpus that has no splits of
             its own is all test split.
         trained_on: The digests of the corpora that the model has trained on. Such a corpus keeps
@@ -129,54 +153,77 @@ class Preparation:
     trained_on: tuple[str, ...] = ()
 
     @functools.cached_property
-    def _sources(self) -> tuple[list[Source], list[Source], list[Source]]:
-        """The main corpus, the extra ones, and the excluded ones."""
-        data, options = self.data, options_for_others(self.data.language, self.data.field)
+    def _sources(self) -> _Sources:
+        """The corpora that the config names. Without training, only the main corpus matters."""
+        data = self.data
+        if not self.train:
+            main = main_source(data)
+            has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
+            if not has_splits and main.digest not in self.trained_on:
+                main = main.as_test()
+            return _Sources(main, extras=[], excluded=[])
 
-        def find(paths: str) -> list[Source]:
-            used = split_list(paths) if self.train else []
-            return [find_source("custom", path, options, data.splitter) for path in used]
-
-        siblings = [main_source(data, path) for path in data.get("siblings", ()) if self.train]
-        extras = [source.first(data.get("max_read", 0)) for source in find(data.extra_paths)]
+        siblings = [(path, main_source(data, path)) for path in data.get("siblings", ())]
+        max_read = data.get("max_read", 0)
+        extras = [self._find_other(path).first(max_read) for path in split_list(data.extra_paths)]
         main = main_source(data)
-        has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
-        if not self.train and not has_splits and main.digest not in self.trained_on:
-            main = main.as_test()
-        return [main], extras, find(data.exclude_paths) + siblings
+        excluded = [(path, self._find_other(path)) for path in split_list(data.exclude_paths)]
+        return _Sources(main, extras, excluded + siblings)
+
+    def _find_other(self, path: str) -> Source:
+        """Return the extra or excluded corpus at a path."""
+        options = options_for_others(self.data.language, self.data.field)
+        return find_source("custom", path, options, self.data.splitter)
 
     @functools.cached_property
     def _excluded(self) -> list[Source]:
         """The corpora whose validation and test paragraphs must not be trained on.
 
-        One that sets no training text apart is excluded whole, unless the run also trains on it.
+        A corpus that sets no training text apart becomes all test split, and so is excluded whole,
+        unless the run also trains on that corpus.
         """
-        data, (_, _, sources) = self.data, self._sources
-        paths = split_list(data.exclude_paths) + list(data.get("siblings", ()))
-        own = [data.path, *split_list(data.extra_paths), *data.get("siblings", ())]
-        trained = set(map(files.resolve, [*own, *data.get("held_out_only", ())]))
+        data = self.data
+        trained_paths = [
+            data.path,
+            *split_list(data.extra_paths),
+            *data.get("siblings", ()),
+            *data.get("held_out_only", ()),
+        ]
+        trained = {files.resolve(path) for path in trained_paths}
         found = []
-        for path, source in zip(paths if self.train else [], sources, strict=True):
-            given = source.given_splits
-            is_divided = given & {"train", None} and given & {"validation", "test"}
-            keeps_splits = is_divided or source.is_standard or files.resolve(path) in trained
-            found.append(source if keeps_splits else source.as_test())
+        for path, source in self._sources.excluded:
+            has_training = source.given_splits & {"train", None}
+            has_held_out = source.given_splits & {"validation", "test"}
+            is_divided = has_training and has_held_out
+            if is_divided or source.is_standard or files.resolve(path) in trained:
+                found.append(source)
+            else:
+                found.append(source.as_test())
         return found
 
     @functools.cached_property
     def hash(self) -> str:
-        """Stands for the files and the settings, and is the same in every version."""
-        digests = [[source.digest for source in group] for group in self._sources]
-        settings = [self.data[key] for key in _SELECTION_KEYS] if self.train else None
-        if settings and self.data.mixture:
-            settings.append("ids")
-        tokenizer = self.tokenizer and self.tokenizer.to_json()
-        return files.fingerprint([1, digests, settings, self.spec.max_tokens, tokenizer])
+        """A name for the files' content and the settings, which is the same in every release."""
+        main, extras, excluded = self._sources
+        digests = [
+            [main.digest],
+            [source.digest for source in extras],
+            [source.digest for _, source in excluded],
+        ]
+        settings = None
+        if self.train:
+            settings = [self.data[key] for key in _SELECTION_KEYS]
+            if self.data.mixture:
+                settings.append("ids")  # a fixed mark that sets a mixture's corpora apart
+        tokenizer = self.tokenizer.to_json() if self.tokenizer else None
+        return files.fingerprint([_HASH_FORMAT, digests, settings, self.spec.max_tokens, tokenizer])
 
     def prepare(self) -> Path:
-        """Return the cache's folder of the arrays, and make it if this reader has not yet."""
-        (main,), extras, _ = self._sources
-        for source in (main, *extras):
+        """Return the cache's folder of the token arrays, and first make them if they are missing.
+
+        Arrays that other code for reading made, as in another release, are not used.
+        """
+        for source in (self._sources.main, *self._sources.extras):
             source.report()
         excluded = [source.digest for source in self._excluded]
         key = files.fingerprint([self.hash, reader_version(), self.spec.keep_ends, excluded])
@@ -189,31 +236,44 @@ class Preparation:
 
     def _write(self, folder: Path) -> dict[str, Any]:
         """Write the arrays and the tokenizer, and return their summary."""
-        (main,), extras, _ = self._sources
+        main, extras, _ = self._sources
+        if self.train and main.given_splits == {"test"}:
+            raise UserError(
+                f"{main.label}: it has only a test split, which is never trained on. To score a "
+                "trained model on it, add --mode=eval"
+            )
         log.info("preparing %s", main.label)
         selection = Selection(main, extras, self._excluded, self.data, self.train)
         tokenizer = self.tokenizer
         if tokenizer is None:
-            sentences = (s for example in selection.examples("train") for s in example.sentences)
+            examples = selection.examples("train")
+            sentences = itertools.chain.from_iterable(example.sentences for example in examples)
             tokenizer = WordTokenizer.learn(sentences, self.data.vocab_size, self.data.min_count)
         (folder / "tokenizer.json").write_text(tokenizer.to_json(), "utf-8")
 
         preprocessor = Preprocessor(tokenizer, self.spec.max_tokens, self.spec.keep_ends)
-        written = {s: write_split(folder, s, selection.examples(s), preprocessor) for s in SPLITS}
-        summary: dict = {split: {**selection.counts[split], **written[split]} for split in SPLITS}
-        for split in SPLITS if self.train else ("test",):
-            if not written[split]["kept"] and summary[split].get("dropped_for_overlap"):
-                raise UserError(
-                    f"{main.label}: every training paragraph overlaps a held-out one. To train "
-                    "anyway, and get scores that flatter, set data.drop_overlap=False"
-                )
-            if not written[split]["kept"] and not self.train:
-                raise UserError(f"{main.label}: it has no test paragraph of two or more sentences")
-            if not written[split]["kept"]:
-                raise UserError(
-                    f"{main.label}: no paragraph of two or more sentences is left for the {split} "
-                    f"split ({summary[split].get('read', 0)} read). One file is split 90/5/5; for "
-                    "a small corpus, give a folder with train, validation and test files"
-                )
+        summary: dict[str, Any] = {}
+        for split in SPLITS:
+            written = write_split(folder, split, selection.examples(split), preprocessor)
+            summary[split] = {**selection.counts[split], **written}
+        needed_splits = SPLITS if self.train else ("test",)
+        for split in needed_splits:
+            if not summary[split]["kept"]:
+                raise UserError(f"{main.label}: {self._why_empty(split, summary[split])}")
         source_hashes = [source.digest for source in (main, *extras)]
         return summary | {"hash": self.hash, "source_hashes": source_hashes}
+
+    def _why_empty(self, split: str, counts: dict[str, int]) -> str:
+        """Return an error message for a split that has kept no paragraph, given its counts."""
+        if counts.get("dropped_for_overlap"):
+            return (
+                "every training paragraph overlaps a held-out one. To train anyway, and get "
+                "scores that flatter, set data.drop_overlap=False"
+            )
+        if not self.train:
+            return "it has no test paragraph of two or more sentences"
+        return (
+            f"no paragraph of two or more sentences is left for the {split} split "
+            f"({counts.get('read', 0)} read). One file is split 90/5/5; for a small corpus, give "
+            "a folder with train, validation and test files"
+        )

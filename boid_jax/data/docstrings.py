@@ -22,32 +22,48 @@ _PACKAGES = (
 _DOCSTRING = re.compile(r'"""(.*?)"""', re.DOTALL)
 _NOT_PROSE = re.compile(r">>>|::|--|==|[{}|\\]|https?:|^\s*[-*\d]|\w :|:$", re.MULTILINE)
 _MARKUP = re.compile(r":[\w:]+:(?=`)|[`*~]")
-_SENTENCES = range(2, 6)
+# A blank line, a line that names a parameter and its type, or the underline of a heading.
+_BETWEEN_BLOCKS = re.compile(r"\n\s*\n|\n.* : .*\n|\n\s*-{3,}(?=\n)")
+_SEVERAL_SENTENCES = re.compile(r"[A-Z].*\. .*\.")
+_SENTENCES = range(2, 6)  # in a paragraph
+_WORDS = range(4, 40)  # in a sentence
 
 
 def source_files() -> list[Path]:
+    """Return the Python files of the standard library and of some dependencies, without tests."""
     library = Path(sysconfig.get_path("stdlib"))
     found = [*library.glob("*.py"), *library.glob("*/*.py")]
     for package in _PACKAGES:
         spec = importlib.util.find_spec(package)
         if spec and spec.origin:
             found += Path(spec.origin).parent.rglob("*.py")
-    return sorted(path for path in found if not {"test", "tests"} & set(path.parts[-3:]))
+    return sorted(path for path in found if not _is_test(path))
+
+
+def _is_test(path: Path) -> bool:
+    """Whether a file is in a folder of tests, or one level below such a folder."""
+    folders = (path.parent.name, path.parent.parent.name)
+    return "test" in folders or "tests" in folders
 
 
 def paragraphs() -> Iterator[list[str]]:
+    """Yield the sentences of each distinct paragraph that has a few, all of ordinary length."""
     seen = set()
     for path in source_files():
-        for docstring in _DOCSTRING.findall(path.read_text("utf-8", "replace")):
-            for block in re.split(r"\n\s*\n|\n.* : .*\n|\n\s*-{3,}(?=\n)", docstring):
-                text = " ".join(_MARKUP.sub("", block).split())
-                if (
-                    text in seen
-                    or not re.fullmatch(r"[A-Z].*\. .*\.", text)
-                    or _NOT_PROSE.search(block)
-                ):
-                    continue
-                seen.add(text)
-                sentences = split_sentences(text)
-                if len(sentences) in _SENTENCES and all(3 < len(s.split()) < 40 for s in sentences):
-                    yield sentences
+        for text in _prose_in(path):
+            if text in seen:
+                continue
+            seen.add(text)
+            sentences = split_sentences(text)
+            are_ordinary = all(len(sentence.split()) in _WORDS for sentence in sentences)
+            if len(sentences) in _SENTENCES and are_ordinary:
+                yield sentences
+
+
+def _prose_in(path: Path) -> Iterator[str]:
+    """Yield each paragraph of prose in a Python file's docstrings, as one line with no markup."""
+    for docstring in _DOCSTRING.findall(path.read_text("utf-8", "replace")):
+        for block in _BETWEEN_BLOCKS.split(docstring):
+            text = " ".join(_MARKUP.sub("", block).split())
+            if _SEVERAL_SENTENCES.fullmatch(text) and not _NOT_PROSE.search(block):
+                yield text

@@ -1,7 +1,9 @@
-"""What a paragraph's id says. It may have the form `source:document#number`."""
+"""Reads a paragraph's place in a corpus from an id of the form `source:document#number`."""
 
 import hashlib
 from collections.abc import Sequence
+
+_RESERVED_ONE_IN = 10  # documents
 
 
 def source_of(paragraph_id: str) -> str:
@@ -24,7 +26,7 @@ def number_of(paragraph_id: str) -> int:
 def is_reserved(paragraph_id: str) -> bool:
     """Whether a paragraph is in the tenth of the documents that a backbone is never tuned on."""
     digest = hashlib.sha256(document_of(paragraph_id).encode()).hexdigest()
-    return int(digest, 16) % 10 == 0
+    return int(digest, 16) % _RESERVED_ONE_IN == 0
 
 
 def group_by_source(ids: Sequence[str]) -> dict[str, list[int]]:

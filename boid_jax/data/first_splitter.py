@@ -1,8 +1,9 @@
-"""`data.splitter=1`: how the published corpora were split.
+"""`data.splitter=1`: the sentence splitter that defines the published test sets.
 
 Our own rules here never change. Those of sentencex may, so a run records its version.
 """
 
+import itertools
 import re
 
 import sentencex
@@ -38,34 +39,50 @@ _NEVER_LAST = re.compile(
     r"\.$"
 )
 _OPENER = re.compile(r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|An|As|For)\b[ ,]")
+_TAIL = 12  # characters at a sentence's end, which hold its stop or its last abbreviation
+_HEAD = 20  # characters at the next sentence's start, which hold its first word
 
 
 def divide(passage: Passage, language: str) -> Paragraph:
-    """It knows only English, and takes labels off only in a plain list."""
-    kind, lines, identity = passage.kind, passage.lines, passage.id
-    if kind == "list":
+    """Split a passage into sentences, by rules for English.
+
+    A plain list is left to the general reader, which takes its labels off and uses `language`.
+    """
+    if passage.kind == "list":
         return reader.divide(passage, language)
-    sentences = [line.text for line in lines if line.text.strip()]
-    if kind != "sentences":
-        sentences = (split_text if kind == "text" else split_sentences)("\n".join(sentences))
-    return Paragraph(sentences, lines[0].number, identity)
+    lines = [line.text for line in passage.lines if line.text.strip()]
+    if passage.kind == "sentences":
+        sentences = lines
+    elif passage.kind == "text":
+        sentences = split_text("\n".join(lines))
+    else:
+        sentences = split_sentences("\n".join(lines))
+    return Paragraph(sentences, passage.lines[0].number, passage.id)
 
 
 def split_text(text: str) -> list[str]:
-    """The sentences of a text field: one paragraph, already split or not."""
-    lines = [line.strip() for line in text.strip().splitlines() if line.strip()]
+    """Return the sentences of a text field, which holds one paragraph, already split or not."""
     if " <eos> " in text:
         return [part for part in _EOS.split(unwrap(text)) if part]
-    # TFDS's scientific_papers has a tokenised sentence a line.
-    if len(lines) > 1 and sum(line.endswith(" .") for line in lines) * 2 > len(lines):
+    lines = [line.strip() for line in text.strip().splitlines() if line.strip()]
+    if len(lines) > 1 and _is_a_sentence_a_line(lines):
         return lines
-    if len(lines) > 1 and all(ends_sentence(x) and len(split_sentences(x)) == 1 for x in lines):
-        return lines if not any(line[0].islower() for line in lines) else split_sentences(text)
     return split_sentences(text)
 
 
+def _is_a_sentence_a_line(lines: list[str]) -> bool:
+    """Whether some lines are a sentence each, and not the wrapped lines of a paragraph."""
+    tokenised_ends = sum(line.endswith(" .") for line in lines)  # as in TFDS's scientific_papers
+    if tokenised_ends > len(lines) / 2:
+        return True
+    if any(line[0].islower() for line in lines):
+        return False
+    return all(ends_sentence(line) and len(split_sentences(line)) == 1 for line in lines)
+
+
 def ends_sentence(text: str) -> bool:
-    return bool(_SENTENCE_END.search(text[-12:]))
+    """Whether a text ends with a stop, apart from any closing quotes and brackets."""
+    return bool(_SENTENCE_END.search(text[-_TAIL:]))
 
 
 def unwrap(text: str) -> str:
@@ -76,38 +93,57 @@ def unwrap(text: str) -> str:
 def split_sentences(text: str) -> list[str]:
     """Split one paragraph. Only line breaks and the space between sentences are lost."""
     text = unwrap(text)
-    masked = _FALSE_QUOTE.sub("x", _MATH.sub(_hide_math, text))
-    cased = text != text.lower()
-    cuts = [0]
+    # Formulas and false quotes become letters. The length stays, so a cut holds for both texts.
+    masked = _MATH.sub(_hide_math, text)
+    masked = _FALSE_QUOTE.sub("x", masked)
     proposed = {found["end_index"] for found in sentencex.get_sentence_boundaries("en", masked)}
-    for cut in sorted(proposed | {found.end() for found in _AFTER_A_SYMBOL.finditer(masked)}):
-        if _is_boundary(masked[cuts[-1] : cut], masked[cut : cut + 20], cased):
+    proposed |= {found.end() for found in _AFTER_A_SYMBOL.finditer(masked)}
+
+    has_capitals = text != text.lower()
+    cuts = [0]
+    for cut in sorted(proposed):
+        before = masked[cuts[-1] : cut]
+        after = masked[cut : cut + _HEAD]
+        if _is_boundary(before, after, has_capitals):
             cuts.append(cut)
-    pieces = (text[a:b].strip() for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True))
+    cuts.append(len(text))
+    pieces = [text[start:end].strip() for start, end in itertools.pairwise(cuts)]
     return [piece for piece in pieces if piece]
 
 
 def _hide_math(match: re.Match[str]) -> str:
-    """A word of the same length, which keeps a full stop that closes the formula."""
-    stop = "." if match[0].rstrip("$\\)] ").endswith(".") else "x"
-    return "$" + "x" * (len(match[0]) - 2) + stop
+    """Return a word as long as a matched formula, which keeps a full stop that ends the formula."""
+    formula = match[0]
+    ends_with_stop = formula.rstrip("$\\)] ").endswith(".")
+    last = "." if ends_with_stop else "x"
+    return "$".ljust(len(formula) - 1, "x") + last
 
 
-def _is_boundary(before: str, after: str, cased: bool) -> bool:
-    glued = before[-1:] == "." and not after[:1].isspace()
-    before, after = before.strip(), after.lstrip()
-    if not re.search(r"[^\W\d_]", before) or not re.search(r"\w", after):
+def _is_boundary(before: str, after: str, has_capitals: bool) -> bool:
+    """Whether a sentence ends at a proposed cut.
+
+    Args:
+        before: The text from the last sentence's end to the cut.
+        after: The first few characters after the cut.
+        has_capitals: Whether the paragraph has any capital letter. If so, sentences start with one.
+    """
+    has_no_space = before.endswith(".") and not after[:1].isspace()
+    before = before.strip()
+    after = after.lstrip()
+
+    has_letter_before = re.search(r"[^\W\d_]", before)
+    has_word_after = re.search(r"\w", after)
+    if not has_letter_before or not has_word_after:
         return False
-    if (
-        not ends_sentence(before)
-        or after[0] in ".,;:)]"
-        or (glued and not re.match(r"[A-Z][a-z]* ", after))
-    ):
+    if not ends_sentence(before) or after[0] in ".,;:)]":
         return False
-    if cased and re.match(r"[a-z]+\b", after):
+    if has_no_space and not re.match(r"[A-Z][a-z]* ", after):  # as in "main.py"
         return False
-    if _BEFORE_A_LABEL.search(before[-12:]) and _LABEL.match(after):
+    if has_capitals and re.match(r"[a-z]+\b", after):
         return False
-    if before.endswith("et al.") or _NEVER_LAST.search(before[-12:]):
+    if _BEFORE_A_LABEL.search(before[-_TAIL:]) and _LABEL.match(after):  # as in "Fig. 3"
+        return False
+    ends_with_abbreviation = before.endswith("et al.") or _NEVER_LAST.search(before[-_TAIL:])
+    if ends_with_abbreviation:
         return bool(_OPENER.match(after))
     return True

@@ -5,6 +5,7 @@ Published prose rarely has them on every sentence, but notes, diaries and instru
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,17 +34,36 @@ _COUNTED = [
     "Part {}:",
 ]
 
-_SERIES: list[tuple[Sequence[str], list[str], bool]] = [
-    (_NUMBERS, _COUNTED, False),
-    (_NUMBERS, ["{}.", "{})", "({})", "Step {}:", "Week {}:", "Chapter {}"], False),
-    (_WORDS, _COUNTED, False),
-    (_ORDINALS, ["{},", "{},", "The {} step is", "On the {} day,"], False),
-    (_DAYS, ["On {}", "On {},", "{}:", "By {}", "{} was", "{}", "...on {}"], True),
-    (_MONTHS, ["In {}", "In {},", "By {},", "{}:", "...in {}"], True),
-    ([str(year) for year in range(1900, 2031)], ["In {}", "In {},", "{}:", "...in {}"], True),
-    (_HOURS, ["At {}", "At {},", "By {},", "...at {}"], True),
+_YEARS = [str(year) for year in range(1900, 2031)]
+_AFTER = "..."  # A wording that starts with this goes after the sentence, and not before it.
+
+
+class _Series(NamedTuple):
+    """One kind of marker.
+
+    Attributes:
+        values: What the markers count through, in rising order.
+        wordings: How a value is written, with `{}` in its place.
+        has_gaps: Whether values may be left out, as dates may and numbered steps may not.
+    """
+
+    values: Sequence[str]
+    wordings: list[str]
+    has_gaps: bool = False
+
+
+_SERIES = [
+    _Series(_NUMBERS, _COUNTED),
+    _Series(_NUMBERS, ["{}.", "{})", "({})", "Step {}:", "Week {}:", "Chapter {}"]),
+    _Series(_WORDS, _COUNTED),
+    _Series(_ORDINALS, ["{},", "{},", "The {} step is", "On the {} day,"]),
+    _Series(_DAYS, ["On {}", "On {},", "{}:", "By {}", "{} was", "{}", "...on {}"], has_gaps=True),
+    _Series(_MONTHS, ["In {}", "In {},", "By {},", "{}:", "...in {}"], has_gaps=True),
+    _Series(_YEARS, ["In {}", "In {},", "{}:", "...in {}"], has_gaps=True),
+    _Series(_HOURS, ["At {}", "At {},", "By {},", "...at {}"], has_gaps=True),
 ]
-"""Each one's values, their wordings (`...` is the sentence), and whether it may have gaps."""
+_KEPT_SENTENCES = (3, 20)  # the range from which the most sentences to keep are drawn
+_SPREADS = (1, 1, 2, 8)  # With gaps, the values come from a span of so many for each sentence.
 
 _LANGUAGE_FOLDER = re.compile(r"(?:.*/)?([a-z]{2})(?:[-_][A-Z]\w+)?")  # de, wiki/de, pt-BR
 _ENGLISH_WORDS = frozenset({"the", "and", "of", "that", "with", "you", "it", "this", "she", "they"})
@@ -56,16 +76,17 @@ def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> 
     """Whether the markers, which are English, suit one corpus of a mixture.
 
     Args:
-        name: The corpus's folder. If that is a language's code, it decides.
+        name: The corpus's folder. A folder that is named by a language's code has that language.
         language: The config's language, which is English unless the user sets it.
-        split: The corpus's paragraphs, whose commonest words are the last test.
-        tokenizer: The one that made `split`.
+        split: The corpus's paragraphs. If nothing else tells, their common words decide.
+        tokenizer: The tokenizer that made `split`.
     """
     if code := _LANGUAGE_FOLDER.fullmatch(name):
         return code[1] == "en"
     if language_code(language) != "en" or not len(split):
         return False
-    sample = range(0, len(split), max(1, len(split) // _SAMPLE))
+    stride = max(1, len(split) // _SAMPLE)
+    sample = range(0, len(split), stride)
     tokens = np.concatenate([sentence for index in sample for sentence in split[index]])
     words = [tokenizer.vocabulary[token].lstrip("▁Ġ").lower() for token in tokens]
     if len(set(words)) < _ENOUGH_WORDS:
@@ -76,27 +97,41 @@ def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> 
 def add_markers(
     sentences: list[Sentence], rng: np.random.Generator, tokenizer: Tokenizer, limit: int
 ) -> list[Sentence]:
-    """Give each sentence a marker from one series, in rising order.
+    """Return a paragraph's first sentences, with markers such as "Step 1:" in rising order.
 
     Half of the time the sentences are shuffled first, so that the markers alone give the order.
+    A sentence with its marker has at most `limit` tokens.
     """
-    values, wordings, gaps = _SERIES[rng.integers(len(_SERIES))]
-    sentences = sentences[: min(len(values), int(rng.integers(3, 21)))]
+    series = _SERIES[rng.integers(len(_SERIES))]
+    most_sentences = int(rng.integers(*_KEPT_SENTENCES, endpoint=True))
+    sentences = sentences[: min(len(series.values), most_sentences)]
     if rng.random() < 0.5:
         sentences = [sentences[i] for i in rng.permutation(len(sentences))]
-    count, places = len(sentences), np.arange(len(sentences))
-    if gaps:
-        span = min(len(values), count * rng.choice([1, 1, 2, 8]))
-        places = np.sort(rng.choice(span, count, replace=False))
-        places += rng.integers(len(values) - span + 1)
-    chosen = rng.choice(wordings, count if gaps else 1)
-    texts = [
-        each.format(values[i])
-        for each, i in zip(np.resize(chosen, count), places.tolist(), strict=True)
-    ]
-    labels = map(np.array, tokenizer.encode([text.removeprefix("...") for text in texts]))
-    joined = (
-        [own[:-1], label, own[-1:]] if text.startswith("...") else [label, own]
-        for own, label, text in zip(sentences, labels, texts, strict=True)
-    )
-    return [both_ends(np.concatenate(each), limit) for each in joined]
+
+    texts = _draw_markers(series, len(sentences), rng)
+    encoded = tokenizer.encode([text.removeprefix(_AFTER) for text in texts])
+    marked = []
+    for sentence, text, marker in zip(sentences, texts, encoded, strict=True):
+        if text.startswith(_AFTER):  # The sentence's last token, usually a stop, stays last.
+            tokens = np.concatenate([sentence[:-1], marker, sentence[-1:]])
+        else:
+            tokens = np.concatenate([marker, sentence])
+        marked.append(both_ends(tokens, limit))
+    return marked
+
+
+def _draw_markers(series: _Series, count: int, rng: np.random.Generator) -> list[str]:
+    """Return the text of `count` markers, in rising order.
+
+    A series with no gaps counts from its first value, in one wording. A series with gaps starts
+    anywhere, and each marker has a wording of its own.
+    """
+    if not series.has_gaps:
+        (wording,) = rng.choice(series.wordings, 1)
+        return [wording.format(value) for value in series.values[:count]]
+    span = min(len(series.values), count * rng.choice(_SPREADS))
+    offsets = np.sort(rng.choice(span, count, replace=False))
+    start = rng.integers(len(series.values) - span + 1)
+    values = [series.values[start + offset] for offset in offsets]
+    wordings = rng.choice(series.wordings, count)
+    return [wording.format(value) for wording, value in zip(wordings, values, strict=True)]

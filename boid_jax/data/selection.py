@@ -12,6 +12,7 @@ from boid_jax.data.overlap import Runs, find_matches, runs_of
 from boid_jax.data.sources import SPLITS, Example, Source
 
 _HELD_OUT = ("validation", "test")
+_MIN_SENTENCES = 2  # With fewer there is nothing to order.
 
 
 class Selection:
@@ -42,69 +43,93 @@ class Selection:
         self.counts: dict[str, collections.Counter[str]] = {
             split: collections.Counter() for split in SPLITS
         }
-        self._main, self._data = main, data
-        self._corpora = [main, *extras] if train else []
+        self._main = main
+        self._data = data
+        self._training_corpora = [main, *extras] if train else []
         if not train:
             return
-        validation, test = _runs([main], "validation"), _runs([main], "test")
-        self._held_out = validation + test + _runs(excluded, *_HELD_OUT)
+
+        validation = _word_runs(main, "validation")
+        test = _word_runs(main, "test")
         self._own_count = len(validation) + len(test)
-        self._leaked = np.zeros(self._own_count, bool)
-        self._kept = [self._choose(corpus) for corpus in self._corpora]
-        self._leaked_counts = {
-            "validation": int(self._leaked[: len(validation)].sum()),
-            "test": int(self._leaked[len(validation) :].sum()),
+        # The main corpus's own held-out paragraphs come first, and then the excluded corpora's.
+        self._held_out = validation + test
+        for corpus, split in itertools.product(excluded, _HELD_OUT):
+            self._held_out += _word_runs(corpus, split)
+
+        self._is_trained_on = np.zeros(self._own_count, bool)
+        self._kept = [self._choose(corpus) for corpus in self._training_corpora]
+        self._also_in_training = {
+            "validation": int(self._is_trained_on[: len(validation)].sum()),
+            "test": int(self._is_trained_on[len(validation) :].sum()),
         }
 
     def _choose(self, corpus: Source) -> set[int]:
-        """Return the numbers of the training paragraphs that a corpus keeps."""
-        data, counts = self._data, self.counts["train"]
-        may_leak = corpus is self._main and not data.drop_overlap
+        """Return the numbers of the training paragraphs that a corpus keeps.
+
+        This also counts the paragraphs that are dropped, and notes which held-out paragraphs
+        overlap a training paragraph that is kept.
+        """
+        counts = self.counts["train"]
+        limit = self._data.max_train_paragraphs
+        keeps_own_overlap = corpus is self._main and not self._data.drop_overlap
         lengths = [len(example.sentences) for example in corpus.read("train")]
+        # This has an entry for each paragraph of two or more sentences.
         overlaps = find_matches(map(runs_of, _orderable(corpus, "train")), self._held_out)
         kept: set[int] = set()
         for number, length in enumerate(tqdm(lengths, "selecting", disable=None)):
             counts["read"] += 1
-            if len(kept) == data.max_train_paragraphs > 0:
+            if limit > 0 and len(kept) == limit:
                 counts["dropped_past_max_train_paragraphs"] += 1
                 continue
-            if length < 2:
+            if length < _MIN_SENTENCES:
                 counts["dropped_for_one_sentence"] += 1
                 continue
             matches = next(overlaps)
-            if len(matches) and (not may_leak or matches.max() >= self._own_count):
-                counts["dropped_for_overlap"] += 1
-                continue
+            if len(matches):
+                overlaps_excluded = matches.max() >= self._own_count
+                if overlaps_excluded or not keeps_own_overlap:
+                    counts["dropped_for_overlap"] += 1
+                    continue
+                self._is_trained_on[matches] = True
             kept.add(number)
-            counts["cut_to_max_sentences"] += length > data.max_sentences
-            self._leaked[matches] = True
+            counts["cut_to_max_sentences"] += length > self._data.max_sentences
         return kept
 
     def examples(self, split: str) -> Iterator[Example]:
         """Yield the paragraphs of a split that are used."""
-        return self._training() if split == "train" else self._evaluation(split)
+        if split == "train":
+            return self._training_examples()
+        return self._held_out_examples(split)
 
-    def _training(self) -> Iterator[Example]:
-        for index, corpus in enumerate(self._corpora):
+    def _training_examples(self) -> Iterator[Example]:
+        """Yield the training paragraphs that were chosen, cut to `data.max_sentences`."""
+        for index, corpus in enumerate(self._training_corpora):
             examples = tqdm(corpus.read("train"), "tokenising", disable=None)
             for number, example in enumerate(examples):
                 if number in self._kept[index]:
-                    yield example._replace(sentences=example.sentences[: self._data.max_sentences])
+                    yield Example(example.id, example.sentences[: self._data.max_sentences])
 
-    def _evaluation(self, split: str) -> Iterator[Example]:
+    def _held_out_examples(self, split: str) -> Iterator[Example]:
+        """Yield a held-out split's paragraphs of two or more sentences, and count the others."""
+        counts = self.counts[split]
         for example in self._main.read(split):
-            self.counts[split]["read"] += 1
-            self.counts[split]["dropped_for_one_sentence"] += len(example.sentences) < 2
-            if len(example.sentences) > 1:
+            is_too_short = len(example.sentences) < _MIN_SENTENCES
+            counts["read"] += 1
+            counts["dropped_for_one_sentence"] += is_too_short
+            if not is_too_short:
                 yield example
-        if self._corpora:
-            self.counts[split]["also_in_training"] = self._leaked_counts[split]
+        if self._training_corpora:
+            counts["also_in_training"] = self._also_in_training[split]
 
 
 def _orderable(corpus: Source, split: str) -> Iterator[list[str]]:
-    return (each.sentences for each in corpus.read(split) if len(each.sentences) > 1)
+    """Yield the sentences of each paragraph in a split that has two or more."""
+    for example in corpus.read(split):
+        if len(example.sentences) >= _MIN_SENTENCES:
+            yield example.sentences
 
 
-def _runs(corpora: list[Source], *splits: str) -> list[Runs]:
-    pairs = itertools.product(corpora, splits)
-    return [runs_of(sentences) for pair in pairs for sentences in _orderable(*pair)]
+def _word_runs(corpus: Source, split: str) -> list[Runs]:
+    """Return the hashed runs of words, which show overlap, of a split's orderable paragraphs."""
+    return [runs_of(sentences) for sentences in _orderable(corpus, split)]

@@ -20,8 +20,8 @@ from tqdm import tqdm
 from boid_jax import files
 from boid_jax.data import docstrings, first_splitter
 from boid_jax.data.download import checksums, download
-from boid_jax.data.layouts import folders, published
-from boid_jax.data.layouts.parts import Layout, Part, file_part, split_already
+from boid_jax.data.layouts import folders, listing, published
+from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part, split_already
 from boid_jax.errors import UserError
 from boid_jax.text import reader, vectors
 from boid_jax.text.paragraph import Paragraph, Passage, ReadOptions
@@ -33,19 +33,33 @@ DOWNLOAD = "download:"
 # Add a version when the same text would be split differently. Runs resume with their own.
 SPLITTERS = {1: first_splitter.divide, 2: reader.divide}
 _NAMES_SHOWN = 20  # of each split, in the log
+_HASH_BUCKETS = 20  # One is for the test split, one for validation, and the rest for training.
 _ARXIV_LISTS = ("arxiv", "arxiv_rest")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
+# These are compared with the names of the mirror's daily files. An end is not included.
+_SAMPLE_START = "2016-01"
+_SAMPLE_END = "2016-07"
+_FULL_END = "2017"
+_READING_CODE = (
+    "text/**/*.py",
+    "data/layouts/*.py",
+    "data/docstrings.py",
+    "data/first_splitter.py",
+    "data/sources.py",
+    "data/selection.py",
+    "data/overlap.py",
+    "data/arrays.py",
+)
+_READING_LIBRARIES = ("sentencex", "markdown-it-py", "mdit-py-plugins", "mammoth", "tokenizers")
 
 
 @functools.cache
 def reader_version() -> str:
     """Return a name that changes with any code that turns files into sentences or tokens."""
     package = Path(files.__file__).parent
-    code = sorted([*package.glob("text/**/*.py"), *package.glob("data/layouts/*.py")])
-    modules = ("first_splitter", "sources", "selection", "overlap")
-    code += [package / "data" / f"{name}.py" for name in modules]
-    libraries = ("sentencex", "markdown-it-py", "mdit-py-plugins", "mammoth", "tokenizers")
-    return files.fingerprint([*map(files.sha256, code), *map(metadata.version, libraries)])
+    code = sorted(path for pattern in _READING_CODE for path in package.glob(pattern))
+    versions = [metadata.version(library) for library in _READING_LIBRARIES]
+    return files.fingerprint([*map(files.sha256, code), *versions])
 
 
 class Example(NamedTuple):
@@ -57,80 +71,121 @@ class Example(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    label: str  # for messages
-    digest: str  # changes with the content
-    parts: list[Part]
+    """A corpus as text: its files, and how they are read into three splits of paragraphs.
+
+    Attributes:
+        label: Names the corpus in messages.
+        digest: Changes with the files' content, and with the options for reading them.
+        parts: The files, each with the split that the layout gives it.
+        splitter: The version of the sentence splitter, which is a key of `SPLITTERS`.
+        language: The text's language, for the sentence splitter.
+        distinct: Whether a paragraph is dropped if its id came before.
+        downloads: The data sets to fetch, but only once the text is needed.
+        limit: The most paragraphs that are read of each split of the layout.
+        passed_over: The files that are not read, each with the reason.
+        is_standard: Whether this is a download or the demo, whose splits are fixed.
+    """
+
+    label: str
+    digest: str
+    parts: list[CorpusPart]
     splitter: int
     language: str
-    distinct: bool = False  # whether a paragraph is dropped if its id came before
-    downloads: tuple[str, ...] = ()  # fetched only once the text is needed
-    limit: int | None = None  # how many paragraphs are read of each split of the layout
-    passed_over: Sequence[str] = ()  # files, each with the reason
-    is_standard: bool = False  # whether it is one of our own data sets, whose splits are fixed
+    distinct: bool = False
+    downloads: tuple[str, ...] = ()
+    limit: int | None = None
+    passed_over: Sequence[str] = ()
+    is_standard: bool = False
 
     @property
     def given_splits(self) -> set[str | None]:
-        """The splits that the layout names, and None if it leaves files to the hash."""
+        """The splits that the layout names, and None if it leaves any files to the hash."""
         return {part.split for part in self.parts}
 
     def as_test(self) -> "Source":
-        """A source whose test split is all of this one's paragraphs."""
+        """Return this corpus with all its paragraphs in the test split."""
         if self.given_splits == {"test"}:
             return self
         parts = [part._replace(split="test") for part in self.parts]
         digest = files.fingerprint([self.digest, "test"])
         return dataclasses.replace(self, digest=digest, parts=parts)
 
+    def first(self, count: int) -> "Source":
+        """Return this corpus cut to `count` paragraphs of each split of the layout; 0 cuts none."""
+        if not count:
+            return self
+        digest = files.fingerprint([self.digest, count])
+        return dataclasses.replace(self, digest=digest, limit=count)
+
     def report(self) -> None:
         """Log which file goes to which split."""
-        cut = [x for x in SPLITS if x in ("train", self._donor) or x not in self.given_splits]
-        for split in (*SPLITS, None):
-            use = split or "train"
-            if split == self._donor and len(cut) > 1:
-                use = f"{', '.join(cut)} (by a hash)"
-            if places := [part.place for part in self.parts if part.split == split]:
-                log.info("%s: %s from %s", self.label, use, _listed(places))
+        for given, splits in self._destinations().items():
+            places = [part.place for part in self.parts if part.split == given]
+            use = ", ".join(splits)
+            if len(splits) > 1:
+                use += " (by a hash)"
+            log.info("%s: %s from %s", self.label, use, _listed(places))
         if self.passed_over:
             log.info("%s: passed over %s", self.label, _listed(self.passed_over))
 
-    @property
-    def _donor(self) -> str | None:
-        """The split from which the missing ones are cut, or "" if there is only a test split."""
-        return next((x for x in (None, "train", "validation") if x in self.given_splits), "")
+    def _destinations(self) -> dict[str | None, list[str]]:
+        """Return, for each split that the layout gives, the splits that its paragraphs go to.
 
-    def first(self, count: int) -> "Source":
-        """A source that stops reading early, or for a `count` of 0 this one."""
-        digest = files.fingerprint([self.digest, count])
-        return dataclasses.replace(self, digest=digest, limit=count) if count else self
+        The splits that the layout lacks are cut from one donor: the files that name no split, or
+        else the training files, or else the validation files. Test files are never divided.
+        """
+        given = self.given_splits
+        destinations: dict[str | None, list[str]] = {
+            split: [split] for split in SPLITS if split in given
+        }
+        for donor in (None, "train", "validation"):
+            if donor in given:
+                destinations[donor] = [
+                    split for split in SPLITS if split in ("train", donor) or split not in given
+                ]
+                break
+        return destinations
 
     def examples(self) -> Iterator[tuple[str, Example]]:
-        """Every paragraph with its split. Splits that the layout lacks are cut off by a hash."""
-        given, donor = self.given_splits, self._donor
-        in_split = collections.Counter(part.split for part in self.parts)
-        namesakes = collections.Counter((part.split, part.name) for part in self.parts)
-        seen: set[str | None] = set()
-        counts: collections.Counter[str | None] = collections.Counter()
+        """Yield every paragraph, after the name of its split. Nothing is cached.
+
+        A paragraph that has no id in its file gets one such as "test-12", from its line's number.
+        """
         for name in self.downloads:
             download(name)
-        for part in self.parts:
-            alone = in_split[part.split] == 1
-            file = part.name if namesakes[part.split, part.name] == 1 else part.place
-            left = self.limit and self.limit - counts[part.split]
-            for passage in itertools.islice(part.read(), left):
-                counts[part.split] += 1
+        destinations = self._destinations()
+        file_labels = self._file_labels()
+        seen_ids: set[str | None] = set()
+        read_so_far: collections.Counter[str | None] = collections.Counter()
+        for part, file_label in zip(self.parts, file_labels, strict=True):
+            remaining = None if self.limit is None else self.limit - read_so_far[part.split]
+            for passage in itertools.islice(part.read(), remaining):
+                read_so_far[part.split] += 1
                 if self.distinct:
-                    if passage.id in seen:
+                    if passage.id in seen_ids:
                         continue
-                    seen.add(passage.id)
+                    seen_ids.add(passage.id)
                 paragraph = SPLITTERS[self.splitter](passage, self.language)
-                split = part.split or "train"
-                if part.split == donor:
-                    split = _hashed_split(paragraph, given - {donor})
-                place = paragraph.line if alone else f"{file}-{paragraph.line}"
-                yield split, Example(paragraph.id or f"{split}-{place}", paragraph.sentences)
+                split = _choose_split(paragraph, destinations[part.split])
+                paragraph_id = paragraph.id or f"{split}-{file_label}{paragraph.line}"
+                yield split, Example(paragraph_id, paragraph.sentences)
+
+    def _file_labels(self) -> list[str]:
+        """Return for each file what tells it from the others of its split, in a paragraph's id."""
+        files_in_split = collections.Counter(part.split for part in self.parts)
+        namesakes = collections.Counter((part.split, part.name) for part in self.parts)
+        labels = []
+        for part in self.parts:
+            if files_in_split[part.split] == 1:
+                labels.append("")
+            elif namesakes[part.split, part.name] == 1:
+                labels.append(f"{part.name}-")
+            else:
+                labels.append(f"{part.place}-")
+        return labels
 
     def read(self, split: str) -> Iterator[Example]:
-        """One split's paragraphs, in the order of the source. Splitting sentences is cached."""
+        """Yield one split's paragraphs, in the files' order. The split sentences are cached."""
         cached = files.cache_dir() / "sentences" / f"{self.digest}_{reader_version()}"
         with files.building(cached) as folder:
             if folder:
@@ -140,69 +195,127 @@ class Source:
                 yield Example(*json.loads(line))
 
     def _write(self, folder: Path) -> None:
+        """Write each split's paragraphs into a file of JSON Lines in the folder."""
         with contextlib.ExitStack() as stack:
-            outputs = {x: stack.enter_context((folder / f"{x}.jsonl").open("w")) for x in SPLITS}
-            for split, example in tqdm(
-                self.examples(), "reading", unit=" paragraphs", disable=None
-            ):
+            outputs = {
+                split: stack.enter_context((folder / f"{split}.jsonl").open("w"))
+                for split in SPLITS
+            }
+            examples = tqdm(self.examples(), "reading", unit=" paragraphs", disable=None)
+            for split, example in examples:
                 outputs[split].write(json.dumps(example) + "\n")
             if not any(output.tell() for output in outputs.values()):
                 raise UserError(f"{self.label}: the corpus is empty")
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    """Return the first few names with commas between them, and the count of any others."""
+    text = ", ".join(names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        text += f" and {len(names) - _NAMES_SHOWN:,} more"
+    return text
 
 
-def _hashed_split(paragraph: Paragraph, given: set[str | None]) -> str:
+def _choose_split(paragraph: Paragraph, splits: list[str]) -> str:
+    """Return which of some splits a paragraph goes to, by a hash of its id or else of its text.
+
+    If there are several splits, "train" is one of them, and each of the others gets a twentieth.
+    """
+    if len(splits) == 1:
+        return splits[0]
     key = paragraph.id or "\n".join(map(vectors.without_vector, paragraph.sentences))
-    bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % 20
-    split = {0: "test", 1: "validation"}.get(bucket, "train")
-    return "train" if split in given else split
+    bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % _HASH_BUCKETS
+    if bucket == 0 and "test" in splits:
+        return "test"
+    if bucket == 1 and "validation" in splits:
+        return "validation"
+    return "train"
 
 
 def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -> Source:
-    """With no `path`, a data set that has a pinned download is fetched."""
+    """Return the corpus at a path, or with no path the data set of a name.
+
+    Args:
+        name: The data set. With no `path`, it is downloaded, unless it is the demo.
+        path: A file or a folder, or "download:" and the name of a data set.
+        options: How to read the files.
+        splitter: The version of the sentence splitter.
+    """
     if name == "demo" and not path:
-        sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
-
-        def read() -> Iterator[Passage]:
-            return (split_already(x, i) for i, x in enumerate(docstrings.paragraphs(), 1))
-
-        digest = files.fingerprint([1, sizes])
-        parts = [Part(None, name, read, "the installed libraries")]
-        return Source("the docstrings", digest, parts, 1, "en", is_standard=True)
+        return _demo_source()
     path = path or DOWNLOAD + name
-    wanted = path.removeprefix(DOWNLOAD)
-    root = files.resolve(download(wanted) if path.startswith(DOWNLOAD) else path)
+    is_download = path.startswith(DOWNLOAD)
+    root = files.resolve(download(path.removeprefix(DOWNLOAD)) if is_download else path)
     if not root.exists():
         raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
+    source = source_of(root, _layout_of(root, options), options, splitter)
+    return dataclasses.replace(source, is_standard=is_download)
+
+
+def _layout_of(root: epath.Path, options: ReadOptions) -> Layout:
+    """Recognise how a file or a folder holds its corpus, and return that layout."""
+    if pairs := published.find_sentence_pairs(root):
+        return published.sentence_pairs(pairs)
     if not root.is_dir():
-        layout = Layout([file_part(root, None, options)], [root])
-    elif published.has_document_lists(root):
-        layout = published.document_lists(root, options)
-    elif published.is_tfds(root):
-        layout = published.prepared_tfds(root, options)
-    else:
-        layout = folders.folder_layout(root, options)
-    source = source_of(root, layout, options, splitter)
-    return dataclasses.replace(source, is_standard=path.startswith(DOWNLOAD))
+        return Layout([file_part(root, None, options)], used=[root])
+    if published.has_document_lists(root):
+        return published.document_lists(root, options)
+    if published.is_tfds(root):
+        return published.prepared_tfds(root, options)
+    return folders.folder_layout(root, options)
+
+
+def _demo_source() -> Source:
+    """Return the demo's corpus, which is the prose in the installed libraries' docstrings."""
+
+    def read() -> Iterator[Passage]:
+        for number, sentences in enumerate(docstrings.paragraphs(), 1):
+            yield split_already(sentences, number)
+
+    splitter = 1
+    sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
+    return Source(
+        label="the docstrings",
+        digest=files.fingerprint([splitter, sizes]),
+        parts=[CorpusPart(None, "demo", read, "the installed libraries")],
+        splitter=splitter,
+        language="en",
+        is_standard=True,
+    )
 
 
 def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
-    """The mirror's daily files to the end of 2016. Only the sample's days give held-out papers.
+    """Return arXiv in full: the mirror's daily files to the end of 2016.
 
-    They come first, and then the newest, so a revised paper is read once and never changes split.
-    The pinned checksums give its digest, so a run that has its tokens downloads nothing.
+    Only the days of the sample give held-out papers. Those days are read first, and then the
+    others from the newest, so a revised paper is read once and never changes its split.
+
+    Args:
+        path: A folder of the daily files. If it is empty, they are downloaded, but only when their
+            text is read. So a run that already has its tokens downloads nothing.
+        options: How to read the files.
+        splitter: The version of the sentence splitter.
     """
     downloads = () if path else _ARXIV_LISTS
-    pinned = {epath.Path(file): x for name in downloads for file, x in checksums(name).items()}
-    root = files.resolve(path or next(iter(pinned)).parent)
-    found = published.without_notices(root) if path and root.is_dir() else list(pinned)
-    days = sorted((f for f in found if _DAY.fullmatch(f.name)), key=lambda file: file.name)
-    sample = [file for file in days if "2016-01" <= file.name < "2016-07"]
-    rest = [file for file in days if file.name < "2016-01" or "2016-07" <= file.name < "2017"][::-1]
+    pinned = {}
+    for name in downloads:
+        pinned |= {epath.Path(file): checksum for file, checksum in checksums(name).items()}
+    if path:
+        root = files.resolve(path)
+        found = listing.without_notices(root) if root.is_dir() else []
+    else:
+        found = list(pinned)
+        root = found[0].parent
+
+    days = [file for file in found if _DAY.fullmatch(file.name) and file.name < _FULL_END]
+    sample = []
+    rest = []
+    for day in sorted(days, key=lambda file: file.name):
+        if _SAMPLE_START <= day.name < _SAMPLE_END:
+            sample.append(day)
+        else:
+            rest.append(day)
+    rest.reverse()
     if not sample:
         raise UserError(
             f"{root}: data.size=full needs a folder of the mirror's daily files, with those of "
@@ -222,13 +335,22 @@ def source_of(
     pinned: dict[epath.Path, str] | None = None,
 ) -> Source:
     """Return the corpus of a layout. `pinned` has the checksums of files yet to be downloaded."""
-    parts, used, passed_over = layout
-    content = [(file.name, pinned[file] if pinned else files.sha256(file)) for file in used]
-    splits = [(part.split, part.name) for part in parts]
+    if pinned:
+        content = [(file.name, pinned[file]) for file in layout.used]
+    else:
+        content = [(file.name, files.sha256(file)) for file in layout.used]
+    splits = [(part.split, part.name) for part in layout.parts]
+    # Runs store the digest, so what goes into it must not change.
     settings = dataclasses.asdict(options)
-    if splitter == 1:  # It has no language, and its runs' digests name none.
+    if splitter == 1:  # The first splitter has no language.
         del settings["language"]
-    if not options.group_by:  # Runs that are older than this option keep their digest.
+    if not options.group_by:
         del settings["group_by"]
-    digest = files.fingerprint([splitter, settings, content, splits])
-    return Source(str(root), digest, parts, splitter, options.language, passed_over=passed_over)
+    return Source(
+        label=str(root),
+        digest=files.fingerprint([splitter, settings, content, splits]),
+        parts=layout.parts,
+        splitter=splitter,
+        language=options.language,
+        passed_over=layout.passed_over,
+    )

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -12,25 +13,35 @@ import tokenizers
 
 from boid_jax.text import vectors
 
+# A Chinese or Japanese character, a run of other letters, a run of digits, or any one mark.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
 _ASCII_WORD = re.compile(r"[a-z]+|[0-9]+|\S")  # gives the same for ASCII, and sooner
 _NEVER = -1e4  # the log probability of a piece that no text should be cut into
 
 
 def words(text: str) -> list[str]:
+    """Return a text's words, numbers and single marks, in lower case."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
 
 
 class Tokenizer(Protocol):
+    """Turns sentences into token ids.
+
+    Attributes:
+        vocabulary: The text of each token, by id.
+        unknown: The id that stands for any text that the vocabulary lacks.
+    """
+
     vocabulary: list[str]
     unknown: int
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """At least one token for each sentence, and no special tokens."""
+        """Return each sentence's token ids: at least one, and none such as [CLS] or [SEP]."""
 
-    def to_json(self) -> str: ...
+    def to_json(self) -> str:
+        """Return the text from which `tokenizer_from_json` makes this tokenizer again."""
 
 
 class WordTokenizer:
@@ -44,17 +55,22 @@ class WordTokenizer:
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, min_count: int) -> "WordTokenizer":
+        """Return a tokenizer of the commonest words, which occur at least `min_count` times.
+
+        The vocabulary has at most `size` entries, of which [PAD] and [UNK] are the first two.
+        """
         counts = collections.Counter(itertools.chain.from_iterable(map(words, sentences)))
-        ranked = sorted(
-            (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
-        )
-        return cls(["[PAD]", "[UNK]", *ranked][:size])
+        common = [word for word, count in counts.items() if count >= min_count]
+        common.sort(key=lambda word: (-counts[word], word))
+        return cls(["[PAD]", "[UNK]", *common][:size])
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        return [
-            [self._ids.get(word, self.unknown) for word in words(text)] or [self.unknown]
-            for text in sentences
-        ]
+        """Return the ids of each sentence's words. A sentence with no words gets one [UNK]."""
+        encoded = []
+        for text in sentences:
+            ids = [self._ids.get(word, self.unknown) for word in words(text)]
+            encoded.append(ids or [self.unknown])
+        return encoded
 
     def to_json(self) -> str:
         return json.dumps({"words": self.vocabulary})
@@ -64,7 +80,10 @@ class PieceTokenizer:
     """A `tokenizer.json` of the tokenizers library, with its padding and truncation turned off."""
 
     def __init__(self, definition: dict) -> None:
-        # Special tokens are dropped, so that a user's "[SEP]" is text like any other.
+        """Load the content of a `tokenizer.json`.
+
+        Special tokens are disabled, so that a user's "[SEP]" is text like any other.
+        """
         added = definition.get("added_tokens", [])
         added_words = [token for token in added if not token["special"]]
         self._definition: dict = {
@@ -75,28 +94,43 @@ class PieceTokenizer:
         }
         self.vocabulary: list[str]
         model = definition["model"]
-        if isinstance(model["vocab"], list):  # Unigram: [piece, log probability] by id
-            markers = {t["content"] for t in added if t["special"]}
-            pieces: list = [[p, _NEVER if p in markers else score] for p, score in model["vocab"]]
+        vocab = model["vocab"]
+        if isinstance(vocab, list):  # A unigram model lists [piece, log probability] by id.
+            special = {token["content"] for token in added if token["special"]}
+            pieces = [[piece, _NEVER if piece in special else score] for piece, score in vocab]
             self._definition["model"] = {**model, "vocab": pieces}
-            self.vocabulary, self.unknown = [p for p, _ in pieces], model["unk_id"]
-        else:
-            self.vocabulary = sorted(model["vocab"], key=model["vocab"].get)
-            self.unknown = model["vocab"].get(model.get("unk_token") or "<unk>", 0)
+            self.vocabulary = [piece for piece, _ in vocab]
+            self.unknown = model["unk_id"]
+        else:  # WordPiece and BPE map each piece to its id.
+            self.vocabulary = sorted(vocab, key=vocab.get)
+            unknown_piece = model.get("unk_token") or "<unk>"
+            self.unknown = vocab.get(unknown_piece, 0)
         if added_words:
             self._add_to_vocabulary(added)
-        loaded = tokenizers.Tokenizer.from_str(self.to_json())
-        self._encoder: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
+        self._encoder: Any = tokenizers.Tokenizer.from_str(self.to_json())
+        if hasattr(self._encoder, "compile"):  # Not every version of the library has this step.
+            self._encoder = self._encoder.compile()
 
     def _add_to_vocabulary(self, added: list[dict]) -> None:
-        """The library numbers added tokens in turn, so a dropped one must leave a placeholder."""
-        new = sorted((t for t in added if t["id"] >= len(self.vocabulary)), key=lambda t: t["id"])
+        """Append the definition's `added` tokens whose ids are past the end of the vocabulary.
+
+        The library numbers added tokens in turn. So a special token, which is disabled, leaves a
+        placeholder that ordinary text never holds, and the tokens after it keep their ids.
+        """
+        by_id = operator.itemgetter("id")
+        new = sorted((token for token in added if token["id"] >= len(self.vocabulary)), key=by_id)
         self.vocabulary = self.vocabulary + [token["content"] for token in new]
-        unused = [{**t, "content": f"\0{t['id']}", "special": False} for t in new if t["special"]]
-        kept = self._definition["added_tokens"] + unused
-        self._definition["added_tokens"] = sorted(kept, key=lambda token: token["id"])
+        placeholders = [
+            {**token, "content": f"\0{token['id']}", "special": False}
+            for token in new
+            if token["special"]
+        ]
+        kept = self._definition["added_tokens"] + placeholders
+        self._definition["added_tokens"] = sorted(kept, key=by_id)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        """Return the ids of each sentence's pieces. A sentence with none gets the unknown token."""
+        # The library refuses half of a surrogate pair, so that becomes "?".
         texts = [text.encode("utf-8", "replace").decode() for text in sentences]
         encodings = self._encoder.encode_batch(texts, add_special_tokens=False)
         return [list(encoding.ids) or [self.unknown] for encoding in encodings]
@@ -106,9 +140,10 @@ class PieceTokenizer:
 
 
 def tokenizer_from_json(text: str) -> Tokenizer:
+    """Return the tokenizer, of any of the three kinds, whose `to_json` gave this text."""
     definition = json.loads(text)
     if vectors.FIELD in definition:
         return vectors.VectorTokenizer(definition[vectors.FIELD])
-    return (
-        WordTokenizer(definition["words"]) if "words" in definition else PieceTokenizer(definition)
-    )
+    if "words" in definition:
+        return WordTokenizer(definition["words"])
+    return PieceTokenizer(definition)

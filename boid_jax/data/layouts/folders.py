@@ -8,61 +8,90 @@ from pathlib import PurePosixPath
 
 from etils import epath
 
-from boid_jax.data.layouts import cards, listing
+from boid_jax.data.layouts import listing, published
 from boid_jax.data.layouts.names import Splits, splits_of_paths
-from boid_jax.data.layouts.parts import Layout, Part, file_part
+from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.vectors import without_vector
 
 _CARD = "README.md"
 _MARKS = re.compile(r"<eos>|[\W_]")
+_SUFFIX = re.compile(r"(\.[a-z]+)?(\.gz)?$")
+_NAMES_SHOWN = 5  # in an error
 
 
 def folder_layout(root: epath.Path, options: ReadOptions) -> Layout:
-    """Return a folder's files, in the splits that its README.md or else their names give."""
+    """Return a folder's files, in the splits that its README.md or else their names give.
+
+    A file's `place` is its path within the folder.
+    """
     paths = listing.all_files(root)
-    reasons = {x: "no data" for x, path in paths.items() if not listing.is_data(x, path, options)}
-    reasons |= dict.fromkeys(_of_another_task(list(paths)), "another task's")
+    reasons = {}  # why each file is passed over
+    for place, path in paths.items():
+        if not listing.is_data(place, path, options):
+            reasons[place] = "no data"
+    for place in _of_another_task(list(paths)):
+        reasons[place] = "another task's"
     places = [place for place in paths if place not in reasons]
     if not places:
-        others = f", only {', '.join(list(paths)[:5])}" if paths else ""
-        raise UserError(f"{root}: the folder holds no data files{others}")
+        message = f"{root}: the folder holds no data files"
+        if paths:
+            message += f", only {', '.join(list(paths)[:_NAMES_SHOWN])}"
+        raise UserError(message)
 
-    declared = cards.declared_splits(paths[_CARD], places) if _CARD in paths else {}
+    declared = published.declared_splits(paths[_CARD], places) if _CARD in paths else {}
     splits = _as_declared(declared) if declared else splits_of_paths(places)
-    if "train" in splits.values():
+    if "train" in splits.values():  # Beside named training text, no file is left to the hash.
         splits = {place: split for place, split in splits.items() if split}
+    parts = []
     for place in places:
-        if place not in splits:
-            if listing.may_hold_text(paths[place], options.encoding):
-                raise _in_no_split(paths[place], splits, bool(declared))
+        if place in splits:
+            parts.append(file_part(paths[place], splits[place], options, place))
+        elif listing.may_hold_text(paths[place], options.encoding):
+            raise _in_no_split(paths[place], splits, has_card=bool(declared))
+        else:
             reasons[place] = "no sentences"
 
-    parts = [file_part(paths[x], splits[x], options, x) for x in places if x in splits]
-    reasons |= dict.fromkeys(_in_a_second_format(parts), "the same text in another format")
+    for place in _in_a_second_format(parts):
+        reasons[place] = "the same text in another format"
     parts = [part for part in parts if part.place not in reasons]
     passed_over = [f"{place} ({reason})" for place, reason in reasons.items()]
     return Layout(parts, [paths[part.place] for part in parts], passed_over)
 
 
 def _of_another_task(places: list[str]) -> list[str]:
-    """ROCStories comes with the Story Cloze Test, and SIND's stories with captions in `dii`."""
-    cloze = [x for x in places if PurePosixPath(x).name.startswith("cloze_test")]
-    has_stories = any(x not in cloze and not listing.is_notice(x) for x in places)
-    is_sind = any(x.startswith("sis/") for x in places)
-    return (cloze if has_stories else []) + [x for x in places if is_sind and x.startswith("dii/")]
+    """Return the files that come with ROCStories or SIND, but are not for sentence ordering.
+
+    ROCStories comes with the Story Cloze Test, and SIND's stories in `sis` with captions in `dii`.
+    """
+    found = []
+    cloze = [place for place in places if PurePosixPath(place).name.startswith("cloze_test")]
+    has_stories = any(place not in cloze and not listing.is_notice(place) for place in places)
+    if has_stories:
+        found += cloze
+    is_sind = any(place.startswith("sis/") for place in places)
+    if is_sind:
+        found += [place for place in places if place.startswith("dii/")]
+    return found
 
 
 def _as_declared(declared: Splits) -> Splits:
-    """Where a card says what the names say, the corpus has the same digest as without the card."""
+    """Return the splits that a card declares, or those of the files' names if they say the same.
+
+    The corpus then has the same digest with a card that adds nothing as without the card.
+    """
     named = splits_of_paths(list(declared))
-    unnamed_are = None if "train" in named.values() else "train"
-    agree = all((named[place] or unnamed_are) == split for place, split in declared.items())
-    return named if agree else declared
+    split_if_unnamed = None if "train" in named.values() else "train"
+    for place, declared_split in declared.items():
+        named_split = named[place] or split_if_unnamed
+        if named_split != declared_split:
+            return declared
+    return named
 
 
 def _in_no_split(path: epath.Path, splits: Splits, has_card: bool) -> UserError:
+    """Return the error for a file of text that is in none of a folder's `splits`."""
     if has_card:
         return UserError(
             f"{path}: the default configuration in {_CARD} puts this file in no split; add it "
@@ -75,29 +104,41 @@ def _in_no_split(path: epath.Path, splits: Splits, has_card: bool) -> UserError:
     )
 
 
-def _in_a_second_format(parts: list[Part]) -> list[str]:
-    """Return the files of any format whose paragraphs the same split has in another format."""
-    formats: dict[tuple[str | None, str], list[Part]] = collections.defaultdict(list)
+def _in_a_second_format(parts: list[CorpusPart]) -> list[str]:
+    """Return the paths of the files that only repeat their split's text in another format.
+
+    The files of one split that have one suffix, such as all of train*.csv, are compared as a group.
+    """
+    groups: dict[tuple[str | None, str], list[CorpusPart]] = collections.defaultdict(list)
     for part in parts:
-        suffix = re.search(r"(\.[a-z]+)?(\.gz)?$", part.name.lower())
-        formats[part.split, suffix[0] if suffix else ""].append(part)
+        suffix = _SUFFIX.search(part.name.lower())
+        assert suffix is not None  # The pattern also matches where there is no suffix.
+        groups[part.split, suffix[0]].append(part)
+
     copies: set[tuple[str | None, str]] = set()
-    for one, other in itertools.combinations(formats, 2):
-        if one[0] != other[0] or one in copies or other in copies:
+    for one, other in itertools.combinations(groups, 2):
+        is_same_split = groups[one][0].split == groups[other][0].split
+        if not is_same_split or one in copies or other in copies:
             continue
         # Files that begin differently need not be read any further.
-        if next(_texts(formats[one]), None) != next(_texts(formats[other]), None):
+        if next(_hashes(groups[one]), None) != next(_hashes(groups[other]), None):
             continue
-        first, second = set(_texts(formats[one])), set(_texts(formats[other]))
-        if second <= first:
+        in_one = set(_hashes(groups[one]))
+        in_other = set(_hashes(groups[other]))
+        if in_other <= in_one:
             copies.add(other)
-        elif first <= second:
+        elif in_one <= in_other:
             copies.add(one)
-    return [part.place for key in formats if key in copies for part in formats[key]]
+
+    places = []
+    for key, group in groups.items():
+        if key in copies:
+            places += [part.place for part in group]
+    return places
 
 
-def _texts(parts: list[Part]) -> Iterator[int]:
-    """Yield a hash of each paragraph's letters and digits."""
+def _hashes(parts: list[CorpusPart]) -> Iterator[int]:
+    """Yield a hash of the letters and digits of each paragraph in some files."""
     for part in parts:
         for passage in part.read():
             text = "".join(without_vector(line.text) for line in passage.lines)

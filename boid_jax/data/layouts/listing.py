@@ -30,6 +30,7 @@ _NEVER_DATA = re.compile(
 )
 _ABOUT = "(meta|metadata|manifest|config|state|stats|statistics|info|schema|croissant)"
 _METADATA = re.compile(rf"(?i){_ABOUT}\.(jsonl|[ct]sv|parquet)|(.*[-_.])?{_ABOUT}\.(json|ya?ml)")
+# Four words in a row, or eight characters of a script that has no spaces.
 _RUNNING_TEXT = re.compile(r"([^\W\d_]+\W? ){3}[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff]{8}")
 _SAMPLE = 200  # lines or paragraphs
 
@@ -41,10 +42,16 @@ def all_files(folder: epath.Path) -> dict[str, epath.Path]:
         if _LITTER.fullmatch(path.name):
             continue
         if path.is_dir():
-            found |= {f"{path.name}/{place}": file for place, file in all_files(path).items()}
+            for place, file in all_files(path).items():
+                found[f"{path.name}/{place}"] = file
         else:
             found[path.name] = path
     return found
+
+
+def without_notices(folder: epath.Path) -> list[epath.Path]:
+    """Return a folder's files at any depth, less READMEs and the like."""
+    return [path for place, path in all_files(folder).items() if not is_notice(place)]
 
 
 def is_notice(place: str) -> bool:
@@ -52,23 +59,27 @@ def is_notice(place: str) -> bool:
     path = PurePosixPath(place)
     if path.name.lower() == "checksums.tsv":
         return True
-    if _TABLE.fullmatch(path.name) or split_of(place):
+    looks_like_data = _TABLE.fullmatch(path.name) or split_of(place)
+    if looks_like_data:  # such as licenses.csv, or license/train.txt
         return path.stem.lower() == "readme"
-    return any(_NOTICE.fullmatch(_NOTICE_SUFFIX.sub("", name)) for name in path.parts)
+    names = [_NOTICE_SUFFIX.sub("", name) for name in path.parts]  # the folders' names too
+    return any(_NOTICE.fullmatch(name) for name in names)
 
 
 def is_data(place: str, path: epath.Path, options: ReadOptions) -> bool:
-    """Whether a file is to be read. One that is named as metadata is, if it holds paragraphs."""
+    """Whether a file is to be read as part of the corpus. `place` is its path within the corpus."""
     if is_notice(place) or _NEVER_DATA.fullmatch(path.name):
         return False
-    return not _METADATA.fullmatch(path.name) or _holds_paragraphs(path, options)
+    if _METADATA.fullmatch(path.name):
+        return _holds_paragraphs(path, options)
+    return True
 
 
 def _holds_paragraphs(path: epath.Path, options: ReadOptions) -> bool:
-    passages = file_part(path, None, options).read()
+    """Whether a file can be read, and has prose in any of its first paragraphs."""
+    passages = itertools.islice(file_part(path, None, options).read(), _SAMPLE)
     try:
-        lines = (line for each in itertools.islice(passages, _SAMPLE) for line in each.lines)
-        return any(is_prose(line.text) for line in lines)
+        return any(is_prose(line.text) for passage in passages for line in passage.lines)
     except UserError:
         return False
 

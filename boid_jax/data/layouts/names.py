@@ -31,62 +31,76 @@ def split_of(name: str) -> str | None:
 
 
 def splits_of_names(names: Sequence[str]) -> Splits:
-    """Return the splits of names that are known to be those of splits, and of no titles."""
-    return _settle_eval({name: _first(_mentions(name)) for name in names})
+    """Return the split that each name stands for. No name is taken for a document's title."""
+    return _settle_eval({name: _leading_split(_mentions(name)) for name in names})
 
 
 def splits_of_paths(paths: Sequence[str]) -> Splits:
-    """Return the split of each of a corpus's files, given their paths within it."""
+    """Return the split of each of a corpus's files, given their paths within the corpus."""
     found = _settle_eval(_in_folder(paths))
     return {path: found[path] for path in paths}
 
 
 def _settle_eval(splits: Splits) -> Splits:
+    """Replace "eval" by "test", or by "validation" if there is a test split and no validation."""
     named = set(splits.values())
-    meaning = "validation" if "test" in named and "validation" not in named else "test"
+    lacks_only_validation = "test" in named and "validation" not in named
+    meaning = "validation" if lacks_only_validation else "test"
     return {path: meaning if split == _EVAL else split for path, split in splits.items()}
 
 
 def _in_folder(paths: Sequence[str]) -> Splits:
-    """A subfolder's name holds for all that is in it, unless that is itself divided into splits."""
-    entries: dict[str, list[str]] = {}
+    """Return the splits of a folder's files at any depth, given their paths within the folder.
+
+    A subfolder's name gives the split of all its files, unless their own names divide them.
+    """
+    contents: dict[str, list[str]] = {}  # the paths within each of the folder's own entries
     for path in paths:
         entry, _, rest = path.partition("/")
-        entries.setdefault(entry, []).append(rest)
+        contents.setdefault(entry, []).append(rest)
+
     found: Splits = {}
-    for entry, split in _among_siblings(list(entries)).items():
-        if entries[entry] == [""]:
-            found[entry] = split
+    for entry, entry_split in _among_siblings(list(contents)).items():
+        is_file = contents[entry] == [""]
+        if is_file:
+            found[entry] = entry_split
             continue
-        inner = _in_folder(entries[entry])
+        inner = _in_folder(contents[entry])
         is_divided = all(inner.values()) and len(set(inner.values())) > 1
-        for rest, own in inner.items():
-            found[f"{entry}/{rest}"] = own if is_divided else split or own
+        if entry_split and not is_divided:
+            inner = dict.fromkeys(inner, entry_split)
+        for rest, split in inner.items():
+            found[f"{entry}/{rest}"] = split
     return found
 
 
 def _among_siblings(names: list[str]) -> Splits:
-    """Return the splits of one folder's entries."""
+    """Return the split that the name of each file or subfolder gives, among those of one folder."""
     mentions = {name: _mentions(name) for name in names}
     # A word that all have is the corpus's name, as in dev_notes_train and dev_notes_test.
     shared = mentions[names[0]].copy()
-    for each in mentions.values():
-        shared &= each
-    splits = {name: _first(each - shared) or _first(each) for name, each in mentions.items()}
+    for counts in mentions.values():
+        shared &= counts
+    splits = {}
+    for name, counts in mentions.items():
+        splits[name] = _leading_split(counts - shared) or _leading_split(counts)
     splits |= _run_together([name for name in names if not splits[name]])
     if all(splits.values()):
         return splits
+
+    # Some names give no split, so the others may be titles that happen to hold a split's word.
     splits = {name: None if _is_title(name) else split for name, split in splits.items()}
     named = [name for name in names if splits[name]]
     unnamed = [name for name in names if not splits[name]]
     if all(splits[name] == "train" and _may_be_title(name, unnamed) for name in named):
-        return dict.fromkeys(names)
+        return dict.fromkeys(names, None)
     return splits
 
 
 def _words(name: str) -> list[str]:
-    """Split a name at punctuation, digits and changes of case."""
-    name = re.sub(r"(?i)(held|hold)[-_ ]out", r"\1out", _SHARD.sub("", name))
+    """Return a name's words in lower case, split at punctuation, digits and changes of case."""
+    name = _SHARD.sub("", name)
+    name = re.sub(r"(?i)(held|hold)[-_ ]out", r"\1out", name)
     return [word.lower() for word in _WORD.findall(name)]
 
 
@@ -100,17 +114,20 @@ def _mentions(name: str) -> collections.Counter[str]:
     return found
 
 
-def _first(mentions: collections.Counter[str]) -> str | None:
+def _leading_split(mentions: collections.Counter[str]) -> str | None:
+    """Return the first of train, validation, test and eval that is mentioned, or else None."""
     return next((split for split in _KEYWORDS if mentions[split]), None)
 
 
 def _run_together(names: list[str]) -> Splits:
-    """Find names that differ only in a split's word, as roctrain and roctest do."""
+    """Return the splits of names that differ only in a split's word, as roctrain and roctest do."""
+    # The names of a family have the same text before the split's word, and the same after.
     families: dict[tuple[str, str], Splits] = collections.defaultdict(dict)
     for name in names:
         for word in _ANY_KEYWORD.finditer(name.lower()):
-            around = name[: word.start()], name[word.end() :]
-            families[around][name] = _first(_mentions(word[0]))
+            before = name[: word.start()]
+            after = name[word.end() :]
+            families[before, after][name] = _leading_split(_mentions(word[0]))
     found: Splits = {}
     for family in families.values():
         if len(set(family.values())) > 1:
@@ -127,10 +144,22 @@ def _document_words(name: str) -> list[str]:
 def _is_title(name: str) -> bool:
     """Whether a name reads as a phrase, as the-driving-test does and test_a does not."""
     words = _document_words(name)
-    return "the" in words or (len(words) > 2 and not _TITLE_WORDS.isdisjoint(words[:-1]))
+    if "the" in words:
+        return True
+    return len(words) > 2 and any(word in _TITLE_WORDS for word in words[:-1])
 
 
 def _may_be_title(name: str, unnamed: list[str]) -> bool:
-    """Whether a name has words of its own, as night-train has, and roc_train beside roc_x lacks."""
-    own = [w for w in _document_words(name) if not _mentions(w) and not re.fullmatch(_FILLER, w)]
-    return bool(own) and not all(set(own) <= set(_words(other)) for other in unnamed)
+    """Whether a name that holds a split's word may be a title, judged by its other words.
+
+    It may if one of the `unnamed` names beside it lacks those words. So night-train beside
+    blue-sky may be a title, while roc_train beside roc_extra is a split of the corpus "roc".
+    """
+    other_words = {
+        word
+        for word in _document_words(name)
+        if not _mentions(word) and not re.fullmatch(_FILLER, word)
+    }
+    if not other_words:
+        return False
+    return any(not other_words.issubset(_words(sibling)) for sibling in unnamed)

@@ -1,4 +1,4 @@
-"""What a layout consists of."""
+"""A layout says how to read each file of a corpus, and which split each file is."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,11 +9,11 @@ from boid_jax.text import reader, vectors
 from boid_jax.text.paragraph import Line, Passage, ReadOptions
 
 
-class Part(NamedTuple):
+class CorpusPart(NamedTuple):
     """Paragraphs that a layout assigns to one split, or to none.
 
     Attributes:
-        split: None leaves the choice to a hash of each paragraph.
+        split: "train", "validation" or "test". None leaves the choice to a hash of each paragraph.
         name: The file's own name, which goes into the corpus's digest.
         read: Yields the paragraphs.
         place: The file's path within the corpus.
@@ -34,13 +34,15 @@ class Layout(NamedTuple):
         passed_over: The other files, each with the reason in brackets.
     """
 
-    parts: list[Part]
+    parts: list[CorpusPart]
     used: list[epath.Path]
     passed_over: Sequence[str] = ()
 
 
-def file_part(path: epath.Path, split: str | None, options: ReadOptions, place: str = "") -> Part:
-    """Return the part that reads one file."""
+def file_part(
+    path: epath.Path, split: str | None, options: ReadOptions, place: str = ""
+) -> CorpusPart:
+    """Return the part of a corpus that is one file. `place` is the file's path in the corpus."""
 
     def read() -> Iterator[Passage]:
         with path.open("rb") as stream:
@@ -49,9 +51,10 @@ def file_part(path: epath.Path, split: str | None, options: ReadOptions, place: 
             else:
                 yield from reader.read_passages(stream, str(path), options)
 
-    return Part(split, path.name, read, place or path.name)
+    return CorpusPart(split, path.name, read, place or path.name)
 
 
 def split_already(sentences: list[str], line: int, key: str | None = None) -> Passage:
-    """Return a passage whose sentences are not split again."""
-    return Passage("sentences", [Line(line, text) for text in sentences or [""]], key)
+    """Return a passage of sentences that are not split again. `key` is its id, if it has one."""
+    texts = sentences or [""]  # A passage has at least one line.
+    return Passage("sentences", [Line(line, text) for text in texts], key)

@@ -10,7 +10,7 @@ from typing import Any
 
 from boid_jax.errors import UserError
 from boid_jax.text.formats import columns, orders, tables
-from boid_jax.text.formats.tables import Reading
+from boid_jax.text.formats.tables import ChosenText
 from boid_jax.text.paragraph import MAX_DEPTH, Line, Passage, ReadOptions, flag
 
 # What may stand between two top-level values: spaces, commas, byte-order marks and code fences.
@@ -60,10 +60,12 @@ def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
 
 def read_values(values: _Values, name: str, options: ReadOptions) -> Iterator[Passage]:
     """Stream the paragraphs in a file's parsed values."""
-    return tables.report(_readings(values, name, options, depth=0), name)
+    return tables.report(_chosen_texts(values, name, options, depth=0), name)
 
 
-def _readings(values: _Values, name: str, options: ReadOptions, depth: int) -> Iterator[Reading]:
+def _chosen_texts(
+    values: _Values, name: str, options: ReadOptions, depth: int
+) -> Iterator[ChosenText]:
     """Read records that have the same text fields together, and other values one by one."""
     for fields, run in itertools.groupby(values, lambda pair: _text_fields(pair[1], options)):
         if fields:
@@ -75,27 +77,27 @@ def _readings(values: _Values, name: str, options: ReadOptions, depth: int) -> I
 
 def _read_value(
     value: Any, line: int, name: str, options: ReadOptions, depth: int
-) -> Iterator[Reading]:
+) -> Iterator[ChosenText]:
     """Read any value but a record, by its shape. `depth` counts the values around it."""
     if depth >= MAX_DEPTH:
         raise UserError(f"{name}, line {line}: {_TOO_DEEP}")
     match value:
         case [str(key), {"description": list(texts)}]:  # a record of arXiv's OAI metadata
             abstract = texts[0] if texts else ""
-            yield Reading([tables.passage(abstract, line, name, key)])
+            yield ChosenText([tables.passage(abstract, line, name, key)])
         case {"annotations": [[{"story_id": _}], *_] as annotations}:
-            yield Reading(_sind_stories(annotations, name))
+            yield ChosenText(_sind_stories(annotations, name))
         case {"columns": [*names], "data": [*rows]} if all(type(row) is list for row in rows):
             yield from _read_table(names, enumerate(rows, 1), name, options)
         case str() | [] | [str(), *_]:  # a text, or a list of sentences
-            yield Reading([tables.passage(value, line, name)])
+            yield ChosenText([tables.passage(value, line, name)])
         case list():
-            yield from _readings(enumerate(value, 1), name, options, depth + 1)
+            yield from _chosen_texts(enumerate(value, 1), name, options, depth + 1)
         case dict() if _is_by_column(value):
             yield from _read_table(value, enumerate(_rows_of(value), 1), name, options)
         case dict():
             content = _wrapped_list(value, f"{name}, line {line}", options)
-            yield from _readings([(line, content)], name, options, depth + 1)
+            yield from _chosen_texts([(line, content)], name, options, depth + 1)
         case _:
             raise UserError(f"{name}, line {line}: expected a text, a list or an object")
 
@@ -140,7 +142,7 @@ def _rows_of(by_column: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     return zip(*cells, strict=True)
 
 
-def _read_records(records: _Values, name: str, options: ReadOptions) -> list[Reading]:
+def _read_records(records: _Values, name: str, options: ReadOptions) -> list[ChosenText]:
     """Read records as a paragraph each or, if they hold a sentence each, as a table's rows."""
     [(first_line, first)], records = tables.peek(records, 1)
     cells = tables.make_row(first_line, first.values()).cells
@@ -157,7 +159,7 @@ def _read_records(records: _Values, name: str, options: ReadOptions) -> list[Rea
         rows = ((line, map(_by_key(record).get, keys)) for line, record in records)
         return _read_table(first, rows, name, options, first_line)
     passages = (_paragraph(record, text_keys, line, name) for line, record in records)
-    return [Reading(passages, f"text from {sample.quote(text)}, a paragraph a row")]
+    return [ChosenText(passages, f"text from {sample.quote(text)}, a paragraph a row")]
 
 
 def _share_an_id(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -183,7 +185,7 @@ def _by_key(record: dict[str, Any]) -> dict[str, Any]:
 
 def _read_table(
     names: Iterable[Any], rows: _Values, name: str, options: ReadOptions, line: int = 1
-) -> list[Reading]:
+) -> list[ChosenText]:
     """Read rows of values under the column `names`, which stand on `line` of the file `name`."""
     header = tables.make_row(line, map(str, names))
     return tables.read_columns(header, itertools.starmap(tables.make_row, rows), name, options)

@@ -37,7 +37,7 @@ _PRINTED_LIST = re.compile(rf"\[\s*(?:{_STRING}\s*+,?\s*+)*+\]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Reading(NamedTuple):
+class ChosenText(NamedTuple):
     """Passages, and a description for the log of any columns and grouping chosen for them."""
 
     passages: Iterable[Passage]
@@ -70,11 +70,11 @@ def peek(items: Iterable[Any], count: int = _SAMPLE_ROWS) -> tuple[list[Any], It
     return start, itertools.chain(start, rest)
 
 
-def report(readings: Iterable[Reading], name: str) -> Iterator[Passage]:
-    """Yield the passages of all readings. Then log what was chosen, and how many were read."""
+def report(texts: Iterable[ChosenText], name: str) -> Iterator[Passage]:
+    """Yield the passages of all texts. Then log what was chosen, and how many were read."""
     choices = set()
     count = 0
-    for passages, choice in readings:
+    for passages, choice in texts:
         if choice:
             choices.add(choice)
         for each in passages:
@@ -133,7 +133,7 @@ def _is_data(row: Row, below: list[str]) -> bool:
     return is_long and not any(map(is_prose, below))
 
 
-def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[Reading]:
+def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[ChosenText]:
     """Read rows as a spreadsheet holds them: maybe titles, maybe a header, and then the text."""
     start, rows = peek(row for row in rows if any(row.cells))
     if not start:
@@ -151,7 +151,7 @@ def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[Read
 
 def _read_headless(
     rows: Iterable[Row], first_line: int, name: str, options: ReadOptions
-) -> list[Reading]:
+) -> list[ChosenText]:
     """Read a table that has no header, by making up a header or by taking a sentence a cell."""
     start, rows = peek(rows)
     wordy = {i for row in start for i, cell in enumerate(row.cells) if has_words(cell)}
@@ -165,7 +165,7 @@ def _read_headless(
                 names[i] = "id" if i == 0 else f"id {i + 1}"
         elif not _has_titles(start, text, options):
             passages = _cell_rows(rows, text, name)
-            return [Reading(passages, "no header, a paragraph a row, a sentence a cell")]
+            return [ChosenText(passages, "no header, a paragraph a row, a sentence a cell")]
     return read_columns(Row(first_line, names), rows, name, options)
 
 
@@ -209,7 +209,7 @@ def _cell_rows(rows: Iterable[Row], first: int, name: str) -> Iterator[Passage]:
 
 def read_columns(
     header: Row, rows: Iterable[Row], name: str, options: ReadOptions
-) -> list[Reading]:
+) -> list[ChosenText]:
     """Read the rows under a header, as a paragraph a row or as a sentence a row."""
     names = header.cells
     padded = (Row(line, cells + [""] * (len(names) - len(cells))) for line, cells in rows)
@@ -228,7 +228,7 @@ def read_columns(
         places = {i: names[i] for i in orders.row_columns(names, taken=text + groups)}
         passages = _grouped(rows, text, groups, places, name)
         layout = f"a sentence a row, grouped by {sample.quote(groups) or 'nothing'}"
-    return [Reading(passages, f"text from {sample.quote(text)}, {layout}")]
+    return [ChosenText(passages, f"text from {sample.quote(text)}, {layout}")]
 
 
 def _require_text(sample: Sample, text: list[int]) -> None:
