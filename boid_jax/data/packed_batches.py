@@ -29,7 +29,7 @@ _JITTER = 0.1  # the fraction by which chance alters a paragraph's size, when it
 _HAND = 8  # paragraphs
 
 
-class _Group(NamedTuple):
+class _LengthGroup(NamedTuple):
     """Paragraphs with similar numbers of sentences, whose batches all have one shape.
 
     Attributes:
@@ -168,7 +168,7 @@ class PackedBatches:
         inputs = self._pack(shuffled, token_rows, planned.rows_per_share)
         return Batch(inputs, np.stack(targets), rows=wanted, real=lengths > 0)
 
-    def _group_by_length(self, max_groups: int) -> list[_Group]:
+    def _group_by_length(self, max_groups: int) -> list[_LengthGroup]:
         """Cut the paragraphs, sorted by length, into batches, and join those into a few groups."""
         lengths = self._split.lengths
         batches = np.array_split(np.argsort(lengths, kind="stable"), self.steps_per_epoch)
@@ -180,7 +180,7 @@ class PackedBatches:
             own_batches = [batches[i] for i in np.flatnonzero(assigned == number)]
             if self._noise:
                 slots += 1  # for the intruder
-            groups.append(_Group(np.concatenate(own_batches), len(own_batches), slots))
+            groups.append(_LengthGroup(np.concatenate(own_batches), len(own_batches), slots))
         return groups
 
     def _choose_row_sizes(self) -> _RowSizes:

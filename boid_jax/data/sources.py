@@ -297,7 +297,7 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
         splitter: The version of the sentence splitter.
     """
     downloads = () if path else _ARXIV_LISTS
-    pinned = {}
+    pinned: dict[epath.Path, str] = {}
     for name in downloads:
         pinned |= {epath.Path(file): checksum for file, checksum in checksums(name).items()}
     if path:
