@@ -1,29 +1,39 @@
-"""Splits a document into paragraphs, each with its line numbers and its place in the markup.
+"""Splits a document into paragraphs with line numbers, and picks the running prose to check.
 
 Markdown is taken from the parser's tokens, and not from the reader's paragraphs. The reader makes a
 whole list one paragraph, joins single sentences, and forgets links and headings.
 """
 
 import bisect
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from boid_jax.lint import ignoring, positions
+from boid_jax.lint import documents, positions
 from boid_jax.lint.documents import Document
 from boid_jax.text.formats import markdown
 from boid_jax.text.formats.pages import OnlyMarkup
 from boid_jax.text.paragraph import Paragraph
-from boid_jax.text.sentences import split_sentences, without_code_marks
+from boid_jax.text.sentences import ends_sentence, split_sentences, without_code_marks
+from boid_jax.text.windows import windows
 
 _CONTAINERS = {
     "list_item_open": "item",
     "dd_open": "definition",
     "footnote_reference_open": "footnote",
 }
-# What the paragraph after it may be commenting on. A directive often includes code.
+# Blocks on which the next paragraph may be commenting. A directive often includes code.
 _DISPLAYS = {"fence", "code_block", "directive", "math_block", "math_block_label", "amsmath"}
 _DISPLAYS |= {"bullet_list_close", "ordered_list_close", "table_close"}
+
+_MAX_LINK_SHARE = 0.5
+_MIN_LETTERS = 8  # in a last sentence; "(#842)." and "Default: 4." are notes
+_LISTING_HEADING = re.compile(
+    r"[\W\d]*(references|bibliography|works cited|see also|further reading)\W*", re.IGNORECASE
+)
+# How an entry of a bibliography starts: "[3] ", "Okafor, N." or "N. Okafor and".
+_CITATION = re.compile(r"\[\w+\] |[A-Z][\w'-]+, [A-Z]\.|([A-Z]\. ?)+[A-Z][\w'-]+(,| and| et al)")
 
 
 class Block(NamedTuple):
@@ -55,15 +65,15 @@ def blocks_of(document: Document) -> list[Block]:
         comments = list(_markdown_comments(tokens, document.name))
         found = list(_markdown_blocks(tokens, document.options.language))
     else:
-        comments = ignoring.find(document.source, document.name)
+        comments = documents.find_ignore_comments(document.source, document.name)
         if comments:
-            document = document._replace(content=ignoring.remove(document.source))
+            document = document._replace(content=documents.without_ignore_comments(document.source))
         found = [
             (block, block.lines[-1])
             for paragraph in _paragraphs(document)
             for block in _plain_blocks(paragraph, document.options.language)
         ]
-    ignored = ignoring.silenced(comments, [last_line for _, last_line in found])
+    ignored = documents.ignored_paragraphs(comments, [last_line for _, last_line in found])
     return [block for index, (block, _) in enumerate(found) if index not in ignored]
 
 
@@ -86,14 +96,14 @@ def _plain_blocks(paragraph: Paragraph, language: str) -> Iterator[Block]:
         yield Block(paragraph.sentences, lines)
 
 
-def _markdown_comments(tokens: list[Any], name: str) -> Iterator[ignoring.Comment]:
+def _markdown_comments(tokens: list[Any], name: str) -> Iterator[documents.IgnoreComment]:
     """Find the ignore comments. A comment that is only shown, as code, does not count."""
     for token in tokens:
         if token.type in ("html_block", "directive"):
-            yield from ignoring.find(token.content, name, token.map[0] + 1)
+            yield from documents.find_ignore_comments(token.content, name, token.map[0] + 1)
         for child in token.children or ():
             if child.type == "html_inline" and token.map:
-                yield from ignoring.find(child.content, name, token.map[0] + 1)
+                yield from documents.find_ignore_comments(child.content, name, token.map[0] + 1)
 
 
 def _markdown_blocks(tokens: list[Any], language: str) -> Iterator[tuple[Block, int]]:
@@ -152,3 +162,42 @@ def _inline_text(inline: Any) -> tuple[str, int]:
             if in_link:
                 linked += len(child.content)
     return "".join(parts), linked
+
+
+def prose_pieces(block: Block) -> Iterator[Block]:
+    """Yield the running prose of a paragraph, in pieces of two to twelve sentences."""
+    if _is_listing(block):
+        return
+    for run in _complete_runs(block.sentences):
+        for first, past_last in windows(len(run)):
+            start = run[0] + first
+            end = run[0] + past_last
+            yield block._replace(
+                sentences=block.sentences[start:end],
+                lines=block.lines[start:end],
+                continues=block.continues or start > 0,
+            )
+
+
+def _is_listing(block: Block) -> bool:
+    """Whether a paragraph is an entry of an API listing, a list of links or a bibliography."""
+    return bool(
+        block.container in ("definition", "footnote")
+        or (block.container == "item" and block.opens_with_name)
+        or block.link_share > _MAX_LINK_SHARE
+        or _LISTING_HEADING.fullmatch(block.heading)
+        or _CITATION.match(block.sentences[0])
+    )
+
+
+def _complete_runs(sentences: list[str]) -> Iterator[list[int]]:
+    """Yield the indices of each run of complete sentences.
+
+    This leaves out a sentence that leads into code with a colon, and a short note at the end.
+    """
+    complete = list(map(ends_sentence, sentences))
+    if sum(map(str.isalpha, sentences[-1])) < _MIN_LETTERS:
+        complete[-1] = False
+    for is_complete, run in itertools.groupby(range(len(sentences)), lambda i: complete[i]):
+        if is_complete:
+            yield list(run)

@@ -1,11 +1,17 @@
-"""Loads a whole file and keeps its source, for the commands that point into it."""
+"""A whole file with its source, for the commands that point into a file.
 
+The source may hold comments that silence the linter: `<!-- boid: ignore -->` and
+`<!-- boid: ignore-file -->`. They are no part of the text.
+"""
+
+import bisect
 import dataclasses
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from boid_jax.lint import ignoring
+from boid_jax.errors import UserError
 from boid_jax.text import reader
 from boid_jax.text.lines import HEAD_LENGTH, Text, read_whole
 from boid_jax.text.paragraph import Paragraph, ReadOptions
@@ -13,6 +19,11 @@ from boid_jax.text.paragraph import Paragraph, ReadOptions
 _BINARY = ("docx", "xlsx", "parquet", "arrow")
 _RECORDS = ("table", "json", "jsonl")
 _MAX_MEGABYTES = 250  # for a format that has no lower limit
+# MDX writes a comment as {/* ... */}. A reason may follow the command.
+_IGNORE_COMMENT = re.compile(
+    r"(?:<!--|\{/\*)\s*boid\s*:\s*(?P<command>\w+(?:-\w+)*)[\s\S]{0,500}?(?:-->|\*/\})",
+    re.IGNORECASE,
+)
 
 
 class Document(NamedTuple):
@@ -56,5 +67,45 @@ def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:
     verbatim = file.verbatim(limit)
     text = file.tidy(verbatim)
     if kind == "auto":
-        kind = reader.guess_format(ignoring.remove(text[:HEAD_LENGTH]), name, options)
+        kind = reader.guess_format(without_ignore_comments(text[:HEAD_LENGTH]), name, options)
     return Document(name, kind, dataclasses.replace(options, encoding="utf-8"), text, verbatim)
+
+
+class IgnoreComment(NamedTuple):
+    """A comment that silences the paragraph on or after its line, or else the whole file."""
+
+    line: int
+    whole_file: bool
+
+
+def find_ignore_comments(text: str, name: str, first_line: int = 1) -> list[IgnoreComment]:
+    """Return the ignore comments in a piece of the file `name`. A misspelling is refused."""
+    comments = []
+    line = first_line
+    position = 0
+    for found in _IGNORE_COMMENT.finditer(text):
+        line += text.count("\n", position, found.start())
+        position = found.start()
+        command = found["command"].lower()
+        if command not in ("ignore", "ignore-file"):
+            raise UserError(
+                f"{name}, line {line}: the comment says boid: {command}, and must say "
+                "boid: ignore or boid: ignore-file"
+            )
+        comments.append(IgnoreComment(line, whole_file=command == "ignore-file"))
+    return comments
+
+
+def without_ignore_comments(text: str) -> str:
+    """Take the ignore comments out of a text, and keep its line numbers."""
+    return _IGNORE_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+
+
+def ignored_paragraphs(comments: Iterable[IgnoreComment], last_lines: list[int]) -> set[int]:
+    """Return the indices of the paragraphs to ignore, given each paragraph's last line."""
+    indices = set()
+    for comment in comments:
+        if comment.whole_file:
+            return set(range(len(last_lines)))
+        indices.add(bisect.bisect_left(last_lines, comment.line))
+    return indices

@@ -4,14 +4,14 @@ import io
 
 import pytest
 
-from boid_jax.lint import blocks, documents, prose
+from boid_jax.lint import blocks, documents
 from boid_jax.text.paragraph import ReadOptions
 from tests.text.support import A, B, a, b
 
 
 def pieces(text, name="x.md"):
     document = documents.load(io.BytesIO(text.encode()), name, ReadOptions())
-    return [piece for block in blocks.blocks_of(document) for piece in prose.pieces(block)]
+    return [piece for block in blocks.blocks_of(document) for piece in blocks.prose_pieces(block)]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,6 @@ def test_a_paragraph_after_code_continues_it():
 
 @pytest.mark.parametrize("count", [1, 2, 12, 13, 500])
 def test_windows_are_short_and_hold_every_two_neighbours_once(count):
-    found = list(prose.pieces(blocks.Block([A[0]] * count, list(range(count)))))
+    found = list(blocks.prose_pieces(blocks.Block([A[0]] * count, list(range(count)))))
     assert all(len(piece.sentences) <= 12 for piece in found)
     assert [line for piece in found for line in piece.lines[1:]] == list(range(1, count))
