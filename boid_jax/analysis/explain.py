@@ -1,15 +1,40 @@
 """`boid explain`: a page with each paragraph's order, word saliency, gates and alternatives."""
 
+from typing import NamedTuple
+
 import numpy as np
+from jaxtyping import Float
 
 from boid_jax.analysis.pages import render
-from boid_jax.analysis.saliency import word_saliency
+from boid_jax.analysis.saliency import Saliency, word_saliency
+from boid_jax.config.spec import ModelSpec
 from boid_jax.orderer import Orderer, Result
 from boid_jax.orderer.inputs import input_warnings
 from boid_jax.progress import progress
+from boid_jax.search.forcing import Forced
 from boid_jax.text.paragraph import Paragraph
 
 _ALTERNATIVES = 4
+_LEAST_PEAK = 1e-30  # stands in for a highest saliency of 0, to divide by
+
+_ShadedText = list[list[tuple[str, float]]]
+"""Each sentence's words, each with a shade from 0 to 1."""
+
+
+class _Explanation(NamedTuple):
+    """What the page shows of one paragraph's order.
+
+    Attributes:
+        warnings: Messages on what the model could not see of the paragraph.
+        overall: The words, shaded by their saliency over all steps.
+        columns: Under each heading, a number for each sentence, in the predicted order.
+        steps: For each step, the chosen sentence, and the words shaded by their saliency there.
+    """
+
+    warnings: list[str]
+    overall: _ShadedText
+    columns: dict[str, Float[np.ndarray, " n"]]
+    steps: list[tuple[int, _ShadedText]]
 
 
 def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
@@ -17,32 +42,56 @@ def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
     sections = []
     for paragraph in progress(paragraphs, "explaining"):
         result = orderer.order(paragraph.sentences, alternatives=_ALTERNATIVES)
-        sections.append((paragraph, result, _why(orderer, paragraph.sentences, result)))
+        sections.append((paragraph, result, _explain(orderer, paragraph.sentences, result)))
     return render("explain.html", sections=sections)
 
 
-def _why(orderer: Orderer, sentences: list[str], result: Result) -> dict[str, object] | None:
+def _explain(orderer: Orderer, sentences: list[str], result: Result) -> _Explanation | None:
+    """Explain the order that the model gave to the sentences. A single sentence gives None."""
     if len(sentences) < 2:
         return None
-    order, spec = result.indices, orderer.model.spec
-    words, weights, steps = word_saliency(orderer, sentences, tuple(order))
+    order = result.indices
+    spec = orderer.model.spec
+    saliency = word_saliency(orderer, sentences, tuple(order))
 
-    def shades(step: slice) -> list[list[tuple[str, float]]]:
-        """Each sentence's words, with their saliency as a share of the paragraph's highest."""
-        totals = [each[step].sum(0) for each in weights]
-        peak = max(1e-30, *(total.max() for total in totals))
-        return [list(zip(w, t / peak, strict=True)) for w, t in zip(words, totals, strict=True)]
+    # Saliency follows the model's first direction, whose last step leaves no choice.
+    choices = order if spec.directions[0] == "forward" else order[::-1]
+    steps = []
+    for step, chosen in enumerate(choices[:-1]):
+        steps.append((chosen, _shaded(saliency, steps=slice(step, step + 1))))
+    return _Explanation(
+        warnings=input_warnings(result.truncated, result.unreadable),
+        overall=_shaded(saliency, steps=slice(None)),
+        columns=_step_columns(spec, saliency.steps, len(order)),
+        steps=steps,
+    )
 
+
+def _shaded(saliency: Saliency, steps: slice) -> _ShadedText:
+    """Shade each word by its saliency over `steps`, as a share of the paragraph's highest."""
+    totals = [weights[steps].sum(axis=0) for weights in saliency.weights]  # one for each sentence
+    peak = max(_LEAST_PEAK, *(total.max() for total in totals))
+    shaded = []
+    for words, total in zip(saliency.words, totals, strict=True):
+        shaded.append(list(zip(words, total / peak, strict=True)))
+    return shaded
+
+
+def _step_columns(
+    spec: ModelSpec, steps: Forced, length: int
+) -> dict[str, Float[np.ndarray, " n"]]:
+    """Return a table's columns by heading: each direction's probability and gate at each step.
+
+    A column has `length` rows in reading order, so the backward direction's steps are reversed.
+    """
     columns = {}
-    for way, log_probs, gates in zip(spec.directions, *steps, strict=True):
-        turn = slice(None, None, 1 if way == "forward" else -1)
-        columns[f"P, {way}"] = np.exp(log_probs[: len(order)])[turn]
+    for index, direction in enumerate(spec.directions):
+        probabilities = np.exp(steps.log_probs[index, :length])
+        gates = np.asarray(steps.gates[index, :length])
+        if direction != "forward":
+            probabilities = probabilities[::-1]
+            gates = gates[::-1]
+        columns[f"P, {direction}"] = probabilities
         if spec.partner != "none":
-            columns[f"Gate, {way}"] = gates[: len(order)][turn]
-    chosen = order if spec.directions[0] == "forward" else order[::-1]
-    return {
-        "warnings": input_warnings(result.truncated, result.unreadable),
-        "overall": shades(slice(None)),
-        "columns": columns,
-        "steps": [(i, shades(slice(step, step + 1))) for step, i in enumerate(chosen[:-1])],
-    }
+            columns[f"Gate, {direction}"] = gates
+    return columns

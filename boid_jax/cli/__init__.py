@@ -1,6 +1,6 @@
 """The `boid` command. Each subcommand is a module here, with `add_flags(parser)` and `run(flags)`.
 
-Only the chosen one is imported, so that `--help` is instant.
+Only the chosen subcommand is imported, so that `--help` is instant.
 """
 
 import argparse
@@ -30,9 +30,11 @@ COMMANDS = {
     "explain": "write an HTML page on why the model chose its orders",
     "report": "compare runs and answers, in an HTML page or a table for a paper",
 }
+_OBJECTS_PER_COLLECTION = 1_000_000
 
 
-def _add_import(parser: argparse.ArgumentParser, dest: str) -> None:
+def _add_import_flag(parser: argparse.ArgumentParser, dest: str) -> None:
+    """Add `--import`. It may stand before or after the subcommand, with a `dest` for each."""
     parser.add_argument(
         "--import",
         dest=dest,
@@ -43,34 +45,51 @@ def _add_import(parser: argparse.ArgumentParser, dest: str) -> None:
     )
 
 
-def _parse(words: Sequence[str]) -> argparse.Namespace:
-    # pre-commit passes files' names as they are, and "-notes.md" would be taken for a flag.
-    words = [f"./{w}" if re.match(r"-.*\.", w) and os.path.isfile(w) else w for w in words]
+def _protect_file_name(argument: str) -> str:
+    """Put "./" before the name of a file such as "-notes.md", which would be taken for a flag.
+
+    pre-commit passes such names as they are.
+    """
+    if re.match(r"-.*\.", argument) and os.path.isfile(argument):
+        return f"./{argument}"
+    return argument
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parse the command line. The result's `run` is the function of the chosen subcommand."""
+    arguments = [_protect_file_name(argument) for argument in arguments]
     parser = Parser("boid", description="Put shuffled sentences back in order.")
     parser.add_argument("--version", action="version", version=f"boid_jax {boid_jax.__version__}")
-    _add_import(parser, "imports_before")
+    _add_import_flag(parser, "imports_before")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
-        if name in words:
+        if name in arguments:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_flags(command)
-            _add_import(command, "imports_after")
+            _add_import_flag(command, "imports_after")
             command.set_defaults(run=module.run)
-    flags, unknown = parser.parse_known_args(words)
+    flags, unknown = parser.parse_known_args(arguments)
     if "overrides" in flags:  # The command takes --config.KEY=VALUE flags, and checks them itself.
         flags.overrides = unknown
         return flags
-    return parser.parse_args(words)
+    return parser.parse_args(arguments)  # This refuses an unknown flag.
+
+
+def _save_time() -> None:
+    """Switch off work that a short-lived process does not need. Call this before importing JAX."""
+    # JAX's import leaves very many objects. Collecting garbage, then and at exit, takes a second.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    # NumPy's idle threads would spin on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # JAX need not record the Python line from which each operation came.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    # JAX's import leaves very many objects. Sweeping them, then and at exit, takes a second.
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
-    # NumPy's idle threads would spin on XLA's cores, and nobody reads a program's source lines.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    """Run the subcommand that `argv` names, or else the one on the process's command line."""
+    _save_time()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with command_line():

@@ -4,17 +4,30 @@ import dataclasses
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from pathlib import Path
 
 from boid_jax.cli import reading, running
 from boid_jax.errors import UserError, describe
-from boid_jax.lint import blocks, discovery, documents, findings, prose, settings
+from boid_jax.lint import blocks, documents, findings, project
 from boid_jax.terminal import json_line, printable
 from boid_jax.text.paragraph import Paragraph
 from boid_jax.text.sentences import language_code
 
 log = logging.getLogger(__name__)
+_STATUS_FINDINGS = 1
+_STATUS_BAD_FILE = 2
+
+_Piece = tuple[str, blocks.Block]
+"""A file's name, and a few sentences of that file's prose."""
+
+
+@dataclasses.dataclass
+class _FileCounts:
+    """How many files had prose to check, had none, or could not be read."""
+
+    checked: int = 0
+    skipped: int = 0
+    bad: int = 0
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -37,84 +50,105 @@ def add_flags(parser: ArgumentParser) -> None:
         metavar="P",
         help=f"how sure the model must be of a finding (default: {findings.THRESHOLD})",
     )
-    parser.set_defaults(language=None)  # so that pyproject.toml may set it
+    parser.set_defaults(language=None)  # so that pyproject.toml may set the language
 
 
 def run(flags: Namespace) -> None:
-    project = settings.find(flags.files)
-    _apply_settings(flags, project)
+    """Print the findings. The exit status is 1 if there are any, and 2 if a file is bad."""
+    settings = project.find_settings(flags.files)
+    _apply_settings(flags, settings)
     exclusions = [
-        discovery.Exclusions(project.exclude, project.root),
-        discovery.Exclusions(flags.exclude, Path.cwd()),
+        project.Exclusions(settings.exclude, settings.root),
+        project.Exclusions(flags.exclude, Path.cwd()),
     ]
-    # Every file is read first, so that a bad one is reported before minutes of work.
-    pieces, counts = _read_files(flags, exclusions)
-    counts["findings"] = _print_findings(pieces, flags)
-    log.info(_summary(counts))
-    if counts["bad"] or counts["findings"]:
-        sys.exit(2 if counts["bad"] else 1)
+    # Every file is read first, so that a bad file is reported before minutes of work.
+    pieces, file_counts = _read_files(flags, exclusions)
+    finding_count = _print_findings(pieces, flags)
+    log.info(_summary(file_counts, finding_count))
+    if file_counts.bad:
+        sys.exit(_STATUS_BAD_FILE)
+    if finding_count:
+        sys.exit(_STATUS_FINDINGS)
 
 
-def _apply_settings(flags: Namespace, project: settings.Settings) -> None:
-    """Give each flag that was not passed its value from the settings."""
+def _apply_settings(flags: Namespace, settings: project.Settings) -> None:
+    """Fill in the flags that were not passed, from the settings of pyproject.toml."""
     if flags.threshold is None:
-        flags.threshold = project.threshold
+        flags.threshold = settings.threshold
     if not 0 <= flags.threshold <= 1:
         raise UserError(f"--threshold is {flags.threshold}, and must be from 0 to 1")
-    flags.language = language_code(flags.language or project.language)
-    if project.model and not (flags.model or flags.fast):
-        flags.model = str(project.root / Path(project.model).expanduser())
+    flags.language = language_code(flags.language or settings.language)
+    if settings.model and not (flags.model or flags.fast):
+        flags.model = str(settings.root / Path(settings.model).expanduser())
 
 
 def _read_files(
-    flags: Namespace, exclusions: list[discovery.Exclusions]
-) -> tuple[list[tuple[str, blocks.Block]], Counter[str]]:
-    """Return each piece of prose with its file's name, and count the files."""
-    pieces: list[tuple[str, blocks.Block]] = []
-    counts: Counter[str] = Counter()
+    flags: Namespace, exclusions: list[project.Exclusions]
+) -> tuple[list[_Piece], _FileCounts]:
+    """Return the prose of all files, and count the files. A bad file is logged and passed over."""
+    pieces: list[_Piece] = []
+    counts = _FileCounts()
 
-    def report(error: Exception) -> None:
-        counts["bad"] += 1
+    def log_bad_file(error: Exception) -> None:
+        counts.bad += 1
         log.error("error: %s", describe(error))
 
-    for file in discovery.find_files(flags.files or ["-"], exclusions, report):
+    for file in project.find_files(flags.files or ["-"], exclusions, on_error=log_bad_file):
         try:
-            with reading.opened(file) as (stream, name):
-                document = documents.load(stream, name, reading.options_of(flags))
-            own = [piece for block in blocks.blocks_of(document) for piece in prose.pieces(block)]
+            file_pieces = _read_prose(file, flags)
         except (UserError, OSError) as error:
-            report(error)
+            log_bad_file(error)
             continue
-        counts["checked" if own else "skipped"] += 1
-        pieces += [(name, piece) for piece in own]
+        if file_pieces:
+            counts.checked += 1
+        else:
+            counts.skipped += 1
+        pieces += file_pieces
     return pieces, counts
 
 
-def _print_findings(pieces: list[tuple[str, blocks.Block]], flags: Namespace) -> int:
+def _read_prose(file: str, flags: Namespace) -> list[_Piece]:
+    """Return the running prose of one file, in pieces that the model can check."""
+    with reading.opened(file) as (stream, name):
+        document = documents.load(stream, name, reading.options_of(flags))
+    pieces = []
+    for block in blocks.blocks_of(document):
+        pieces += [(name, piece) for piece in blocks.prose_pieces(block)]
+    return pieces
+
+
+def _print_findings(pieces: list[_Piece], flags: Namespace) -> int:
+    """Have the model check each piece, print the findings, and return their number."""
     paragraphs = [Paragraph(piece.sentences, piece.lines[0]) for _, piece in pieces]
-    count = truncated = unreadable = 0
-    with running.orderer(flags) as orderer:
+    finding_count = truncated = unreadable = 0
+    with running.load_orderer(flags) as orderer:
         orderer.check([])  # A model that cannot check says so, even if there is no prose.
-        reports = running.each(orderer, orderer.check_batch, iter([paragraphs]), "checking")
+        reports = running.with_results(orderer, orderer.check_batch, paragraphs, "checking")
         for (name, piece), (_, report) in zip(pieces, reports, strict=True):
             truncated += report.truncated
             unreadable += report.unreadable
-            if finding := findings.judge(piece, report, flags.threshold):
-                count += 1
+            finding = findings.judge(piece, report, flags.threshold)
+            if finding is None:
+                continue
+            finding_count += 1
+            if flags.json:
                 row = {"file": name, **finding._asdict(), "sentences": piece.sentences}
-                plain = printable(f"{name}:{finding.line}: {finding.message}")
-                print(json_line(row | dataclasses.asdict(report)) if flags.json else plain)
-    running.warn(truncated, unreadable)
-    return count
+                print(json_line(row | dataclasses.asdict(report)))
+            else:
+                print(printable(f"{name}:{finding.line}: {finding.message}"))
+    running.warn_of_input(truncated, unreadable)
+    return finding_count
 
 
-def _summary(counts: Counter[str]) -> str:
-    def some(count: int, noun: str) -> str:
+def _summary(file_counts: _FileCounts, finding_count: int) -> str:
+    """Return the closing line, such as "2 files checked, 1 finding"."""
+
+    def counted(count: int, noun: str) -> str:
         return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
-    parts = [f"{some(counts['checked'], 'file')} checked", some(counts["findings"], "finding")]
-    if counts["skipped"]:
-        parts.append(f"{some(counts['skipped'], 'file')} skipped with no prose to check")
-    if counts["bad"]:
-        parts.append(f"{some(counts['bad'], 'file')} could not be read")
+    parts = [f"{counted(file_counts.checked, 'file')} checked", counted(finding_count, "finding")]
+    if file_counts.skipped:
+        parts.append(f"{counted(file_counts.skipped, 'file')} skipped with no prose to check")
+    if file_counts.bad:
+        parts.append(f"{counted(file_counts.bad, 'file')} could not be read")
     return ", ".join(parts)

@@ -14,14 +14,16 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    chunks = reading.chunks(reading.read(flags.file, flags, keep_blank=True))
+    """Print each text's coherence and id. A text of under two sentences has no coherence."""
+    texts = reading.read(flags.file, flags, keep_blank=True)
     truncated = unreadable = unjudged = 0
-    with running.orderer(flags) as orderer:
-        for text, report in running.each(orderer, orderer.check_batch, chunks, "scoring"):
+    with running.load_orderer(flags) as orderer:
+        for text, report in running.with_results(orderer, orderer.check_batch, texts, "scoring"):
             judged = not math.isnan(report.coherence)
             truncated += report.truncated
             unreadable += report.unreadable
-            unjudged += not judged
+            if not judged:
+                unjudged += 1
             if flags.json:
                 row = {
                     "id": text.id,
@@ -33,4 +35,4 @@ def run(flags: Namespace) -> None:
                 print(json_line(row))
             else:
                 print(f"{report.coherence:.4f}\t{printable(str(text.id))}")
-    running.warn(truncated, unreadable, unjudged)
+    running.warn_of_input(truncated, unreadable, unjudged)

@@ -1,4 +1,4 @@
-"""`boid evaluate`."""
+"""`boid evaluate`: score a model on paragraphs that are in their true order."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -14,7 +14,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    paragraphs = reading.examples(flags.file, flags)
-    with running.orderer(flags) as orderer, running.logged_warnings():
+    """Shuffle the file's paragraphs, have the model order them, and print its scores."""
+    paragraphs = reading.in_true_order(flags.file, flags)
+    with running.load_orderer(flags) as orderer, running.logged_warnings():
         scores = orderer.evaluate(paragraphs)
     print(json_line(scores) if flags.json else metrics.describe(scores))

@@ -1,4 +1,4 @@
-"""`boid explain`."""
+"""`boid explain`: write an HTML page on why the model chose its orders."""
 
 import itertools
 import logging
@@ -23,10 +23,12 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
+    """Write the page for the first `--limit` paragraphs of the file."""
     output.check(flags.output, output.HTML_SUFFIXES, [flags.file, flags.model])
     if flags.limit < 1:
         raise UserError("--limit must be at least 1")
-    paragraphs = list(itertools.islice(reading.paragraphs(flags), flags.limit + 1))
+    # One paragraph past the limit is read, to tell whether the file has more.
+    paragraphs = list(itertools.islice(reading.to_order(flags), flags.limit + 1))
     if not paragraphs:
         raise UserError(f"{flags.file}: there is no text to explain")
     if len(paragraphs) > flags.limit:
@@ -35,7 +37,7 @@ def run(flags: Namespace) -> None:
         )
     from boid_jax.analysis.explain import explanation_page
 
-    with running.orderer(flags) as orderer:
+    with running.load_orderer(flags) as orderer:
         page = explanation_page(orderer, paragraphs[: flags.limit])
     files.write(files.resolve(flags.output), page)
     log.info("wrote %s", flags.output)

@@ -19,23 +19,32 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
+    """Print the file with the sentence in its best place, or with `--json` every place's chance."""
     with reading.opened(flags.file) as (stream, name):
         document = documents.load(stream, name, reading.options_of(flags))
-    paragraphs, sentences, labels = [], [], []
+    paragraphs = []
+    sentences = []
+    labels = []
     for paragraph in splicing.paragraphs_of(document):
         paragraphs.append(paragraph)
         sentences += paragraph.sentences
         labels += paragraph.labels
         where = f"{name}, up to line {paragraph.line}, with the new sentence"
         limits.check_length(len(sentences) + 1, where)
-    with running.orderer(flags) as orderer, running.logged_warnings():
-        found = orderer.insert(sentences, flags.sentence)
+
+    with running.load_orderer(flags) as orderer, running.logged_warnings():
+        insertion = orderer.insert(sentences, flags.sentence)
     if flags.json:
-        labels.insert(found.place, "")
-        print(json_line(dataclasses.asdict(found) | {"labels": labels}))
-        return
-    text = splicing.text_with(document, paragraphs, found.place, flags.sentence)
+        labels.insert(insertion.place, "")  # The new sentence has no label.
+        print(json_line(dataclasses.asdict(insertion) | {"labels": labels}))
+    else:
+        _print_text(splicing.text_with(document, paragraphs, insertion.place, flags.sentence))
+
+
+def _print_text(text: str) -> None:
+    """Print a text exactly, in UTF-8. On a terminal, show control characters as escapes."""
     if sys.stdout.isatty():
-        print(*map(printable, re.split(r"\r\n?|\n", text.rstrip("\r\n"))), sep="\n")
+        for line in re.split(r"\r\n?|\n", text.rstrip("\r\n")):
+            print(printable(line))
     else:
         sys.stdout.buffer.write(text.encode(errors="backslashreplace"))

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from boid_jax import files
@@ -17,7 +18,8 @@ from boid_jax.text.paragraph import FORMATS, HEADERS, Paragraph, ReadOptions
 from boid_jax.text.reader import read_paragraphs
 
 log = logging.getLogger(__name__)
-_CHUNK = 4096  # paragraphs
+_READ_AHEAD = 4096  # paragraphs
+_SMALL_REMAINDER = 1 / 8  # of a chunk
 _FORMAT_HELP = (
     "by default the suffix decides, and plain text is guessed. Plain text: lines (a sentence a "
     "line), paragraphs (a paragraph a line), prose (wrapped), list, eos, chen. "
@@ -44,7 +46,7 @@ def add_reading_flags(parser: ArgumentParser) -> None:
 
 
 def name_of(file: str) -> str:
-    """A file's name for messages."""
+    """Return the name by which messages call a file."""
     return "standard input" if file == "-" else file
 
 
@@ -63,7 +65,7 @@ def opened(file: str) -> Iterator[tuple[IO[bytes], str]]:
 
 
 def options_of(flags: Namespace) -> ReadOptions:
-    """The reader's options, from the flags of the same names."""
+    """Return the reader's options, from the flags of the same names."""
     fields = dataclasses.fields(ReadOptions)
     return ReadOptions(**{field.name: getattr(flags, field.name) for field in fields})
 
@@ -71,47 +73,76 @@ def options_of(flags: Namespace) -> ReadOptions:
 def read(
     file: str, flags: Namespace, keep_blank: bool = False, true_order: bool = False
 ) -> Iterator[Paragraph]:
-    """A file's paragraphs, of any length. One without an id gets its number, counted from 1."""
+    """Yield a file's paragraphs. A paragraph without an id gets its number, counted from 1.
+
+    Args:
+        file: A path, or "-" for standard input.
+        flags: The reading flags.
+        keep_blank: Whether a table's row with no text gives a paragraph of no sentences.
+        true_order: Whether to follow a table's column that states the order of the sentences.
+    """
     with opened(file) as (stream, name):
-        found = read_paragraphs(stream, name, options_of(flags), keep_blank, true_order)
-        for number, paragraph in enumerate(found, 1):
+        paragraphs = read_paragraphs(stream, name, options_of(flags), keep_blank, true_order)
+        for number, paragraph in enumerate(paragraphs, 1):
             yield paragraph._replace(id=paragraph.id or str(number))
 
 
-def paragraphs(flags: Namespace, *constraints: object) -> Iterator[Paragraph]:
-    """The paragraphs of `flags.file`. Raises if one is too long or cannot meet the constraints."""
+def to_order(
+    flags: Namespace,
+    first: int | None = None,
+    last: int | None = None,
+    before: list[tuple[int, int]] | None = None,
+) -> Iterator[Paragraph]:
+    """Yield the paragraphs of `flags.file`, each checked so that an error can name its line.
+
+    Raises:
+        UserError: If a paragraph has too many sentences, or if none of its orders meets the
+            constraints `first`, `last` and `before`.
+    """
     for paragraph in read(flags.file, flags):
         where = f"{name_of(flags.file)}, line {paragraph.line}"
         limits.check_length(len(paragraph.sentences), where)
         try:
-            if constraints:
-                precedence(len(paragraph.sentences), *constraints)  # type: ignore[arg-type]
+            precedence(len(paragraph.sentences), first, last, before)
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
         yield paragraph
 
 
-def examples(file: str, flags: Namespace) -> list[list[str]]:
-    """Paragraphs in their true order, for training or evaluation. Long ones are cut into pieces."""
-    whole = [each.sentences for each in read(file, flags, true_order=True)]
-    most = limits.MAX_SENTENCES
-    if not any(len(each) > 1 for each in whole):
+def in_true_order(file: str, flags: Namespace) -> list[list[str]]:
+    """Return a file's paragraphs for training or evaluation. A very long one is cut into pieces."""
+    paragraphs = [paragraph.sentences for paragraph in read(file, flags, true_order=True)]
+    if not any(len(sentences) > 1 for sentences in paragraphs):
         raise UserError(f"{name_of(file)}: it has no paragraph of two or more sentences")
-    return [each[start : start + most] for each in whole for start in range(0, len(each), most)]
+    pieces = []
+    for sentences in paragraphs:
+        for start in range(0, len(sentences), limits.MAX_SENTENCES):
+            pieces.append(sentences[start : start + limits.MAX_SENTENCES])
+    return pieces
 
 
-def chunks(paragraphs: Iterator[Paragraph], size: int = 0) -> Iterator[list[Paragraph]]:
+def read_ahead(paragraphs: Iterable[Paragraph]) -> Iterator[Paragraph]:
+    """Read the first paragraphs now, and return an iterator that still gives all paragraphs.
+
+    If not even one paragraph can be read, the error is raised here.
+    """
+    unread_chunks = chunks(paragraphs, _READ_AHEAD)
+    first_chunk = next(unread_chunks, [])
+    return itertools.chain(first_chunk, itertools.chain.from_iterable(unread_chunks))
+
+
+def chunks(paragraphs: Iterable[Paragraph], size: int) -> Iterator[list[Paragraph]]:
     """Group paragraphs into chunks of about `size`.
 
-    A small remainder joins the last chunk, because alone it would need further compilation.
+    A small remainder joins the last chunk, because a batch of a new size has to be compiled.
     The paragraphs before a bad line are yielded before the error is raised.
     """
+    shortest_last_chunk = int(size * _SMALL_REMAINDER)
     held: list[Paragraph] = []
-    size = size or _CHUNK
     try:
         for paragraph in paragraphs:
             held.append(paragraph)
-            if len(held) == size + size // 8:
+            if len(held) == size + shortest_last_chunk:
                 yield held[:size]
                 held = held[size:]
     except UserError:

@@ -1,12 +1,11 @@
-"""The flags that choose a model, and a long job's progress. JAX is imported only on use."""
+"""Loads the model that the flags name, and runs it with a progress bar. JAX is imported late."""
 
 import contextlib
-import itertools
 import logging
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from tqdm import tqdm
@@ -20,14 +19,15 @@ if TYPE_CHECKING:
     from boid_jax.orderer import Orderer
 
 log = logging.getLogger(__name__)
-_READ_AHEAD = 100_000  # paragraphs
-Found = TypeVar("Found")
+_MOST_IN_MEMORY = 100_000  # paragraphs
+_ResultT = TypeVar("_ResultT")
 
 
-def add_model_flags(parser: ArgumentParser, name: str) -> None:
+def add_model_flags(parser: ArgumentParser, folder_flag: str) -> None:
+    """Add two flags that exclude each other: `--fast`, and `folder_flag` for a saved model."""
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
-        name, dest="model", metavar="DIR", help="a saved model (default: the bundled one)"
+        folder_flag, dest="model", metavar="DIR", help="a saved model (default: the bundled one)"
     )
     group.add_argument(
         "--fast", action="store_true", help="the quick bundled model, which knows only abstracts"
@@ -35,7 +35,13 @@ def add_model_flags(parser: ArgumentParser, name: str) -> None:
 
 
 def add_flags(parser: ArgumentParser, searches: bool = False, reranks: bool = False) -> None:
-    """Add the flags that `orderer` uses."""
+    """Add the flags that `load_orderer` reads.
+
+    Args:
+        parser: The command's parser.
+        searches: Whether the command searches for orders, and so takes `--beam-size`.
+        reranks: Whether the command takes `--language-model`.
+    """
     add_model_flags(parser, "--model")
     parser.add_argument(
         "--dtype", choices=values.DTYPES, help="the encoder's precision (default: the fastest)"
@@ -52,8 +58,8 @@ def add_flags(parser: ArgumentParser, searches: bool = False, reranks: bool = Fa
 
 
 @contextlib.contextmanager
-def orderer(flags: Namespace) -> Iterator["Orderer"]:
-    """Load the model that the flags name, and silence its warnings: the command sums them up."""
+def load_orderer(flags: Namespace) -> Iterator["Orderer"]:
+    """Load the model that the flags name, and silence its warnings, for `warn_of_input` to sum."""
     from boid_jax.orderer import InputWarning, Orderer
 
     with warnings.catch_warnings():
@@ -67,8 +73,14 @@ def orderer(flags: Namespace) -> Iterator["Orderer"]:
         )
 
 
-def warn(truncated: int, unreadable: int, unjudged: int = 0) -> None:
-    """Log one warning for each kind of problem that the whole input had."""
+def warn_of_input(truncated: int, unreadable: int, unjudged: int = 0) -> None:
+    """Log one warning for each kind of problem that the whole input had.
+
+    Args:
+        truncated: The number of sentences that were too long for the model.
+        unreadable: The number of paragraphs in a script or language that the model cannot read.
+        unjudged: The number of texts that were too short to have a coherence.
+    """
     from boid_jax.orderer.inputs import input_warnings
 
     for message in input_warnings(truncated, unreadable, unjudged):
@@ -86,17 +98,25 @@ def logged_warnings() -> Iterator[None]:
         yield
 
 
-def each(
-    model: "Orderer",
-    job: Callable[[list[list[str]]], list[Found]],
-    chunks: Iterator[list[Paragraph]],
+def with_results(
+    orderer: "Orderer",
+    batch_method: Callable[[list[list[str]]], list[_ResultT]],
+    paragraphs: Iterable[Paragraph],
     label: str,
-) -> Iterator[tuple[Paragraph, Found]]:
-    """Do a job for every paragraph, and show the time left between what the caller prints."""
-    size = model.predictor.paragraphs_per_call
-    for read_ahead in reading.chunks(itertools.chain.from_iterable(chunks), _READ_AHEAD):
-        for group in progress(list(reading.chunks(iter(read_ahead), size)), label):
-            found = job([paragraph.sentences for paragraph in group])
-            with tqdm.external_write_mode():
-                yield from zip(group, found, strict=True)
+) -> Iterator[tuple[Paragraph, _ResultT]]:
+    """Yield each paragraph with its result, and show a progress bar meanwhile.
+
+    Args:
+        orderer: The model, which decides the size of a batch.
+        batch_method: A method such as `orderer.order_batch`, with a result for each paragraph.
+        paragraphs: The input. Many are read ahead, so that the bar can show the time left.
+        label: The text beside the bar.
+    """
+    batch_size = orderer.predictor.paragraphs_per_call
+    for chunk in reading.chunks(paragraphs, _MOST_IN_MEMORY):
+        batches = list(reading.chunks(chunk, batch_size))
+        for batch in progress(batches, label):
+            results = batch_method([paragraph.sentences for paragraph in batch])
+            with tqdm.external_write_mode():  # The bar is hidden while the caller prints.
+                yield from zip(batch, results, strict=True)
                 sys.stdout.flush()

@@ -1,8 +1,9 @@
-"""`boid score`."""
+"""`boid score`: score one system's orders, or compare two systems."""
 
 import json
 import logging
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from boid_jax import files
 from boid_jax.cli import reading
@@ -21,39 +22,60 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def read(file: str, key: str | None) -> tuple[Predictions, dict[str, int]]:
-    """A system's orders and, if they are answers, how many of them were `completed`."""
-    if files.resolve(file).is_dir():
-        return read_run(files.resolve(file)), {}
+    """Read a system's orders from a run's folder, a file of predictions, or a file of answers.
+
+    Args:
+        file: The folder or the file.
+        key: The solutions that `boid shuffle` wrote. With a key, a file holds answers.
+
+    Returns:
+        The orders, and counts to add to their scores. Only answers have a count: "completed" says
+        how many answers had to be mended, since they did not name each sentence exactly once.
+    """
+    path = files.resolve(file)
+    if path.is_dir():
+        return read_run(path), {}
     with reading.opened(file) as (stream, name):
         if key is None:
             return read_predictions(stream, name), {}
-        with reading.opened(key) as key_file:
-            found, completed = answers.read_answers(stream, name, answers.read_key(*key_file))
-        return found, {"completed": completed}
-
-
-def _describe(scores: dict) -> str:
-    if "completed" not in scores:
-        return metrics.describe(scores)
-    return f"{metrics.describe(scores)}  {scores['completed']:,} completed in the order shown"
+        with reading.opened(key) as (key_stream, key_name):
+            solutions = answers.read_key(key_stream, key_name)
+            predictions, completed = answers.read_answers(stream, name, solutions)
+        return predictions, {"completed": completed}
 
 
 def run(flags: Namespace) -> None:
-    sides = {"first": flags.file, "second": flags.other}
-    systems = {f"{file} ({side})": read(file, flags.key) for side, file in sides.items() if file}
-    outcomes = paired({name: found for name, (found, _) in systems.items()})
-    scores = [metrics.score(list(found.values())) | counts for found, counts in systems.values()]
+    """Print one system's scores, or two systems' scores and a paired test of their difference."""
+    predictions_by_name = {}
+    scores = []
+    for side, file in (("first", flags.file), ("second", flags.other)):
+        if file:
+            predictions, counts = read(file, flags.key)
+            predictions_by_name[f"{file} ({side})"] = predictions
+            scores.append(metrics.score(list(predictions.values())) | counts)
+    outcomes = paired(predictions_by_name)  # a list for each system
     if skipped := len(outcomes[0]) - scores[0]["paragraphs"]:
         log.warning("warning: left out %d paragraph(s) of fewer than two sentences", skipped)
     if not flags.other:
         print(json.dumps(scores[0]) if flags.json else _describe(scores[0]))
         return
-    gaps = metrics.compare(outcomes[:1], outcomes[1:])
+
+    first_outcomes, second_outcomes = outcomes
+    comparison = metrics.compare([first_outcomes], [second_outcomes])
     if flags.json:
-        print(json.dumps({"first": scores[0], "second": scores[1], "comparison": gaps}))
+        print(json.dumps({"first": scores[0], "second": scores[1], "comparison": comparison}))
         return
-    for name, each in zip(systems, scores, strict=True):
-        print(f"{printable(name)}: {_describe(each)}")
+    for name, system_scores in zip(predictions_by_name, scores, strict=True):
+        print(f"{printable(name)}: {_describe(system_scores)}")
     print("second minus first, by a paired bootstrap:")
-    for name, label in metrics.LABELS.items():
-        print(f"  {label} {metrics.show_gain(name, gaps)}  p = {gaps[name]['p']:.3f}")
+    for metric, label in metrics.LABELS.items():
+        gain = metrics.show_gain(metric, comparison)
+        print(f"  {label} {gain}  p = {comparison[metric]['p']:.3f}")
+
+
+def _describe(scores: dict[str, Any]) -> str:
+    """Return a system's scores as a line of text, with any count of completed answers."""
+    line = metrics.describe(scores)
+    if "completed" in scores:
+        line += f"  {scores['completed']:,} completed in the order shown"
+    return line

@@ -1,4 +1,4 @@
-"""`boid shuffle`."""
+"""`boid shuffle`: turn a corpus into questions for any system, and a key with the solutions."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ from boid_jax.terminal import json_line
 from boid_jax.text.reader import read_paragraphs
 
 log = logging.getLogger(__name__)
+_CONFIG_NAME = re.compile(r"\.py(:|$)")  # "nips.py", or with a preset, "nips.py:best"
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -27,41 +28,48 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    found = _paragraphs(flags)
-    paragraphs = [(source, sentences) for source, sentences in found if len(sentences) > 1]
+    """Write the key, and print a JSON line of shuffled sentences for each paragraph."""
+    corpus = _read_corpus(flags)
+    paragraphs = [(name, sentences) for name, sentences in corpus if len(sentences) > 1]
     if not paragraphs:
         raise UserError(f"{flags.corpus}: it has no paragraph of two or more sentences")
     questions = list(shuffle(paragraphs, flags.seed))
+
     key = "".join(json_line(solution._asdict()) + "\n" for _, solution in questions).encode()
-    target = files.resolve(flags.key)
-    if target.exists() and target.read_bytes() != key:
+    key_path = files.resolve(flags.key)
+    if key_path.exists() and key_path.read_bytes() != key:
         raise UserError(f"{flags.key} exists, and is not this shuffle's key; choose another --key")
-    files.write(target, key)
+    files.write(key_path, key)
+
     for sentences, solution in questions:
         print(json_line({"id": solution.id, "sentences": sentences}))
-    if skipped := len(found) - len(paragraphs):
+    if skipped := len(corpus) - len(paragraphs):
         log.warning("warning: left out %d paragraph(s) of fewer than two sentences", skipped)
 
 
-def _paragraphs(flags: Namespace) -> list[tuple[str, list[str]]]:
-    """Each paragraph's sentences, with the id that a run's test split would give it."""
-    if re.search(r"\.py(:|$)", flags.corpus):
+def _read_corpus(flags: Namespace) -> list[tuple[str, list[str]]]:
+    """Return each paragraph's id and sentences. The ids are those of a run's test split."""
+    if _CONFIG_NAME.search(flags.corpus):
         return _test_split(flags.corpus, flags.overrides)
     if flags.overrides:
         raise UserError(f"{flags.overrides[0]}: a corpus that is no config takes no such argument")
     with reading.opened(flags.corpus) as (stream, name):
-        found = read_paragraphs(stream, name, reading.options_of(flags), true_order=True)
-        return [(each.id or f"test-{each.line}", each.sentences) for each in found]
+        paragraphs = read_paragraphs(stream, name, reading.options_of(flags), true_order=True)
+        return [(each.id or f"test-{each.line}", each.sentences) for each in paragraphs]
 
 
-def _test_split(argument: str, overrides: list[str]) -> list[tuple[str, list[str]]]:
+def _test_split(config_name: str, overrides: list[str]) -> list[tuple[str, list[str]]]:
+    """Return the id and sentences of each test paragraph of a config's corpus.
+
+    `overrides` holds the `--config.KEY=VALUE` flags.
+    """
     from boid_jax.config.loading import load_config
     from boid_jax.data.corpus import main_source
 
-    data = load_config(argument, overrides).data
+    data = load_config(config_name, overrides).data
     if data.mixture or data.noise or data.max_held_out or data.max_read:
         raise UserError(
-            f"{argument}: questions are one corpus's whole test split, so data.mixture, "
+            f"{config_name}: questions are one corpus's whole test split, so data.mixture, "
             "data.noise, data.max_held_out and data.max_read must be unset"
         )
     return list(main_source(data).read("test"))

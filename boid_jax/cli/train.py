@@ -1,4 +1,4 @@
-"""`boid train`: `Orderer.fit` with a folder around it, so that an interrupted run resumes."""
+"""`boid train`: adapt a model as `Orderer.fit` does, with checkpoints, so that a run can resume."""
 
 import logging
 from argparse import ArgumentParser, Namespace
@@ -21,8 +21,9 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace) -> None:
-    paragraphs = reading.examples(flags.file, flags)
-    validation = reading.examples(flags.validation, flags) if flags.validation else None
+    """Adapt a model, save it in `--output`, and print its validation scores before and after."""
+    paragraphs = reading.in_true_order(flags.file, flags)
+    validation = reading.in_true_order(flags.validation, flags) if flags.validation else None
     from boid_jax.decode.feature_cache import DiskCache
     from boid_jax.orderer import Orderer, adapting, unfinished
     from boid_jax.store.locking import locked
@@ -37,13 +38,22 @@ def run(flags: Namespace) -> None:
         command = unfinished.Command(
             flags.model, flags.fast, flags.epochs, flags.seed, paragraphs, validation
         )
-        first = unfinished.first_model(folder, command)
-        orderer = Orderer.load(first) if first else Orderer.load(flags.model, fast=flags.fast)
+        # An interrupted run has kept a copy of the model that it began with.
+        if kept_model := unfinished.first_model(folder, command):
+            orderer = Orderer.load(kept_model)
+        else:
+            orderer = Orderer.load(flags.model, fast=flags.fast)
         model = orderer.model
-        run, lesson = unfinished.begin_or_resume(folder, command, model)
-        job = adapting.job_of(model, lesson, orderer.predictor.featuriser.with_cache(DiskCache()))
-        training = ResumableTraining(run, job.spec, job.settings, lambda: model.params)
-        adapted = adapting.conclude(model, job, training.run(job))
+
+        checkpoint_folder, lesson = unfinished.begin_or_resume(folder, command, model)
+        featuriser = orderer.predictor.featuriser.with_cache(DiskCache())
+        job = adapting.job_of(model, lesson, featuriser)
+        training = ResumableTraining(
+            checkpoint_folder, job.spec, job.settings, lambda: model.params
+        )
+        weights = training.run(job)
+
+        adapted = adapting.conclude(model, job, weights)
         write_model(folder, adapted.model)
         (folder / unfinished.NAME).rmtree()
     log.info("saved the model in %s", folder)

@@ -32,9 +32,8 @@ class Model:
 def check(boid, tmp_path, monkeypatch):
     """Write the files, run the command, and give its status, each FILE:LINE, and its log."""
 
-    def each(_model, job, chunks, _label):
-        for chunk in chunks:
-            yield from zip(chunk, job([piece.sentences for piece in chunk]), strict=True)
+    def with_results(_model, batch_method, pieces, _label):
+        return zip(pieces, batch_method([piece.sentences for piece in pieces]), strict=True)
 
     def run(files, *arguments):
         for name, content in files.items():
@@ -48,8 +47,8 @@ def check(boid, tmp_path, monkeypatch):
         return contextlib.nullcontext(Model())
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "orderer", load)
-    monkeypatch.setattr(running, "each", each)
+    monkeypatch.setattr(running, "load_orderer", load)
+    monkeypatch.setattr(running, "with_results", with_results)
     return run
 
 

@@ -63,7 +63,7 @@ def test_a_damaged_analysis_gets_one_message(boid, trained, tmp_path):
 
 
 def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK", 8)
+    monkeypatch.setattr(reading, "_READ_AHEAD", 8)
     path = write_jsonl(
         tmp_path / "in.jsonl",
         [{"text": "Finally owl. First cat."}] * 20 + [{"sentences": ["A."] * 200}],

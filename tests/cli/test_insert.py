@@ -20,7 +20,7 @@ def insert(boid, tmp_path, monkeypatch):
             def insert(self, sentences, new):
                 return Insertion(place, [], [], 1.0)
 
-        monkeypatch.setattr(running, "orderer", lambda _: contextlib.nullcontext(Model()))
+        monkeypatch.setattr(running, "load_orderer", lambda _: contextlib.nullcontext(Model()))
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         status, out, err = boid("insert", tmp_path / name, "--sentence", sentence)
         assert (status, err) == (0, "")
