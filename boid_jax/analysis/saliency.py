@@ -164,13 +164,14 @@ def _add_gradients_through_pairs(
     by_slot[:, slot_of_pair] = by_pair[:step_count, : len(chosen_pairs)]
 
     backbone = jax.device_put(model.backbone_weights(params))
+    every_step = np.arange(step_count)[:, None]
     total = by_word.copy()
     for index, by_row_slot in enumerate(np.split(by_slot, row_count, axis=1)):
         row = PackedRow(*(field[index] for field in rows))
         by_token = np.asarray(jit_cache.run(_pull_back_row, spec, backbone, row, by_row_slot))
         is_word = (token_indices[index] >= 0) & (row.slots >= 0)  # not special, and not padding
         # A token may be in several pairs of a row, and `add.at` adds all of its gradients.
-        targets = np.s_[:step_count, token_indices[index][is_word]]
+        targets = (every_step, token_indices[index][is_word])
         np.add.at(total, targets, by_token[:, is_word])
     return total
 
