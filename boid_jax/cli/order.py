@@ -3,11 +3,14 @@
 import functools
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
 
 from boid_jax.cli import reading, running
-from boid_jax.orderer.results import Alternative, Result
 from boid_jax.terminal import json_line, printable
 from boid_jax.text.paragraph import Paragraph
+
+if TYPE_CHECKING:
+    from boid_jax.orderer import Alternative, Result
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +71,13 @@ def run(flags: Namespace) -> None:
         )
 
 
-def _as_text(paragraph: Paragraph, result: Result) -> str:
+def _as_text(paragraph: Paragraph, result: "Result") -> str:
     """Return the ordered sentences, each on a line of its own and with its label."""
     sentences = paragraph.written
     return "\n".join(printable(sentences[index]) for index in result.indices)
 
 
-def _as_json(paragraph: Paragraph, result: Result, with_alternatives: bool) -> str:
+def _as_json(paragraph: Paragraph, result: "Result", with_alternatives: bool) -> str:
     """Return the line that `--json` prints for a paragraph."""
     row = {
         "id": paragraph.id,
@@ -89,7 +92,7 @@ def _as_json(paragraph: Paragraph, result: Result, with_alternatives: bool) -> s
     return json_line(row)
 
 
-def _order_fields(paragraph: Paragraph, order: Result | Alternative) -> dict[str, object]:
+def _order_fields(paragraph: Paragraph, order: "Result | Alternative") -> dict[str, object]:
     """Return the JSON fields of one order. There are `labels` only if the paragraph has some."""
     fields: dict[str, object] = {
         "indices": order.indices,

@@ -201,3 +201,16 @@ def test_report_labels_an_evaluation_by_its_model(boid, trained, corpus, tmp_pat
     assert boid("report", run, *run.glob("eval-*"), "-o", tmp_path / "table.CSV")[0] == 0
     rows = [line.split(",")[2:4] for line in (tmp_path / "table.CSV").read_text().splitlines()]
     assert rows[1:] == [["mine decode.beam_size=2", "1"], ["mine decode.beam_size=1", "1"]]
+
+
+def test_every_commands_help_and_a_missing_file_need_no_jax(tmp_path):
+    program = """
+import contextlib, sys
+from boid_jax import cli
+for arguments in [*([name, "--help"] for name in cli.COMMANDS), ["order", "absent.txt"]]:
+    with contextlib.suppress(SystemExit):
+        cli.main(arguments)
+    assert "jax" not in sys.modules, arguments
+"""
+    run = python("-c", program, cwd=tmp_path)
+    assert (run.returncode, run.stderr) == (0, "error: absent.txt: No such file or directory\n")
