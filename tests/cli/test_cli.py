@@ -63,7 +63,7 @@ def test_a_damaged_analysis_gets_one_message(boid, trained, tmp_path):
 
 
 def test_what_precedes_a_bad_line_still_comes_out(boid, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK", 8)
+    monkeypatch.setattr(reading, "_READ_AHEAD", 8)
     path = write_jsonl(
         tmp_path / "in.jsonl",
         [{"text": "Finally owl. First cat."}] * 20 + [{"sentences": ["A."] * 200}],
@@ -201,3 +201,16 @@ def test_report_labels_an_evaluation_by_its_model(boid, trained, corpus, tmp_pat
     assert boid("report", run, *run.glob("eval-*"), "-o", tmp_path / "table.CSV")[0] == 0
     rows = [line.split(",")[2:4] for line in (tmp_path / "table.CSV").read_text().splitlines()]
     assert rows[1:] == [["mine decode.beam_size=2", "1"], ["mine decode.beam_size=1", "1"]]
+
+
+def test_every_commands_help_and_a_missing_file_need_no_jax(tmp_path):
+    program = """
+import contextlib, sys
+from boid_jax import cli
+for arguments in [*([name, "--help"] for name in cli.COMMANDS), ["order", "absent.txt"]]:
+    with contextlib.suppress(SystemExit):
+        cli.main(arguments)
+    assert "jax" not in sys.modules, arguments
+"""
+    run = python("-c", program, cwd=tmp_path)
+    assert (run.returncode, run.stderr) == (0, "error: absent.txt: No such file or directory\n")
