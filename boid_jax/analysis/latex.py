@@ -33,6 +33,7 @@ _CORPUS_TITLES = {
     "acl": "ACL",
     "arxiv": "arXiv",
     "nips": "NIPS",
+    "nips402": "NIPS",
     "roc": "ROCStories",
     "sind": "SIND",
 }

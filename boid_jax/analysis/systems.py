@@ -105,7 +105,8 @@ def _test_set_name(run: Run) -> str:
         return "questions"
     corpus = run.config["data.name"]
     if run.config.get("trained_on") == corpus:  # It kept its corpus's config to score other text.
-        return PurePosixPath(run.config["data.path"]).stem or corpus
+        path = run.config["data.path"].removeprefix("download:")
+        return PurePosixPath(path).stem or corpus
     return corpus
 
 

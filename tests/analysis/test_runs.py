@@ -106,8 +106,10 @@ def test_every_published_recipe_gets_a_short_name_of_its_own():
     assert max(len(system.name) for system in systems) <= 64
 
 
-def test_other_text_scored_with_a_corpus_config_is_not_called_that_corpus():
-    folders = [FOLDER / "nips_default_seed0", FOLDER / "nips_default_seed0/eval-1"]
+@pytest.mark.parametrize("path", ["data/nips402.jsonl", "download:nips402"])
+def test_other_text_scored_with_a_corpus_config_is_named_by_its_path(tmp_path, path):
+    workdir = shutil.copytree(FOLDER / "nips_default_seed0", tmp_path / "run")
+    folders = [workdir, changed(workdir / "eval-1", "data", path=path)]
     systems = group([load_run(str(folder)) for folder in folders])
     assert [(system.test_set, system.name) for system in systems] == [
         ("nips", "attnet_boid"),
