@@ -26,6 +26,7 @@ nav:
   - Home: README.md
   - The papers' models:
       - docs/training.md
+      - docs/reports.md
       - docs/data.md
       - docs/configuration.md
       - docs/models.md
@@ -52,5 +53,6 @@ nav:
       - docs/api.md
       - CHANGELOG.md
   - Development:
+      - CONTRIBUTING.md
       - docs/architecture.md
       - docs/testing.md

@@ -1,13 +1,14 @@
-"""Lets a config file start from another, such as a corpus's own."""
+"""Finds a config file, and lets one start from another, such as a corpus's own."""
 
 import runpy
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from ml_collections import ConfigDict
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from boid_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -21,8 +22,8 @@ class ConfigFile(NamedTuple):
             key. If the file does not define it, it returns no defaults.
     """
 
-    get_config: Callable[..., ConfigDict]
-    get_later_defaults: Callable[[ConfigDict], dict[str, Any]]
+    get_config: Callable[..., "ConfigDict"]
+    get_later_defaults: Callable[["ConfigDict"], dict[str, Any]]
 
 
 def import_config(path: str) -> ConfigFile:
@@ -39,7 +40,7 @@ def import_config(path: str) -> ConfigFile:
         ValueError: If there is no such file, or if it defines no `get_config`.
 
     Examples:
-        >>> from boid_jax.config.importing import import_config
+        >>> from boid_jax.config import import_config
         >>> import_config("configs/nips.py").get_config("attnet").train.batch_size
         16
     """
@@ -62,5 +63,5 @@ def find_config(path: Path) -> Path:
     raise UserError(f"{path}: no such config file")
 
 
-def _no_defaults(config: ConfigDict) -> dict[str, Any]:
+def _no_defaults(config: "ConfigDict") -> dict[str, Any]:
     return {}

@@ -10,9 +10,9 @@ from ml_collections import ConfigDict
 from boid_jax.config.defaults import assign, chosen_keys
 from boid_jax.config.keys import flatten
 from boid_jax.config.sections import validate
+from boid_jax.config.importing import find_config
 from boid_jax.errors import UserError
 
-_PACKAGE = Path(__file__).parent.parent
 
 
 class Request(NamedTuple):
@@ -39,7 +39,7 @@ def read_request(argument: str, words: list[str]) -> Request:
         words: The rest of the command line, which must all be `--config.KEY=VALUE` flags.
     """
     path, preset = _split_argument(argument)
-    found = _find_file(path)
+    found = find_config(path)
     definitions = runpy.run_path(str(found))
     get_config = definitions.get("get_config")
     if get_config is None:
@@ -74,18 +74,6 @@ def _split_argument(argument: str) -> tuple[Path, str]:
     stem, separator, preset = argument.partition(".py:")
     name = f"{stem}.py" if separator else argument
     return Path(name).expanduser(), preset
-
-
-def _find_file(path: Path) -> Path:
-    """Return where a config file is. `configs/NAME.py` falls back on the package's own copy."""
-    places = [path]
-    if path.parent.name == "configs":
-        # A wheel has the configs inside the package, and a checkout has them beside it.
-        places += [_PACKAGE / path, _PACKAGE.parent / path]
-    for place in places:
-        if place.is_file():
-            return place
-    raise UserError(f"{path}: no such config file")
 
 
 def _parse_flags(words: list[str]) -> dict[str, str]:
