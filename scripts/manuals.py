@@ -15,8 +15,8 @@ from typing import NamedTuple
 from boid_jax import InputWarning, Orderer, Report
 from boid_jax.decode.feature_cache import DiskCache
 from boid_jax.decode.predictor import Predictor
-from boid_jax.lint import documents, findings, prose
-from boid_jax.lint.blocks import Block, blocks_of
+from boid_jax.lint import documents, findings
+from boid_jax.lint.blocks import Block, blocks_of, prose_pieces
 from boid_jax.progress import progress
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.sentences import ends_sentence
@@ -108,7 +108,7 @@ def load_model(path: str | None) -> Orderer:
 
 def check(orderer: Orderer, block: Block) -> Checked:
     """Return the model's report on each piece of a paragraph that the linter would check."""
-    return [(piece, orderer.check(piece.sentences)) for piece in prose.pieces(block)]
+    return [(piece, orderer.check(piece.sentences)) for piece in prose_pieces(block)]
 
 
 def flagged_lines(checked: Checked, threshold: float) -> list[int]:
