@@ -9,6 +9,7 @@ _ROOT = Path(__file__).parent.parent
 _SOURCES = (
     "README.md",
     "CHANGELOG.md",
+    "CONTRIBUTING.md",
     "LICENSE",
     "CITATION.cff",
     "docs/*.md",
