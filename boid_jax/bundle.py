@@ -8,7 +8,7 @@ from boid_jax.store.saved import load_model, save_model
 
 
 def main() -> None:
-    """Run the command."""
+    """Copy the model that the command line names into a new folder, with 8-bit matrices."""
     parser = Parser("python -m boid_jax.bundle", description="Copy a model with 8-bit weights.")
     parser.add_argument("model", help="a saved model, or its workdir")
     parser.add_argument("folder", help="where to write the copy")
@@ -20,7 +20,7 @@ def main() -> None:
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)
         spec = model.spec
-        if spec.dtype == "bfloat16":  # `load` goes down to that anyway, where the machine gains.
+        if spec.dtype == "bfloat16":  # `Orderer.load` chooses bfloat16 where the machine gains.
             spec = dataclasses.replace(spec, dtype="float32")
         save_model(target, dataclasses.replace(model, spec=spec), quantise=True)
 

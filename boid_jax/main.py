@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from boid_jax.errors import Parser, UserError, command_line
 from boid_jax.runtime.memory import keep_freed_memory
@@ -17,14 +17,19 @@ if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
 
     from boid_jax.config.loading import Request
 
+_BENCHMARK_GC_THRESHOLD = 100_000  # Tracing makes very many objects, and sweeps are slow.
+
 
 def _topology(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
+    """Parse the value of `--check`, such as 4x8, into the hosts and the devices of each."""
+    found = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)
+    if not found:
         raise argparse.ArgumentTypeError("give the hosts and the devices of each, as in 4x4")
     return int(found[1]), int(found[2])
 
 
 def _parser() -> Parser:
+    """Return the parser of all flags but `--config.KEY=VALUE`, which `read_request` takes."""
     parser = Parser(
         "python -m boid_jax.main",
         description="Train, evaluate or benchmark a sentence-ordering model.",
@@ -64,6 +69,7 @@ def _parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or with those of the process."""
     flags, overrides = _parser().parse_known_args(argv)
     if flags.check:
         os.environ["JAX_PLATFORMS"] = "cpu"  # ahead of the config file, which may import JAX
@@ -75,56 +81,70 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = request.config
         workdir = files.resolve(flags.workdir or f"runs/{config.data.name}_{config.preset}")
         if flags.check:
-            from boid_jax.experiment.preflight import check
-
-            visible = os.fsdecode(flags.visible.read_bytes()).split("\0") if flags.visible else None
-            print(*check(request, workdir, flags.mode, flags.check, visible), sep="\n")
+            _check(flags, request, workdir)
             return
-        times_training = flags.mode == "benchmark" and (
-            config.benchmark.training or config.benchmark.core
-        )
-        if flags.mode == "train" or times_training:  # PyTorch's baseline then has it too.
+
+        if flags.mode == "train":
             keep_freed_memory()
-        if flags.mode == "benchmark":
-            gc.set_threshold(100_000)  # Tracing makes very many objects, and sweeps are slow.
+        elif flags.mode == "benchmark":
+            gc.set_threshold(_BENCHMARK_GC_THRESHOLD)
+            if config.benchmark.training or config.benchmark.core:
+                keep_freed_memory()  # as in training; PyTorch's baseline then has it too
         _join_hosts(flags)
         _run(flags.mode, request, workdir)
 
 
+def _check(flags: argparse.Namespace, request: "Request", workdir: "epath.Path") -> None:
+    """Check the run for the machines of `--check`, and print its plan."""
+    from boid_jax.experiment import preflight
+
+    visible = None
+    if flags.visible:
+        visible = os.fsdecode(flags.visible.read_bytes()).split("\0")
+    print(*preflight.check(request, workdir, flags.mode, flags.check, visible), sep="\n")
+
+
 def _join_hosts(flags: argparse.Namespace) -> None:
+    """Join the run's other processes, if any. Only the first of them then logs its progress."""
     from boid_jax.runtime import hosts
     from boid_jax.runtime.compilation_cache import use_compilation_cache
 
-    if not 0 <= flags.process_index < flags.process_count or (
-        flags.process_count > 1 and not flags.coordinator
-    ):
+    index_is_valid = 0 <= flags.process_index < flags.process_count
+    lacks_coordinator = flags.process_count > 1 and not flags.coordinator
+    if not index_is_valid or lacks_coordinator:
         raise UserError(
             "--process_count needs --coordinator, and a --process_index below the count"
         )
     if flags.distributed or flags.coordinator:
         hosts.join(flags.coordinator, flags.process_count, flags.process_index)
-    if hosts.is_alone() and flags.mode != "benchmark":  # That mode times compiling too.
-        # Only the first of several writes the cache. If it then skips compiling a step, the
-        # others wait for its share of the GPU autotuning.
+
+    # The benchmark times compiling too, so it has no compilation cache. Nor have several hosts:
+    # only the first would write the cache, and if it then skipped compiling a step, the others
+    # would wait for its share of the GPU autotuning.
+    if hosts.is_alone() and flags.mode != "benchmark":
         use_compilation_cache()
     if not hosts.is_primary():
         logging.getLogger("boid_jax").setLevel(logging.WARNING)
 
 
 def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
+    """Plan the run, with any saved model that the mode scores or times, and carry out the mode."""
     import jax
 
     from boid_jax import files
-    from boid_jax.experiment import modes, plan
+    from boid_jax.experiment import eval_mode, plan, train_mode
     from boid_jax.experiment.workdir import begun_record
     from boid_jax.runtime import backend, hosts
-    from boid_jax.scoring import metrics
     from boid_jax.store.saved import load_model
 
     plan.check_mode(mode, jax.process_count())
     record = hosts.on_primary(lambda: begun_record(workdir))
-    path = modes.scored_model(request, workdir, mode) if mode in ("eval", "benchmark") else None
-    model = load_model(path) if path else None
+    model_path = None
+    if mode == "eval":
+        model_path = eval_mode.evaluated_model(request, workdir)
+    elif mode == "benchmark":
+        model_path = eval_mode.timed_model(request, workdir)
+    model = load_model(model_path) if model_path else None
     stages = plan.resolve(
         request,
         workdir,
@@ -140,19 +160,26 @@ def _run(mode: str, request: "Request", workdir: "epath.Path") -> None:
 
         run_benchmark(config, workdir, model)
     elif mode == "prepare":
-        modes.prepare(stages)
+        train_mode.prepare(stages)
+    elif mode == "eval":
+        assert model and model_path
+        _print_scores(eval_mode.evaluate(config, workdir, model, files.resolve(model_path)))
     else:
-        if path and model:
-            report = modes.evaluate(config, workdir, model, files.resolve(path))
-        else:
-            report = modes.train(stages)
-        for split in ("validation", "test"):
-            if split in report and hosts.is_primary():
-                print(f"{split}: {metrics.describe(report[split])}")
-        if config.data.name == "demo" and mode == "train" and hosts.is_primary():
+        _print_scores(train_mode.train(stages))
+        if config.data.name == "demo" and hosts.is_primary():
             from boid_jax.experiment.demo import show_examples
 
             show_examples(config, workdir)
+
+
+def _print_scores(report: dict[str, Any]) -> None:
+    """Print a line for each split that was scored, on the first host alone."""
+    from boid_jax.runtime import hosts
+    from boid_jax.scoring import metrics
+
+    for split in ("validation", "test"):
+        if split in report and hosts.is_primary():
+            print(f"{split}: {metrics.describe(report[split])}")
 
 
 if __name__ == "__main__":

@@ -20,11 +20,23 @@ from boid_jax.experiment import plan
 from boid_jax.experiment.workdir import begun_record, check_same_run
 
 log = logging.getLogger(__name__)
-# An evaluation records the model as it was saved, and trains nothing. Its run was checked already.
-_NO_MATTER = ("model.", "train.shapes", "train.micro_batch_size", "tune.dtype")
+_NOT_COMPARED = ("model.", "train.shapes", "train.micro_batch_size", "tune.dtype")
+"""The keys in which a finished command's record may differ from the sweep's config.
+
+An evaluation records the model as it was saved, and an accelerator has defaults of its own.
+"""
 
 
-class _Job(NamedTuple):
+class _Invocation(NamedTuple):
+    """One call of `python -m boid_jax.main`.
+
+    Attributes:
+        config: What the call will record in its config.json.
+        workdir: The folder of its run.
+        evaluates: Whether it only scores the run's model with other `decode` settings.
+        arguments: Its flags.
+    """
+
     config: ConfigDict
     workdir: epath.Path
     evaluates: bool
@@ -32,6 +44,7 @@ class _Job(NamedTuple):
 
 
 def _parser() -> Parser:
+    """Return the parser of all flags but `--config.KEY=VALUE`, which go to every run."""
     parser = Parser(
         "python -m boid_jax.sweep",
         description="Train each preset with each seed. Run it again to resume.",
@@ -56,53 +69,79 @@ def _parser() -> Parser:
     return parser
 
 
-def _is_finished(workdir: epath.Path, config: ConfigDict) -> bool:
-    if not all((workdir / name).exists() for name in ("config.json", "metrics.json")):
-        return False
-    recorded = dict(flatten(files.read_json(workdir / "config.json")))
-    values = flatten(config.to_dict())
-    return all(recorded.get(key, x) == x for key, x in values if not key.startswith(_NO_MATTER))
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or with those of the process."""
+    flags, shared = _parser().parse_known_args(argv)
+    with command_line():
+        invocations = list(_plan(flags, shared))  # Every mistake shows before anything trains.
+        for invocation in invocations:
+            if folder := _finished_folder(invocation):
+                log.info("finished already: %s", folder)
+            else:
+                _run(invocation)
 
 
-def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Job]:
+def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]:
+    """Yield the training of each preset with each seed, and after each its further evaluations.
+
+    Args:
+        flags: The sweep's own flags.
+        shared: The `--config.KEY=VALUE` flags that go to every run.
+
+    Raises:
+        UserError: If a config is wrong, or a run's folder holds another run.
+    """
     for seed, entry in itertools.product(split_list(flags.seeds), split_list(flags.presets)):
         preset, settings = split_preset(entry)
         source = f"{flags.config}:{preset}"
-        own = [f"--config.{setting}" for setting in settings]
-        for decoding in ["", *split_list(flags.decodings)]:
-            changes = [f"--config.decode.{setting}" for setting in decoding.split("+") if setting]
-            overrides = [*shared, *own, f"--config.seed={seed}", *changes]
+        run_flags = [*shared, *(f"--config.{each}" for each in settings), f"--config.seed={seed}"]
+        for decoding in ["", *split_list(flags.decodings)]:  # "" stands for the training itself.
+            decode_flags = [f"--config.decode.{each}" for each in decoding.split("+") if each]
+            overrides = run_flags + decode_flags
             request = read_request(source, overrides)
             name = f"{request.config.data.name}_{entry.replace('/', '_')}_seed{seed}"
-            workdir, mode = files.resolve(flags.workdir) / name, "eval" if decoding else "train"
-            config = plan.resolve(request, workdir, record=begun_record(workdir))[-1].recorded
+            workdir = files.resolve(flags.workdir) / name
+            stages = plan.resolve(request, workdir, record=begun_record(workdir))
+            config = stages[-1].recorded
             check_same_run(workdir, config)
-            arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}"]
-            yield _Job(config, workdir, bool(decoding), arguments + overrides)
+
+            mode = "eval" if decoding else "train"
+            arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}", *overrides]
+            yield _Invocation(config, workdir, evaluates=bool(decoding), arguments=arguments)
 
 
-def _run(job: _Job) -> None:
-    """A process for each job gives its memory back."""
-    log.info("python -m boid_jax.main %s", shlex.join(job.arguments))
-    with subprocess.Popen([sys.executable, "-m", "boid_jax.main", *job.arguments]) as process:
+def _finished_folder(invocation: _Invocation) -> epath.Path | None:
+    """Return the folder that holds an invocation's results already, or None."""
+    folders = invocation.workdir.glob("eval-*") if invocation.evaluates else [invocation.workdir]
+    for folder in folders:
+        if _has_results_of(folder, invocation.config):
+            return folder
+    return None
+
+
+def _has_results_of(folder: epath.Path, config: ConfigDict) -> bool:
+    """Whether a folder has a metrics.json, and its config.json agrees with this config."""
+    if not (folder / "config.json").exists() or not (folder / "metrics.json").exists():
+        return False
+    recorded = dict(flatten(files.read_json(folder / "config.json")))
+    for key, value in flatten(config.to_dict()):
+        if key in recorded and recorded[key] != value and not key.startswith(_NOT_COMPARED):
+            return False
+    return True
+
+
+def _run(invocation: _Invocation) -> None:
+    """Run an invocation in a process of its own, which gives its memory back when it ends."""
+    log.info("python -m boid_jax.main %s", shlex.join(invocation.arguments))
+    command = [sys.executable, "-m", "boid_jax.main", *invocation.arguments]
+    with subprocess.Popen(command) as process:
         try:
             process.wait()
         except KeyboardInterrupt:
-            process.wait()  # It has had the Ctrl-C too, and is saving.
+            process.wait()  # The process has had the Ctrl-C too, and is saving.
             raise
     if process.returncode:
-        raise UserError(f"{job.workdir}: the run ended with status {process.returncode}")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    flags, shared = _parser().parse_known_args(argv)
-    with command_line():
-        for job in list(_plan(flags, shared)):  # Every mistake shows before anything trains.
-            folders = job.workdir.glob("eval-*") if job.evaluates else [job.workdir]
-            if done := next((f for f in folders if _is_finished(f, job.config)), None):
-                log.info("finished already: %s", done)
-            else:
-                _run(job)
+        raise UserError(f"{invocation.workdir}: the run ended with status {process.returncode}")
 
 
 if __name__ == "__main__":

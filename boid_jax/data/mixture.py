@@ -1,8 +1,10 @@
 """Several corpora as one. `data.mixture` names their folders, and each one's share of training."""
 
 import collections
-import itertools
+import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,15 +18,24 @@ from boid_jax.data.corpus import Corpus
 from boid_jax.data.documents import is_reserved, source_of
 from boid_jax.data.sources import SPLITS
 from boid_jax.errors import UserError
-from boid_jax.models import parts
+from boid_jax.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 _MAX_REPEATS = 3
+_LARGEST_TO_SMALLEST = 3  # the ratio of sizes at which repeating a small corpus stops
 _GOLDEN_RATIO = (1 + 5**0.5) / 2  # The fractional parts of its multiples spread most evenly.
+
+Mix = Callable[[dict[str, Corpus], ConfigDict, ModelSpec], Corpus]
+"""A way to join the corpora of a mixture, such as `mix`."""
+_NamedSplits = list[tuple[str, Split]]
+"""Paragraphs, each lot with the name of the corpus or the source that it comes from."""
 
 
 def shares(data: ConfigDict) -> dict[str, int | None]:
-    """Return how many paragraphs each corpus gives to the last stage, or None for all of them."""
+    """Return how many paragraphs each corpus gives to the last stage, or None for all of them.
+
+    For `data.mixture=wiki:2000,books`, that is {"wiki": 2000, "books": None}.
+    """
     found: dict[str, int | None] = {}
     for entry in split_list(data.mixture):
         name, colon, count = (part.strip() for part in entry.partition(":"))
@@ -38,18 +49,29 @@ def shares(data: ConfigDict) -> dict[str, int | None]:
 
 
 def if_one_corpus(data: ConfigDict) -> dict[str, Any]:
-    """Return the keys that drop the mixture, if `data.path` is a file or has none of its names."""
+    """Return the config values that drop the mixture if `data.path` is one corpus, and else {}.
+
+    The path counts as one corpus if it is a file, or a folder with none of the mixture's names.
+    """
     names = shares(data)
-    if not (names and data.path and (root := files.resolve(data.path)).exists()):
+    if not names or not data.path:
         return {}
-    if root.is_dir() and any((root / name.partition("/")[0]).exists() for name in names):
+    root = files.resolve(data.path)
+    if not root.exists():
+        return {}
+    top_folders = [root / name.partition("/")[0] for name in names]
+    if root.is_dir() and any(folder.exists() for folder in top_folders):
         return {}
     log.info("%s holds none of %s, so it is read as one corpus", root, ", ".join(names))
     return {"data.mixture": "", "data.held_out_sources": "", "data.reserve_documents": False}
 
 
 def sections(data: ConfigDict) -> dict[str, ConfigDict]:
-    """Return the `data` section of each corpus. Those of `data.extra_paths` come last, by path."""
+    """Return a `data` section for each corpus of a mixture, by the corpus's name.
+
+    The corpora of `data.extra_paths` come last, and their paths are their names. Each section
+    names the other corpora whose held-out text its own corpus must not train on.
+    """
     if not data.path:
         raise UserError(f"set data.path to the folder that holds {', '.join(shares(data))}")
     paths = {name: str(files.resolve(data.path) / name) for name in shares(data)}
@@ -57,11 +79,12 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
     def section(path: str, **changes: Any) -> ConfigDict:
         return ConfigDict(data.to_dict() | {"path": path, "extra_paths": ""} | changes)
 
-    guarded = list(paths.values()) if data.drop_overlap and data.drop_mixture_overlap else []
-    found = {
-        name: section(path, siblings=[other for other in guarded if other != path])
-        for name, path in paths.items()
-    }
+    found = {}
+    for name, path in paths.items():
+        siblings = []
+        if data.drop_overlap and data.drop_mixture_overlap:
+            siblings = [other for other in paths.values() if other != path]
+        found[name] = section(path, siblings=siblings)
     excluded = ",".join([*paths.values(), *split_list(data.exclude_paths)])
     for path in split_list(data.extra_paths):
         found[path] = section(path, exclude_paths=excluded, held_out_only=list(paths.values()))
@@ -69,78 +92,179 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
-    """Join the corpora of `sections`, with the training paragraphs that this stage is to see."""
-    groups: dict[str, list[tuple[str, Split]]] = {split: [] for split in SPLITS}
-    tokenizer = next(iter(corpora.values())).tokenizer
-    counts, sources = shares(data), split_list(data.held_out_sources)
-    tuning = parts.trains_on_pairs(spec)
-    foreign = set()
-    for name, corpus in corpora.items():
-        train = corpus.train.where(lambda key: source_of(key) not in sources)
-        english = markers.is_english(name, data.language, train, tokenizer)
-        if not english:
-            foreign.add(name)
-        if tuning:
-            train = train.where(lambda key: not is_reserved(key))
-        else:
-            # An extra corpus goes whole into whichever stage still names it.
-            count = counts.get(name, 0 if data.unread else None)
-            share, leftovers = _divide(train, count, data.reserve_documents, data.mixture_seed)
-            own = leftovers if data.unread else share
-            train = augmentation.for_training(train, spec, tokenizer, own, english)
-        groups["train"].append((name, train))
-        # Validation is costly while the backbone trains, so then the held-out sources suffice.
-        if counts.get(name, 0) != 0 and not (tuning and sources):
-            groups["validation"].append((name, corpus.validation))
-            groups["test"].append((name, corpus.test))
-    groups["validation"] += [
-        (each, _held_out(corpora, each, data.max_held_out)) for each in sources
-    ]
-    if data.unread:
-        groups["train"] = _repeat_small_corpora(groups["train"])
+    """Join a mixture's corpora, with the training paragraphs that a model is to learn to order.
 
-    summary: dict = {split: collections.Counter() for split in SPLITS}
-    for corpus, split in itertools.product(corpora.values(), SPLITS):
-        summary[split].update(corpus.summary[split])
-    summary["hash"] = files.fingerprint([corpus.summary["hash"] for corpus in corpora.values()])
-    summary["source_hashes"] = [h for c in corpora.values() for h in c.summary["source_hashes"]]
-    train, validation, test = (Split.joined([s for _, s in groups[split]]) for split in SPLITS)
-    origins = {split: [name for name, s in groups[split] for _ in s.ids] for split in SPLITS}
-    folders = {key: path for corpus in corpora.values() for key, path in corpus.folders.items()}
-    return Corpus(tokenizer, summary, train, validation, test, origins, folders, frozenset(foreign))
+    These are each corpus's share, or under `data.unread` all that the shares leave over.
+
+    Args:
+        corpora: The corpus of each of the `sections`, by name.
+        data: The config's `data` section.
+        spec: The model, which decides whether the paragraphs are augmented.
+    """
+    pool = Mixture(corpora, data)
+    counts = shares(data)
+    # An extra corpus goes whole into whichever stage still names it.
+    share_of_extras = 0 if data.unread else None
+    train = {}
+    for name, split in pool.trainable.items():
+        count = counts.get(name, share_of_extras)
+        share, leftovers = _divide(split, count, data.reserve_documents, data.mixture_seed)
+        chosen = leftovers if data.unread else share
+        is_english = name not in pool.foreign
+        train[name] = augmentation.for_training(split, spec, pool.tokenizer, chosen, is_english)
+    return pool.join(train)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture:
+    """The corpora of a mixture, from which a stage chooses its training paragraphs.
+
+    Attributes:
+        corpora: The corpus of each of the `sections`, by name.
+        data: The config's `data` section.
+    """
+
+    corpora: dict[str, Corpus]
+    data: ConfigDict
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer that all the corpora share."""
+        return next(iter(self.corpora.values())).tokenizer
+
+    @property
+    def held_out_sources(self) -> list[str]:
+        """The sources that no stage trains on, and that every stage validates on."""
+        return split_list(self.data.held_out_sources)
+
+    @functools.cached_property
+    def trainable(self) -> dict[str, Split]:
+        """The training paragraphs of each corpus, less those of the held-out sources."""
+        held_out = self.held_out_sources
+        return {
+            name: corpus.train.where(lambda paragraph_id: source_of(paragraph_id) not in held_out)
+            for name, corpus in self.corpora.items()
+        }
+
+    @functools.cached_property
+    def foreign(self) -> frozenset[str]:
+        """The names of the corpora that are not English."""
+        return frozenset(
+            name
+            for name, split in self.trainable.items()
+            if not markers.is_english(name, self.data.language, split, self.tokenizer)
+        )
+
+    def join(self, train: dict[str, Split], with_held_out_splits: bool = True) -> Corpus:
+        """Return the mixture as one corpus, whose `origins` tell where each paragraph is from.
+
+        Args:
+            train: The paragraphs to train on, by the name of their corpus.
+            with_held_out_splits: Whether to include the validation and test splits of each corpus
+                that has a share. The held-out sources are in the validation split regardless.
+        """
+        lots: dict[str, _NamedSplits] = {"train": list(train.items()), "validation": [], "test": []}
+        if self.data.unread:
+            lots["train"] = _repeat_small_corpora(lots["train"])
+        if with_held_out_splits:
+            for name, count in shares(self.data).items():
+                if count != 0:
+                    lots["validation"].append((name, self.corpora[name].validation))
+                    lots["test"].append((name, self.corpora[name].test))
+        for source in self.held_out_sources:
+            lots["validation"].append((source, self._sample_of(source)))
+
+        joined = {}
+        origins = {}
+        for split, named in lots.items():
+            joined[split] = Split.joined([paragraphs for _, paragraphs in named])
+            origins[split] = [name for name, paragraphs in named for _ in paragraphs.ids]
+        folders = {}
+        for corpus in self.corpora.values():
+            folders |= corpus.folders
+        return Corpus(
+            tokenizer=self.tokenizer,
+            summary=self._summary(),
+            train=joined["train"],
+            validation=joined["validation"],
+            test=joined["test"],
+            origins=origins,
+            folders=folders,
+            foreign=self.foreign,
+        )
+
+    def _summary(self) -> dict[str, Any]:
+        """Return the sums of the corpora's counts, one hash for them all, and their digests."""
+        summaries = [corpus.summary for corpus in self.corpora.values()]
+        total: dict[str, Any] = {split: collections.Counter() for split in SPLITS}
+        for summary in summaries:
+            for split in SPLITS:
+                total[split].update(summary[split])
+        total["hash"] = files.fingerprint([summary["hash"] for summary in summaries])
+        total["source_hashes"] = [digest for each in summaries for digest in each["source_hashes"]]
+        return total
+
+    def _sample_of(self, source: str) -> Split:
+        """Return a source's training paragraphs: all, or `data.max_held_out` evenly spread.
+
+        Raises:
+            UserError: If the corpora have training paragraphs, and none is of this source.
+        """
+        splits = [corpus.train for corpus in self.corpora.values()]
+        paragraphs = Split.joined(
+            [
+                split.where(lambda paragraph_id: source_of(paragraph_id) == source)
+                for split in splits
+            ]
+        )
+        if not len(paragraphs) and any(len(split) for split in splits):
+            raise UserError(
+                f"data.held_out_sources: no paragraph's id starts with {source + ':'!r}"
+            )
+        indices = range(len(paragraphs))
+        if limit := self.data.max_held_out:
+            stride = max(1, len(paragraphs) // limit)
+            indices = indices[::stride][:limit]
+        return paragraphs.select(indices)
 
 
 def _divide(
     split: Split, count: int | None, only_reserved: bool, seed: int
 ) -> tuple[list[int], list[int]]:
-    """Return the indices of a random share of the paragraphs, and those for the first stage.
+    """Divide a corpus's paragraphs into a random share, and those left over for the first stage.
 
-    With no `count`, both stages get all that they may. Each seed starts at another point of one
-    random order, so the small shares of two seeds have no paragraph in common.
+    Args:
+        split: The corpus's training paragraphs.
+        count: The size of the share. If None, the share has all the eligible paragraphs, and the
+            first stage has the whole corpus too.
+        only_reserved: Whether only the paragraphs of reserved documents are eligible for the share.
+        seed: Each seed starts at another point of one random order, so the small shares of two
+            seeds have no paragraph in common.
+
+    Returns:
+        The indices of the share, and those of the leftovers.
     """
     order = sorted(range(len(split)), key=lambda index: augmentation.seed_of(split.ids[index]))
-    start = int(seed * _GOLDEN_RATIO % 1 * len(order))
+    fraction = (seed * _GOLDEN_RATIO) % 1
+    start = int(fraction * len(order))
     order = order[start:] + order[:start]
-    eligible = [index for index in order if not only_reserved or is_reserved(split.ids[index])]
-    taken = set(eligible[: count or 0])
-    return eligible[:count], [index for index in order if index not in taken]
+
+    eligible = order
+    if only_reserved:
+        eligible = [index for index in order if is_reserved(split.ids[index])]
+    if count is None:
+        return eligible, order
+    share = eligible[:count]
+    taken = set(share)
+    return share, [index for index in order if index not in taken]
 
 
-def _held_out(corpora: dict[str, Corpus], source: str, limit: int) -> Split:
-    """Return at most `limit` of a source's training paragraphs, evenly spread; all for 0."""
-    own = [corpus.train.where(lambda key: source_of(key) == source) for corpus in corpora.values()]
-    joined = Split.joined(own)
-    if not len(joined) and any(len(corpus.train) for corpus in corpora.values()):
-        raise UserError(f"data.held_out_sources: no paragraph's id starts with {source + ':'!r}")
-    limit = limit or len(joined) or 1
-    return joined.select(range(0, len(joined), max(1, len(joined) // limit))[:limit])
-
-
-def _repeat_small_corpora(corpora: list[tuple[str, Split]]) -> list[tuple[str, Split]]:
-    """Repeat a small corpus up to three times, to approach a third of the size of the largest."""
-    third = max(len(split) for _, split in corpora) // 3
+def _repeat_small_corpora(corpora: _NamedSplits) -> _NamedSplits:
+    """List each small corpus up to three times, to approach a third of the size of the largest."""
+    wanted_size = max(len(split) for _, split in corpora) // _LARGEST_TO_SMALLEST
     repeated = []
     for name, split in corpora:
-        repeats = third // max(len(split), 1)
-        repeated += [(name, split)] * min(max(repeats, 1), _MAX_REPEATS)
+        times_it_fits = wanted_size // max(len(split), 1)
+        repeats = min(max(times_it_fits, 1), _MAX_REPEATS)
+        repeated += [(name, split)] * repeats
     return repeated

@@ -10,24 +10,37 @@ from ml_collections import ConfigDict
 from boid_jax.data.corpus import main_source
 from boid_jax.orderer import InputWarning, Orderer
 
-_SHOWN, _LENGTH = 3, 3
+_SHOWN = 3  # paragraphs
+_SENTENCES = 3  # in each of them
+_LINE_WIDTH = 96
 
 
 def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
-    """Of the paragraphs with three sentences, those that the model is surest of, right or wrong."""
+    """Order the held-out paragraphs of three sentences, and print the model's surest few.
+
+    They are printed whether right or wrong, and then comes the share of all that are right.
+    """
     split = "test" if config.train.score_test else "validation"
-    texts = [example.sentences for example in main_source(config.data).read(split)]
-    texts = [t for t in texts if len(t) == _LENGTH] or [t for t in texts if len(t) > 1]
+    held_out = [example.sentences for example in main_source(config.data).read(split)]
+    paragraphs = [sentences for sentences in held_out if len(sentences) == _SENTENCES]
+    if not paragraphs:
+        paragraphs = [sentences for sentences in held_out if len(sentences) > 1]
+
     rng = random.Random(config.seed)
+    shuffled = [rng.sample(sentences, len(sentences)) for sentences in paragraphs]
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        results = Orderer.load(workdir).order_batch([rng.sample(t, len(t)) for t in texts])
-    pairs = sorted(zip(texts, results, strict=True), key=lambda pair: pair[1].confidence)
+        results = Orderer.load(workdir).order_batch(shuffled)
+    pairs = sorted(zip(paragraphs, results, strict=True), key=lambda pair: pair[1].confidence)
+
     print(f"\nRestored: the {split} paragraphs that the model is surest of, with their true places")
-    for text, result in pairs[-_SHOWN:]:
-        verdict = "Right" if result.sentences == text else "Wrong"
+    for truth, result in pairs[-_SHOWN:]:
+        verdict = "Right" if result.sentences == truth else "Wrong"
         print(f"\n{verdict}, with confidence {result.confidence:.2f}:")
         for sentence in result.sentences:
-            number = f"  {text.index(sentence) + 1}. "
-            print(textwrap.fill(sentence, 96, initial_indent=number, subsequent_indent=" " * 5))
-    right = sum(result.sentences == text for text, result in pairs)
+            place = f"  {truth.index(sentence) + 1}. "
+            indent = " " * len(place)
+            print(
+                textwrap.fill(sentence, _LINE_WIDTH, initial_indent=place, subsequent_indent=indent)
+            )
+    right = sum(result.sentences == truth for truth, result in pairs)
     print(f"\nOf all {len(pairs)} such paragraphs, {right / len(pairs):.0%} are exactly right.")

@@ -1,21 +1,22 @@
 """What a config needs to know of its parts: the settings that they read, and their code."""
 
 import ast
-import contextlib
 import dataclasses
 import importlib.util
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from boid_jax import files
 from boid_jax.config.defaults import parse_value
 from boid_jax.config.presets import Settings
 from boid_jax.config.spec import ModelSpec
 from boid_jax.errors import UserError
+from boid_jax.experiment.tuning import stage as tuning
 from boid_jax.models import parts
 
 _WORDS = ("cbow", "cnn", "lstm", "bilstm", "cohesion", "seq2seq")
@@ -41,96 +42,154 @@ _READERS = {
     "model.pretrained_dropout": _TRAINED_BACKBONES,
     "model.remat": _TRAINED_BACKBONES,
 }
-"""The keys that only some of our parts read."""
-_INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+"""The keys that only some of our parts read, each with the names of those parts."""
+_OWN_SETTING = re.compile(r"(model\.\w+?)_settings\..+")
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-def _classes(values: Settings) -> dict[str, type]:
-    names: dict[str, Any] = {role: values[f"model.{role}"] for role in parts.TABLES}
-    return {role: parts.chosen(ModelSpec(**names), role) for role in parts.TABLES}
+def owner(key: str) -> str:
+    """Return the key that names the part whose own setting `key` is, or "" for any other key.
+
+    For "model.decoder_settings.width", that is "model.decoder".
+    """
+    match = _OWN_SETTING.fullmatch(key)
+    return match[1] if match else ""
 
 
-def _users_parts(values: Settings) -> list[type]:
-    return [x for x in _classes(values).values() if not x.__module__.startswith("boid_jax.")]
+def without(values: Settings) -> Settings:
+    """Return a config's values without the parts' own settings, so that the parts can change."""
+    return {key: value for key, value in values.items() if not owner(key)}
 
 
 def unused(values: Settings) -> dict[str, tuple[str, ...]]:
-    """Return the keys that no part reads, with the parts that would. A user's may read any."""
+    """Return the keys that none of a config's parts reads, each with the parts that would.
+
+    A user's own part may read any key, so with one of those the result is empty.
+    """
     if _users_parts(values):
         return {}
     names = {values["model.sentence_encoder"], values["model.paragraph_encoder"]}
     if values["model.decoder"] == "topic":
         names.add("topic")
-    if values["tune.steps"]:
-        names.add("pair_classifier")
+    names |= tuning.encoders(values)
     return {key: readers for key, readers in _READERS.items() if names.isdisjoint(readers)}
 
 
 def complete(values: Settings) -> Settings:
-    """Return the parts' own settings: their fields with plain defaults, and any given values."""
-    declared = {
-        f"model.{role}_settings.{field.name}": field.default
-        for role, part in _classes(values).items()
-        for field in dataclasses.fields(part)
-        if field.name not in ("parent", "name") and _is_plain(field.default)
-    }
-    given = {key: convert(key, x, declared) for key, x in values.items() if "_settings." in key}
-    return declared | given
+    """Return all the own settings of a config's parts: the given ones, and else their defaults.
+
+    A part's settings are those of its fields whose default a saved model can hold.
+    """
+    defaults = {}
+    for role, part in _classes(values).items():
+        for field in dataclasses.fields(part):
+            is_flaxs_own = field.name in ("parent", "name")
+            if not is_flaxs_own and _is_plain(field.default):
+                defaults[f"model.{role}_settings.{field.name}"] = field.default
+    given = {key: convert(key, value, defaults) for key, value in values.items() if owner(key)}
+    return defaults | given
 
 
-def convert(key: str, value: Any, declared: Settings) -> Any:
-    """Return a value for a part's setting, in the type of the setting's default."""
-    if key not in declared:
-        section = key.rpartition(".")[0]
-        known = [name.rpartition(".")[2] for name in declared if name.startswith(f"{section}.")]
+def convert(key: str, value: Any, defaults: Settings) -> Any:
+    """Return a value for a part's own setting, in the type that the key has in `defaults`.
+
+    Raises:
+        UserError: If the part has no such setting, or the value does not suit the setting.
+    """
+    if key not in defaults:
+        prefix = key.rpartition(".")[0] + "."
+        known = [name.removeprefix(prefix) for name in defaults if name.startswith(prefix)]
         raise UserError(f"unknown config key {key!r}; that part has {', '.join(known) or 'none'}")
-    value = parse_value(key, value, declared[key])
+    value = parse_value(key, value, defaults[key])
     if not _is_plain(value):
         raise UserError(f"{key} is {value!r}, which a saved model cannot hold")
     return value
 
 
 def _is_plain(value: Any) -> bool:
+    """Whether a value is None, a bool, a number, a string, or a tuple of such values."""
     if isinstance(value, tuple):
         return all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str)
 
 
+def _classes(values: Settings) -> dict[str, type]:
+    """Return the class of each part that a config names, by the part's role."""
+    names: dict[str, Any] = {role: values[f"model.{role}"] for role in parts.TABLES}
+    return {role: parts.chosen(ModelSpec(**names), role) for role in parts.TABLES}
+
+
+def _users_parts(values: Settings) -> list[type]:
+    """Return the classes of a config's parts that are defined outside this package."""
+    classes = _classes(values).values()
+    return [part for part in classes if not part.__module__.startswith("boid_jax.")]
+
+
 def code_fingerprint(values: Settings, config_file: Path) -> str:
-    """Stands for the code behind a user's parts, less comments and layout. It is "" for ours."""
-    if not (own := _users_parts(values)):
+    """Return a fingerprint of the code behind a user's own parts, or "" if all the parts are ours.
+
+    Comments and layout do not count.
+    """
+    own_parts = _users_parts(values)
+    if not own_parts:
         return ""
-    modules = [sys.modules.get(part.__module__) for part in own]
-    return files.fingerprint(sorted(set(users_code(config_file, *modules).values())))
+    modules = [sys.modules.get(part.__module__) for part in own_parts]
+    code = users_code(config_file, *modules)
+    return files.fingerprint(sorted(set(code.values())))
+
+
+class _SourceFile(NamedTuple):
+    """A Python file, and the package from which its relative imports start."""
+
+    path: str
+    package: str
 
 
 def users_code(config_file: Path, *modules: ModuleType | None) -> dict[str, str]:
-    """Return by path the code of a config, some modules, and the user's that those import."""
-    pending = [(str(config_file), "")]
-    pending += [(m.__file__, m.__package__ or "") for m in modules if m and m.__file__]
-    sources: dict[str, str] = {}
+    """Return the code of a config file, of `modules`, and of all the user's modules they import.
+
+    The result has each file's code by its path, with no comments and in a standard layout.
+    """
+    pending = [_SourceFile(str(config_file), package="")]
+    for module in modules:
+        if module and module.__file__:
+            pending.append(_SourceFile(module.__file__, module.__package__ or ""))
+
+    code: dict[str, str] = {}
     while pending:
-        path, package = pending.pop()
-        if path not in sources:
-            tree = ast.parse(Path(path).read_bytes())
-            sources[path] = ast.unparse(tree)
-            pending += _users_imports(tree, package)
-    return sources
+        file = pending.pop()
+        if file.path in code:
+            continue
+        tree = ast.parse(Path(file.path).read_bytes())
+        code[file.path] = ast.unparse(tree)
+        for name in _imported_names(tree, file.package):
+            if imported := _users_file(name):
+                pending.append(imported)
+    return code
 
 
-def _users_imports(tree: ast.AST, package: str) -> Iterator[tuple[str, str]]:
-    """Yield the file and the package of each imported module that is neither ours nor installed."""
-    names = []
+def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
+    """Yield the full name of all that a file imports, be that a module or a name within one."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    for name in names:
-        # A name that is no module, such as a class's, raises one of these.
-        with contextlib.suppress(ImportError, AttributeError, ValueError):
-            spec = None if name.split(".")[0] == "boid_jax" else importlib.util.find_spec(name)
-            path = (spec and spec.origin) or ""
-            if spec and path.endswith(".py") and not path.startswith(tuple(_INSTALLED)):
-                yield path, spec.parent or ""
+            as_written = "." * node.level + (node.module or "")
+            module = importlib.util.resolve_name(as_written, package)
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def _users_file(name: str) -> _SourceFile | None:
+    """Return the file of the module `name`, or None if it is ours, is installed or is no module."""
+    if name.split(".")[0] == "boid_jax":
+        return None
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, AttributeError, ValueError):  # It may be the name of a class.
+        return None
+    if spec is None or spec.origin is None:
+        return None
+    if not spec.origin.endswith(".py") or spec.origin.startswith(_INSTALLED):
+        return None
+    return _SourceFile(spec.origin, spec.parent or "")

@@ -1,4 +1,9 @@
-"""Resolves a user's request into the frozen configs of a run's stages."""
+"""Resolves a user's request into the frozen configs of a run's stages.
+
+A value comes from the first of these that has one: the user's flags and config file, the run that
+has begun in the workdir, the defaults of an accelerator, and the preset. A saved model that is
+scored decides the whole `model` section.
+"""
 
 import logging
 from pathlib import PurePath
@@ -15,7 +20,8 @@ from boid_jax.config.spec import ModelSpec
 from boid_jax.data import mixture
 from boid_jax.errors import UserError
 from boid_jax.experiment import part_settings, start
-from boid_jax.experiment.stages import Stage, freeze, stages_of, without_part_settings
+from boid_jax.experiment.stages import Stage, freeze, stages_of
+from boid_jax.experiment.tuning import stage as tuning
 from boid_jax.models import parts
 from boid_jax.store.saved import load_spec
 from boid_jax.text import vectors
@@ -29,7 +35,7 @@ _OF_ONE_COMMAND = (
     "train.score_test",
     "train.profile_steps",
 )
-"""These say what one command is to do, so the next does not take them from the record."""
+"""These keys describe one command, so the next command does not take them from the record."""
 
 
 def resolve(
@@ -46,12 +52,12 @@ def resolve(
 
     Args:
         request: The config, and which of its values the user chose.
-        workdir: It names the stages' folders, and is not read.
+        workdir: The run's folder, after which the stages' folders are named. It is not read.
         devices: How many devices train, on all hosts together.
-        accelerator: Whether they are GPUs or TPUs.
+        accelerator: Whether the devices are GPUs or TPUs.
         record: The config of the run that has begun in the workdir, if any. It gives every value
             that the user does not set.
-        scored: The saved model, if the run only evaluates or times one.
+        scored: The saved model, if the command only evaluates or times one.
         buckets: If False, a corpus or a model in a bucket is not looked at.
 
     Returns:
@@ -60,38 +66,48 @@ def resolve(
     Raises:
         UserError: If a value is wrong in any stage, or a flag could have no effect.
     """
-    values, began = dict(flatten(request.config.to_dict())), dict(flatten(record or {}))
-    inherited = _inherited(values, request, began, scored is not None)
-    _take(values, inherited, "as when this run began")
+    values = dict(flatten(request.config.to_dict()))
+    begun = dict(flatten(record or {}))
+
+    # A run that has begun keeps its values.
+    inherited = _inherited(values, request, begun, scoring=scored is not None)
+    _log_changes(values, inherited, "as when this run began")
+    values |= inherited
+
+    # A recipe for a mixture may be given a single corpus.
     if buckets or files.is_local(values["data.path"]):
         values |= mixture.if_one_corpus(freeze(values).data)
+
+    # To score a saved model takes one stage, with that model's settings.
     if scored:
         _check_agreement(values, request.flags, scored)
-        values = without_part_settings(values) | _model_section(scored)
-    elif values["train.init_from"] and (buckets or files.is_local(values["train.init_from"])):
-        values |= _from_first_model(values, request)
-
-    if accelerator and not scored:
-        fixed = _set_by_user(request) | inherited.keys()
-        suited = {key: x for key, x in accelerator_defaults(values).items() if key not in fixed}
-        _take(values, suited, "the default on an accelerator")
-
-    if values["model.sentence_encoder"] == "vectors":
-        values |= _for_vectors(values, request.flags)
-    values |= part_settings.complete(values)
-    values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
-    config = freeze(values)
-    validate(config)
-    if scored:
+        values = part_settings.without(values) | _model_section(scored)
+        config = freeze(_completed(values, request))
+        validate(config)
         decode_spec(config).check(scored)
         return [Stage(workdir, config, config)]
 
-    _check_used(values, request, began)
+    # Training may start from a saved model.
+    first_model = values["train.init_from"]
+    if first_model and (buckets or files.is_local(first_model)):
+        _check_backbone_flags(values, request, begun)
+        values |= _from_bundled_model(values, request)
+
+    # An accelerator has defaults of its own.
+    if accelerator:
+        settled = _set_by_user(request) | inherited.keys()
+        suited = {key: x for key, x in accelerator_defaults(values).items() if key not in settled}
+        _log_changes(values, suited, "the default on an accelerator")
+        values |= suited
+
+    values = _completed(values, request)
+    config = freeze(values)
+    validate(config)
+    _check_used(values, request, begun)
     stages = stages_of(values, workdir)
-    for stage in reversed(stages):
+    for stage in reversed(stages):  # The user's own settings are the last stage's.
         parts.check(model_spec(stage.config))
-        section = "tune" if stage.folder == workdir / "tune" else "train"
-        train_spec(stage.config).check(devices, section)
+        train_spec(stage.config).check(devices, stage.section)
     decode_spec(config).check(model_spec(config))
     return stages
 
@@ -103,94 +119,132 @@ def check_mode(mode: str, hosts: int) -> None:
 
 
 def accelerator_defaults(values: Settings) -> Settings:
-    """Return the values that suit a GPU or a TPU."""
+    """Return the changes to a config's values that suit a GPU or a TPU, by dotted key."""
     suited: Settings = {"train.micro_batch_size": 0}
     if values["train.shapes"] > _MAX_SHAPES:
         suited["train.shapes"] = _MAX_SHAPES
     if values["model.pretrained"] and values["model.dtype"] == "float32":
         suited["model.dtype"] = "bfloat16"
-    if values["tune.steps"]:
-        suited["tune.dtype"] = "bfloat16"
-    return suited
+    return suited | tuning.accelerator_defaults(values)
 
 
 def _set_by_user(request: Request) -> set[str]:
-    """A file's number of shapes does not count, since it only trades padding against compiling."""
+    """Return the keys that the user set, with a flag or in the config file.
+
+    A file's `train.shapes` does not count, since that key only trades padding against compiling.
+    """
     in_the_file = request.chosen.keys() - {"train.shapes"}
     return in_the_file | request.flags
 
 
-def _take(values: Settings, changes: Settings, reason: str) -> None:
+def _log_changes(values: Settings, changes: Settings, reason: str) -> None:
+    """Tell the user of each of `changes` that replaces another value, and give the reason."""
     for key, value in changes.items():
-        if values.get(key, value) != value:
+        if key in values and values[key] != value:
             log.info("%s is %r, %s", key, value, reason)
-        values[key] = value
 
 
-def _inherited(values: Settings, request: Request, began: Settings, scoring: bool) -> Settings:
-    """Return the values of a begun run that the user has not set.
+def _inherited(values: Settings, request: Request, begun: Settings, scoring: bool) -> Settings:
+    """Return the values that a command takes from the run that has begun: those it does not set.
 
     To name a data set or a preset is to set its values. So a request for another of either takes
-    none of those, and is refused later for how it differs from the run.
+    none of those values, and is refused later for how it differs from the run.
+
+    Args:
+        values: The request's config, by dotted key.
+        request: Tells which keys the user set.
+        begun: The record of the run, by dotted key, or {} if none has begun.
+        scoring: Whether the command only scores the run's model.
     """
+    same_data = values["data.name"] == begun.get("data.name", values["data.name"])
+    same_preset = values["preset"] == begun.get("preset")
+    scores_other_text = scoring and values["data.path"] not in ("", begun.get("data.path"))
 
-    def is_as_begun(key: str) -> bool:
-        return key not in request.flags or values[key] == began.get(key, values[key])
+    def applies(key: str) -> bool:
+        if part_key := part_settings.owner(key):
+            # A part's own setting applies unless a flag names another part for that role.
+            same_part = values[part_key] == begun.get(part_key, values[part_key])
+            return same_preset and (same_part or part_key not in request.flags)
+        if key not in values:  # The record also holds versions, devices and counts.
+            return False
+        if not key.startswith("data."):
+            return same_preset
+        if scores_other_text:  # It is split into sentences as the run's text was, and no more.
+            return same_data and key == "data.splitter"
+        return same_data
 
-    same_data = values["data.name"] == began.get("data.name", values["data.name"])
-    same_preset = values["preset"] == began.get("preset")
-    scores_other_text = scoring and values["data.path"] not in ("", began.get("data.path"))
-    fixed, found = _set_by_user(request), {}
-    for key, value in began.items():
-        if key in fixed or key.startswith(_OF_ONE_COMMAND):
-            continue
-        if key.startswith("data."):
-            applies = key in values and same_data
-            if scores_other_text and key != "data.splitter":
-                applies = False
-        elif key.startswith("model.") and "_settings." in key:
-            part = key.partition("_settings.")[0]
-            applies = same_preset and is_as_begun(part)
-        else:
-            applies = key in values and same_preset
-        if applies:
-            found[key] = value
-    return found
+    set_by_user = _set_by_user(request)
+    return {
+        key: value
+        for key, value in begun.items()
+        if key not in set_by_user and not key.startswith(_OF_ONE_COMMAND) and applies(key)
+    }
 
 
 def _model_section(spec: ModelSpec) -> Settings:
+    """Return the `model` section of a config that describes this model, by dotted key."""
     return dict(flatten({"model": spec.section()}))
 
 
 def _check_agreement(values: Settings, keys: set[str], saved: ModelSpec) -> None:
-    """Refuse a value of `model` that a saved model cannot take."""
-    own = _model_section(saved)
+    """Refuse any of `keys` in the `model` section whose value differs from a saved model's."""
+    saved_values = _model_section(saved)
     for key in sorted(keys):
         value = values[key]
-        if "_settings." in key:
-            value = part_settings.convert(key, value, own | part_settings.complete(own))
-        if key == "model.pretrained" and own[key] == PurePath(value).name:
+        if part_settings.owner(key):  # A flag for a part's own setting is still text.
+            declared = saved_values | part_settings.complete(saved_values)
+            value = part_settings.convert(key, value, declared)
+        if key == "model.pretrained" and saved_values[key] == PurePath(value).name:
             continue  # A saved model keeps only the name of a local folder.
-        if own.get(key, value) != value:
-            raise UserError(f"{key} is {value!r}, but the saved model has {own[key]!r}")
+        if key in saved_values and saved_values[key] != value:
+            raise UserError(f"{key} is {value!r}, but the saved model has {saved_values[key]!r}")
 
 
-def _from_first_model(values: Settings, request: Request) -> Settings:
-    """Return the `model` section of the default model, if a run starts from it under another."""
+def _check_backbone_flags(values: Settings, request: Request, begun: Settings) -> None:
+    """Refuse a flag that asks for another backbone than the model of `train.init_from` has.
+
+    A flag that repeats the begun run's value is not checked, since that model may be gone by now.
+    """
+    flagged = {"model.pretrained", "model.pretrained_layers"} & request.flags
+    unchecked = {key for key in flagged if values[key] != begun.get(key)}
+    if unchecked:
+        path = start.locate_first_model(values["train.init_from"], values["model.sentence_encoder"])
+        _check_agreement(values, unchecked, load_spec(path))
+
+
+def _from_bundled_model(values: Settings, request: Request) -> Settings:
+    """Return the `model` keys that a run takes from the default model, if it starts from that.
+
+    With `train.init_from=bundled`, a preset with another sentence encoder gives way to the default
+    model, unless the user chose that encoder. Any other key that the user chose stays too.
+    """
     name, encoder = values["train.init_from"], values["model.sentence_encoder"]
     path = start.locate_first_model(name, encoder)
-    if backbone := {"model.pretrained", "model.pretrained_layers"} & request.flags:
-        _check_agreement(values, backbone, load_spec(path))
-    if path == name or (saved := load_spec(path)).sentence_encoder == encoder:
+    is_bundled = path != name
+    if not is_bundled or "model.sentence_encoder" in request.chosen:
         return {}
-    if "model.sentence_encoder" in request.chosen:
+    bundled = load_spec(path)
+    if bundled.sentence_encoder == encoder:
         return {}
     log.info("train.init_from=bundled takes the model section from the preset general")
-    return {key: x for key, x in _model_section(saved).items() if key not in request.chosen}
+    return {key: x for key, x in _model_section(bundled).items() if key not in request.chosen}
+
+
+def _completed(values: Settings, request: Request) -> Settings:
+    """Return the values with those that follow from the model's parts: their settings and code."""
+    values = dict(values)
+    if values["model.sentence_encoder"] == "vectors":
+        values |= _for_vectors(values, request.flags)
+    values |= part_settings.complete(values)
+    values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
+    return values
 
 
 def _for_vectors(values: Settings, flags: set[str]) -> Settings:
-    """A sentence's tokens are then its vector's entries, of which none may be cut off."""
+    """Return the values that the `vectors` encoder needs, and refuse a flag that sets another.
+
+    A sentence's tokens are then its vector's entries, of which none may be cut off.
+    """
     needed = {"data.field": vectors.FIELD, "model.max_tokens": values["model.embedding_size"]}
     for key in sorted(needed.keys() & flags):
         if values[key] != needed[key]:
@@ -198,10 +252,16 @@ def _for_vectors(values: Settings, flags: set[str]) -> Settings:
     return needed
 
 
-def _check_used(values: Settings, request: Request, began: Settings) -> None:
-    """Refuse a flag that none of the model's parts reads. A file serves many presets."""
+def _check_used(values: Settings, request: Request, begun: Settings) -> None:
+    """Refuse a flag that changes a key which none of the model's parts reads.
+
+    Such a change in a config file gets only a warning, since one file serves many presets.
+    """
     for key, readers in part_settings.unused(values).items():
-        if values[key] in (request.chosen.get(key, values[key]), began.get(key)):
+        if key not in request.chosen:
+            continue
+        default = request.chosen[key]
+        if values[key] == default or values[key] == begun.get(key):
             continue
         message = f"{key} has no effect on this model; it is for {', '.join(readers)}"
         if key in request.flags:

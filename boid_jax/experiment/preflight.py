@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 from etils import epath
+from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from boid_jax import files
@@ -18,14 +19,23 @@ from boid_jax.data import download, mixture
 from boid_jax.data.sources import DOWNLOAD
 from boid_jax.errors import UserError
 from boid_jax.experiment import part_settings, plan, start
-from boid_jax.experiment import workdir as folders
+from boid_jax.experiment.stages import Stage
+from boid_jax.experiment.workdir import begun_record, check_same_run
 from boid_jax.store import pretrained
 from boid_jax.train import loop
 
-_PATHS = ("data.path", "data.word_vectors", "train.init_from", "tune.teacher", "benchmark.model")
+_PATHS = (
+    "data.path",
+    "data.word_vectors",
+    "train.init_from",
+    "tune.teacher",
+    "benchmark.model",
+    "benchmark.encoders",
+)
 _LISTS = ("data.extra_paths", "data.exclude_paths")
 _PARAGRAPHS = {("arxiv", "sample"): 57_390, ("arxiv", "full"): 656_513, ("nips", "sample"): 2_427}
 """The training paragraphs of the pinned downloads, before any are dropped for overlap."""
+_EXAMPLE_PARAGRAPHS = 100_000  # The steps on a corpus of unknown size are given for so many.
 
 
 def check(
@@ -39,7 +49,7 @@ def check(
 
     Args:
         request: The config and its flags.
-        workdir: If it is local, a run that has begun there must be this one.
+        workdir: The run's folder. If it is local, any run that has begun there must be this run.
         mode: The value of `--mode`.
         topology: How many processes run, and how many JAX devices each has.
         visible: All the files and folders that the hosts have, if they do not share our disk.
@@ -52,39 +62,34 @@ def check(
     """
     hosts, devices_each = topology
     plan.check_mode(mode, hosts)
-    record = folders.begun_record(workdir) if files.is_local(workdir) else {}
+    record = begun_record(workdir) if files.is_local(workdir) else {}
     devices = hosts * devices_each if mode == "train" else 1
     stages = plan.resolve(
         request, workdir, devices=devices, accelerator=True, record=record, buckets=False
     )
     config = stages[-1].recorded
-    if mode != "benchmark" and not config.data.path and config.data.name != "demo":
-        download.checksums(config.data.name)
-    for name, path in _local_paths(config):
-        _check_path(name, path, visible)
+
+    needs_download = mode != "benchmark" and not config.data.path and config.data.name != "demo"
+    if needs_download:
+        download.checksums(config.data.name)  # This refuses a data set that has no download.
+    for key, path in _local_paths(config):
+        _check_path(key, path, visible)
     if visible is not None:
         for path in _code(request):
             _check_path("the run's code", path, visible)
 
     lines = [f"{mode} {config.preset} on {hosts} x {devices_each} devices"]
-    for stage in stages if mode == "train" else ():
-        if record:
-            folders.check_same_run(stage.folder, stage.recorded)
-        tuning, train = stage.folder == workdir / "tune", stage.config.train
-        lines += [
-            f"{stage.folder}:",
-            f"  batch: {train.batch_size}, or {train.batch_size // devices} on each device",
-            f"  steps: {format(config.tune.steps, ',') if tuning else _steps(stage.config)}",
-            f"  learning rate: {train.learning_rate:g}, {train.schedule}, with {train.optimizer}"
-            + f"; {train.pretrained_learning_rate:g} if pretrained" * bool(config.model.pretrained),
-            f"  on each device: {_sizes(stage.config, stages[0].config)}",
-        ]
+    if mode == "train":
+        for stage in stages:
+            if record:
+                check_same_run(stage.folder, stage.recorded)
+            lines += _describe(stage, stages[0], devices)
     return lines
 
 
 def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
     """Yield the local files and folders that a config names, each with its key."""
-    named = [(key, config[key]) for key in (*_PATHS, "benchmark.encoders")]
+    named = [(key, config[key]) for key in _PATHS]
     named += [(key, path) for key in _LISTS for path in split_list(config[key])]
     if config.data.mixture:
         named += [("data.mixture", data.path) for data in mixture.sections(config.data).values()]
@@ -97,22 +102,42 @@ def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
 
 
 def _code(request: Request) -> list[Path]:
-    """Return the config file, the user's modules that it imports, and our own that are in use."""
-    ours = [module for name, module in sys.modules.items() if name.startswith("boid_jax.")]
-    found = [*part_settings.users_code(request.path), *(module.__file__ for module in ours)]
-    paths, here = [Path(path) for path in found if path], Path.cwd()
-    return [request.path, *(x.relative_to(here) if x.is_relative_to(here) else x for x in paths)]
+    """Return the config file, the user's modules that it imports, and our modules that are in use.
+
+    A module inside the working directory has its path from there.
+    """
+    users = list(part_settings.users_code(request.path))
+    modules = [module for name, module in sys.modules.items() if name.startswith("boid_jax.")]
+    ours = [module.__file__ for module in modules if module.__file__]
+
+    here = Path.cwd()
+    paths = [request.path]
+    for path in map(Path, users + ours):
+        paths.append(path.relative_to(here) if path.is_relative_to(here) else path)
+    return paths
 
 
 def _check_path(name: str, path: Path, visible: list[str] | None) -> None:
-    given = set(map(Path, visible or ()))
-    if any(folder in given and folder.is_absolute() for folder in (path, *path.parents)):
-        return  # It is mounted on the hosts, and need not be here.
+    """Refuse a file or a folder that is missing here, or that the hosts will not have in full.
+
+    Args:
+        name: What the message calls the path, such as its config key.
+        path: The file or the folder.
+        visible: The files that the hosts get from this checkout, and by absolute paths the folders
+            that they have mounted. None if the hosts share our disk.
+    """
+    on_hosts = set(map(Path, visible or ()))
+    is_mounted = path.is_absolute() and not on_hosts.isdisjoint([path, *path.parents])
+    if is_mounted:  # It need not be here.
+        return
     if not path.expanduser().exists():
         raise UserError(f"{name}: {path}: no such file or folder")
-    inside = [x for x in path.rglob("[!.]*") if x.is_file()]
-    for file in sorted(inside or [path]) if visible is not None else ():
-        if file not in given or not file.resolve().is_relative_to(Path.cwd()):
+    if visible is None:
+        return
+
+    files_inside = [file for file in path.rglob("[!.]*") if file.is_file()]
+    for file in sorted(files_inside or [path]):
+        if file not in on_hosts or not file.resolve().is_relative_to(Path.cwd()):
             raise UserError(
                 f"{name}: the workers will not have {file}. They get only the files that git "
                 "tracks, by their paths from the checkout's root. Add it to git, or put data in a "
@@ -120,34 +145,66 @@ def _check_path(name: str, path: Path, visible: list[str] | None) -> None:
             )
 
 
-def _steps(config: ConfigDict) -> str:
+def _describe(stage: Stage, first_stage: Stage, devices: int) -> list[str]:
+    """Return the plan's lines for one stage: its batch, steps, learning rate and memory."""
+    train = stage.config.train
+    steps = f"{stage.steps:,}" if stage.steps else _describe_steps(stage.config)
+    rates = f"{train.learning_rate:g}, {train.schedule}, with {train.optimizer}"
+    if stage.config.model.pretrained:
+        rates += f"; {train.pretrained_learning_rate:g} if pretrained"
+    return [
+        f"{stage.folder}:",
+        f"  batch: {train.batch_size}, or {train.batch_size // devices} on each device",
+        f"  steps: {steps}",
+        f"  learning rate: {rates}",
+        f"  on each device: {_describe_memory(stage.config, first_stage.config)}",
+    ]
+
+
+def _describe_steps(config: ConfigDict) -> str:
+    """Say how many steps a stage's epochs take, on its download or on a corpus of a stated size."""
     data, train = config.data, config.train
-    other = data.path or data.extra_paths or data.max_read or data.max_train_paragraphs
-    known = None if other else _PARAGRAPHS.get((data.name, data.size))
-    count = known or 100_000
-    steps = train.epochs * math.ceil(count / train.batch_size)
-    basis = f"{'about' if known else 'every'} {count:,} paragraphs"
-    pause = f"; it pauses at step {train.max_steps:,}" if train.max_steps else ""
-    return f"{steps:,} to the end of epoch {train.epochs}, for {basis}{pause}"
+    is_changed = data.path or data.extra_paths or data.max_read or data.max_train_paragraphs
+    if not is_changed and (data.name, data.size) in _PARAGRAPHS:
+        paragraphs = _PARAGRAPHS[data.name, data.size]
+        basis = f"about {paragraphs:,} paragraphs"
+    else:
+        paragraphs = _EXAMPLE_PARAGRAPHS
+        basis = f"every {paragraphs:,} paragraphs"
+
+    steps = train.epochs * math.ceil(paragraphs / train.batch_size)
+    description = f"{steps:,} to the end of epoch {train.epochs}, for {basis}"
+    if train.max_steps:
+        description += f"; it pauses at step {train.max_steps:,}"
+    return description
 
 
-def _sizes(config: ConfigDict, first: ConfigDict) -> str:
-    """Size a stage's state. Its backbone is that of the `first` stage, if that is on this disk."""
+def _describe_memory(config: ConfigDict, first_config: ConfigDict) -> str:
+    """Say how much memory a stage's weights and optimiser take, or why that is not known.
+
+    Every stage has the tokenizer and the backbone of the first stage, whose config is
+    `first_config`. They are looked up only if they are on this disk.
+    """
     spec = dataclasses.replace(model_spec(config), vocab_size=config.data.vocab_size)
-    first = ConfigDict(first.to_dict())
-    if not first.train.init_from and spec.pretrained:
-        first.model.pretrained = pretrained.on_disk(spec.pretrained)
-        if not first.model.pretrained:
+    local = ConfigDict(first_config.to_dict())
+    if first_model := local.train.init_from:
+        if first_model != "bundled" and not Path(first_model).expanduser().exists():
+            return f"not known without {first_model}"
+    elif spec.pretrained:
+        local.model.pretrained = pretrained.on_disk(spec.pretrained)
+        if not local.model.pretrained:
             return f"not known until {spec.pretrained} is downloaded"
-    if first.train.init_from != "bundled" and not Path(first.train.init_from).expanduser().exists():
-        return f"not known without {first.train.init_from}"
-    initialisation = start.find_initialisation(first)
-    if tokenizer := initialisation.tokenizer:
-        size = len(tokenizer.vocabulary)
-        spec = dataclasses.replace(spec, bert=initialisation.spec.bert, vocab_size=size)
+
+    initialisation = start.find_initialisation(local)
+    if initialisation.tokenizer:
+        vocab_size = len(initialisation.tokenizer.vocabulary)
+        spec = dataclasses.replace(spec, bert=initialisation.spec.bert, vocab_size=vocab_size)
     state, frozen, *_ = loop.snapshot_shapes(spec, train_spec(config))
-    weights, rest = (
-        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree)) / 1e6
-        for tree in ((state.params, frozen), (state.optimizer, state.average))
-    )
-    return f"up to {weights:,.4g} MB of weights, and {rest:,.4g} MB of optimiser state"
+    weights = _megabytes((state.params, frozen))
+    optimiser = _megabytes((state.optimizer, state.average))
+    return f"up to {weights:,.4g} MB of weights, and {optimiser:,.4g} MB of optimiser state"
+
+
+def _megabytes(shapes: PyTree[jax.ShapeDtypeStruct]) -> float:
+    """Return the total size of the arrays that a tree describes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)) / 1e6

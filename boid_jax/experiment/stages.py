@@ -1,4 +1,4 @@
-"""The stages of a run. Each trains in a folder of its own, from the model before it."""
+"""The stages of a run. Each trains in a folder of its own, from the model of the stage before."""
 
 import dataclasses
 from typing import NamedTuple
@@ -11,20 +11,30 @@ from boid_jax.config.keys import flatten, split_list
 from boid_jax.config.presets import Settings
 from boid_jax.data.corpus import options_for_others
 from boid_jax.data.sources import DOWNLOAD
+from boid_jax.experiment import part_settings
+from boid_jax.experiment.tuning import stage as tuning
+
+_PRETRAIN = "pretrain"
+FIRST_STAGES = (tuning.NAME, _PRETRAIN)
+"""The subfolders of the stages that may come before a run's last, in their order."""
 
 
 class Stage(NamedTuple):
     """One stage of a run.
 
     Attributes:
-        folder: Where it keeps its checkpoints and its model.
-        config: What it trains with.
+        folder: Where the stage keeps its checkpoints and its model.
+        config: What the stage trains with.
         recorded: What its config.json holds. For the last stage, that is the whole run's config.
+        section: The section of the user's config that sets the stage's batch size.
+        steps: How many steps the stage takes, or 0 if its epochs and its data decide that.
     """
 
     folder: epath.Path
     config: FrozenConfigDict
     recorded: FrozenConfigDict
+    section: str = "train"
+    steps: int = 0
 
 
 def freeze(values: Settings) -> FrozenConfigDict:
@@ -32,58 +42,49 @@ def freeze(values: Settings) -> FrozenConfigDict:
     return FrozenConfigDict(unflatten_dict(values, sep="."))
 
 
-def without_part_settings(values: Settings) -> Settings:
-    """Leave out the settings that belong to the model's present parts."""
-    return {key: value for key, value in values.items() if "_settings." not in key}
-
-
 def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
-    """Return the stages in the order of training. The last one's folder is the workdir itself."""
-    stages, rest = [], dict(values)
+    """Return a run's stages in the order of training. The last one's folder is the workdir."""
+    stages = []
+    remaining = dict(values)  # the run's values, as the stages so far leave them for the next
 
-    def add(name: str, own: Settings) -> None:
-        config = freeze(own | {"train.pretrain_epochs": 0, "train.score_test": False})
-        stages.append(Stage(workdir / name, config, config))
-        rest["train.init_from"] = str(workdir / name)
+    if steps := tuning.steps(values):
+        folder = workdir / tuning.NAME
+        config = _first_config(part_settings.without(values) | tuning.settings(values))
+        stages.append(Stage(folder, config, config, section=tuning.NAME, steps=steps))
+        remaining["train.init_from"] = str(folder)
 
-    if values["tune.steps"]:
-        add("tune", _tuning(rest))
     if values["train.pretrain_epochs"]:
-        if values["data.mixture"]:
-            add("pretrain", _on_leftovers(rest))
-        elif split_list(values["data.extra_paths"]):
-            add("pretrain", _on_extra_corpora(rest))
-        rest["data.extra_paths"] = ""
-    return [*stages, Stage(workdir, freeze(rest), freeze(values))]
+        if changes := _pretraining_settings(values):
+            folder = workdir / _PRETRAIN
+            config = _first_config(remaining | changes)
+            stages.append(Stage(folder, config, config))
+            remaining["train.init_from"] = str(folder)
+        remaining["data.extra_paths"] = ""
+
+    stages.append(Stage(workdir, freeze(remaining), recorded=freeze(values)))
+    return stages
 
 
-def _tuning(values: Settings) -> Settings:
-    """Tune the backbone on pairs of sentences, under a linear head."""
-    return without_part_settings(values) | {
-        "data.max_held_out": values["tune.max_held_out"],
-        "model.sentence_encoder": "pair_classifier",
-        "model.paragraph_encoder": "none",
-        "model.decoder": "judged",
-        "model.direction": "forward",
-        "model.partner": "none",
-        "model.dtype": values["tune.dtype"],
-        "train.batch_size": values["tune.batch_size"],
-        "train.micro_batch_size": 0,
-        "train.epochs": 1,
-        "train.max_steps": 0,
-        "train.pretrained_learning_rate": values["tune.learning_rate"],
-        "train.learning_rate": 1e-4,
-        "train.freeze": "bert/words,backbone/centre,backbone/spread",
-        "train.weight_decay": 0.01,
-        "train.eval_every": values["tune.eval_every"],
-        "train.checkpoint_every": values["tune.checkpoint_every"],
-        "train.patience": 0,
-    }
+def _first_config(values: Settings) -> FrozenConfigDict:
+    """Return the config of a stage ahead of the last. It has no stages, and scores no test."""
+    return freeze(values | {"train.pretrain_epochs": 0, "train.score_test": False})
+
+
+def _pretraining_settings(values: Settings) -> Settings:
+    """Return how the pretraining stage differs from the run, or {} if it would have no text."""
+    if values["data.mixture"]:
+        return _on_leftovers(values)
+    if split_list(values["data.extra_paths"]):
+        return _on_extra_corpora(values)
+    return {}
 
 
 def _on_leftovers(values: Settings) -> Settings:
-    """Train on all that a mixture's shares leave over. Without pair features, that is cheap."""
-    return values | {
+    """Return the settings to pretrain on all the paragraphs that a mixture's shares leave over.
+
+    With one decoder and no pair features (`data.unread`), such training is cheap.
+    """
+    return {
         "data.unread": True,
         "model.dropout": 0.0,
         "model.direction": "forward",
@@ -97,9 +98,14 @@ def _on_leftovers(values: Settings) -> Settings:
 
 
 def _on_extra_corpora(values: Settings) -> Settings:
-    """Train on the extra corpora, less all that overlaps any held-out split."""
+    """Return the settings to pretrain on the corpora of `data.extra_paths`.
+
+    The first of them becomes the stage's main corpus, and gives its validation. The stage drops
+    each paragraph that overlaps a held-out split of any corpus, the run's own included.
+    """
     first, *others = split_list(values["data.extra_paths"])
-    target = values["data.path"] or DOWNLOAD + values["data.name"]
+    own_corpus = values["data.path"] or DOWNLOAD + values["data.name"]
+    excluded = [own_corpus, *others, *split_list(values["data.exclude_paths"])]
     options = options_for_others(values["data.language"], values["data.field"])
     data = dataclasses.asdict(options) | {
         "name": "custom",
@@ -107,8 +113,7 @@ def _on_extra_corpora(values: Settings) -> Settings:
         "path": first,
         "drop_overlap": True,
         "extra_paths": ",".join(others),
-        "exclude_paths": ",".join([target, *others, *split_list(values["data.exclude_paths"])]),
-        "held_out_only": (target,),
+        "exclude_paths": ",".join(excluded),
+        "held_out_only": (own_corpus,),
     }
-    epochs = values["train.pretrain_epochs"]
-    return values | dict(flatten({"data": data})) | {"train.epochs": epochs}
+    return dict(flatten({"data": data})) | {"train.epochs": values["train.pretrain_epochs"]}

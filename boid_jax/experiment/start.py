@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,69 +15,132 @@ from boid_jax.data.corpus import Corpus
 from boid_jax.decode import precision
 from boid_jax.decode.features import PairFeaturiser
 from boid_jax.errors import UserError
+from boid_jax.experiment import tokens
+from boid_jax.experiment.stages import Stage
 from boid_jax.models import pairs
 from boid_jax.models.encoders import cohesion
 from boid_jax.models.model import BACKBONE, STEMS, WORDS, Params, backbone_weights, initialise
 from boid_jax.models.weights import inventory
-from boid_jax.store import pretrained, quantisation
-from boid_jax.store.saved import SavedModel, load_model, locate
+from boid_jax.store import bert_files, pretrained, quantisation, upgrades
+from boid_jax.store.pretrained import Repository
+from boid_jax.store.saved import SavedModel, holds_model, load_model, locate
 from boid_jax.store.word_vectors import load_word_vectors
-from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.text.tokenizer import PieceTokenizer, Tokenizer
 from boid_jax.text.vectors import VectorTokenizer
 
 log = logging.getLogger(__name__)
-_STATISTICS_SAMPLE = 400  # pairs
+_TOPIC_WORDS = "topics/topic_words"
+_FEATURE_SAMPLE = 400  # how many pairs give the mean and the spread of a cross-encoder's features
+_ACTIVATION_STRIDE = 10  # Every tenth of those pairs gives the sizes of its activations.
+_MIN_SPREAD = 0.01  # Features are divided by their spread.
 
 
 class Initialisation(NamedTuple):
     """What is known of a model before its data is read.
 
     Attributes:
-        spec: Its settings, but for the size of its vocabulary.
-        tokenizer: The pretrained or saved model's. If None, one is learned from the corpus.
+        spec: The model's settings, but for the size of its vocabulary.
+        tokenizer: That of the pretrained or saved model. If None, one is learned from the corpus.
         saved: The model of `train.init_from`, if any.
-        source: The pretrained model that it starts from, if it has no saved one.
+        repository: The pretrained model to start from, if there is no saved one.
     """
 
     spec: ModelSpec
     tokenizer: Tokenizer | None = None
     saved: SavedModel | None = None
-    source: pretrained.Source | None = None
+    repository: Repository | None = None
 
 
 def locate_first_model(name: str, encoder: str) -> files.AnyPath:
-    """Find `train.init_from`. "bundled" is the fast model under its encoder, else the default."""
+    """Return the folder of the model that `train.init_from` names.
+
+    Unless a folder has that name, "bundled" stands for the fast model if `encoder` is that model's
+    sentence encoder, and otherwise for the default model.
+    """
     if name == "bundled" and not files.resolve(name).exists():
         return locate(None, fast=encoder == "bert_one_pass")
     return name
 
 
-def find_initialisation(config: ConfigDict, record: dict | None = None) -> Initialisation:
+def for_stage(stage: Stage, record: dict[str, Any]) -> Initialisation:
+    """Return the initialisation of a stage, given its `record`, which is {} until it has begun.
+
+    A stage that has begun goes on even if the model that it started from is gone.
+    """
+    config = stage.config
+    if record and config.train.init_from:
+        path = locate_first_model(config.train.init_from, config.model.sentence_encoder)
+        if not holds_model(path):
+            initialisation = _from_own_files(stage, record)
+            log.info("%s is gone, so this run goes on from its own files", path)
+            return initialisation
+    return find_initialisation(config, record)
+
+
+def find_initialisation(config: ConfigDict, record: dict[str, Any] | None = None) -> Initialisation:
     """Look up the saved or pretrained model that a config starts from.
 
     A run that resumes passes its `record`, and gets the pretrained model as it was loaded then.
     """
     spec = model_spec(config)
     if config.train.init_from:
-        saved = load_model(locate_first_model(config.train.init_from, spec.sentence_encoder))
-        same_encoder = saved.spec.sentence_encoder == spec.sentence_encoder
-        if not same_encoder and not (saved.spec.bert and spec.pretrained):
-            raise UserError(
-                f"train.init_from: {config.train.init_from} has the {saved.spec.sentence_encoder} "
-                f"encoder and this config has {spec.sentence_encoder}; use the preset that it was "
-                "trained with"
-            )
-        spec = dataclasses.replace(spec, bert=saved.spec.bert)
-        return Initialisation(spec, saved.tokenizer, saved)
+        return _from_saved_model(spec, config.train.init_from)
     if spec.sentence_encoder == "vectors":
         return Initialisation(spec, VectorTokenizer(spec.embedding_size))
     if spec.pretrained:
-        versions: dict = record["versions"] if record else {"loader": pretrained.LOADER}
-        source = pretrained.find(spec.pretrained, versions.get("pretrained", ""))
-        source = source._replace(loader=versions.get("loader", 1))
-        shape, tokenizer = pretrained.describe_bert(source, spec.pretrained_layers)
-        return Initialisation(dataclasses.replace(spec, bert=shape), tokenizer, source=source)
+        return _from_pretrained_model(spec, record)
     return Initialisation(spec)
+
+
+def _from_saved_model(spec: ModelSpec, name: str) -> Initialisation:
+    """Start from a saved model, which must have the same sentence encoder or lend its backbone."""
+    saved = load_model(locate_first_model(name, spec.sentence_encoder))
+    same_encoder = saved.spec.sentence_encoder == spec.sentence_encoder
+    lends_backbone = saved.spec.bert and spec.pretrained
+    if not same_encoder and not lends_backbone:
+        raise UserError(
+            f"train.init_from: {name} has the {saved.spec.sentence_encoder} encoder and this "
+            f"config has {spec.sentence_encoder}; use the preset that it was trained with"
+        )
+    return Initialisation(dataclasses.replace(spec, bert=saved.spec.bert), saved.tokenizer, saved)
+
+
+def _from_pretrained_model(spec: ModelSpec, record: dict[str, Any] | None) -> Initialisation:
+    """Start from `model.pretrained`, with the commit and the loader of the run's record, if any."""
+    if record:
+        commit = record["versions"].get("pretrained", "")
+        repository = pretrained.find(spec.pretrained, commit)
+        repository = repository._replace(loader=upgrades.loader_of(record))
+    else:
+        repository = pretrained.find(spec.pretrained)
+    shape, tokenizer = bert_files.describe_bert(repository, spec.pretrained_layers)
+    return Initialisation(dataclasses.replace(spec, bert=shape), tokenizer, repository=repository)
+
+
+def _from_own_files(stage: Stage, record: dict[str, Any]) -> Initialisation:
+    """Find in a begun stage's folder what the model of `train.init_from` gave, less the weights.
+
+    That is the tokenizer, and the sizes of any backbone. The stage's own saved model has both.
+    Until the stage has saved one, its tokens have the tokenizer.
+
+    Raises:
+        UserError: If the folder lacks either.
+    """
+    spec = model_spec(stage.config)
+    if holds_model(stage.folder / "model"):
+        own = load_model(stage.folder / "model")
+        return Initialisation(dataclasses.replace(spec, bert=own.spec.bert), own.tokenizer)
+    tokenizer = tokens.kept_tokenizer(stage.folder, record)
+    has_backbone = isinstance(tokenizer, PieceTokenizer)
+    if tokenizer is None or has_backbone:
+        name = stage.config.train.init_from
+        raise UserError(
+            f"train.init_from: {name} is gone, and {stage.folder} needs that model's tokenizer "
+            f"and sizes to resume. Its checkpoints are untouched. Put the model back at {name}, "
+            "or any saved model with the same sentence encoder, backbone and tokenizer: the "
+            "weights come from the checkpoints"
+        )
+    return Initialisation(spec, tokenizer)
 
 
 def first_weights(
@@ -85,75 +148,133 @@ def first_weights(
     spec: ModelSpec,
     corpus: Corpus,
     saved: SavedModel | None,
-    source: pretrained.Source | None,
+    repository: Repository | None,
 ) -> Params:
-    """Return random weights, with those replaced that a saved or pretrained model has."""
+    """Return a model's weights before its first step. Those with no other source are random.
+
+    Args:
+        config: The stage's config.
+        spec: The model, with the size of its vocabulary.
+        corpus: Gives the vocabulary, and the text for topics and for a backbone's statistics.
+        saved: The model of `train.init_from`, if any.
+        repository: The pretrained model to start from, if there is no saved one.
+
+    Raises:
+        UserError: If the model to start from is gone, or one of its weights has another shape.
+    """
+    first_model = config.train.init_from
+    if first_model and not saved:
+        raise UserError(
+            f"train.init_from: {first_model} is gone, and this run has no checkpoint to go on "
+            f"from. Put the model back at {first_model}, or choose another --workdir"
+        )
     fresh = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     params: dict = {path: np.array(value) for path, value in fresh.items()}
-    given, vocabulary = _inherited(spec, saved, source), corpus.tokenizer.vocabulary
+    vocabulary = corpus.tokenizer.vocabulary
+
+    given = _inherited_weights(spec, saved, repository)
     if config.data.word_vectors and not saved:
-        if WORDS not in params:
-            raise UserError(
-                f"data.word_vectors: the {spec.sentence_encoder} encoder has its own embeddings"
-            )
-        vectors = load_word_vectors(config.data.word_vectors, vocabulary, spec.embedding_size)
-        params[WORDS][list(vectors)] = list(vectors.values())
-        log.info("word vectors for %d of %d words", len(vectors), len(vocabulary))
-    if spec.topics and "topics/topic_words" not in given:
+        _fill_word_vectors(params, spec, vocabulary, config.data.word_vectors)
+    if spec.topics and _TOPIC_WORDS not in given:
         from boid_jax.experiment.topics import fit_topics
 
-        given["topics/topic_words"] = fit_topics(corpus.train, vocabulary, spec.topics, config.seed)
+        given[_TOPIC_WORDS] = fit_topics(corpus.train, vocabulary, spec.topics, config.seed)
     if STEMS in params:
-        stems = cohesion.stems_of(vocabulary, corpus.tokenizer.unknown)
-        given[STEMS] = stems.astype(np.float32)
-    for path, value in params.items():
-        params[path] = given.get(path, value)
-        if params[path].shape != value.shape:
+        given[STEMS] = cohesion.stems_of(vocabulary, corpus.tokenizer.unknown).astype(np.float32)
+
+    taken = [path for path in params if path in given]
+    for path in taken:
+        if given[path].shape != params[path].shape:
             raise UserError(
-                f"{config.train.init_from or spec.pretrained}: its {path} has shape "
-                f"{params[path].shape}, and this config needs {value.shape}"
+                f"{first_model or spec.pretrained}: its {path} has shape {given[path].shape}, "
+                f"and this config needs {params[path].shape}"
             )
-    if backbone_weights(params).keys() - given.keys():
+        params[path] = given[path]
+
+    lacks_statistics = any(path not in given for path in backbone_weights(params))
+    if lacks_statistics:
         params |= _feature_statistics(spec, params, corpus)
     if saved:
-        count = len(params.keys() & given.keys())
-        log.info("%d of %d weights come from %s", count, len(params), config.train.init_from)
+        log.info("%d of %d weights come from %s", len(taken), len(params), first_model)
     return params
 
 
+def _fill_word_vectors(
+    params: dict[str, np.ndarray], spec: ModelSpec, vocabulary: list[str], source: str
+) -> None:
+    """Overwrite the embedding in `params` of each word that has a vector in `source`."""
+    if WORDS not in params:
+        raise UserError(
+            f"data.word_vectors: the {spec.sentence_encoder} encoder has its own embeddings"
+        )
+    vectors = load_word_vectors(source, vocabulary, spec.embedding_size)
+    for word_id, vector in vectors.items():
+        params[WORDS][word_id] = vector
+    log.info("word vectors for %d of %d words", len(vectors), len(vocabulary))
+
+
 def _feature_statistics(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.ndarray]:
-    """Measure a cross-encoder's activations and features, on a sample of training pairs."""
-    rows = np.linspace(0, len(corpus.train) - 1, _STATISTICS_SAMPLE).astype(int)
-    paragraphs = [corpus.train[row] for row in rows]
-    sample = [pairs.gather(each, pairs.choose(each))[0] for each in paragraphs]
+    """Measure a cross-encoder on a sample of training pairs, and return the results as weights.
+
+    These are the mean and the spread of its features, and for int8 the sizes of its activations.
+    """
+    sample = []
+    for index in np.linspace(0, len(corpus.train) - 1, _FEATURE_SAMPLE).astype(int):
+        paragraph = corpus.train[index]
+        first_pair = pairs.gather(paragraph, pairs.choose(paragraph))[0]
+        sample.append(first_pair)
+
     statistics: dict = {}
     if spec.dtype == "int8":
-        statistics = precision.activation_rms(spec, params, sample[::10])
-    features = PairFeaturiser(spec, params | statistics).features([sample])[0].astype(np.float32)
+        statistics = precision.activation_rms(spec, params, sample[::_ACTIVATION_STRIDE])
+    (features,) = PairFeaturiser(spec, params | statistics).features([sample])
+    features = features.astype(np.float32)
     statistics[BACKBONE + "centre"] = features.mean(0)
-    statistics[BACKBONE + "spread"] = features.std(0) + 0.01
+    statistics[BACKBONE + "spread"] = features.std(0) + _MIN_SPREAD
     return statistics
 
 
-def _inherited(spec: ModelSpec, saved: SavedModel | None, source: pretrained.Source | None) -> dict:
-    """Return the weights of a saved or pretrained model, under the paths that `spec` uses."""
+def _inherited_weights(
+    spec: ModelSpec, saved: SavedModel | None, repository: Repository | None
+) -> dict:
+    """Return the weights that a saved or a pretrained model gives, by their paths under `spec`."""
     if saved and saved.spec.sentence_encoder == spec.sentence_encoder:
         return dict(saved.params)
-    weights, given = inventory(spec), {}
-    backbone: dict
     if saved:
-        backbone = {name: saved.params[p] for p, name in inventory(saved.spec).pretrained.items()}
-        for path, value in saved.params.items():
-            # Two encoders may give one name to layers that have nothing in common.
-            fits = path in weights.shapes and weights.shapes[path].shape == value.shape
-            if not path.startswith("sentence_encoder/") or (fits and not path.startswith(BACKBONE)):
-                given[path] = value
-    elif source and spec.bert:
-        backbone = pretrained.load_bert(source, spec.bert.layers)
-        backbone["words"] = backbone["words"][: spec.vocab_size]
-    else:
-        return {}
-    if weights.fixed.issuperset(weights.pretrained):  # Round it now, as `bundle` will later.
+        names = inventory(saved.spec).pretrained
+        backbone = {name: saved.params[path] for path, name in names.items()}
+        return _weights_beside_backbone(spec, saved) | _placed_backbone(spec, backbone)
+    if repository and spec.bert:
+        loaded = bert_files.load_bert(repository, spec.bert.layers)
+        loaded["words"] = loaded["words"][: spec.vocab_size]
+        return _placed_backbone(spec, loaded)
+    return {}
+
+
+def _weights_beside_backbone(spec: ModelSpec, saved: SavedModel) -> dict:
+    """Return what a saved model with another sentence encoder gives, apart from its backbone.
+
+    Two encoders may give one name to layers that have nothing in common. So a weight of the saved
+    encoder is taken only if its shape fits.
+    """
+    shapes = inventory(spec).shapes
+    given = {}
+    for path, value in saved.params.items():
+        if path.startswith("sentence_encoder/"):
+            fits = path in shapes and shapes[path].shape == value.shape
+            if not fits or path.startswith(BACKBONE):
+                continue
+        given[path] = value
+    return given
+
+
+def _placed_backbone(spec: ModelSpec, backbone: dict) -> dict:
+    """Return a backbone's weights by their paths in the whole model, given those within `Bert`.
+
+    A backbone that never trains is rounded to 8 bits now, as `boid_jax.bundle` would round it
+    later, so that the rest of the model learns from the features that it will be served with.
+    """
+    weights = inventory(spec)
+    if weights.fixed.issuperset(weights.pretrained):
         backbone = quantisation.restore(quantisation.shrink(backbone))
-    places = weights.pretrained
-    return given | {path: backbone[name] for path, name in places.items() if name in backbone}
+    return {path: backbone[name] for path, name in weights.pretrained.items() if name in backbone}

@@ -14,19 +14,27 @@ _MAX_PARAGRAPHS = 20_000
 def fit_topics(
     split: Split, vocabulary: list[str], topics: int, seed: int
 ) -> Float[np.ndarray, "words topics"]:
-    """Exp E[log p(word | topic)], each row scaled to sum to 1, which inference does not notice."""
-    chosen = np.random.default_rng(seed).permutation(len(split))[:_MAX_PARAGRAPHS]
-    documents = [np.concatenate(split[index]) for index in chosen]
-    words = np.concatenate(documents)
-    rows = np.repeat(np.arange(len(documents)), list(map(len, documents)))
-    content = np.array([word.isalpha() and word not in ENGLISH_STOP_WORDS for word in vocabulary])
+    """Fit LDA to a sample of a split's paragraphs, and return each word's weight in each topic.
+
+    A weight is exp E[log p(word | topic)]. Each word's weights are then scaled to sum to 1, which
+    does not change the topics that are inferred for a text. Stop words and marks get zeros.
+    """
+    sample = np.random.default_rng(seed).permutation(len(split))[:_MAX_PARAGRAPHS]
+    paragraphs = [np.concatenate(split[index]) for index in sample]
+    is_content = np.array(
+        [word.isalpha() and word not in ENGLISH_STOP_WORDS for word in vocabulary]
+    )
+
+    # Each token of a content word adds 1 to the count at [its paragraph, its word].
+    word_of_token = np.concatenate(paragraphs)
+    paragraph_of_token = np.repeat(np.arange(len(paragraphs)), list(map(len, paragraphs)))
     counts = sparse.csr_matrix(
-        (content[words].astype(float), (rows, words)), (len(documents), len(vocabulary))
+        (is_content[word_of_token].astype(float), (paragraph_of_token, word_of_token)),
+        shape=(len(paragraphs), len(vocabulary)),
     )
     counts.eliminate_zeros()
-    table = (
-        LatentDirichletAllocation(topics, random_state=seed).fit(counts).exp_dirichlet_component_.T
-    )
-    return (content[:, None] * table / np.maximum(table.sum(1, keepdims=True), 1e-300)).astype(
-        np.float32
-    )
+
+    lda = LatentDirichletAllocation(topics, random_state=seed).fit(counts)
+    weights = lda.exp_dirichlet_component_.T
+    totals = np.maximum(weights.sum(1, keepdims=True), 1e-300)
+    return (is_content[:, None] * weights / totals).astype(np.float32)

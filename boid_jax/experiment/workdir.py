@@ -16,12 +16,12 @@ from ml_collections import ConfigDict
 import boid_jax
 from boid_jax import files
 from boid_jax.config.keys import flatten
+from boid_jax.config.presets import Settings
 from boid_jax.errors import UserError
-from boid_jax.store import pretrained as pretrained_models
+from boid_jax.experiment.stages import FIRST_STAGES
 from boid_jax.store import upgrades
+from boid_jax.store.pretrained import Repository
 
-FIRST_STAGES = ("tune", "pretrain")
-"""The subfolders of the stages that may come before a run's last, in their order."""
 _LIBRARIES = (
     "jax",
     "jaxlib",
@@ -32,7 +32,6 @@ _LIBRARIES = (
     "sentencex",
     "tokenizers",
 )
-# Paths may change, since the data's hash stands for them.
 _MAY_CHANGE = (
     "preset",
     "decode.",
@@ -53,6 +52,8 @@ _MAY_CHANGE = (
     "tune.eval_every",
     "tune.checkpoint_every",
 )
+"""The keys that may differ when a run resumes. Paths may, since the data's hash stands for them."""
+_CHANGES_SHOWN = 3
 
 
 def _own_commit() -> str:
@@ -68,7 +69,7 @@ def _own_commit() -> str:
 
 
 def environment() -> dict[str, Any]:
-    """Return the versions and the devices, for a run's record."""
+    """Return the versions of this package and its libraries, and the devices, for a record."""
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
         "versions": {
@@ -86,22 +87,28 @@ def environment() -> dict[str, Any]:
 
 
 def begun_record(workdir: epath.Path) -> dict[str, Any]:
-    """Refuse a folder that is no workdir. Return the config of the run that has begun, or {}."""
+    """Return the config of the whole run that has begun in a workdir, at any stage, or else {}.
+
+    Raises:
+        UserError: If the folder holds something other than a run.
+    """
     files.check_folder(workdir, "workdir")
     if record := previous_record(workdir):
         return record
-    for stage in FIRST_STAGES[::-1]:
+    for stage in reversed(FIRST_STAGES):
         if record := previous_record(workdir / stage):
-            return record.get("run") or upgrades.run_behind(stage, record)
+            return upgrades.with_whole_run(stage, record)["run"]
     return {}
 
 
 def previous_record(folder: epath.Path) -> dict[str, Any]:
-    """Return the config.json of the stage that has work in a folder, or {} if there is none."""
+    """Return the config.json of the stage in a folder, or {} if no stage has left work there."""
     path = folder / "config.json"
     record = files.read_json(path) if path.exists() else {}
     has_work = any((folder / name).exists() for name in ("checkpoints", "model", "metrics.json"))
-    return upgrades.with_later_keys(record) if has_work and "data_summary" in record else {}
+    if has_work and "data_summary" in record:
+        return upgrades.with_later_keys(record)
+    return {}
 
 
 def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
@@ -113,30 +120,50 @@ def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
 def check_same_run(
     workdir: epath.Path, config: ConfigDict, summary: dict[str, Any] | None = None
 ) -> None:
-    """Refuse a workdir that holds the work of another model, recipe or corpus."""
+    """Refuse a folder that holds the work of another model, recipe or corpus.
+
+    Args:
+        workdir: The folder of a stage.
+        config: What the stage would record.
+        summary: The counts and the hash of the stage's data. If None, the data is not compared.
+    """
     record = previous_record(workdir)
     if not record:
         return
     before = dict(flatten(record))
-    if workdir.name == "pretrain" and config.tune.steps:
-        del before["train.init_from"]  # It is a path within the workdir, which may have moved.
-    changes = [
-        "the code of its own parts has changed"
-        if key == "code"
-        else f"{key} was {before[key]!r} and is now {value!r}"
-        for key, value in flatten(config.to_dict())
-        if not key.startswith(_MAY_CHANGE) and before.get(key, value) != value
-    ]
+    changed = _changed_keys(workdir, config, before)
+    changes = [_describe_change(key, before[key], value) for key, value in changed.items()]
     if summary and summary["hash"] != record["data_summary"]["hash"]:
         changes.append("the data has changed")
+
     if changes:
-        changes.sort(key=lambda change: not change.startswith("model."))
+        changes.sort(key=lambda change: not change.startswith("model."))  # The model's come first.
+        advice = "Choose another --workdir"
+        if list(changed) == ["train.init_from"] and before["train.init_from"]:
+            advice += ". To resume, leave train.init_from as it was, even if that model has moved"
         raise UserError(
-            f"{workdir} holds another run, of {record['preset']}: {'; '.join(changes[:3])}. "
-            "Choose another --workdir"
+            f"{workdir} holds another run, of {record['preset']}: "
+            f"{'; '.join(changes[:_CHANGES_SHOWN])}. {advice}"
         )
     if summary and not same_counts(summary, record["data_summary"]):
         raise cannot_resume(workdir)
+
+
+def _changed_keys(folder: epath.Path, config: ConfigDict, before: Settings) -> Settings:
+    """Return the values of a stage's config that differ from its record, and may not."""
+    fixed = {key: x for key, x in flatten(config.to_dict()) if not key.startswith(_MAY_CHANGE)}
+    if folder.name in FIRST_STAGES:
+        stage_folders = [str(folder.parent / name) for name in FIRST_STAGES]
+        if config.train.init_from in stage_folders:
+            del fixed["train.init_from"]  # It is a path within the workdir, which may have moved.
+    return {key: x for key, x in fixed.items() if key in before and before[key] != x}
+
+
+def _describe_change(key: str, before: Any, now: Any) -> str:
+    """Say how a key differs from a run's record."""
+    if key == "code":
+        return "the code of its own parts has changed"
+    return f"{key} was {before!r} and is now {now!r}"
 
 
 def cannot_resume(workdir: epath.Path) -> UserError:
@@ -155,22 +182,28 @@ def record_config(
     workdir: epath.Path,
     config: ConfigDict,
     data_summary: dict[str, Any],
-    pretrained: pretrained_models.Source | None = None,
+    pretrained: Repository | None = None,
     run: ConfigDict | None = None,
 ) -> None:
-    """Write config.json. The scores of other settings are removed, so they mark a finished run.
+    """Write a folder's config.json.
+
+    If `train` or `decode` has changed, metrics.json is removed first. That file therefore always
+    marks a run that has finished with the recorded settings.
 
     Args:
         workdir: The folder of a stage, or of an evaluation.
-        config: Its config.
+        config: The config of that stage or evaluation.
         data_summary: The counts and hashes of its data.
         pretrained: The pretrained model that it starts from, if any.
         run: For a stage ahead of the last, the config of the whole run.
     """
-    path, settings = workdir / "config.json", config.to_dict()
-    before = files.read_json(path) if path.exists() else settings
-    if any(before.get(section) != settings[section] for section in ("train", "decode")):
-        (workdir / "metrics.json").unlink(missing_ok=True)
+    path = workdir / "config.json"
+    settings = config.to_dict()
+    if path.exists():
+        before = files.read_json(path)
+        if any(before.get(section) != settings[section] for section in ("train", "decode")):
+            (workdir / "metrics.json").unlink(missing_ok=True)
+
     record = {**settings, **environment(), "data_summary": data_summary}
     if run:
         record["run"] = run.to_dict()

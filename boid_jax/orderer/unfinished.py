@@ -22,7 +22,8 @@ from boid_jax.store.saved import SavedModel, write_model
 
 NAME = "unfinished"
 """The subfolder of the output that holds the run's folder."""
-_FIRST_MODEL, _SETTINGS = "first", "settings.json"
+_FIRST_MODEL = "first"
+_SETTINGS = "settings.json"
 
 
 class Command(NamedTuple):
@@ -47,26 +48,27 @@ def begin_or_resume(
 ) -> tuple[epath.Path, Lesson]:
     """Return the folder of a command's checkpoints, and what the run trains on.
 
+    A run that begins writes both its first model and its lesson into that folder.
+
     Raises:
         UserError: If the output holds the run of another command.
     """
     folder = _own_folder(output, command)
     if (folder / _SETTINGS).exists():
         return folder, _read_lesson(folder)
-    found = files.children(folder.parent) if folder.parent.exists() else []
-    arguments = command.paragraphs, command.validation, command.epochs, command.seed
-    if [path.name for path in found] not in ([], [folder.name]):
-        # Releases up to 0.3 had another name for the folder, and dropped no overlap.
-        lesson = adapting.prepare(model, *arguments, drop_overlap=False)
-        texts = command.paragraphs, command.validation
-        name = upgrades.former_run_name(model.params, lesson.settings, *texts)
-        if [path.name for path in found] == [name]:
-            return found[0], lesson
+
+    runs = files.children(folder.parent) if folder.parent.exists() else []
+    names = [run.name for run in runs]
+    if any(name != folder.name for name in names):
+        former_name, lesson = _former_run(command, model)
+        if names == [former_name]:
+            return runs[0], lesson
         raise UserError(
             f"{folder.parent} holds a run with other text or settings, or from another model; "
             "repeat that command, or choose another --output"
         )
-    lesson = adapting.prepare(model, *arguments)
+
+    lesson = _prepare(command, model, drop_overlap=True)
     if not first_model(output, command):
         write_model(folder / _FIRST_MODEL, model)
     _write_lesson(folder, lesson)
@@ -74,11 +76,28 @@ def begin_or_resume(
 
 
 def _own_folder(output: epath.Path, command: Command) -> epath.Path:
+    """Return the folder of a command's run, which is named by the command's fingerprint."""
     return output / NAME / f"run-{files.fingerprint(command)}"
 
 
+def _prepare(command: Command, model: SavedModel, drop_overlap: bool) -> Lesson:
+    """Choose and tokenise the paragraphs that a command trains and validates on."""
+    return adapting.prepare(
+        model, command.paragraphs, command.validation, command.epochs, command.seed, drop_overlap
+    )
+
+
+def _former_run(command: Command, model: SavedModel) -> tuple[str, Lesson]:
+    """Return the folder's name and the lesson of a command, if its run kept only checkpoints."""
+    lesson = _prepare(command, model, upgrades.FORMER_RUN_DROPS_OVERLAP)
+    name = upgrades.former_run_name(
+        model.params, lesson.settings, command.paragraphs, command.validation
+    )
+    return name, lesson
+
+
 def _write_lesson(folder: epath.Path, lesson: Lesson) -> None:
-    """The settings go last, and mark the lesson as whole."""
+    """Write a lesson's tokens, and then its settings, which mark the lesson as whole."""
     for name, split in (("train", lesson.train), ("validation", lesson.validation)):
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **split.as_arrays())
@@ -87,8 +106,11 @@ def _write_lesson(folder: epath.Path, lesson: Lesson) -> None:
 
 
 def _read_lesson(folder: epath.Path) -> Lesson:
-    def read(name: str) -> Split:
-        return Split(**np.load(io.BytesIO((folder / f"{name}.npz").read_bytes())))
+    """Read the settings and the tokens that `_write_lesson` wrote."""
+
+    def read_split(name: str) -> Split:
+        content = (folder / f"{name}.npz").read_bytes()
+        return Split(**np.load(io.BytesIO(content)))
 
     settings = TrainSpec(**files.read_json(folder / _SETTINGS))
-    return Lesson(settings, read("train"), read("validation"))
+    return Lesson(settings, read_split("train"), read_split("validation"))

@@ -19,14 +19,19 @@ from boid_jax import files
 from boid_jax.errors import UserError, describe
 
 log = logging.getLogger(__name__)
-_RENEW_SECONDS, _DEAD_SECONDS = 5.0, 45.0
+_RENEW_SECONDS = 5.0  # between two writes of a lease
+_DEAD_SECONDS = 45.0  # with no write, after which the lease's run counts as dead
 _LEASE_NAME = re.compile(r"\.lease-\w+")
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
 def locked(folder: epath.Path) -> Iterator[None]:
-    """Hold a folder, or refuse one that another run holds. A dead run holds none."""
+    """Hold a folder for this run, with a file lock or else with a lease.
+
+    Raises:
+        UserError: If a living run holds the folder.
+    """
     busy = UserError(f"{folder} is in use by another run; choose another folder")
     with contextlib.ExitStack() as stack:
         if files.is_local(folder):
@@ -47,7 +52,10 @@ def locked(folder: epath.Path) -> Iterator[None]:
 
 
 def _has_file_locks(folder: epath.Path) -> bool:
-    """Without `flock`, filelock would leave a marker that only the host that made it reclaims."""
+    """Whether a folder's file system has locks that end with their process.
+
+    Without `flock`, filelock would leave a marker file, which only the same host can reclaim.
+    """
     if not files.is_local(folder):
         return False
     if sys.platform == "win32":
@@ -66,8 +74,12 @@ def _has_file_locks(folder: epath.Path) -> bool:
 
 @contextlib.contextmanager
 def _lease(folder: epath.Path) -> Iterator[epath.Path]:
-    """Where there are no locks, a run keeps a file, and rewrites it while it lives."""
-    lease, done = folder / f".lease-{uuid.uuid4().hex}", threading.Event()
+    """Keep a file in a folder, and rewrite it every few seconds to show that this run lives.
+
+    If another run removes the file, having taken this run for dead, the process ends at once.
+    """
+    lease = folder / f".lease-{uuid.uuid4().hex}"
+    done = threading.Event()
 
     def renew() -> None:
         while not done.wait(_RENEW_SECONDS):
@@ -91,7 +103,7 @@ def _lease(folder: epath.Path) -> Iterator[epath.Path]:
 
 
 def _was_removed(lease: epath.Path) -> bool:
-    """Read it, since gcsfs answers `exists` from a listing that it may have made long ago."""
+    """Whether a lease is gone. gcsfs may answer `exists` from a stale listing, so this reads."""
     try:
         lease.read_bytes()
     except FileNotFoundError:
@@ -100,10 +112,14 @@ def _was_removed(lease: epath.Path) -> bool:
 
 
 def _is_renewed(lease: epath.Path) -> bool:
-    """Watch another run's lease, since its clock may differ from ours. Remove it if it is dead."""
+    """Wait to see whether another run rewrites its lease, and remove the lease if not.
+
+    The file's time would not tell, since the other run's clock may differ from ours.
+    """
     log.info("waiting up to %d s, to see if the run that left %s lives", _DEAD_SECONDS, lease)
     with contextlib.suppress(FileNotFoundError):
-        first, deadline = lease.read_text(), time.monotonic() + _DEAD_SECONDS
+        first = lease.read_text()
+        deadline = time.monotonic() + _DEAD_SECONDS
         while time.monotonic() < deadline:
             time.sleep(_RENEW_SECONDS / 2)
             if lease.read_text() != first:

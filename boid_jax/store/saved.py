@@ -20,14 +20,16 @@ from boid_jax.errors import UserError
 from boid_jax.models import parts
 from boid_jax.models.model import Params
 from boid_jax.models.weights import inventory
-from boid_jax.store import quantisation
+from boid_jax.store import quantisation, upgrades
 from boid_jax.text.preprocessing import Preprocessor
 from boid_jax.text.readability import Readability
 from boid_jax.text.tokenizer import Tokenizer, tokenizer_from_json
 
 FORMAT = 4
 BUNDLED = Path(files.__file__).parent / "bundled"
-_FILES = ("weights.safetensors", "tokenizer.json")
+_DESCRIPTION = "model.json"
+_WEIGHTS = "weights.safetensors"
+_TOKENIZER = "tokenizer.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +37,11 @@ class SavedModel:
     """A trained model, in memory.
 
     Attributes:
-        spec: Its architecture.
-        params: Its weights, in float32.
-        tokenizer: Its tokenizer.
-        decode: The settings of its search.
-        calibration: The weights of its confidence.
+        spec: The architecture.
+        params: The weights by path, in float32.
+        tokenizer: Turns a sentence into the ids that the model reads.
+        decode: The settings of the search for an order.
+        calibration: The four weights that turn an order's scores into its confidence.
         min_dtype: The lowest precision that `Orderer` may choose for a backbone; "" for no change.
     """
 
@@ -62,7 +64,11 @@ class SavedModel:
 
 
 def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
-    """Write a model into a folder that is new, empty, or holds a model and is no run's."""
+    """Write a model into a folder that a user named, as `write_model` does.
+
+    Raises:
+        UserError: If the folder belongs to a run, or holds anything but a model.
+    """
     files.check_folder(folder, "model")
     write_model(folder, model, quantise)
 
@@ -70,136 +76,176 @@ def save_model(folder: epath.Path, model: SavedModel, quantise: bool = False) ->
 def write_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -> None:
     """Write a model's folder. With `quantise`, large matrices are stored as 8-bit integers.
 
-    Writing model.json is the one step that replaces an older model, so a kill leaves one whole.
+    The weights and the tokenizer are first written under other names. Writing model.json is then
+    the one step that replaces an older model, so a kill at any moment leaves a whole model.
     """
     arrays = {path: np.array(x, np.float32, order="C") for path, x in model.params.items()}
     if quantise:
         arrays = quantisation.shrink(arrays)
     contents = {
-        "weights.safetensors": safetensors.numpy.save(arrays),
-        "tokenizer.json": model.tokenizer.to_json().encode(),
+        _WEIGHTS: safetensors.numpy.save(arrays),
+        _TOKENIZER: model.tokenizer.to_json().encode(),
     }
-    spec = model.spec
-    if spec.pretrained.startswith(("/", ".", "~")):
-        spec = dataclasses.replace(spec, pretrained=epath.Path(spec.pretrained).name)
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    section = dataclasses.asdict(_without_local_path(model.spec))
     description = {
         "format": FORMAT,
-        "model": dataclasses.asdict(spec),
+        "model": section,
         "decode": dataclasses.asdict(model.decode),
         "calibration": model.calibration,
         "narrowest": model.min_dtype,
-        "sha256": digests | {"model": _digest(dataclasses.asdict(spec))},
+        "sha256": digests | {"model": _digest(section)},
     }
+
     for name, content in contents.items():
         files.write(_staged(folder, name, digests[name]), content)
-    files.write_json(folder / "model.json", description)
+    files.write_json(folder / _DESCRIPTION, description)
     for name in contents:
         _staged(folder, name, digests[name]).replace(folder / name)
-        for leftover in folder.glob(f"{name}.*.new"):
+        for leftover in folder.glob(f"{name}.*.new"):  # of an earlier save that was killed
             leftover.unlink()
 
 
+def _without_local_path(spec: ModelSpec) -> ModelSpec:
+    """Keep only the name of a local pretrained model's folder, since a model may be shared."""
+    if spec.pretrained.startswith(("/", ".", "~")):
+        return dataclasses.replace(spec, pretrained=epath.Path(spec.pretrained).name)
+    return spec
+
+
 def _staged(folder: epath.Path, name: str, digest: str) -> epath.Path:
-    """Where a new file waits until model.json names it, so that the old model stays whole."""
+    """Return the path at which a new file waits, until model.json has that file's digest."""
     return folder / f"{name}.{files.fingerprint(digest)}.new"
 
 
-def _read_checked(folder: epath.Path, name: str, digest: str) -> bytes:
-    staged = _staged(folder, name, digest)
-    content = (staged if staged.exists() else folder / name).read_bytes()
-    if hashlib.sha256(content).hexdigest() != digest:
-        raise UserError(f"{folder / name}: the file is damaged, or belongs to another model")
-    return content
+def _digest(section: dict[str, Any]) -> str:
+    """Return the digest of model.json's `model` section, by which an edit to it shows."""
+    return hashlib.sha256(json.dumps(section, sort_keys=True).encode()).hexdigest()
 
 
 def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
-    """The folder of the model that a user means."""
-    if path is not None and fast:
+    """Return `path`, or with no path the folder of the bundled model: the default or the fast."""
+    if path is None:
+        return BUNDLED / "fast" if fast else BUNDLED
+    if fast:
         raise UserError("name a saved model or ask for the fast one, but not both")
-    return (BUNDLED / "fast" if fast else BUNDLED) if path is None else path
+    return path
+
+
+def holds_model(path: files.AnyPath) -> bool:
+    """Whether a path is a model's folder, or a workdir that holds a model."""
+    return (_model_folder(path) / _DESCRIPTION).exists()
 
 
 def load_model(path: files.AnyPath) -> SavedModel:
-    """Open a model folder, or a workdir that holds one."""
-    folder, description = _describe(path)
-    with _reading(folder):
+    """Open a model's folder, or the model of a workdir.
+
+    Raises:
+        UserError: If there is no model, or its files are damaged or do not fit each other.
+    """
+    folder = _model_folder(path)
+    stored = _read_description(folder)
+    with _blaming_description(folder):
+        description = upgrades.model_description(stored)
         spec, decode, calibration = _settings(description)
-        min_dtype = description.get("narrowest", "" if description["format"] < 2 else "bfloat16")
+        min_dtype = description["narrowest"]
         if min_dtype:
             values.check("narrowest", min_dtype)
-        digests = {name: description["sha256"][name] for name in _FILES}
-    weights, tokenizer_json = (_read_checked(folder, name, digests[name]) for name in _FILES)
-    params = quantisation.restore(safetensors.numpy.load(weights))
-    if description["sha256"].get("model") != _digest(description["model"]):
-        with _reading(folder):
-            _check_fit(spec, params)
+        digests = {name: description["sha256"][name] for name in (_WEIGHTS, _TOKENIZER)}
+
+    weights = _read_checked(folder, _WEIGHTS, digests[_WEIGHTS])
+    tokenizer_json = _read_checked(folder, _TOKENIZER, digests[_TOKENIZER])
+    params = quantisation.restore(upgrades.model_weights(safetensors.numpy.load(weights)))
+    spec_was_edited = stored["sha256"].get("model") != _digest(stored["model"])
+    if spec_was_edited:
+        with _blaming_description(folder):
+            _check_shapes(spec, params)
     tokenizer = tokenizer_from_json(tokenizer_json.decode())
     return SavedModel(spec, params, tokenizer, decode, calibration, min_dtype)  # type: ignore[arg-type]
 
 
 def load_spec(path: files.AnyPath) -> ModelSpec:
-    """Read a saved model's settings, and not its weights."""
-    folder, description = _describe(path)
-    with _reading(folder):
-        return _settings(description)[0]
+    """Read a saved model's architecture, and not its weights."""
+    folder = _model_folder(path)
+    stored = _read_description(folder)
+    with _blaming_description(folder):
+        spec, _, _ = _settings(upgrades.model_description(stored))
+    return spec
 
 
-def _describe(path: files.AnyPath) -> tuple[epath.Path, dict[str, Any]]:
-    """Return a model's own folder, and its model.json."""
+def _model_folder(path: files.AnyPath) -> epath.Path:
+    """Return the subfolder `model` of a workdir, and any other folder as it is."""
     folder = files.resolve(path)
-    if not (folder / "model.json").exists() and (folder / "model" / "model.json").exists():
-        folder /= "model"
-    if not (folder / "model.json").exists():
+    if not (folder / _DESCRIPTION).exists() and (folder / "model" / _DESCRIPTION).exists():
+        return folder / "model"
+    return folder
+
+
+def _read_description(folder: epath.Path) -> dict[str, Any]:
+    """Return the content of a model's model.json, and refuse a format that is too new."""
+    if not (folder / _DESCRIPTION).exists():
         raise UserError(f"{folder}: no saved model here (it has no model.json)")
-    description = files.read_json(folder / "model.json")
-    with _reading(folder):
+    description = files.read_json(folder / _DESCRIPTION)
+    with _blaming_description(folder):
         version = int(description["format"])
     check_format(version, FORMAT, folder)
-    return folder, description
+    return description
+
+
+def _read_checked(folder: epath.Path, name: str, digest: str) -> bytes:
+    """Return the content of a model's file, which must have the digest that model.json gives."""
+    path = _staged(folder, name, digest)  # It is still there if the save was killed.
+    if not path.exists():
+        path = folder / name
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise UserError(f"{folder / name}: the file is damaged, or belongs to another model")
+    return content
 
 
 @contextlib.contextmanager
-def _reading(folder: epath.Path) -> Iterator[None]:
-    """Name model.json in any error that its content causes."""
+def _blaming_description(folder: epath.Path) -> Iterator[None]:
+    """Turn an error that the content of model.json causes into a message that names the file."""
     try:
         yield
     except (KeyError, TypeError, ValueError) as error:
         cause = error if isinstance(error, UserError) else f"not a boid_jax model ({error!r})"
-        raise UserError(f"{folder / 'model.json'}: {cause}") from error
-
-
-def _digest(section: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(section, sort_keys=True).encode()).hexdigest()
+        raise UserError(f"{folder / _DESCRIPTION}: {cause}") from error
 
 
 def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple[float, ...]]:
-    bert, weights = description["model"]["bert"], description["calibration"]
-    defaults = {"keep_ends": description["format"] == 2}  # Formats 1 and 2 each had one rule.
-    spec = ModelSpec(**{**defaults, **description["model"], "bert": bert and BertShape(**bert)})
+    """Return the architecture, the search's settings and the calibration of a model.json.
+
+    Each value is checked, since a user may have edited the file.
+    """
+    fields = dict(description["model"])
+    if fields["bert"]:
+        fields["bert"] = BertShape(**fields["bert"])
+    spec = ModelSpec(**fields)
     decode = DecodeSpec(**description["decode"])
-    if description["format"] < 4 and decode.rerank == "expected_tau":  # These served the likeliest.
-        two_alone = spec.direction == "both" and spec.partner == "none"
-        decode = dataclasses.replace(decode, rerank="rescore_guesses" if two_alone else "none")
-    for section, record in (("model", spec), ("model.bert", spec.bert), ("decode", decode)):
-        if record:
-            values.check_record(section, record)
-    if np.shape(weights) != (4,) or not np.isfinite(weights).all():
-        raise UserError(f"calibration is {weights!r}, and must be four numbers")
+    calibration = description["calibration"]
+
+    values.check_record("model", spec)
+    if spec.bert:
+        values.check_record("model.bert", spec.bert)
+    values.check_record("decode", decode)
+    if np.shape(calibration) != (4,) or not np.isfinite(calibration).all():
+        raise UserError(f"calibration is {calibration!r}, and must be four numbers")
     parts.check(spec)
     decode.check(spec)
-    return spec, decode, tuple(weights)
+    return spec, decode, tuple(calibration)
 
 
-def _check_fit(spec: ModelSpec, params: dict[str, np.ndarray]) -> None:
-    """Check the weights' shapes against an edited spec. This traces the model, which is slow."""
+def _check_shapes(spec: ModelSpec, params: dict[str, np.ndarray]) -> None:
+    """Refuse weights that lack the shapes that a spec needs. This traces the model, and is slow."""
     for path, wanted in inventory(spec).shapes.items():
-        if (found := params[path].shape if path in params else "missing") != wanted.shape:
+        found = params[path].shape if path in params else "missing"
+        if found != wanted.shape:
             raise UserError(f"its settings need {path} of shape {wanted.shape}, which is {found}")
 
 
 def check_format(found: int, known: int, folder: epath.Path) -> None:
-    """Refuse a folder that a later version wrote."""
+    """Refuse a model or a checkpoint whose format, `found`, is later than the newest `known`."""
     if found > known:
         raise UserError(
             f"{folder}: it has format {found}, and this boid_jax reads up to {known}; "

@@ -1,55 +1,263 @@
-"""Reads what earlier releases recorded of a run, as if this release had recorded it."""
+"""All that this release knows of the files that earlier releases wrote.
 
+Each function runs when a file is read, so that the rest of the package knows only today's formats.
+Most convert what they are given. Where a run can go on only if the work of its own release is
+done again, a function says what that release did, and the caller does the same.
+
+`boid order` imports this module, which must therefore stay quick to import.
+"""
+
+import copy
 import dataclasses
 import hashlib
 import re
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
-from flax.traverse_util import unflatten_dict
-from ml_collections import ConfigDict
+from jaxtyping import Int8, UInt8
 
 from boid_jax import files
-from boid_jax.config.keys import flatten, split_list
-from boid_jax.config.presets import Settings
-from boid_jax.config.spec import TrainSpec
-from boid_jax.data import sources
-from boid_jax.data.corpus import read_options
-from boid_jax.data.layouts.parts import Layout, file_part
-from boid_jax.models.model import Params
+from boid_jax.config.keys import split_list
+from boid_jax.config.spec import BertShape, TrainSpec
 
-_BEFORE_THE_KEY = {
+# Saved models of formats 1 to 3.
+
+_ROW_SCALE = ":scale"
+_SIX_BITS = 0b111111
+_SIX_BIT_ZERO = 32  # the stored value that stands for 0
+
+
+def model_description(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a model.json of any format, with today's keys and their meanings."""
+    version = stored["format"]
+    # Format 1 always cut off the end of a long sentence, and format 2 always kept the end.
+    model = {"keep_ends": version == 2, **stored["model"]}
+
+    decode = {**stored["decode"]}
+    if version < 4 and decode.get("rerank") == "expected_tau":
+        # These formats used that setting only for scores, and served the likeliest order.
+        has_two_directions = model.get("direction") == "both"
+        has_no_interaction = model.get("partner", "none") == "none"
+        if has_two_directions and has_no_interaction:
+            decode["rerank"] = "rescore_guesses"
+        else:
+            decode["rerank"] = "none"
+
+    # Format 1 was never run in a lower precision than its own, unless it names one.
+    narrowest = stored.get("narrowest", "" if version < 2 else "bfloat16")
+    return {**stored, "model": model, "decode": decode, "narrowest": narrowest}
+
+
+def model_weights(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the arrays of a weights.safetensors, with format 1's quantised matrices as floats.
+
+    Format 1 stores such a matrix as integers, with one scale for each row under `PATH:scale`.
+    """
+    arrays = {}
+    for path, array in stored.items():
+        if path.endswith(_ROW_SCALE):
+            continue
+        if path + _ROW_SCALE in stored:
+            levels = _unpack_six_bits(array) if array.dtype == np.uint8 else array
+            array = levels * stored[path + _ROW_SCALE]
+        arrays[path] = array
+    return arrays
+
+
+def _unpack_six_bits(
+    packed: UInt8[np.ndarray, "rows 3 quarter"],
+) -> Int8[np.ndarray, "rows 4*quarter"]:
+    """Return the signed integers of format 1's table of words, which has four in three bytes.
+
+    The first three quarters of a row fill the low six bits of the bytes. Each value of the last
+    quarter is spread over the high two bits of three bytes, with its lowest bits first.
+    """
+    first_quarters = packed & _SIX_BITS
+    high_bits = packed >> 6
+    last_quarter = high_bits[:, 0] | (high_bits[:, 1] << 2) | (high_bits[:, 2] << 4)
+    quarters = np.concatenate([first_quarters, last_quarter[:, None]], axis=1)
+    return quarters.reshape(len(packed), -1).astype(np.int8) - _SIX_BIT_ZERO
+
+
+# Pretrained models. A run that began with version 1 of our loader resumes with that version.
+
+
+def loader_of(record: dict[str, Any]) -> int:
+    """Return the version of the loader that read a run's pretrained model. 1 was not recorded."""
+    return record["versions"].get("loader", 1)
+
+
+def tokenizer_as_loaded(definition: dict[str, Any], loader: int) -> dict[str, Any]:
+    """Return a tokenizer.json as a version of the loader read it. 1 dropped the added words."""
+    if loader > 1:
+        return definition
+    special = [token for token in definition.get("added_tokens", []) if token["special"]]
+    return definition | {"added_tokens": special}
+
+
+def bert_config_as_loaded(config: dict[str, Any], loader: int) -> dict[str, Any]:
+    """Return a config.json as a version of the loader read it. 1 assumed RoBERTa's usual pad id."""
+    return config if loader > 1 else config | {"pad_token_id": 1}
+
+
+def bert_shape_as_loaded(shape: BertShape, loader: int) -> BertShape:
+    """Return a shape as a version of the loader gave it. 1 put one separator in every pair."""
+    return shape if loader > 1 else dataclasses.replace(shape, separators=1)
+
+
+# The record of a run, which is its config.json.
+
+_BEFORE_THE_KEY: dict[str, dict[str, Any]] = {
     "data": {"splitter": 1, "drop_mixture_overlap": False},
     "train": {"word_learning_rate": 0.0},
 }
-"""What a run did if its record is older than one of these keys."""
+"""What a run did if its record is older than one of these keys, by section."""
 
-# Up to 0.4, a first stage recorded only its own config. These keys were the stage's, not the run's.
-_OF_TUNING = (
+# Up to 0.4, a first stage recorded only its own config. Each kind of stage set these keys for
+# itself, so its record does not show what they were in the config of the whole run.
+_SET_BY_TUNING = (
     *("data.max_held_out", "model.sentence_encoder", "model.paragraph_encoder", "model.decoder"),
     *("model.direction", "model.partner", "model.dtype", "train.batch_size", "train.epochs"),
     *("train.micro_batch_size", "train.learning_rate", "train.pretrained_learning_rate"),
     *("train.freeze", "train.weight_decay", "train.eval_every", "train.checkpoint_every"),
     *("train.patience", "train.pretrain_epochs"),
 )
-_OF_LEFTOVERS = (
+_SET_FOR_LEFTOVERS = (
     *("data.unread", "model.dropout", "model.direction", "model.partner", "train.epochs"),
     *("train.freeze", "train.weight_decay", "train.eval_every"),
 )
-_OF_EXTRA_CORPORA = (
+_SET_FOR_EXTRA_CORPORA = (
     *("data.name", "data.size", "data.drop_overlap", "data.format", "data.encoding", "data.field"),
     *("data.group_by", "data.delimiter", "data.header", "train.epochs"),
 )
 
-# Up to 0.4, only the first part of a file's path named its split.
+
+def with_later_keys(record: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's config.json with the keys that the file is too old to have."""
+    upgraded = dict(record)
+    for section, later_keys in _BEFORE_THE_KEY.items():
+        upgraded[section] = later_keys | record[section]
+    return upgraded
+
+
+def with_whole_run(stage: str, record: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of a first stage with the key "run", which has the whole run's config.
+
+    If the record is too old to have that key, the stage's changes to the config are undone. A key
+    whose value the stage overwrote is left out.
+
+    Args:
+        stage: The name of the stage's folder, "tune" or "pretrain".
+        record: The stage's config.json.
+    """
+    if record.get("run"):
+        return record
+    run = copy.deepcopy(record)
+    if stage == "tune":
+        overwritten = list(_SET_BY_TUNING)
+    elif run["data"].get("mixture"):
+        overwritten = list(_SET_FOR_LEFTOVERS)
+        run["train"]["shapes"] //= 2
+    else:
+        overwritten = list(_SET_FOR_EXTRA_CORPORA)
+        run["data"] |= _paths_of_the_run(record["data"])
+    if stage == "pretrain":
+        run["train"]["pretrain_epochs"] = run["train"]["epochs"]
+        if run.get("tune", {}).get("steps"):
+            overwritten.append("train.init_from")
+
+    for key in overwritten:
+        section, name = key.split(".")
+        run[section].pop(name, None)
+    return record | {"run": run}
+
+
+def _paths_of_the_run(stage_data: dict[str, Any]) -> dict[str, str]:
+    """Return a run's paths, given the `data` section of its stage that trained on extra corpora.
+
+    That stage's `path` was the first extra corpus. Its `exclude_paths` listed the run's own
+    corpus, then the other extra corpora, and then what the run excluded.
+    """
+    other_extras = split_list(stage_data["extra_paths"])
+    own_path, *rest = split_list(stage_data["exclude_paths"])
+    return {
+        "path": "" if own_path.startswith("download:") else own_path,
+        "extra_paths": ",".join([stage_data["path"], *other_extras]),
+        "exclude_paths": ",".join(rest[len(other_extras) :]),
+    }
+
+
+# The data of a run.
+
 _SPLIT_NAMES = {
     "train": r"train(ing)?|2013le_papers",
     "validation": r"val|valid|validation|dev|2014_papers",
     "test": r"test(ing)?|2015_papers",
 }
 _NOT_DATA = re.compile(r"(?i)\.|readme|licen[cs]e|checksums\.tsv|thumbs\.db|desktop\.ini")
+
+
+def former_cache_folder(data_hash: str) -> Path:
+    """Return where releases up to 0.2 kept a run's token arrays. Its workdir had no copy."""
+    return files.cache_dir() / "tokens" / data_hash
+
+
+def former_formats(data_format: str) -> tuple[str, ...]:
+    """Return the other values of `data.format` that may read a file as an earlier release did.
+
+    Under "auto", release 0.1 read a document such as Markdown in one of the plain layouts.
+    """
+    return ("prose", "lines", "paragraphs") if data_format == "auto" else ()
+
+
+def former_splits(folder: epath.Path) -> dict[epath.Path, str | None]:
+    """Return the files of a corpus that releases up to 0.4 read, each with its split or None.
+
+    Only the first part of a file's path within the folder named its split. If any file was named
+    for training, the files that named no split were passed over.
+    """
+    if (folder / "sis").exists():  # SIND's stories
+        folder = folder / "sis"
+    paths = _former_data_files(folder)
+    without_cloze_tests = [path for path in paths if not path.name.startswith("cloze_test")]
+
+    splits = {}
+    for path in without_cloze_tests or paths:
+        first_part = path.parts[len(folder.parts)]
+        splits[path] = _former_split_named_by(first_part)
+    if "train" in splits.values():
+        return {path: split for path, split in splits.items() if split}
+    return splits
+
+
+def _former_data_files(folder: epath.Path) -> list[epath.Path]:
+    """Return the files at any depth of a folder, less hidden ones and notices such as a README."""
+    found = []
+    for path in files.children(folder):
+        if _NOT_DATA.match(path.name):
+            continue
+        if path.is_dir():
+            found += _former_data_files(path)
+        else:
+            found.append(path)
+    return found
+
+
+def _former_split_named_by(name: str) -> str | None:
+    """Return the first split whose name stands as a word in the name of a file or a folder."""
+    for split, pattern in _SPLIT_NAMES.items():
+        if re.search(rf"(?<![a-z])({pattern})(?![a-z])", name.lower()):
+            return split
+    return None
+
+
+# An unfinished `boid train` of a release up to 0.3, which kept only its checkpoints.
+
+FORMER_RUN_DROPS_OVERLAP = False
+"""Whether such a run left out the training paragraphs that overlap its validation."""
 _SETTINGS_OF_0_3 = (
     *("batch_size", "micro_batch_size", "shapes", "sentence_cost", "epochs", "max_steps"),
     *("eval_every", "patience", "checkpoint_every", "freeze", "optimizer", "learning_rate"),
@@ -57,78 +265,17 @@ _SETTINGS_OF_0_3 = (
 )
 
 
-def with_later_keys(record: dict[str, Any]) -> dict[str, Any]:
-    """Return a config.json with the keys that it is too old to have."""
-    return record | {name: keys | record[name] for name, keys in _BEFORE_THE_KEY.items()}
-
-
-def run_behind(stage: str, record: dict[str, Any]) -> dict[str, Any]:
-    """Return what the record of a first stage, "tune" or "pretrain", shows of the run's config."""
-    values = dict(flatten(record))
-    if stage == "tune":
-        unknown = list(_OF_TUNING)
-    elif values.get("data.mixture"):
-        unknown = list(_OF_LEFTOVERS)
-        values["train.shapes"] //= 2
-    else:
-        unknown = list(_OF_EXTRA_CORPORA)
-        values |= _paths_behind(values)
-    if stage == "pretrain":
-        values["train.pretrain_epochs"] = values["train.epochs"]
-        if values.get("tune.steps"):
-            unknown.append("train.init_from")
-    return unflatten_dict({key: x for key, x in values.items() if key not in unknown}, sep=".")
-
-
-def _paths_behind(stage: Settings) -> Settings:
-    """The stage trained on the extra corpora, and excluded the run's own corpus ahead of them."""
-    others = split_list(stage["data.extra_paths"])
-    own, *excluded = split_list(stage["data.exclude_paths"])
-    return {
-        "data.path": "" if own.startswith(sources.DOWNLOAD) else own,
-        "data.extra_paths": ",".join([stage["data.path"], *others]),
-        "data.exclude_paths": ",".join(excluded[len(others) :]),
-    }
-
-
-def former_digest(data: ConfigDict) -> str:
-    """Return the digest that releases up to 0.4 gave the folder `data.path`, or "" for a file."""
-    root, options = files.resolve(data.path), read_options(data)
-    if not data.path or not root.is_dir():
-        return ""
-    root = root / "sis" if (root / "sis").exists() else root
-    paths = _former_files(root)
-    paths = [path for path in paths if not path.name.startswith("cloze_test")] or paths
-    splits = {path: _former_split(path.parts[len(root.parts)]) for path in paths}
-    if "train" in splits.values():
-        splits = {path: split for path, split in splits.items() if split}
-    layout = Layout([file_part(*pair, options) for pair in splits.items()], list(splits))
-    source = sources.source_of(root, layout, options, data.splitter)
-    return source.first(data.get("max_read", 0)).digest
-
-
-def _former_files(folder: epath.Path) -> list[epath.Path]:
-    found = []
-    for path in files.children(folder):
-        if not _NOT_DATA.match(path.name):
-            found += _former_files(path) if path.is_dir() else [path]
-    return found
-
-
-def _former_split(name: str) -> str | None:
-    for split, pattern in _SPLIT_NAMES.items():
-        if re.search(rf"(?<![a-z])({pattern})(?![a-z])", name.lower()):
-            return split
-    return None
-
-
 def former_run_name(
-    weights: Params,
+    weights: Mapping[str, Any],
     settings: TrainSpec,
     paragraphs: list[list[str]],
     validation: list[list[str]] | None,
 ) -> str:
-    """Return the name that `boid train` gave its folder of checkpoints, up to release 0.3."""
-    content = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(weights))
-    known = {key: x for key, x in dataclasses.asdict(settings).items() if key in _SETTINGS_OF_0_3}
-    return files.fingerprint([hashlib.sha256(content).hexdigest(), known, paragraphs, validation])
+    """Return the name that `boid train` gave its folder of checkpoints, up to release 0.3.
+
+    The name is a fingerprint of the first weights, the settings of training, and the text.
+    """
+    content = b"".join(np.asarray(weights[path]).tobytes() for path in sorted(weights))
+    weights_digest = hashlib.sha256(content).hexdigest()
+    known_settings = {name: getattr(settings, name) for name in _SETTINGS_OF_0_3}
+    return files.fingerprint([weights_digest, known_settings, paragraphs, validation])

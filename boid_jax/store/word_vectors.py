@@ -11,73 +11,102 @@ from boid_jax.errors import UserError
 from boid_jax.store.pretrained import find, load_tensors, load_tokenizer
 from boid_jax.text.lines import Text
 
+_EMBEDDING_TABLE = re.compile(r"(word_embeddings|wte|embed_tokens)\.weight$")
+_REDUCED_SPREAD = 0.3  # the standard deviation of the entries of vectors that PCA has reduced
+_SPECIAL_IDS = 2  # A learned vocabulary starts with the padding and the unknown word.
+
 
 def load_word_vectors(
     source: str, vocabulary: list[str], size: int
 ) -> dict[int, Float[np.ndarray, " size"]]:
-    """Vectors by word id, from a GloVe or word2vec text file or from a model's embedding table.
+    """Return a pretrained vector for each word of a vocabulary that has one, by the word's id.
 
-    Wider vectors are reduced to `size` by PCA.
+    Args:
+        source: A GloVe or word2vec text file, or a pretrained model with a table of embeddings.
+        vocabulary: The words, in the order of their ids.
+        size: The width of the result. Wider vectors are reduced by PCA.
+
+    Raises:
+        UserError: If no word has a vector, or the vectors are narrower than `size`.
     """
     path = files.resolve(source)
-    found = (
-        _from_text(path, vocabulary)
-        if path.exists() and not path.is_dir()
-        else _from_table(source, vocabulary)
-    )
+    if path.exists() and not path.is_dir():
+        found = _from_text(path, vocabulary)
+    else:
+        found = _from_table(source, vocabulary)
     if not found:
         raise UserError(f"{source}: it has a vector for none of the corpus's words")
+
     vectors = np.stack(list(found.values()))
-    if vectors.shape[1] < size:
+    width = vectors.shape[1]
+    if width < size:
         raise UserError(
-            f"{source}: its vectors have {vectors.shape[1]} entries; set "
-            "model.embedding_size to that"
+            f"{source}: its vectors have {width} entries; set model.embedding_size to that"
         )
-    if vectors.shape[1] > size:
-        vectors -= vectors.mean(0)
-        vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -size:]
-        vectors *= 0.3 / max(vectors.std(), 1e-12)
+    if width > size:
+        vectors = _reduce(vectors, size)
     return dict(zip(found, vectors, strict=True))
 
 
+def _reduce(
+    vectors: Float[np.ndarray, "words width"], size: int
+) -> Float[np.ndarray, "words size"]:
+    """Project vectors on their `size` principal components, and scale them to a fixed spread."""
+    centred = vectors - vectors.mean(0)
+    _, components = np.linalg.eigh(centred.T @ centred)  # in ascending order of variance
+    reduced = centred @ components[:, -size:]
+    reduced *= _REDUCED_SPREAD / max(reduced.std(), 1e-12)
+    return reduced
+
+
 def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.ndarray]:
-    ids, found, width = {word: index for index, word in enumerate(vocabulary)}, {}, 0
+    """Read the vocabulary's vectors from a file in which each line has a word and its numbers.
+
+    The vocabulary is in lower case. A word takes the vector of another spelling, such as "Paris",
+    only if the file has none in lower case.
+    """
+    ids = {word: index for index, word in enumerate(vocabulary)}
+    found: dict[int, np.ndarray] = {}
+    width = 0  # The first vector decides it, since a later word may hold spaces.
+
+    def malformed(number: int) -> UserError:
+        return UserError(f"{path}, line {number}: expected a word and {width or 'some'} numbers")
+
     with files.resolve(path).open("rb") as stream:
         # word2vec cuts a long word at a number of bytes, even within a character.
         for number, text in Text(stream, str(path)).lines(lenient=True):
             fields = text.rstrip().split(" ")
-            if not text.strip() or (number == 1 and len(fields) == 2 and "".join(fields).isdigit()):
-                continue  # word2vec's header
+            is_word2vec_header = number == 1 and len(fields) == 2 and "".join(fields).isdigit()
+            if is_word2vec_header or not text.strip():
+                continue
             width = width or len(fields) - 1
             word = " ".join(fields[:-width])
-            try:
-                if not word:
-                    raise ValueError
-                index = ids.get(word.lower())
-                if index is not None and (word.islower() or index not in found):
+            if not word:
+                raise malformed(number)
+            index = ids.get(word.lower())
+            if index is not None and (word.islower() or index not in found):
+                try:
                     found[index] = np.array(fields[-width:], np.float32)
-            except ValueError as error:
-                raise UserError(
-                    f"{path}, line {number}: expected a word and {width or 'some'} numbers"
-                ) from error
+                except ValueError as error:
+                    raise malformed(number) from error
     return found
 
 
 def _from_table(model: str, vocabulary: list[str]) -> dict[int, np.ndarray]:
-    """A word's vector is the mean of its pieces'."""
-    source = find(model)
-    tables = [
-        t
-        for name, t in load_tensors(source).items()
-        if re.search(r"(word_embeddings|wte|embed_tokens)\.weight$", name)
-    ]
+    """Return for each word the mean of its pieces' embeddings in a pretrained model.
+
+    A word with a piece that the model does not know gets no vector.
+    """
+    repository = find(model)
+    tensors = load_tensors(repository)
+    tables = [tensor for name, tensor in tensors.items() if _EMBEDDING_TABLE.search(name)]
     if not tables:
         raise UserError(f"{model}: found no table of word embeddings in it")
-    tokenizer = load_tokenizer(source)
+    tokenizer = load_tokenizer(repository)
     # A byte-level vocabulary spells a whole word with the space before it.
-    pieces = enumerate(tokenizer.encode([f" {word}" for word in vocabulary]))
+    pieces_by_word = tokenizer.encode([f" {word}" for word in vocabulary])
     return {
-        index: tables[0][ids].mean(0)
-        for index, ids in pieces
-        if index > 1 and tokenizer.unknown not in ids
+        index: tables[0][pieces].mean(0)
+        for index, pieces in enumerate(pieces_by_word)
+        if index >= _SPECIAL_IDS and tokenizer.unknown not in pieces
     }

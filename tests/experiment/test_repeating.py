@@ -7,10 +7,7 @@ from pathlib import Path
 import pytest
 
 from boid_jax import files, sweep
-from boid_jax.config import make_config
-from boid_jax.data.corpus import main_source
 from boid_jax.main import main
-from boid_jax.store import upgrades
 from tests.experiment.test_modes import read, refusal, snapshot
 from tests.support import flags, write_corpus
 
@@ -90,8 +87,6 @@ def test_a_run_keeps_the_splits_of_a_folder_that_is_now_divided_differently(tmp_
     """Up to 0.4, a file in no split was passed over. The same digest shows that nothing changed."""
     corpus, workdir = write_corpus(tmp_path / "corpus"), tmp_path / "run"
     main(flags(corpus, workdir, train__max_steps=1))
-    data = make_config("custom", "", {"data.path": str(corpus)}).data
-    assert upgrades.former_digest(data) == main_source(data).digest
     shutil.copy(corpus / "test.jsonl", corpus / "notes.jsonl")
     main(bare(workdir, "train.max_steps=2"))
     assert "keeps its own splits" in capsys.readouterr().err
@@ -132,3 +127,67 @@ def test_a_sweep_repeats_no_evaluation_of_a_run_from_an_accelerator(
     arguments = ["--presets=attnet_boid", "--decodings=beam_size=1", f"--workdir={tmp_path}"]
     sweep.main(["--config=configs/custom.py", *arguments])
     assert capsys.readouterr().err.count("finished already") == 2
+
+
+def after_a_kill(workdir):
+    """Leave only what a run has before it has saved a model: its record, tokens and checkpoints."""
+    shutil.rmtree(workdir / "model")
+    (workdir / "metrics.json").unlink()
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_run_resumes_without_the_model_that_it_started_from(
+    killed, finished, corpus, tmp_path, capsys
+):
+    settings = {"train__init_from": finished, "train__epochs": 1}
+    whole, stopped = tmp_path / "whole", tmp_path / "stopped"
+    main(flags(corpus, whole, **settings))
+    main(flags(corpus, stopped, **settings, train__max_steps=3))
+    if killed:
+        after_a_kill(stopped)
+    moved = finished.rename(tmp_path / "moved")
+    assert "leave train.init_from" in refusal(capsys, bare(stopped, f"train.init_from={moved}"))
+    main(flags(corpus, stopped, **settings))
+    assert "resumed from step 3" in capsys.readouterr().err
+    assert results(stopped) == results(whole)
+
+    after_a_kill(stopped)
+    for step in (stopped / "checkpoints").iterdir():
+        shutil.rmtree(step)
+    assert "has no checkpoint to go on from" in refusal(capsys, bare(stopped))
+
+
+def test_a_backbones_sizes_come_from_the_runs_own_model_or_from_any_like_the_first(
+    corpus, tiny_bert, tmp_path, capsys
+):
+    def command(workdir, **settings):
+        return flags(corpus, workdir, "bert4so", model__pretrained=tiny_bert, **settings)
+
+    first, run = tmp_path / "first", tmp_path / "run"
+    main(command(first, train__max_steps=1))
+    main(command(run, train__init_from=first, train__max_steps=1))
+    shutil.rmtree(first)
+    main(command(run, train__init_from=first, train__max_steps=2))
+    assert "resumed from step 1" in capsys.readouterr().err
+
+    alike = shutil.copytree(run / "model", tmp_path / "alike")
+    after_a_kill(run)
+    before = snapshot(run)
+    assert f"Put the model back at {first}" in refusal(capsys, bare(run))
+    assert snapshot(run) == before
+    alike.rename(first)
+    main(bare(run, "train.max_steps=3"))
+    assert "resumed from step 2" in capsys.readouterr().err
+
+
+def test_tokens_that_a_failed_command_left_are_not_taken_for_the_runs_own(tmp_path, capsys):
+    corpus, workdir = write_corpus(tmp_path / "corpus"), tmp_path / "run"
+    refusal(capsys, flags(corpus, workdir, data__vocab_size=5, data__word_vectors="./absent"))
+    (stale,) = (workdir / "tokens").iterdir()
+    stale.rename(workdir / "tokens" / ("0" * 16))  # Now it is listed first.
+    main(flags(corpus, workdir))
+    shutil.rmtree(corpus)
+    main([*bare(workdir), "--mode=eval"])
+    assert read(workdir / "eval-1/metrics.json") == read(workdir / "metrics.json")
+    main(bare(workdir))
+    assert "resumed from step" in capsys.readouterr().err

@@ -11,12 +11,13 @@ from boid_jax.config.loading import read_request
 from boid_jax.config.sections import model_spec
 from boid_jax.data import documents
 from boid_jax.errors import UserError
-from boid_jax.experiment import modes, plan, start
-from boid_jax.experiment.modes import make_job
+from boid_jax.experiment import plan, start, train_mode
+from boid_jax.experiment.tasks import task_of
 from boid_jax.experiment.tokens import open_corpus
 from boid_jax.files import resolve
 from boid_jax.main import main
-from boid_jax.store.pretrained import find, load_bert
+from boid_jax.store.bert_files import load_bert
+from boid_jax.store.pretrained import find
 from boid_jax.store.saved import load_model
 from tests.support import flags, story, write_corpus, write_jsonl
 
@@ -66,8 +67,9 @@ def test_a_student_gets_the_teachers_view_of_the_same_pairs(data, tiny_bert, wor
     def targets(backbone, **changes):
         stage = stages_of(data, tmp_path, backbone, **changes)[0]
         spec, tokenizer, *_ = start.find_initialisation(stage.config)
-        corpus = open_corpus(stage.config, stage.folder, spec, tokenizer)
-        return make_job(stage, spec, corpus, {}).batches.at(3, range(8)).targets.relations
+        task = task_of(spec)
+        corpus = open_corpus(stage.config, stage.folder, spec, tokenizer, task.mix)
+        return task.make_job(stage, spec, corpus, {}).batches.at(3, range(8)).targets.relations
 
     true, teacher = targets(path.parent), {"tune__teacher": workdir / "tune"}
     mixed, filled = targets(path.parent, **teacher), true.any(-1)
@@ -92,13 +94,23 @@ def test_the_backbone_is_tuned_first_and_then_frozen(tiny_bert, workdir):
     assert not np.allclose(*(each["sentence_encoder/backbone/centre"] for each in (tuned, final)))
 
 
+def test_a_workdir_with_both_first_stages_may_move(data, tiny_bert, workdir, tmp_path, capsys):
+    moved = shutil.copytree(workdir, tmp_path / "moved")
+    main(arguments(data, moved, tiny_bert))
+    assert capsys.readouterr().err.count("finished already") == 2
+    assert read(moved / "metrics.json") == read(workdir / "metrics.json")
+
+
 def test_no_stage_trains_on_what_it_must_not_see(data, tiny_bert, tmp_path):
     stages = stages_of(data, tmp_path, tiny_bert)
     tokenizer = start.find_initialisation(stages[0].config).tokenizer
-    tuning, pretraining, last = (
-        set(open_corpus(s.config, s.folder, model_spec(s.config), tokenizer).train.ids)
-        for s in stages
-    )
+
+    def training_ids(stage):
+        spec = model_spec(stage.config)
+        corpus = open_corpus(stage.config, stage.folder, spec, tokenizer, task_of(spec).mix)
+        return set(corpus.train.ids)
+
+    tuning, pretraining, last = map(training_ids, stages)
     assert len(last) == 40 and not last & pretraining
     assert not set(map(documents.document_of, tuning)) & set(map(documents.document_of, last))
     assert len(tuning) > 0.8 * len(pretraining | last)
@@ -109,7 +121,7 @@ def test_two_seeds_draw_different_shares(data, tiny_bert, tmp_path):
     def share(seed):
         changes = {"tune__steps": 0, "train__pretrain_epochs": 0, "data__reserve_documents": False}
         stages = stages_of(data, tmp_path, tiny_bert, data__mixture_seed=seed, **changes)
-        return set(modes.prepare(stages).train.ids)
+        return set(train_mode.prepare(stages).train.ids)
 
     assert len(share(0) | share(1)) == 80
 
@@ -118,7 +130,7 @@ def test_a_mixtures_extra_corpora_join_its_first_stage_once(data, corpus, tiny_b
     changes = {"tune__steps": 0, "data__extra_paths": corpus}
     first, last = stages_of(data, tmp_path, tiny_bert, **changes)
     assert (first.config.data.unread, last.config.data.extra_paths) == (True, "")
-    summary = modes.prepare([first, last]).summary
+    summary = train_mode.prepare([first, last]).summary
     assert summary["train"]["read"] == 2 * 450 + 90
 
 
@@ -128,7 +140,7 @@ def test_no_corpus_of_a_mixture_trains_on_anothers_held_out_text(tiny_bert, tmp_
     shutil.copy(tmp_path / "a/test.jsonl", tmp_path / "b/train_more.jsonl")
     changes = {"tune__steps": 0, "data__held_out_sources": "", "data__drop_overlap": True}
     dropped = [
-        modes.prepare(
+        train_mode.prepare(
             stages_of(tmp_path, tmp_path, tiny_bert, data__drop_mixture_overlap=drop, **changes)
         ).summary["train"]["dropped_for_overlap"]
         for drop in (False, True)

@@ -6,7 +6,8 @@ import numpy as np
 from boid_jax.config import make_config
 from boid_jax.config.spec import DecodeSpec
 from boid_jax.experiment import start
-from boid_jax.store.pretrained import find, load_bert
+from boid_jax.store.bert_files import load_bert
+from boid_jax.store.pretrained import find
 from boid_jax.store.saved import SavedModel, save_model
 from tests.support import TINY
 
@@ -14,10 +15,10 @@ from tests.support import TINY
 def begin(preset, **settings):
     config = make_config("custom", preset)
     config.update_from_flattened_dict(TINY | settings)
-    spec, tokenizer, saved, source = start.find_initialisation(config)
+    spec, tokenizer, saved, repository = start.find_initialisation(config)
     spec = dataclasses.replace(spec, vocab_size=len(tokenizer.vocabulary))
     weights = start.first_weights(
-        config, spec, types.SimpleNamespace(tokenizer=tokenizer), saved, source
+        config, spec, types.SimpleNamespace(tokenizer=tokenizer), saved, repository
     )
     return SavedModel(spec, weights, tokenizer, DecodeSpec(), (0.0, 1.0, 0.0, 0.0))
 

@@ -7,6 +7,7 @@ import pytest
 
 from boid_jax import Orderer, cli
 from boid_jax.main import main
+from boid_jax.store import saved, upgrades
 from tests.experiment.test_modes import read, refusal, snapshot
 from tests.support import FIXTURES, flags, write_corpus, write_letters
 
@@ -23,6 +24,22 @@ def test_a_model_gives_the_scores_that_it_gave(name):
     assert result.indices == expected["indices"]
     assert result.confidence == pytest.approx(expected["confidence"], abs=1e-4)
     assert orderer.score(expected["sentences"]) == pytest.approx(expected["score"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("version", "partner", "served"),
+    [(3, "gold", "none"), (3, "none", "rescore_guesses"), (4, "gold", "expected_tau")],
+)
+def test_before_format_4_a_model_served_its_likeliest_order(version, partner, served):
+    model = {"direction": "both", "partner": partner}
+    stored = {"format": version, "model": model, "decode": {"rerank": "expected_tau"}}
+    assert upgrades.model_description(stored)["decode"]["rerank"] == served
+
+
+@pytest.mark.parametrize("name", ["format-2", "format-3", "format-4"])
+def test_an_upgrade_is_not_taken_for_an_edit_which_would_trace_the_model(name, monkeypatch):
+    monkeypatch.setattr(saved, "inventory", lambda spec: pytest.fail("traced"))
+    assert saved.load_model(FIXTURES / name).params
 
 
 def test_a_format_1_checkpoint_resumes(corpus, tmp_path, capsys):

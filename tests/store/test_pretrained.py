@@ -12,7 +12,7 @@ from boid_jax.experiment import start
 from boid_jax.experiment.workdir import environment
 from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.backbones.bert import Bert
-from boid_jax.store import pretrained
+from boid_jax.store import bert_files, pretrained
 from boid_jax.store.pretrained import find
 
 SIZES = {"num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 16}
@@ -27,8 +27,8 @@ TINY = {
 
 
 def ours(name, ids, segments, real):
-    shape, _ = pretrained.describe_bert(find(name))
-    weights = pretrained.load_bert(find(name), shape.layers)
+    shape, _ = bert_files.describe_bert(find(name))
+    weights = bert_files.load_bert(find(name), shape.layers)
     return Bert(shape, len(weights["words"])).apply(
         {"params": traverse_util.unflatten_dict(weights, sep="/")},
         weights["words"][ids],
@@ -72,8 +72,8 @@ def test_pairs_that_share_a_row_are_read_as_transformers_reads_each(tiny_bert, t
     import torch
 
     model, rng = random_model("albert", tmp_path, tiny_bert), np.random.default_rng(0)
-    shape, _ = pretrained.describe_bert(find(str(tmp_path)))
-    params = traverse_util.unflatten_dict(pretrained.load_bert(find(str(tmp_path)), 3), sep="/")
+    shape, _ = bert_files.describe_bert(find(str(tmp_path)))
+    params = traverse_util.unflatten_dict(bert_files.load_bert(find(str(tmp_path)), 3), sep="/")
     pairs = [tuple(rng.integers(4, 29, rng.integers(1, 9)) for _ in "ab") for _ in range(5)]
     rows, places = cross_encoder.pack(pairs, shape)
     row = cross_encoder.PackedRow(*(x[0] for x in rows))
@@ -111,7 +111,7 @@ def test_published_models_and_their_tokenizers_match_transformers(name):
     )
     expected = transformers.AutoModel.from_pretrained(name).eval()(**inputs).last_hidden_state[0]
     ids, real = inputs["input_ids"][0].numpy(), inputs["attention_mask"][0].numpy() > 0
-    shape, tokenizer = pretrained.describe_bert(find(name))
+    shape, tokenizer = bert_files.describe_bert(find(name))
     assert [shape.cls_id, *tokenizer.encode([text])[0], shape.sep_id] == ids[real].tolist()
     found = ours(name, ids, np.zeros(40, int), real)
     np.testing.assert_allclose(found, expected.detach()[real], atol=1e-4, rtol=0)
@@ -119,11 +119,11 @@ def test_published_models_and_their_tokenizers_match_transformers(name):
 
 def test_missing_or_foreign_models_get_a_clear_error(tiny_bert, tmp_path):
     with pytest.raises(UserError, match="no such file or folder"):
-        pretrained.describe_bert(find(str(tmp_path / "absent")))
+        bert_files.describe_bert(find(str(tmp_path / "absent")))
     with pytest.raises(UserError, match="has no config.json"):
-        pretrained.describe_bert(find(str(tmp_path)))
+        bert_files.describe_bert(find(str(tmp_path)))
     with pytest.raises(UserError, match="not a whole BERT"):
-        pretrained.load_bert(find(str(tiny_bert)), layers=3)
+        bert_files.load_bert(find(str(tiny_bert)), layers=3)
     other = shutil.copytree(tiny_bert, tmp_path / "other")
     for config, cause in [
         ({"model_type": "gpt2"}, "architecture is 'gpt2'"),
@@ -131,7 +131,7 @@ def test_missing_or_foreign_models_get_a_clear_error(tiny_bert, tmp_path):
     ]:
         (other / "config.json").write_text(json.dumps(config))
         with pytest.raises(UserError, match=cause):
-            pretrained.describe_bert(find(str(other)))
+            bert_files.describe_bert(find(str(other)))
 
 
 def edited(tiny_bert, folder, name, change):
@@ -148,7 +148,7 @@ def test_a_key_that_the_config_lacks_has_transformers_default(family, tiny_bert,
     whole = transformers.AutoConfig.for_model(family).to_dict()
     bare = edited(tiny_bert, tmp_path / "bare", "config.json", lambda _: {"model_type": family})
     full = edited(tiny_bert, tmp_path / "full", "config.json", lambda _: whole)
-    assert pretrained.describe_bert(bare)[0] == pretrained.describe_bert(full)[0]
+    assert bert_files.describe_bert(bare)[0] == bert_files.describe_bert(full)[0]
 
 
 def test_added_words_keep_their_ids_and_special_tokens_stay_text(tiny_bert, tmp_path):
@@ -197,5 +197,5 @@ def test_a_hub_model_is_pinned_to_one_commit(tiny_bert, tmp_path, monkeypatch):
     config = make_config("custom", "general")
     config.model.pretrained = "lab/tiny"
     resumed = start.find_initialisation(config, {"versions": {"pretrained": old, "loader": 2}})
-    assert (resumed.spec.bert.layers, resumed.source.revision) == (1, old)
+    assert (resumed.spec.bert.layers, resumed.repository.revision) == (1, old)
     assert re.fullmatch(r"([0-9a-f]{40}(-dirty)?)?", environment()["versions"]["commit"])

@@ -1,7 +1,7 @@
 import numpy as np
 import safetensors.numpy
 
-from boid_jax.store import quantisation
+from boid_jax.store import quantisation, upgrades
 
 
 def test_a_weight_comes_back_within_half_a_step_of_its_own_run():
@@ -28,4 +28,4 @@ def test_format_1s_six_bit_words_are_unpacked():
         "words": np.array([packed], np.uint8).reshape(1, 3, 1),
         "words:scale": np.full((1, 1), 0.5),
     }
-    assert quantisation.restore(stored)["words"].tolist() == [[level / 2 for level in levels]]
+    assert upgrades.model_weights(stored)["words"].tolist() == [[level / 2 for level in levels]]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boid_jax.errors import UserError
-from boid_jax.store import pretrained
+from boid_jax.store import bert_files, pretrained
 from boid_jax.store.pretrained import find
 from boid_jax.store.word_vectors import load_word_vectors
 
@@ -30,7 +30,7 @@ def test_a_word_that_is_cut_within_a_character_costs_no_other_its_vector(tmp_pat
 def test_word_vectors_from_an_embedding_table(tiny_bert):
     words, table = (
         ["[PAD]", "[UNK]", "cat", "zebra", "dog"],
-        pretrained.load_bert(find(str(tiny_bert)), 0)["words"],
+        bert_files.load_bert(find(str(tiny_bert)), 0)["words"],
     )
     found = load_word_vectors(str(tiny_bert), words, 16)
     assert set(found) == {2, 4}

@@ -1,18 +1,28 @@
-"""Training batches of packed sentence pairs, which are a pure function of (seed, step)."""
+"""Training batches of packed sentence pairs, which are a pure function of (seed, step).
+
+Their targets are the true labels, or mostly a tuned backbone's predictions for a smaller one.
+"""
 
 import dataclasses
 from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
-from boid_jax.config.spec import BertShape
+from boid_jax.config.spec import BertShape, ModelSpec
 from boid_jax.data.batches import Batch
-from boid_jax.experiment.tuning.sampling import LabelledPair, PairSampler
+from boid_jax.decode.features import PairFeaturiser
+from boid_jax.experiment.tuning.sampling import UNKNOWN, LabelledPair, PairSampler
+from boid_jax.models import model
 from boid_jax.models.backbones import cross_encoder
 from boid_jax.models.encoders.pair_classifier import PairLabels, Relation
+from boid_jax.runtime import jit_cache
+from boid_jax.store.saved import SavedModel
 
-_MISSES = 2  # how many pairs may fail to fit before a row counts as full
+_MAX_MISSES = 2  # how many pairs may fail to fit before a row counts as full
+_ENDS = 4  # whether each of a pair's two segments opens its paragraph, and whether it closes it
+_TEACHER_WEIGHT = 0.8  # The true labels have the rest.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +31,7 @@ class PairBatches:
 
     Attributes:
         sampler: Draws the pairs.
-        shape: The backbone's, for its special tokens.
+        shape: The backbone's shape, which names its special tokens.
         seed: Decides every draw.
         steps_per_epoch: The length of the run, since the pairs never run out.
     """
@@ -33,38 +43,88 @@ class PairBatches:
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
         """Return some rows of a step's global batch."""
-        return self.with_seeds(step, rows)[0]
+        batch, _ = self.with_seeds(step, rows)
+        return batch
 
     def with_seeds(self, step: int, rows: Sequence[int]) -> tuple[Batch, list[int]]:
-        """Return the same, and the seed that drew each of its pairs, row by row."""
-        drawn = [self._fill_row(step, row) for row in rows]
-        packed = [
-            cross_encoder.pack_row([pair.tokens for pair in each.values()], self.shape)
-            for each in drawn
-        ]
+        """Return some rows of a step's global batch, and the seed that drew each pair in them."""
         relations = np.zeros((len(rows), cross_encoder.SLOTS, len(Relation)), np.float32)
-        ends = np.full((len(rows), cross_encoder.SLOTS, 4), -1, np.float32)
-        for row, pairs in enumerate(drawn):
+        ends = np.full((len(rows), cross_encoder.SLOTS, _ENDS), UNKNOWN, np.float32)
+        packed_rows = []
+        seeds: list[int] = []
+        for index, row in enumerate(rows):
+            pairs = self._fill_row(step, row)
+            seeds += pairs.keys()
+            tokens = [pair.tokens for pair in pairs.values()]
+            packed_rows.append(cross_encoder.pack_row(tokens, self.shape))
             for slot, pair in enumerate(pairs.values()):
-                relations[row, slot, pair.relation] = 1
-                ends[row, slot] = *pair.a.ends, *pair.b.ends
-        inputs = jax.tree.map(lambda *each: np.stack(each), *packed)
-        real = np.ones(len(rows), bool)
-        batch = Batch(inputs, PairLabels(relations, ends), np.array(rows, np.int32), real)
-        return batch, [seed for pairs in drawn for seed in pairs]
+                relations[index, slot, pair.relation] = 1
+                ends[index, slot] = (*pair.a.ends, *pair.b.ends)
+
+        inputs = jax.tree.map(lambda *by_row: np.stack(by_row), *packed_rows)
+        is_real = np.ones(len(rows), bool)
+        batch = Batch(inputs, PairLabels(relations, ends), np.array(rows, np.int32), is_real)
+        return batch, seeds
 
     def _fill_row(self, step: int, row: int) -> dict[int, LabelledPair]:
-        """The pairs of one row, by the seeds that drew them."""
-        seeds = np.random.default_rng([self.seed, step, row]).integers(
-            2**63, size=cross_encoder.SLOTS
-        )
-        pairs, room, misses = {}, cross_encoder.WIDTH, 0
+        """Draw pairs until a row is full, and return them by the seeds that drew them."""
+        rng = np.random.default_rng([self.seed, step, row])
+        seeds = rng.integers(2**63, size=cross_encoder.SLOTS)
+        pairs = {}
+        room = cross_encoder.WIDTH  # in tokens
+        misses = 0
         for seed in seeds.tolist():
             pair = self.sampler.draw(seed)
             size = cross_encoder.packed_size(pair.tokens, self.shape)
             if size <= room:
                 pairs[seed] = pair
                 room -= size
-            elif (misses := misses + 1) > _MISSES:
-                break
+            else:
+                misses += 1
+                if misses > _MAX_MISSES:
+                    break
         return pairs
+
+
+class DistilledBatches:
+    """A `BatchSource` whose targets mix the true labels with a teacher's probabilities."""
+
+    def __init__(self, batches: PairBatches, teacher: SavedModel, sampler: PairSampler) -> None:
+        """Put the teacher on the device.
+
+        Args:
+            batches: The pairs in the student's tokens, with their true labels.
+            teacher: The model of another run's tuning stage.
+            sampler: Draws from the same paragraphs as `batches`, in the teacher's tokens.
+        """
+        self._batches = batches
+        self._sampler = sampler
+        self._spec = teacher.spec
+        self._params = jax.device_put(teacher.params)
+        self._featuriser = PairFeaturiser(teacher.spec, self._params)
+        self.steps_per_epoch = batches.steps_per_epoch
+
+    def at(self, step: int, rows: Sequence[int]) -> Batch:
+        """Return some rows of a step's global batch."""
+        batch, seeds = self._batches.with_seeds(step, rows)
+        teachers_pairs = [self._sampler.draw(seed).tokens for seed in seeds]
+        (features,) = self._featuriser.features([teachers_pairs])
+
+        has_pair = batch.targets.relations.any(-1)  # [row, slot]
+        by_slot = np.zeros((*has_pair.shape, features.shape[-1]), np.float32)
+        by_slot[has_pair] = features
+        predicted = jax.device_get(jit_cache.run(_probabilities, self._spec, self._params, by_slot))
+
+        def blend(true: np.ndarray, teachers: np.ndarray) -> np.ndarray:
+            is_known = has_pair[..., None] & (true != UNKNOWN)
+            return np.where(is_known, true + _TEACHER_WEIGHT * (teachers - true), true)
+
+        return batch._replace(targets=jax.tree.map(blend, batch.targets, predicted))
+
+
+def _probabilities(
+    spec: ModelSpec, params: model.Params, features: Float[Array, "rows slots features"]
+) -> PairLabels:
+    """Return a pair classifier's probability of each label, given its backbone's features."""
+    logits = model.classify_pairs(spec, params, features)
+    return PairLabels(jax.nn.softmax(logits.relations), jax.nn.sigmoid(logits.ends))

@@ -27,12 +27,22 @@ _KINDS = {
 _SOURCE_POWER = 0.7
 _NEARBY_PARAGRAPHS = 3
 _SAME_SOURCE = 0.8  # the share of sentences from other documents that are of the same source
-_MAX_TOKENS = 128
-_UNKNOWN = (-1, -1)
+_BOTH_SCRAMBLED = 0.4  # the share of scrambled pairs in which neither side is left as it was
+_MIN_SENTENCES_FOR_PASSAGES = 4
+_MAX_PASSAGES = 5
+_MAX_TOKENS = 128  # of a sentence with its marker
+UNKNOWN = -1
+"""A target that the loss leaves out."""
+_UNKNOWN_ENDS = (UNKNOWN, UNKNOWN)
 
 
 class Segment(NamedTuple):
-    """One side of a pair. `ends` is whether it opens and closes its paragraph, or -1 if unknown."""
+    """One side of a pair: a sentence, or a passage of several.
+
+    Attributes:
+        tokens: The segment's ids.
+        ends: Whether the segment opens its paragraph, and whether it closes it: 1, 0 or `UNKNOWN`.
+    """
 
     tokens: Sentence
     ends: tuple[int, int]
@@ -51,6 +61,7 @@ class LabelledPair(NamedTuple):
         return fit_pair(self.a.tokens, self.b.tokens)
 
 
+_BY_SENTENCES_BETWEEN = {0: Relation.NEXT, 1: Relation.SECOND_NEXT}
 _MIRRORS = [
     (Relation.NEXT, Relation.PREVIOUS),
     (Relation.SECOND_NEXT, Relation.SECOND_PREVIOUS),
@@ -59,30 +70,42 @@ _MIRRORS = [
     (Relation.A_SCRAMBLED, Relation.B_SCRAMBLED),
 ]
 _SWAPPED = dict(_MIRRORS) | {b: a for a, b in _MIRRORS}
+"""What a relation becomes when a pair's sides are swapped. The others stay as they are."""
 
 
 def paragraph_weights(corpus: Corpus, shares: dict[str, int | None]) -> Float[np.ndarray, " n"]:
     """Return the probability of drawing each training paragraph.
 
-    Each corpus of a mixture weighs its share, or else its size. Within a corpus, a source counts as
-    its number of sentences to the power 0.7, which favours the small ones.
+    Each corpus of a mixture weighs its share, or else its number of paragraphs. That weight is
+    divided among the corpus's sources, each of which counts as its number of sentences to the power
+    0.7, which favours the small ones. Within a source, a paragraph counts as its sentences.
+
+    Args:
+        corpus: One corpus, or the joined corpora of a mixture.
+        shares: The share of each corpus in `data.mixture`, or None where it has no number.
     """
     split = corpus.train
-    corpora = corpus.origins.get("train", [""] * len(split))
-    given = {name: share for name, share in shares.items() if share is not None}
-    corpus_weights = dict(collections.Counter(corpora)) | given
-    groups = list(zip(corpora, map(documents.source_of, split.ids), strict=True))
-    sizes: collections.Counter[tuple[str, str]] = collections.Counter()
-    for group, length in zip(groups, split.lengths.tolist(), strict=True):
-        sizes[group] += length
-    totals: dict[str, float] = collections.defaultdict(float)
-    for (name, _), size in sizes.items():
-        totals[name] += size**_SOURCE_POWER
-    per_sentence = {
-        (name, source): corpus_weights[name] * size**_SOURCE_POWER / totals[name] / size
-        for (name, source), size in sizes.items()
-    }
-    weights = np.array([per_sentence[group] for group in groups]) * split.lengths
+    corpus_names = corpus.origins.get("train", [""] * len(split))
+    corpus_weights = dict(collections.Counter(corpus_names))
+    corpus_weights |= {name: share for name, share in shares.items() if share is not None}
+
+    # Each paragraph's source, as (the name of its corpus, the source's own name).
+    sources = list(zip(corpus_names, map(documents.source_of, split.ids), strict=True))
+    sentence_counts: collections.Counter[tuple[str, str]] = collections.Counter()
+    for source, length in zip(sources, split.lengths.tolist(), strict=True):
+        sentence_counts[source] += length
+
+    corpus_totals: dict[str, float] = collections.defaultdict(float)
+    for (corpus_name, _), count in sentence_counts.items():
+        corpus_totals[corpus_name] += count**_SOURCE_POWER
+
+    sentence_weights = {}
+    for source, count in sentence_counts.items():
+        corpus_name, _ = source
+        weight = corpus_weights[corpus_name] * count**_SOURCE_POWER / corpus_totals[corpus_name]
+        sentence_weights[source] = weight / count
+
+    weights = np.array([sentence_weights[source] for source in sources]) * split.lengths
     return weights / weights.sum()
 
 
@@ -90,96 +113,119 @@ class PairSampler:
     """Draws pairs. One seed gives the same pair of the same corpus under any tokenizer."""
 
     def __init__(self, corpus: Corpus, shares: dict[str, int | None]) -> None:
-        """Index the training paragraphs. `shares` are those of a mixture, if it is one."""
-        split, tokenizer, weights = (
-            corpus.train,
-            corpus.tokenizer,
-            paragraph_weights(corpus, shares),
-        )
-        self._split, self._tokenizer = split, tokenizer
-        self._shuffle_words = WordShuffler(tokenizer)
-        origins = enumerate(corpus.origins.get("train", ()))
-        self._not_english = {index for index, name in origins if name in corpus.foreign}
-        self._cumulative_weights = np.cumsum(weights)[:-1]
-        self._cumulative_kinds = np.cumsum(list(_KINDS.values()))[:-1]
-        self._documents = documents.group_by_document(split.ids)
-        self._sources = documents.group_by_source(split.ids)
+        """Index a corpus's training paragraphs. `shares` are as for `paragraph_weights`."""
+        self._split = corpus.train
+        self._tokenizer = corpus.tokenizer
+        self._shuffle_words = WordShuffler(corpus.tokenizer)
+        origins = corpus.origins.get("train", ())
+        self._not_english = {index for index, name in enumerate(origins) if name in corpus.foreign}
+        # A uniform draw is looked up among these bounds, which divide the interval from 0 to 1.
+        self._paragraph_bounds = np.cumsum(paragraph_weights(corpus, shares))[:-1]
+        self._kind_bounds = np.cumsum(list(_KINDS.values()))[:-1]
+        self._documents = documents.group_by_document(corpus.train.ids)
+        self._sources = documents.group_by_source(corpus.train.ids)
 
     def draw(self, seed: int) -> LabelledPair:
         """Return one pair, whose sides are swapped half of the time."""
         rng = np.random.default_rng(seed)
         swap = rng.random() < 0.5
-        kind = list(_KINDS)[self._cumulative_kinds.searchsorted(rng.random())]
-        index = int(self._cumulative_weights.searchsorted(rng.random()))
+        kind = list(_KINDS)[self._kind_bounds.searchsorted(rng.random())]
+        index = int(self._paragraph_bounds.searchsorted(rng.random()))
         a, b, relation = self._draw_kind(kind, index, rng)
         if swap:
             return LabelledPair(b, a, _SWAPPED.get(relation, relation))
         return LabelledPair(a, b, relation)
 
     def _draw_kind(self, kind: str, index: int, rng: np.random.Generator) -> LabelledPair:
-        """A paragraph that cannot give this kind of pair gives two of its own sentences."""
+        """Draw a pair of one of `_KINDS`, whose first side is from the paragraph at `index`.
+
+        A paragraph that cannot give this kind of pair gives any two of its own sentences.
+        """
         sentences = self._split[index]
-        if kind == "passages" and len(sentences) > 3:
-            count = 1 + int(rng.integers(1, min(len(sentences) - 1, 5)))
+        if kind == "passages" and len(sentences) >= _MIN_SENTENCES_FOR_PASSAGES:
+            most = min(len(sentences) - 1, _MAX_PASSAGES)
+            count = int(rng.integers(2, most + 1))
             return _two_of(join_into_passages(sentences, count, rng), rng)
+
         if kind == "other_paragraph" and (nearby := self._later_paragraphs(index)):
             other = self._split[nearby[rng.integers(len(nearby))]]
             a, b = _one_of(sentences, rng), _one_of(other, rng)
             return LabelledPair(a, b, Relation.LATER_PARAGRAPH)
+
         if kind == "other_document" and (other := self._other_document(index, rng)):
             a, b = _one_of(sentences, rng), _one_of(other, rng)
             return LabelledPair(a, b, Relation.OTHER_DOCUMENT)
+
         if kind == "repeated":
-            segment = _one_of(sentences, rng)._replace(ends=_UNKNOWN)
+            segment = _without_ends(_one_of(sentences, rng))
             return LabelledPair(segment, segment, Relation.REPEATED)
+
         if kind == "markers" and index not in self._not_english:
-            a, b, relation = _two_of(
-                markers.add_markers(sentences, rng, self._tokenizer, _MAX_TOKENS), rng
-            )
-            return LabelledPair(a._replace(ends=_UNKNOWN), b._replace(ends=_UNKNOWN), relation)
+            marked = markers.add_markers(sentences, rng, self._tokenizer, _MAX_TOKENS)
+            a, b, relation = _two_of(marked, rng)
+            return LabelledPair(_without_ends(a), _without_ends(b), relation)
+
         pair = _two_of(sentences, rng, adjacent=kind == "adjacent")
         return self._scrambled(pair, rng) if kind == "scrambled" else pair
 
     def _later_paragraphs(self, index: int) -> list[int]:
+        """Return the indices of the few paragraphs after paragraph `index` in its document."""
         document = self._documents[documents.document_of(self._split.ids[index])]
         start = document.index(index) + 1
         return document[start : start + _NEARBY_PARAGRAPHS]
 
     def _other_document(self, index: int, rng: np.random.Generator) -> list[Sentence]:
-        """A random paragraph, or none if it happens to be of the same document."""
+        """Draw a paragraph, mostly from the source of paragraph `index`, and return its sentences.
+
+        The result is empty if both paragraphs happen to be of the same document.
+        """
         ids = self._split.ids
         same_source = self._sources[documents.source_of(ids[index])]
         pool = same_source if rng.random() < _SAME_SOURCE else range(len(ids))
         other = pool[rng.integers(len(pool))]
-        same = documents.document_of(ids[other]) == documents.document_of(ids[index])
-        return [] if same else self._split[other]
+        if documents.document_of(ids[other]) == documents.document_of(ids[index]):
+            return []
+        return self._split[other]
 
     def _scrambled(self, pair: LabelledPair, rng: np.random.Generator) -> LabelledPair:
-        both = rng.random() < 0.4
+        """Shuffle the words of one random side of a pair, which then comes first, or of both."""
+        both = rng.random() < _BOTH_SCRAMBLED
         a, b = (pair.a, pair.b) if rng.random() < 0.5 else (pair.b, pair.a)
-        a = Segment(self._shuffle_words(a.tokens, rng), _UNKNOWN)
+        a = Segment(self._shuffle_words(a.tokens, rng), _UNKNOWN_ENDS)
         if not both:
             return LabelledPair(a, b, Relation.A_SCRAMBLED)
-        b = Segment(self._shuffle_words(b.tokens, rng), _UNKNOWN)
+        b = Segment(self._shuffle_words(b.tokens, rng), _UNKNOWN_ENDS)
         return LabelledPair(a, b, Relation.BOTH_SCRAMBLED)
 
 
 def _segment(sentences: list[Sentence], position: int) -> Segment:
+    """Return a paragraph's sentence at `position`, with whether it is the first and the last."""
     return Segment(sentences[position], (position == 0, position == len(sentences) - 1))
 
 
+def _without_ends(segment: Segment) -> Segment:
+    """Return a segment with no target for whether it opens or closes its paragraph."""
+    return segment._replace(ends=_UNKNOWN_ENDS)
+
+
 def _one_of(sentences: list[Sentence], rng: np.random.Generator) -> Segment:
+    """Draw one of a paragraph's sentences."""
     return _segment(sentences, int(rng.integers(len(sentences))))
 
 
 def _two_of(
     sentences: list[Sentence], rng: np.random.Generator, adjacent: bool = False
 ) -> LabelledPair:
-    """Two different sentences, in reading order."""
+    """Draw two different sentences of a paragraph, and return them in reading order."""
     first = int(rng.integers(len(sentences) - 1))
     second = first + 1
     if not adjacent:
-        other = int(rng.integers(len(sentences)))
-        first, second = (other, second) if other <= first else (first, other)
-    relation = Relation(min(second - first - 1, Relation.FURTHER_ON))
+        # Move one of the two neighbours outwards to a random place. Every pair is then as likely.
+        place = int(rng.integers(len(sentences)))
+        if place <= first:
+            first = place
+        else:
+            second = place
+    between = second - first - 1
+    relation = _BY_SENTENCES_BETWEEN.get(between, Relation.FURTHER_ON)
     return LabelledPair(_segment(sentences, first), _segment(sentences, second), relation)
