@@ -44,6 +44,7 @@ def test_the_result_is_frozen():
 def test_it_starts_no_device_and_downloads_nothing():
     code = """
 import sys
+from tests.experiment.test_plan import resolved
 sys.modules["boid_jax.data.sources"].download = None
 resolved("configs/nips.py:best", "data.extra_paths=more", "train.init_from=bundled", devices=16)
 assert not sys.modules["jax._src.xla_bridge"].backends_are_initialized()

@@ -173,10 +173,10 @@ def test_a_backbones_sizes_come_from_the_runs_own_model_or_from_any_like_the_fir
     alike = shutil.copytree(run / "model", tmp_path / "alike")
     after_a_kill(run)
     before = snapshot(run)
-    assert f"Put the model back at {first}" in refusal(capsys, bare(run))
+    assert f"Put the model back at {first}" in refusal(capsys, command(run))
     assert snapshot(run) == before
     alike.rename(first)
-    main(bare(run, "train.max_steps=3"))
+    main(command(run, train__max_steps=3))
     assert "resumed from step 2" in capsys.readouterr().err
 
 
