@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -179,7 +180,7 @@ class Mixture:
         for split, named in lots.items():
             joined[split] = Split.joined([paragraphs for _, paragraphs in named])
             origins[split] = [name for name, paragraphs in named for _ in paragraphs.ids]
-        folders = {}
+        folders: dict[str, Path] = {}
         for corpus in self.corpora.values():
             folders |= corpus.folders
         return Corpus(

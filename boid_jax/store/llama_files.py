@@ -144,7 +144,7 @@ def start_tokens(repository: Repository, config: dict[str, Any]) -> list[int]:
         spelling = named.get("content") if isinstance(named, dict) else named
         if spelling in ids:
             return [ids[spelling]]
-        configured = config.get(f"{role}_id")
+        configured: Any = config.get(f"{role}_id")
         configured_ids = configured if isinstance(configured, list) else [configured]
         for token in configured_ids:
             if token in credible_ids:
