@@ -11,7 +11,7 @@ from boid_jax import files
 from boid_jax.benchmark import core, language_model, measure, report, trained_models, training
 from boid_jax.benchmark.decoders import Choices, Grid, read_grid
 from boid_jax.benchmark.measure import Row
-from boid_jax.config.keys import split_list
+from boid_jax.config.keys import split_presets
 from boid_jax.errors import UserError
 from boid_jax.experiment.workdir import environment
 from boid_jax.store.saved import SavedModel
@@ -49,7 +49,7 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | N
     if bool(settings.language_model) != bool(settings.paragraphs):
         raise UserError("set both benchmark.language_model and benchmark.paragraphs, or neither")
     prose = trained_models.first_paragraphs(settings.paragraphs) if settings.paragraphs else []
-    presets = {entry: training.preset_config(entry) for entry in split_list(settings.training)}
+    presets = {entry: training.preset_config(entry) for entry in split_presets(settings.training)}
 
     workdir.mkdir(parents=True, exist_ok=True)
     results = _BenchmarkFile(config, workdir)

@@ -14,7 +14,6 @@ from boid_jax.config.importing import find_config
 from boid_jax.errors import UserError
 
 
-
 class Request(NamedTuple):
     """A config as the user gave it, before `experiment.plan.resolve` completes it.
 

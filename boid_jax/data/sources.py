@@ -248,7 +248,7 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
     root = files.resolve(download(path.removeprefix(DOWNLOAD)) if is_download else path)
     if not root.exists():
         raise UserError(f"{root}: no such file or folder (data.path, or another corpus's path)")
-    source = source_of(root, _layout_of(root, options), options, splitter)
+    source = from_layout(root, _layout_of(root, options), options, splitter)
     return dataclasses.replace(source, is_standard=is_download)
 
 
@@ -323,11 +323,11 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
         )
     parts = [file_part(file, None, options) for file in sample]
     parts += [file_part(file, "train", options) for file in rest]
-    source = source_of(root, Layout(parts, sample + rest), options, splitter, pinned)
+    source = from_layout(root, Layout(parts, sample + rest), options, splitter, pinned)
     return dataclasses.replace(source, distinct=True, downloads=downloads, is_standard=True)
 
 
-def source_of(
+def from_layout(
     root: epath.Path,
     layout: Layout,
     options: ReadOptions,

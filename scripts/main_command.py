@@ -1,0 +1,66 @@
+"""Time the README's training commands, and write results/measurements/main_command.json.
+
+usage: python -m scripts.main_command MIRROR [RECIPE...]
+
+MIRROR is a local copy of arXiv in full, so no time goes into downloading. Each command starts
+with an empty cache, so its time includes preparing the text, compiling and scoring.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from boid_jax import files
+from scripts.published import MEASUREMENTS, ROOT
+
+FLAGS_OF_RECIPE = {
+    "arxiv_default": "--config=configs/arxiv.py",
+    "arxiv_cohesion_boid": "--config=configs/arxiv.py:cohesion_boid",
+    "arxiv_default+data.size=full": "--config=configs/arxiv.py --config.data.size=full",
+    "arxiv_cohesion_boid+data.size=full": (
+        "--config=configs/arxiv.py:cohesion_boid --config.data.size=full"
+    ),
+}
+"""The commands, by the names that their runs have under results/."""
+_OUTPUT = MEASUREMENTS / "main_command.json"
+
+
+def measure(flags: str, mirror: Path) -> dict[str, Any]:
+    """Run a command to its end, and return its time, its peak memory and what it printed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        workdir = Path(scratch, "run")
+        command = [sys.executable, "-m", "boid_jax.main", *flags.split()]
+        command += [f"--config.data.path={mirror}", f"--workdir={workdir}"]
+        environment = os.environ | {"BOID_JAX_CACHE": str(Path(scratch, "cache"))}
+        printed = Path(scratch, "printed.txt")
+
+        start = time.perf_counter()
+        with printed.open("wb") as stdout:
+            process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=stdout)
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            raise SystemExit(f"{command} failed")
+        return {
+            "seconds": round(seconds),
+            "peak_gb": round(usage.ru_maxrss / 1e6, 2),  # Linux counts kilobytes.
+            "cores": len(os.sched_getaffinity(0)),
+            "commit": files.read_json(workdir / "config.json")["versions"]["commit"],
+            "printed": printed.read_text().splitlines(),
+        }
+
+
+def main(mirror: str, *recipes: str) -> None:
+    """Time some recipes, or else all of them. The file is written after each."""
+    measured = files.read_json(_OUTPUT) if _OUTPUT.exists() else {}
+    for recipe in recipes or FLAGS_OF_RECIPE:
+        measured[recipe] = measure(FLAGS_OF_RECIPE[recipe], Path(mirror).absolute())
+        files.write_json(_OUTPUT, measured)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
