@@ -13,7 +13,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from boid_jax import files
-from boid_jax.config.keys import flatten, split_list, split_preset
+from boid_jax.config.keys import flatten, split_list, split_preset, split_presets
 from boid_jax.config.loading import read_request
 from boid_jax.errors import Parser, UserError, command_line
 from boid_jax.experiment import plan
@@ -91,7 +91,7 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]
     Raises:
         UserError: If a config is wrong, or a run's folder holds another run.
     """
-    for seed, entry in itertools.product(split_list(flags.seeds), split_list(flags.presets)):
+    for seed, entry in itertools.product(split_list(flags.seeds), split_presets(flags.presets)):
         preset, settings = split_preset(entry)
         source = f"{flags.config}:{preset}"
         run_flags = [*shared, *(f"--config.{each}" for each in settings), f"--config.seed={seed}"]

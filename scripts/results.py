@@ -28,6 +28,7 @@ def main(*workdirs: str) -> None:
     for name in PAGES:
         page = published.ROOT / name
         page.write_text(with_tables(page.read_text()))
+    figures.draw_pieces(published.MEASUREMENTS / "pieces.png")
     figures.draw_gains(published.MEASUREMENTS / "gains.png")
     figures.draw_benchmark(published.MEASUREMENTS / "benchmark.png")
 

@@ -38,7 +38,7 @@ def test_the_readmes_example(capsys):
     exec(core, names)
     assert names["loss"] > 0 > names["log_prob"] and names["best"].orders.shape == (4, 5)
     exec(first, names)
-    assert capsys.readouterr().out == blocks("README.md", "text")[0]
+    assert capsys.readouterr().out == blocks("README.md", "text")[-1]
     place, intruders = (eval(line, names) for line in others.splitlines()[:2])
     assert (place, intruders.index(max(intruders))) == (3, 3)
 

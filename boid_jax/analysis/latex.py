@@ -75,7 +75,7 @@ _ESCAPES = str.maketrans(
 )
 
 
-class _Cell(NamedTuple):
+class _ScoreCell(NamedTuple):
     """A score as it is printed.
 
     Attributes:
@@ -95,7 +95,7 @@ class _Block(NamedTuple):
     """The rows between two rules: a heading, and each row's cells by the row's name."""
 
     heading: str
-    rows: dict[str, list[_Cell]]
+    rows: dict[str, list[_ScoreCell]]
 
 
 def table(systems: list[System], label: str, with_published: bool = False) -> str:
@@ -140,7 +140,7 @@ def _seed_counts_differ(systems: list[System]) -> bool:
     return len({len(system.runs) for system in systems}) > 1
 
 
-def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, list[_Cell]]:
+def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, list[_ScoreCell]]:
     """Return the cells of one test set's systems, by each row's name."""
     over_seeds = _all_have_seeds(whole_table)
     rows = {}
@@ -152,7 +152,7 @@ def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, 
     return rows
 
 
-def _score_cell(system: System, score: str, rivals: list[System], over_seeds: bool) -> _Cell:
+def _score_cell(system: System, score: str, rivals: list[System], over_seeds: bool) -> _ScoreCell:
     """Return the cell for one score of a system.
 
     Args:
@@ -175,14 +175,18 @@ def _score_cell(system: System, score: str, rivals: list[System], over_seeds: bo
 
     test = system.gains.get(score)
     is_significant = test is not None and test["difference"] > 0 and test["p"] < SIGNIFICANCE_LEVEL
-    return _Cell(value, metrics.show(score, spread), is_best, is_significant)
+    return _ScoreCell(value, metrics.show(score, spread), is_best, is_significant)
 
 
 def _published_block(corpus: str) -> _Block:
     """Return the rows that Bai et al. publish for a corpus."""
     rows = {}
     for row in paper.published(corpus).values():
-        rows[row["model"]] = [_Cell(row["tau"]), _Cell(row["pmr"]), _Cell(row["acc"])]
+        rows[row["model"]] = [
+            _ScoreCell(row["tau"]),
+            _ScoreCell(row["pmr"]),
+            _ScoreCell(row["acc"]),
+        ]
     return _Block(f"{_CORPUS_TITLES[corpus]}, as reported by Bai et al. (2023)", rows)
 
 
@@ -192,7 +196,7 @@ def _test_set_title(system: System) -> str:
     return f"{title} ({system.scores['paragraphs']:,} paragraphs)"
 
 
-def _cell_width(cell: _Cell) -> float:
+def _cell_width(cell: _ScoreCell) -> float:
     """Return roughly how many ems wide a cell is."""
     subscript = f"±{cell.spread}" if cell.spread else ""
     return _DIGIT_WIDTH * len(cell.value) + _SUBSCRIPT_WIDTH * len(subscript)
@@ -218,12 +222,12 @@ def _block_lines(block: _Block, most_digits: list[int]) -> str:
     return "\n".join(lines)
 
 
-def _whole_digits(cell: _Cell) -> int:
+def _whole_digits(cell: _ScoreCell) -> int:
     """Count the characters before a score's decimal point."""
     return len(cell.value.partition(".")[0])
 
 
-def _cell_text(cell: _Cell, most_digits: int) -> str:
+def _cell_text(cell: _ScoreCell, most_digits: int) -> str:
     """Return a cell's LaTeX, padded to `most_digits` before its point, so that points line up."""
     if not cell.value:
         return "--"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from boid_jax.config.defaults import assign, chosen_keys
+from boid_jax.config.importing import find_config
 from boid_jax.config.keys import flatten
 from boid_jax.config.sections import validate
-from boid_jax.config.importing import find_config
 from boid_jax.errors import UserError
 
 

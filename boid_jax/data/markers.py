@@ -38,7 +38,7 @@ _YEARS = [str(year) for year in range(1900, 2031)]
 _AFTER = "..."  # A wording that starts with this goes after the sentence, and not before it.
 
 
-class _Series(NamedTuple):
+class _MarkerSeries(NamedTuple):
     """One kind of marker.
 
     Attributes:
@@ -53,14 +53,16 @@ class _Series(NamedTuple):
 
 
 _SERIES = [
-    _Series(_NUMBERS, _COUNTED),
-    _Series(_NUMBERS, ["{}.", "{})", "({})", "Step {}:", "Week {}:", "Chapter {}"]),
-    _Series(_WORDS, _COUNTED),
-    _Series(_ORDINALS, ["{},", "{},", "The {} step is", "On the {} day,"]),
-    _Series(_DAYS, ["On {}", "On {},", "{}:", "By {}", "{} was", "{}", "...on {}"], has_gaps=True),
-    _Series(_MONTHS, ["In {}", "In {},", "By {},", "{}:", "...in {}"], has_gaps=True),
-    _Series(_YEARS, ["In {}", "In {},", "{}:", "...in {}"], has_gaps=True),
-    _Series(_HOURS, ["At {}", "At {},", "By {},", "...at {}"], has_gaps=True),
+    _MarkerSeries(_NUMBERS, _COUNTED),
+    _MarkerSeries(_NUMBERS, ["{}.", "{})", "({})", "Step {}:", "Week {}:", "Chapter {}"]),
+    _MarkerSeries(_WORDS, _COUNTED),
+    _MarkerSeries(_ORDINALS, ["{},", "{},", "The {} step is", "On the {} day,"]),
+    _MarkerSeries(
+        _DAYS, ["On {}", "On {},", "{}:", "By {}", "{} was", "{}", "...on {}"], has_gaps=True
+    ),
+    _MarkerSeries(_MONTHS, ["In {}", "In {},", "By {},", "{}:", "...in {}"], has_gaps=True),
+    _MarkerSeries(_YEARS, ["In {}", "In {},", "{}:", "...in {}"], has_gaps=True),
+    _MarkerSeries(_HOURS, ["At {}", "At {},", "By {},", "...at {}"], has_gaps=True),
 ]
 _KEPT_SENTENCES = (3, 20)  # the range from which the most sentences to keep are drawn
 _SPREADS = (1, 1, 2, 8)  # With gaps, the values come from a span of so many for each sentence.
@@ -120,7 +122,7 @@ def add_markers(
     return marked
 
 
-def _draw_markers(series: _Series, count: int, rng: np.random.Generator) -> list[str]:
+def _draw_markers(series: _MarkerSeries, count: int, rng: np.random.Generator) -> list[str]:
     """Return the text of `count` markers, in rising order.
 
     A series with no gaps counts from its first value, in one wording. A series with gaps starts

@@ -21,7 +21,7 @@ from boid_jax.train import jobs
 log = logging.getLogger(__name__)
 
 
-class Task(NamedTuple):
+class TrainingTask(NamedTuple):
     """All that differs between the kinds of training.
 
     Attributes:
@@ -34,11 +34,11 @@ class Task(NamedTuple):
     make_job: Callable[[Stage, ModelSpec, Corpus, Params], jobs.Job]
 
 
-def task_of(spec: ModelSpec) -> Task:
+def task_of(spec: ModelSpec) -> TrainingTask:
     """Return the task that a model trains on, which its sentence encoder decides."""
     if parts.trains_on_pairs(spec):
-        return Task(tuning.mix, tuning.make_job)
-    return Task(mixture.mix, _ordering_job)
+        return TrainingTask(tuning.mix, tuning.make_job)
+    return TrainingTask(mixture.mix, _ordering_job)
 
 
 def _ordering_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:

@@ -6,6 +6,7 @@ version may read the same files differently.
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ from boid_jax.data import augmentation, mixture
 from boid_jax.data.corpus import Corpus, Preparation, is_whole, main_source, read_options
 from boid_jax.data.layouts.parts import Layout, file_part
 from boid_jax.data.overlap import count_overlapping
-from boid_jax.data.sources import DOWNLOAD, source_of
+from boid_jax.data.sources import DOWNLOAD, from_layout
 from boid_jax.errors import UserError
 from boid_jax.experiment.stages import FIRST_STAGES
 from boid_jax.experiment.workdir import cannot_resume, previous_record, same_counts
@@ -203,11 +204,29 @@ def _kept_for_training(
     recorded = record["data_summary"]
     digest = recorded["source_hashes"][index]
     # A command that failed before its first checkpoint may have left other tokens of the same text.
-    recorded_first = sorted(_kept(workdir), key=lambda folder: folder.name != recorded["hash"])
+    own_names = _recorded_names(workdir, recorded)
+    recorded_first = sorted(_kept(workdir), key=lambda folder: folder.name not in own_names)
     for folder in recorded_first:
         if _main_digest(folder) == digest and _has_training_text(folder) and is_whole(folder):
             return folder
     return None
+
+
+def _recorded_names(workdir: epath.Path, recorded: dict[str, Any]) -> tuple[str, ...]:
+    """Return the names of the folders of arrays that a run's `data_summary` stands for.
+
+    A folder is named after its corpus's hash. A mixture records only one hash of all of those, so
+    its folders are the combination that gives the recorded hash.
+    """
+    kept = list(_kept(workdir))
+    names_of_corpus = [
+        [folder.name for folder in kept if _main_digest(folder) == digest]
+        for digest in recorded["source_hashes"]
+    ]
+    for names in itertools.product(*names_of_corpus):
+        if files.fingerprint(list(names)) == recorded["hash"]:
+            return names
+    return (recorded["hash"],)
 
 
 def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:
@@ -242,7 +261,7 @@ def _digest_of_former_splits(data: ConfigDict) -> str:
     options = read_options(data)
     splits = upgrades.former_splits(root)
     parts = [file_part(path, split, options) for path, split in splits.items()]
-    source = source_of(root, Layout(parts, list(splits)), options, data.splitter)
+    source = from_layout(root, Layout(parts, list(splits)), options, data.splitter)
     return source.first(data.get("max_read", 0)).digest
 
 

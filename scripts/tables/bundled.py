@@ -47,7 +47,14 @@ def overview() -> Table:
 
 def ordering() -> Table:
     """Yield the default model's scores at ordering, on every kind of text."""
-    yield ["Text", "Val. tau", "Exactly right, %", "Mean confidence, %", "Test tau", "Fast model"]
+    yield [
+        "Text",
+        "Val. tau",
+        "Exactly right, %",
+        "Mean confidence, %",
+        "Test tau",
+        "Fast model's tau",
+    ]
     for name, label in KINDS.items():
         validation = _job("order")[name]
         yield [
@@ -69,9 +76,9 @@ def jobs() -> Table:
         ("`coherence` prefers the text to its shuffle", "coherence", "ranked"),
         ("`coherence` is under 0.5 for word salad", "salad", "under_half"),
         ("`intruders` finds a sentence of another document", "strangers", "right"),
-        ("The least TF-IDF overlap finds it", "strangers", "tf_idf"),
-        ("`intruders` finds one of the same document", "relatives", "right"),
-        ("The least TF-IDF overlap finds it", "relatives", "tf_idf"),
+        ("Baseline: the least TF-IDF overlap", "strangers", "tf_idf"),
+        ("`intruders` finds a sentence from the same document", "relatives", "right"),
+        ("Baseline: the least TF-IDF overlap", "relatives", "tf_idf"),
     ):
         shares = [_job(job)[name][key] for name in names]
         mean = sum(shares) / len(shares)
@@ -96,7 +103,7 @@ def summeval() -> Table:
 
 def lengths() -> Table:
     """Yield both models' tau on long texts."""
-    yield ["Items", "Texts", "Tau", "Fast model"]
+    yield ["Items", "Texts", "Tau", "Fast model's tau"]
     for name, figures in _job("lengths").items():
         yield [
             f"{name} sentences" if name.isdigit() else "5 whole paragraphs",
@@ -108,7 +115,7 @@ def lengths() -> Table:
 
 def fit() -> Table:
     """Yield what `Orderer.fit` gains and costs, for each model."""
-    yield ["Model", "Tau before", "After", "Minutes", "Peak memory, GB"]
+    yield ["Model", "Tau before", "Tau after", "Minutes", "Peak memory, GB"]
     for label, figures in ("Default", _job("fit")), ("Fast", _job("fit_fast")):
         yield [
             label,

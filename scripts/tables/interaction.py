@@ -43,6 +43,15 @@ def arxiv_decoders() -> Table:
     )
 
 
+def gains_of_the_pieces() -> dict[str, Gains]:
+    """Return what each of BOID's two pieces adds on arXiv's sample, and what both add together."""
+    return {
+        "A second decoder": gain(find(_ARXIV_FORWARD), find(_ARXIV_CONTROL)),
+        "The interaction": gain(find(_ARXIV_CONTROL), find(MAIN)),
+        "Both together": gain(find(_ARXIV_FORWARD), find(MAIN)),
+    }
+
+
 def arxiv_gains() -> Table:
     """Yield the paired gains on arXiv of a second decoder, and of each way to train interaction."""
     yield ["What is added", "Comparison", "Gain in tau", "In PMR"]

@@ -13,6 +13,7 @@ from boid_jax.analysis.runs import Run, outcomes
 from boid_jax.config.keys import preset_argument
 from boid_jax.scoring import metrics
 from scripts import published
+from scripts.main_command import FLAGS_OF_RECIPE
 from scripts.published import find
 
 Table = Iterator[list[str]]
@@ -99,6 +100,48 @@ def arxiv() -> Table:
             _COHESION_FULL: "In full: `cohesion_boid`",
         }
     )
+
+
+def main_command() -> Table:
+    """Yield the README's commands, with the time that each takes and its published tau."""
+    yield [
+        "After `python -m boid_jax.main`",
+        "Trains on",
+        "Minutes on two cores",
+        "Tau",
+        "The paper's tau",
+    ]
+    timed = published.measurement("main_command")
+    for recipe, flags in FLAGS_OF_RECIPE.items():
+        runs = find(recipe)
+        in_full = runs[0].config["data.size"] == "full"
+        papers_row = _papers_row(runs[0])
+        assert papers_row is not None
+        yield [
+            f"`{flags}`",
+            "arXiv in full" if in_full else "the sample",
+            f"{timed[recipe]['seconds'] / 60:.0f}",
+            f"{metrics.score(*outcomes(runs))['tau']:.2f}",
+            papers_row["tau"],
+        ]
+
+
+def main_output() -> str:
+    """Return the last line that the main command printed when it was timed, as a block of text."""
+    last_line = published.measurement("main_command")[MAIN]["printed"][-1]
+    return f"```text\n{last_line}\n```"
+
+
+def main_costs() -> Table:
+    """Yield the time and the peak memory of each of the README's commands."""
+    yield ["After `python -m boid_jax.main`", "Minutes", "Peak memory, GB"]
+    timed = published.measurement("main_command")
+    for recipe, flags in FLAGS_OF_RECIPE.items():
+        yield [
+            f"`{flags}`",
+            f"{timed[recipe]['seconds'] / 60:.1f}",
+            f"{timed[recipe]['peak_gb']:.1f}",
+        ]
 
 
 def paper_size() -> Table:
@@ -290,6 +333,9 @@ def commands() -> Table:
 
 TABLES = (
     arxiv,
+    main_command,
+    main_output,
+    main_costs,
     paper_size,
     reweighted,
     presets,

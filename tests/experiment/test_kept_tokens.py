@@ -5,8 +5,10 @@ import random
 import shutil
 
 import pytest
+from etils import epath
 
 from boid_jax import Orderer
+from boid_jax.experiment import tokens
 from boid_jax.main import main
 from boid_jax.text import reader
 from tests.experiment.test_modes import refusal
@@ -59,3 +61,13 @@ def test_if_no_reading_matches_it_says_so_and_the_model_opens(stopped, capsys):
     message = refusal(capsys, arguments)
     assert "read its data differently" in message and "Its model still opens" in message
     assert len(Orderer.load(workdir).order("First cat. Next dog.").indices) == 2
+
+
+def test_a_mixture_finds_its_own_tokens_among_others_of_the_same_text(trained_general, tmp_path):
+    shutil.copytree(trained_general / "tokens", tmp_path / "tokens")
+    own = sorted((tmp_path / "tokens").iterdir())
+    for number, folder in enumerate(own):  # These are listed first.
+        shutil.copytree(folder, folder.with_name(f"{number:016}"))
+    record = json.loads((trained_general / "config.json").read_text())
+    found = [tokens._kept_for_training(epath.Path(tmp_path), record, index) for index in (0, 1)]
+    assert sorted(folder.name for folder in found) == [folder.name for folder in own]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from boid_jax import Orderer, sweep
-from boid_jax.config.defaults import parse_value
 from boid_jax.config import import_config
+from boid_jax.config.defaults import parse_value
 from boid_jax.config.keys import flatten
 from boid_jax.errors import UserError
 from boid_jax.main import main
