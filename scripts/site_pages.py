@@ -17,6 +17,7 @@ _SOURCES = (
     "results/README.md",
     "results/measurements/*.png",
     "results/measurements/benchmark.json",
+    "results/measurements/main_command.json",
 )
 
 

@@ -37,14 +37,6 @@ def _percent(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
-def overview() -> Table:
-    """Yield both models' tau on the main kinds of text."""
-    names = [name for name in KINDS if name != "sind" and not name.startswith("more/")]
-    yield ["Kendall's tau, on validation", *(KINDS[name] for name in names)]
-    for label, job in ("Default model", "order"), ("Fast model", "order_fast"):
-        yield [label, *(f"{_job(job)[name]['tau']:.2f}" for name in names)]
-
-
 def ordering() -> Table:
     """Yield the default model's scores at ordering, on every kind of text."""
     yield [
@@ -152,4 +144,4 @@ def second_opinion() -> Table:
         ]
 
 
-TABLES = (overview, ordering, jobs, summeval, lengths, fit, second_opinion)
+TABLES = (ordering, jobs, summeval, lengths, fit, second_opinion)
