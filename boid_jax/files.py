@@ -45,13 +45,16 @@ def is_local(path: AnyPath) -> bool:
 def children(folder: epath.Path) -> list[epath.Path]:
     """Return what a folder holds, sorted, without the placeholder that a bucket also lists."""
     listed = sorted(set(folder.iterdir()) - {folder})
+    # The placeholder may also be listed as a child with the folder's name, which does not exist.
     return [path for path in listed if path.name != folder.name or path.exists()]
 
 
 def check_folder(folder: epath.Path, kind: Literal["model", "workdir"], own: str = "") -> None:
     """Refuse to write into a folder, unless it is new, empty, or ours and of this kind.
 
-    `own` names one more entry that the caller knows to be its own.
+    A folder is ours if we wrote its model.json or config.json. Before that file is written, the
+    folder may hold hidden files and the remains of a killed save, and a workdir may also hold its
+    tokens, a benchmark and inner workdirs. `own` names one more entry that is the caller's own.
     """
     if kind == "model" and _belongs_to_a_run(folder):
         raise UserError(
@@ -91,7 +94,8 @@ def _is_our_benchmark(path: epath.Path) -> bool:
 
 
 def _is_ours(path: epath.Path) -> bool:
-    """Whether a JSON file that `_MARKS` names exists, and was written by this package."""
+    """Whether a file such as config.json exists, and has the key that marks it as ours."""
+    # Broken JSON raises `UserError`, and JSON that is only a number or null raises `TypeError`.
     with contextlib.suppress(*_NO_SUCH_FILE, TypeError, UserError):
         return path.exists() and _MARKS[path.name] in read_json(path)
     return False

@@ -31,7 +31,7 @@ def progress(items: Collection[Item], label: str, always: bool = False) -> Itera
         disable=False if always else None,  # None disables the bar off a terminal.
         delay=_BAR_AFTER,
         bar_format=_BAR_LAYOUT,
-        smoothing=0,
+        smoothing=0,  # The time left comes from the mean speed since the start.
     )
     began = time.monotonic()
     next_line_at = _LINE_AFTER

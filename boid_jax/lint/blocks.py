@@ -60,6 +60,7 @@ class Block(NamedTuple):
 
 def blocks_of(document: Document) -> list[Block]:
     """Return a document's paragraphs, without those that a comment says to ignore."""
+    # Either way, `found` pairs each paragraph with its last line, or its last sentence's first.
     if document.format == "markdown":
         tokens = markdown.parse(document.source, document.name)
         comments = list(_markdown_comments(tokens, document.name))
@@ -126,7 +127,7 @@ def _markdown_blocks(tokens: list[Any], language: str) -> Iterator[tuple[Block, 
             container = containers[-1] if containers else ""
             if block := _markdown_block(token, language):
                 block = block._replace(container=container, heading=heading, continues=continues)
-                _, last_line = token.map
+                _, last_line = token.map  # The exclusive end from 0 is the last line from 1.
                 yield block, last_line
             continues = False
 
@@ -142,6 +143,7 @@ def _markdown_block(inline: Any, language: str) -> Block | None:
     first_line = inline.map[0] + 1
     spans = positions.locate(sentences, source)
     breaks = [found.start() for found in re.finditer("\n", source)]
+    # The bisection counts the line breaks before a sentence's start.
     lines = [first_line + bisect.bisect_left(breaks, span.start) for span in spans]
     opens_with_name = source.lstrip("*_").startswith(("`", "[", "<"))
     return Block(sentences, lines, link_share=linked / len(text), opens_with_name=opens_with_name)

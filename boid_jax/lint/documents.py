@@ -68,6 +68,7 @@ def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:
     text = file.tidy(verbatim)
     if kind == "auto":
         kind = reader.guess_format(without_ignore_comments(text[:HEAD_LENGTH]), name, options)
+    # `Document.paragraphs` hands the text to the reader as UTF-8, whatever the file's encoding.
     return Document(name, kind, dataclasses.replace(options, encoding="utf-8"), text, verbatim)
 
 
@@ -107,5 +108,6 @@ def ignored_paragraphs(comments: Iterable[IgnoreComment], last_lines: list[int])
     for comment in comments:
         if comment.whole_file:
             return set(range(len(last_lines)))
+        # This is the first paragraph that ends on the comment's line or later.
         indices.add(bisect.bisect_left(last_lines, comment.line))
     return indices

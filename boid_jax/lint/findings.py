@@ -32,7 +32,8 @@ class Finding(NamedTuple):
 def judge(piece: Block, report: "Report", threshold: float) -> Finding | None:
     """Return the surest finding, if it passes the threshold.
 
-    A paragraph gets at most one finding, since a single fault makes the rest look odd too.
+    A paragraph gets at most one finding, since a single fault makes the rest look odd too. The
+    finding is "incoherent" only if neither an intruder nor a move passes the threshold.
     """
     if report.unreadable:
         return None
@@ -58,11 +59,13 @@ def _move(piece: Block, report: "Report") -> Finding:
 
     The report gives every paragraph the same prior probability of a fault. Here the prior grows
     with the number of gaps between sentences, or faults in long paragraphs would go unreported.
+    The odds are then lowered, since edited prose often reads well in another order too.
     """
     move = report.moves[0]
     gap_count = len(piece.sentences) - 1
     factor = gap_count / _ORDER_DISCOUNT
     changes_opening = move.sentence == 0 or move.place == 0
+    # After code or a list, the first sentence often refers back to what the model does not see.
     if piece.continues and changes_opening:
         factor /= _OPENING_DISCOUNT
     any_move = sum(each.confidence for each in report.moves)
@@ -75,6 +78,7 @@ def _move(piece: Block, report: "Report") -> Finding:
 
 def _incoherence(piece: Block, report: "Report") -> Finding:
     """Report the paragraph as a whole, with the probability that something is wrong."""
+    # The odds are lowered, since edited prose often reads well in another order too.
     confidence = _scale_odds(1 - report.coherence, 1 / _ORDER_DISCOUNT)
     message = f"the sentences from {_quote(piece.sentences[0])} may be out of order, or unrelated"
     return Finding(piece.lines[0], "incoherent", confidence, message)

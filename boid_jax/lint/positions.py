@@ -71,10 +71,11 @@ def _with_marks(words: Span, masked: str, earliest: int) -> Span:
 def _align(sentences: Sequence[str], source: list[str]) -> Iterator[list[int]]:
     """Yield the indices of the source's tokens that each sentence matches."""
     known = set(source)
-    start = 0
+    start = 0  # the first of the source's tokens after the last match
     for sentence in sentences:
         tokens = [token for token in _TOKEN.findall(sentence) if token in known]
         indices: list[int] = []
+        # A long sentence is matched in pieces, since a diff takes quadratic time.
         for first in range(0, len(tokens), _STEP):
             indices += _nearest_match(tokens[first : first + _STEP], source, start)
             if indices:
@@ -102,9 +103,9 @@ def _nearest_match(tokens: list[str], source: list[str], start: int) -> list[int
 def _mask(markup: re.Match[str]) -> str:
     """Blank out markup and keep its length. NUL stands for what belongs to a sentence."""
     length = len(markup[0])
-    if markup["address"]:
+    if markup["address"]:  # In <https://a.org>, the address is text, and only the brackets go.
         return f"\0{markup['address']}\0"
-    if markup[0].startswith("&"):
+    if markup[0].startswith("&"):  # An entity becomes its character, as in the sentence.
         return html.unescape(markup[0]).rjust(length, "\0")
     if markup["inline"]:
         return "\0" * length

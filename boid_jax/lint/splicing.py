@@ -82,6 +82,7 @@ def _splice(
     if document.format == "html":
         sentence = html.escape(sentence, quote=False)
     spans = _locate(paragraphs, source)
+    # The new sentence goes after the sentence before it or, at index 0, before the first sentence.
     neighbour = spans[row][max(index - 1, 0)]
     marker = _list_marker(source, neighbour) if paragraphs[row].prefixes else ""
     if marker and document.format != "html":
@@ -112,6 +113,7 @@ def _locate(paragraphs: list[Paragraph], source: str) -> list[list[Span]]:
     sizes = (len(line) + len("\n") for line in source.split("\n"))
     line_starts = list(itertools.accumulate(sizes, initial=0))
     # Two paragraphs may share a line, so a search runs to the end of the next one's first line.
+    # Lines count from 1, so line n runs from `line_starts[n - 1]` to `line_starts[n]`.
     limits = [line_starts[following.line] for following in paragraphs[1:]] + [len(source)]
     found: list[list[Span]] = []
     for paragraph, limit in zip(paragraphs, limits, strict=True):

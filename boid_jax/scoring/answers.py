@@ -96,6 +96,7 @@ def read_answers(stream: IO[bytes], name: str, key: list[Solution]) -> tuple[Pre
     for question, source, positions in key:
         given = [index - first_index for index in answers.get(question, [])]
         shown = range(len(positions))
+        # A dict keeps the first of equal keys, so `shown` only adds what the answer left out.
         first_mentions = dict.fromkeys([*given, *shown])
         order = [index for index in first_mentions if index in shown]
         if order != given:
@@ -120,7 +121,7 @@ def _first_index(answers: dict[str, list[int]], key: list[Solution], name: str) 
         elif names_count and not names_zero:
             from_one += 1
     first_index = 1 if from_one > from_zero else 0
-    if from_one:
+    if from_one:  # A count from 0 is expected, so warn if any answer seems to count from 1.
         dissenting = min(from_zero, from_one)
         doubt = f", though {dissenting} seem(s) to count otherwise" if dissenting else ""
         log.warning("warning: %s: read every answer as counted from %d%s", name, first_index, doubt)
@@ -145,7 +146,8 @@ def _find_answers(text: str, name: str, asked: Collection[str]) -> dict[str, lis
     if len(known) < len(answers) / 2:
         raise UserError(f"{name}: most of its ids are not in the key; is it another shuffle's?")
 
-    first = {answer.id: answer for answer in reversed(known)}  # An earlier answer overwrites.
+    # Keep each question's first answer: in reverse, an earlier answer overwrites a later one.
+    first = {answer.id: answer for answer in reversed(known)}
     found = {key: answer.indices for key, answer in first.items() if answer.indices is not None}
     unread_lines += [answer.line for answer in first.values() if answer.indices is None]
     # Text that was not read can stand for an answer only where a question has no answer.

@@ -75,7 +75,12 @@ def _pair_count(items: int) -> float:
 
 
 def _row(order: Sequence[int], length: int) -> _Row:
-    """Score a predicted order of a paragraph that truly has `length` sentences."""
+    """Score a predicted order of a paragraph that truly has `length` sentences.
+
+    `order` lists true positions, with -1 for an intruder, and may leave sentences out. A precision
+    (`_p`) is a share of what was predicted, and a recall (`_r`) is a share of the true paragraph.
+    `lsr` is the longest subsequence that is in the right order.
+    """
     count = len(order)
     without_intruders = [position for position in order if position >= 0]
     agreeing = _agreeing_pairs(without_intruders)
@@ -110,8 +115,8 @@ def summarise(
 ) -> dict[str, Float[np.ndarray, " *samples"]]:
     """Return every score by name, from the mean of some rows of `table`."""
     scores = {name: means[..., column] for column, name in enumerate(_Row._fields)}
-    scores["acc"] = scores.pop("in_place") / scores.pop("length")
-    for kind in ("pairwise", "lsr"):  # Eqs. 21 and 24
+    scores["acc"] = scores.pop("in_place") / scores.pop("length")  # pooled over all sentences
+    for kind in ("pairwise", "lsr"):  # The F scores are Gong et al.'s eqs. 21 and 24.
         precision = scores[f"{kind}_p"]
         recall = scores[f"{kind}_r"]
         total = np.maximum(precision + recall, _ROUNDING_ERROR)
@@ -139,6 +144,7 @@ def _resampled_scores(
     for _ in range(RESAMPLES):
         paragraphs = paragraph_rng.integers(paragraph_count, size=paragraph_count)
         runs = run_rng.integers(run_count, size=run_count)
+        # Weighting each paragraph by how often it was drawn gives the mean over the draw.
         weights = np.bincount(paragraphs, minlength=paragraph_count) / paragraph_count
         mean_of_each_run = weights @ stacked
         means.append(mean_of_each_run[runs].mean(axis=0))
@@ -217,6 +223,7 @@ def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dic
     means = np.zeros((len(names), len(sizes)))
     for outcomes in n_best:
         scores = summarise(table(outcomes[: sizes[-1]]))
+        # Entry [score, k] is that score's best among the paragraph's first k + 1 orders.
         best_so_far = np.maximum.accumulate([scores[name] for name in names], axis=1)
         last_ranks = np.minimum(sizes, len(outcomes)) - 1  # A short paragraph has few orders.
         means += best_so_far[:, last_ranks] / len(n_best)

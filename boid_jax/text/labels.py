@@ -85,6 +85,7 @@ def from_sentences(sentences: list[str]) -> list[tuple[str, str]]:
     labels = _confirmed(marks, certain)
     if len(labels) <= len(sentences) / 2:
         return [("", text) for text in sentences]
+    # A mark's `string` is its whole sentence, less any leading space.
     labelled = {mark.string: (_prefix(mark), mark.string[mark.end() :]) for mark in labels}
     return [labelled.get(text.lstrip(), ("", text)) for text in sentences]
 
@@ -107,7 +108,7 @@ def from_text(text: str, language: str = "en") -> list[tuple[str, str]]:
 
 def _without_empty_items(labels: list[_Mark], text: str) -> list[_Mark]:
     """Drop each letter or number that labels nothing, so that it stays in the text."""
-    item_ends = {mark.start() for mark in labels} | {len(text)}
+    item_ends = {mark.start() for mark in labels} | {len(text)}  # An item ends at the next label.
     kept = []
     for mark in labels:
         labels_nothing = mark.end() in item_ends
@@ -151,7 +152,9 @@ def _candidates(text: str) -> tuple[list[_Mark], set[_Mark]]:
 def _is_certain_at_line_start(mark: _Mark, first: _Mark, certain: set[_Mark]) -> bool:
     """Whether a mark that starts a line is surely a label, and not wrapped prose.
 
-    `first` is the text's first candidate, which may be `mark`. `certain` has the labels so far.
+    `first` is the text's first candidate, which may be `mark`. `certain` has the labels so far. The
+    first candidate must open the text or follow a stop or a colon. A later mark needs the first to
+    be certain, and must be a bullet or be written like the first.
     """
     if _could_be_prose(mark):
         return False
@@ -222,6 +225,7 @@ def _in_series(marks: list[_Mark]) -> set[_Mark]:
                 series.add(mark)
     punctuated = [mark for mark in series if not _is_bare(mark)]
     numbers = {place.number for mark in punctuated for place in places[mark]}
+    # Two neighbours may be chance, unless one is a series' first label and has punctuation.
     is_convincing = len(series) >= _CONVINCING_COUNT or 1 in numbers
     if not is_convincing or _are_initials(series, numbers):
         return set()
@@ -232,6 +236,7 @@ def _bullet_of(mark: _Mark) -> _Mark | None:
     """Return the bullet that a mark is or starts with, as the mark "- E." of "- E. coli" does."""
     if mark["bullet"]:
         return mark
+    # Match again in only the text before the label, where nothing but a bullet can stand.
     return _MARK.match(mark.string, mark.start(), mark.start("label"))
 
 
@@ -247,7 +252,7 @@ def _are_initials(series: set[_Mark], numbers: set[int]) -> bool:
     before_lower_case = sum(map(_precedes_lower_case, series))
     if before_lower_case >= len(series) / 2:
         return True
-    return numbers.isdisjoint(_EXAM_STARTS)
+    return numbers.isdisjoint(_EXAM_STARTS)  # A series of labels would include an A or a P.
 
 
 def _could_be_prose(mark: _Mark) -> bool:
@@ -256,7 +261,7 @@ def _could_be_prose(mark: _Mark) -> bool:
         return True
     if mark["bullet"] or mark["word"]:
         return False
-    close = mark["close"]
+    close = mark["close"]  # what ends the mark after its letter or number: ".", ")", " -" or ""
     is_bracketed = ")" in close or bool(mark["open"] and close)
     has_punctuation = close != "" and not close.startswith(" ")
     is_plain_number = mark["value"].isdecimal() and has_punctuation  # "1." or "1:"

@@ -96,11 +96,12 @@ class Text:
         return self._checked(verbatim.replace("\r\n", "\n").replace("\r", "\n"))
 
     def _refuse_overlong_text(self, data: bytes, quote: bytes) -> None:
-        """Refuse `MAX_LINE` bytes in a row without a quote: they hold more than a paragraph may."""
+        """Refuse a chunk of `MAX_LINE` bytes without a quote, which is too long for a text."""
         for end in range(MAX_LINE, len(data), MAX_LINE):
             start = end - MAX_LINE
             if data.find(quote, start, end) < 0:
                 line = data.count(b"\n", 0, start) + 1
+                # This always raises, since `MAX_LINE` is the larger limit.
                 check_size(end - start, MAX_PARAGRAPH, "a text", self.name, line)
 
     def _checked(self, text: str, first_line: int = 1) -> str:
@@ -154,10 +155,12 @@ def _detect_encoding(head: bytes, name: str) -> str:
     )
     encoding = found["encoding"]
     kind = found["mime_type"]
+    # chardet says "application/octet-stream" if it knows neither an encoding nor a type of file.
     if not encoding and kind != "application/octet-stream":
         raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
     if encoding and encoding.lower().startswith("utf"):
-        return encoding.lower().removesuffix("-sig")  # which would hide the byte-order mark
+        # The codec "utf-8-sig" would drop the byte-order mark, which `Text.verbatim` must keep.
+        return encoding.lower().removesuffix("-sig")
     # chardet finds none in a text of many control codes.
     if not encoding or head.isascii() or _is_damaged_utf8(head):
         return "utf-8"
@@ -196,6 +199,6 @@ def _replay(head: bytes, rest: IO[bytes]) -> IO[bytes]:
 
 
 def _peek(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:
-    """Return a stream's first `size` bytes, up to a line's end, and a stream of all its bytes."""
+    """Return a stream's first `size` bytes and the rest of that line, and the whole stream."""
     head = stream.read(size) + stream.readline(size)
     return head, _replay(head, stream)

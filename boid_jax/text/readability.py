@@ -36,8 +36,10 @@ class Readability:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        # SentencePiece puts "▁" before a piece that starts a word.
         is_ascii = [token.removeprefix("▁").isascii() for token in tokenizer.vocabulary]
         self._expects_english = np.mean(is_ascii) > _ASCII_SHARE
+        # By id, whether a token counts as a word: it ends in a letter, or is the unknown token.
         self._is_word = np.array([token[-1:].isalpha() for token in tokenizer.vocabulary])
         self._is_word[tokenizer.unknown] = True
 

@@ -113,6 +113,7 @@ def _layout_of_string(text: str, lines: list[Line], language: str) -> str:
         layout = plain.guess_layout(lines[:_HEAD_LINES], "the text", language)
     except UserError:  # All the lines belong to one paragraph, so the doubt matters little.
         return "list"
+    # These layouts split their lines. An empty text is guessed to be "eos", though it has no mark.
     if layout in ("prose", "paragraphs", "list") or (layout == "eos" and "<eos>" in text):
         return layout
     return "list" if len(labels.from_text(text)) > 1 else "paragraphs"
@@ -202,12 +203,14 @@ def guess_format(raw: str, name: str, options: ReadOptions) -> str:
     head = _first_lines(raw)
     suffix = _suffix(name)
     texts = [line.text for line in head if line.text.strip()]
+    # This is the text from its first line that is neither blank nor a code fence.
     start = raw[raw.find(texts[0]) :].lstrip() if texts else ""
     apparent_suffix = _suffix_by_content(start)
     if apparent_suffix == "json" or suffix in ("json", "jsonl", "ndjson"):
         return "jsonl" if _is_json_lines(texts, suffix) else "json"
     if options.delimiter or options.field or options.group_by or options.header != "auto":
         return "table"
+    # Lines with <eos> marks are plain text, even in a .csv or if they look like markup or a table.
     is_eos = sum(" <eos> " in text for text in texts) >= len(texts) / 2
     if not is_eos:
         if suffix in ("csv", "tsv", "tab"):
@@ -229,7 +232,7 @@ def _suffix_by_content(start: str) -> str:
 
 def _is_json_lines(lines: list[str], suffix: str) -> bool:
     """Whether a JSON file has a value on each line, judged by its first lines and its suffix."""
-    is_indented = bool(lines) and lines[0].strip() in ("{", "[")
+    is_indented = bool(lines) and lines[0].strip() in ("{", "[")  # one value over many lines
     if suffix in ("jsonl", "ndjson") and not is_indented:
         return True
     return len(lines) > 1 and _is_json(lines[0])
@@ -289,6 +292,7 @@ def _split_text(text: str, language: str) -> list[str]:
         return lines
     is_wide = max(map(len, lines)) >= _WRAPPED_WIDTH and ends_sentence(text)
     leads_on = text.rstrip().endswith((":", "：", ","))  # into code, a formula or a list
+    # In wrapped prose, a line break ends no sentence. In other text, every line break does.
     if is_wide or leads_on or plain.broken_off(list(_numbered(lines)), language):
         return split_sentences(text, language)
     return [sentence for line in lines for sentence in split_sentences(line, language)]
@@ -305,6 +309,7 @@ def _line_numbers(lines: list[Line], items: list[tuple[str, str]]) -> list[int]:
     numbers = []
     position = 0
     for prefix, text in items:
+        # Find the first line that ends after the position, or else the last line.
         index = bisect.bisect(line_ends, position, hi=len(lines) - 1)
         numbers.append(lines[index].number)
         position += _letter_count(prefix + text)

@@ -45,7 +45,7 @@ def _refrains(texts: list[_Words]) -> set[_Words]:
     for index, text in enumerate(texts):
         if text not in last_seen_at:
             last_new_at = index
-        elif last_new_at <= last_seen_at[text]:
+        elif last_new_at <= last_seen_at[text]:  # Nothing new came since this one was last seen.
             back_with_nothing_new.add(text)
         last_seen_at[text] = index
     counts = collections.Counter(texts)
@@ -65,7 +65,8 @@ def _content(sentence: str) -> set[str]:
 def _is_in_loop(contents: list[set[str]], index: int) -> bool:
     """Whether sentence `index` adds nothing to a sentence just before, and resembles another too.
 
-    The parallel steps of a recipe also resemble each other, but each step has a word of its own.
+    `contents` has each sentence's set of word stems. The parallel steps of a recipe also resemble
+    each other, but each step has a word of its own.
     """
     own = contents[index]
     before = contents[max(index - _NEARBY, 0) : index]

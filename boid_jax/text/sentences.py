@@ -77,8 +77,8 @@ _TRAILER = re.compile(rf"(?:\s*(?:{_EMOJI}|{_SMILEY}(?!\S))|(?<=\S)[¹²³⁰-�
 # How many characters around a proposed boundary decide on it.
 _LOOK_BEHIND = 80
 _LOOK_AHEAD = 60
-_LAST_WORDS = 16  # enough for an abbreviation and the word before it
-_LAST_MARKS = 4  # enough for a stop and a quote, or for " EE."
+_ENDING_LENGTH = 16  # enough for an abbreviation and the word before it
+_STOP_LENGTH = 4  # enough for a stop and a quote, or for " EE."
 
 # Patterns by which `_is_boundary` rejects a proposed boundary.
 _LETTER = re.compile(r"[^\W\d_]")
@@ -134,12 +134,12 @@ def split_sentences(text: str, language: str = "en") -> list[str]:
     """Split one paragraph. Only whitespace and hyphens that broke a word are removed."""
     text = unwrap(text)
     language = language_code(language)
-    masked = _masked(text, language)
+    masked = _masked(text, language)  # This is as long as `text`, so their positions agree.
     has_capitals = text != text.lower()
     cuts = [0]
     for cut in _proposed_cuts(masked, language):
         before = masked[max(cuts[-1], cut - _LOOK_BEHIND) : cut]
-        if trailer := _TRAILER.match(text, cut):
+        if trailer := _TRAILER.match(text, cut):  # Emoji and footnote marks stay with the stop.
             cut = trailer.end()
         after = masked[cut : cut + _LOOK_AHEAD]
         if _is_boundary(before, after, language, has_capitals):
@@ -155,10 +155,11 @@ def without_code_marks(text: str) -> str:
 
 def _masked(text: str, language: str) -> str:
     """Replace what would mislead sentencex, and keep every other character at its position."""
-    text = _CODE.sub(lambda found: "X".ljust(len(found[0]), "x"), text)
+    text = _CODE.sub(lambda found: "X".ljust(len(found[0]), "x"), text)  # Code becomes "Xxxx".
     text = _SPACE.sub(lambda found: " " * len(found[0]), text)
     text = text.translate(_OWN_STOPS.get(language, {}))
     text = _MATH.sub(_hide_math, text)
+    # An inch mark becomes "x". A whole quotation matches too, and is put back unchanged.
     text = _INCHES.sub(lambda found: found["quotation"] or "x", text)
     if _ENCLOSED.fullmatch(_APOSTROPHE.sub("x", text)):
         text = " " + text[1:]  # sentencex splits no quotation, so hide the opening mark.
@@ -169,6 +170,7 @@ def _proposed_cuts(masked: str, language: str) -> list[int]:
     """Return the sorted positions where sentencex, or a pattern of ours, would end a sentence."""
     cuts = {found.end() for found in _MISSED.finditer(masked)}
     if language == "en":
+        # sentencex would take some short words before a full stop for abbreviations.
         masked = _LAST_WORD.sub(_hide_word, masked)
     for window in _WINDOW.finditer(masked):
         for boundary in sentencex.get_sentence_boundaries(language, window[0]):
@@ -192,27 +194,28 @@ def _is_boundary(before: str, after: str, language: str, has_capitals: bool) -> 
 
     Lower case after the boundary counts against it only if the paragraph `has_capitals`.
     """
-    is_glued = before.endswith(".") and not after[:1].isspace()
+    is_glued = before.endswith(".") and not after[:1].isspace()  # as in "noon.However"
     before = before.strip()
     after = after.lstrip()
     has_text_on_both_sides = _LETTER.search(before) and _LETTER_OR_DIGIT.search(after)
     if not has_text_on_both_sides or not ends_sentence(before):
         return False
-    last = before[-_LAST_WORDS:]
+    last = before[-_ENDING_LENGTH:]
     if after[0] in ".,;:)]" or _NEVER_LAST.search(last):
         return False
-    across = f"{before[-_LAST_MARKS:]}\n{after}"
+    across = f"{before[-_STOP_LENGTH:]}\n{after}"  # The line break marks the boundary.
     if _DOUBLED_INITIALS.search(across) or _SPEECH_TAG.search(across):
         return False
     if is_glued and not _GLUED_START.match(after):
         return False
+    # Lower case starts a sentence only after a full word, and never with a word such as "and".
     starts_in_lower_case = has_capitals and _LOWER_CASE_WORD.match(after)
     if starts_in_lower_case and (_GOES_ON.match(after) or not _FULL_WORD.search(last)):
         return False
-    if BEFORE_A_NUMBER.search(last) and _NUMBER.match(after):
+    if BEFORE_A_NUMBER.search(last) and _NUMBER.match(after):  # "Fig. 2"
         return False
     if language in _ABBREVIATION and re.search(_ABBREVIATION[language], last):
         return False
-    if _SELDOM_LAST.search(last):
+    if _SELDOM_LAST.search(last):  # "et al." ends a sentence only before a word such as "The".
         return bool(re.match(OPENER, after))
     return True

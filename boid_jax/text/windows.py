@@ -7,7 +7,7 @@ _MAX_SENTENCES = 12  # in a window
 
 
 def windows(count: int) -> Iterator[tuple[int, int]]:
-    """Cut `count` sentences into (start, end) slices of even length.
+    """Cut `count` sentences into (start, end) slices of nearly equal length.
 
     Neighbouring windows share one sentence, so every gap between two sentences is in one window.
     """

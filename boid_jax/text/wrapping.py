@@ -62,6 +62,7 @@ def _is_compound(start: str, end: str, context: str) -> bool:
         return True
     if start + end in context:
         return False
+    # A half may hold hyphens of its own, so take only the pieces that touch the break.
     left = start.rpartition("-")[2]
     right = end.partition("-")[0]
     changes_case = left[-1:].isupper() != right[0].isupper()

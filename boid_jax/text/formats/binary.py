@@ -29,7 +29,7 @@ _LONGEST_CAUSE = 200  # characters of a library's error, in a message
 
 def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
     """Read a Word document. A paragraph's number stands for its line."""
-    with _damage(name, "docx"):
+    with _reporting_damage(name, "docx"):
         archive = zipfile.ZipFile(_zip_bytes(stream, name, "docx"))
         page = word.to_html(archive, name)
     return pages.read_html(page, name, options.language)
@@ -37,7 +37,7 @@ def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Pa
 
 def read_xlsx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
     """Read the visible sheets whose header names a text column or, failing that, every sheet."""
-    with _damage(name, "xlsx"):
+    with _reporting_damage(name, "xlsx"):
         sheets = dict(_visible_sheets(_zip_bytes(stream, name, "xlsx"), name))
     named = [title for title, rows in sheets.items() if tables.named_header(rows, options.field)]
     for title, rows in sheets.items():
@@ -68,6 +68,7 @@ def _visible_sheets(data: IO[bytes], name: str) -> Iterator[tuple[str, list[tabl
 
 def _visible_sheet_paths(archive: zipfile.ZipFile) -> Iterator[tuple[str, str]]:
     """Yield each visible sheet's title, and the path of the sheet's XML in the archive."""
+    # The workbook names each sheet's file by an id, and this second file maps the ids to paths.
     paths = {}
     for link in ElementTree.parse(archive.open("xl/_rels/workbook.xml.rels")).getroot():
         absolute = posixpath.join("/xl", link.get("Target", ""))
@@ -89,6 +90,7 @@ def _hidden_rows_and_columns(sheet: IO[bytes]) -> tuple[set[int], set[int]]:
             row_number = element.get("r", "0")
             first = int(element.get("min") or row_number)
             last = int(element.get("max") or row_number)
+            # No real range is longer than this, and a false one could fill the memory.
             last = min(last, first + _EXCEL_COLUMNS)
             hidden[tag].update(range(first, last + 1))
         element.clear()
@@ -112,7 +114,7 @@ def _excel_cell(value: Any) -> Any:
 
 def read_parquet(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
     """Read the columns that may hold text or ids. A row's number stands for its line."""
-    with _damage(name, "parquet"):
+    with _reporting_damage(name, "parquet"):
         file = _ParquetFile(_seekable(stream, name))
         oversized = file.oversized_columns()
         if any(columns.is_text_name(column, options.field) for column in oversized):
@@ -139,7 +141,7 @@ def parquet_records(
         records = (record for batch in batches for record in batch.to_pylist())
         yield from enumerate(records, 1)
     except pyarrow.ArrowException as error:
-        raise UserError(_damaged(name, "parquet")) from error
+        raise UserError(_damage_message(name, "parquet")) from error
 
 
 class _ParquetFile:
@@ -162,6 +164,7 @@ class _ParquetFile:
             limit = MAX_LINE * max(group.num_rows, 1)
             for chunk in map(group.column, range(group.num_columns)):
                 if chunk.total_uncompressed_size > limit:
+                    # The values of a list column "a" are stored under "a.list.element".
                     oversized.add(chunk.path_in_schema.split(".list.")[0])
         return oversized.intersection(self.schema.names)
 
@@ -170,7 +173,7 @@ def read_arrow(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[P
     """Read an Arrow stream, as `datasets` saves one, or an Arrow file. Rows stand for lines."""
     import pyarrow.ipc
 
-    with _damage(name, "arrow"):
+    with _reporting_damage(name, "arrow"):
         source = _seekable(stream, name)
         is_file = source.read(len(_ARROW_FILE)) == _ARROW_FILE
         source.seek(0)
@@ -206,7 +209,7 @@ def _read_batches(
     """Read the columns `names` of Arrow's record batches."""
 
     def rows() -> Iterator[tables.Row]:
-        with _damage(name, kind):
+        with _reporting_damage(name, kind):
             records = itertools.chain.from_iterable(_records(batch, names) for batch in batches)
             for line, record in enumerate(records, 1):
                 yield tables.make_row(line, map(_decoded, record))
@@ -237,7 +240,10 @@ def _decoded(value: Any) -> Any:
 
 
 def _zip_bytes(stream: IO[bytes], name: str, kind: str) -> IO[bytes]:
-    """Read a zip archive into memory, unless it is too large packed or unpacked."""
+    """Read a zip archive into memory, unless it is too large packed or unpacked.
+
+    The images, which are under "/media/", do not count towards the unpacked size.
+    """
     data = io.BytesIO(read_whole(stream, name, _MAX_MEGABYTES))
     limit = _MAX_UNPACKED[kind]
     parts = (part for part in zipfile.ZipFile(data).infolist() if "/media/" not in part.filename)
@@ -248,16 +254,16 @@ def _zip_bytes(stream: IO[bytes], name: str, kind: str) -> IO[bytes]:
 
 
 @contextlib.contextmanager
-def _damage(name: str, kind: str) -> Iterator[None]:
-    """Report any error as a damaged file, for which these libraries raise nearly every type."""
+def _reporting_damage(name: str, kind: str) -> Iterator[None]:
+    """Report any error as a damaged file. The libraries raise errors of many types for damage."""
     try:
         yield
     except UserError:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0][:_LONGEST_CAUSE]
-        raise UserError(f"{_damaged(name, kind)} ({cause!r})") from error
+        raise UserError(f"{_damage_message(name, kind)} ({cause!r})") from error
 
 
-def _damaged(name: str, kind: str) -> str:
+def _damage_message(name: str, kind: str) -> str:
     return f"{name}: this is no .{kind} file, or is damaged"

@@ -51,7 +51,11 @@ def key(name: str) -> str:
 
 @functools.lru_cache(1024)
 def stem(name: str) -> str:
-    """The key that numbered columns share: "Sentence 3" and "InputSentence4" give "sentence1"."""
+    """Return a column's `key` with any closing number set to 1, so that a series shares one name.
+
+    An "input" before a numbered name is dropped: "Sentence 3" and "InputSentence4" both give
+    "sentence1".
+    """
     return re.sub(r"^(?:input)?(\D+)\d{1,4}$", r"\g<1>1", key(name))
 
 
@@ -77,7 +81,7 @@ def is_prose(cell: Any) -> bool:
 
 
 def has_words(cell: Any) -> bool:
-    """Whether a cell holds more than a number, a date or a single word."""
+    """Whether a cell holds several words, or ends like a sentence, even one as short as "Yes."."""
     text = str(cell)
     has_several_words = len(text.split(maxsplit=1)) > 1 and any(map(str.isalpha, text))
     if has_several_words or is_prose(text):
@@ -86,7 +90,7 @@ def has_words(cell: Any) -> bool:
 
 
 def is_sentence(cell: Any, language: str) -> bool:
-    """Whether a cell holds a single sentence, and not a list or several lines."""
+    """Whether a cell holds exactly one sentence, and not several, a list or several lines."""
     if not isinstance(cell, str) or _SEVERAL_TEXTS.search(cell):
         return False
     return len(split_sentences(cell[:_LONGEST_SPLIT], language)) == 1
@@ -121,6 +125,7 @@ class Sample:
     def find(self, wanted: str, option: str) -> list[int]:
         """The columns named by `wanted`, the value of the flag `option`. Commas separate names."""
         keys = [key(name) for name in self.names]
+        # A column's own name may hold a comma, so the whole value is tried first.
         parts = [wanted] if key(wanted) in keys else wanted.split(",")
         if missing := [part for part in parts if key(part) not in keys]:
             raise self.error(f"none is named {missing[0]!r}", option)
@@ -137,6 +142,7 @@ def text_columns(sample: Sample, options: ReadOptions) -> list[int]:
     if options.field:
         return sample.find(options.field, flag("field"))
     ordered = in_number_order(sample.names, range(len(sample.names)))
+    # The columns in which some cell has words, and those in which some cell ends like a sentence.
     wordy = [i for i in ordered if any(map(has_words, sample.cells([i])))]
     prose = {i for i in wordy if any(map(is_prose, sample.cells([i])))}
 
@@ -155,28 +161,36 @@ def text_columns(sample: Sample, options: ReadOptions) -> list[int]:
         holds_words = candidate[0] in wordy
         return holds_prose, holds_words
 
+    # Of equal candidates, `max` takes the first, whose name comes earlier in `TEXT_NAMES`.
     best = max(candidates, key=merit)
-    if rival := _rival(sample, best, candidates, prose, options.language):
+    if rival := _rival_text_columns(sample, best, candidates, prose, options.language):
         both = f"{sample.quote(best)} or {sample.quote(rival)}"
         raise sample.error(f"either {both} may hold the text", flag("field"))
     return best
 
 
-def _rival(
+def _rival_text_columns(
     sample: Sample, best: list[int], candidates: list[list[int]], prose: set[int], language: str
 ) -> list[int] | None:
     """Return columns that are as likely to hold the text as the `best` candidate, if any are.
 
-    `prose` has the columns in which some cell ends like a sentence.
+    A candidate is the index of one column, or the indices of a series of numbered columns. `prose`
+    has the columns in which some cell ends like a sentence.
     """
-    letters = sample.letters(best)
-    # Another well-named column of prose is a rival, unless it holds the same text.
+    letters_of_best = sample.letters(best)
+    # A candidate is a rival if its name surely means text, it holds prose, and its text differs
+    # from the best candidate's. `stem` turns the name of any column of a series into the first's.
     for candidate in candidates:
-        is_well_named = stem(sample.names[candidate[0]]) in SURE_NAMES
-        if is_well_named and prose.intersection(candidate) and sample.letters(candidate) != letters:
+        has_sure_name = stem(sample.names[candidate[0]]) in SURE_NAMES
+        if (
+            has_sure_name
+            and prose.intersection(candidate)
+            and sample.letters(candidate) != letters_of_best
+        ):
             return candidate
-    # So is a text of over twice the length, if the best column may hold that text's titles.
-    longer = [i for i in prose if len(sample.letters([i])) > 2 * len(letters)]
+    # A column of prose with over twice the letters is a rival too, if the best candidate may hold
+    # only its titles: each cell is exactly one sentence, and the name is not just "sentence".
+    longer = [i for i in prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
     if not longer or key(sample.names[best[0]]) == "sentence":
         return None
     may_be_titles = all(is_sentence(cell, language) for cell in sample.cells(best))
@@ -195,6 +209,7 @@ def group_columns(sample: Sample, text: list[int], options: ReadOptions) -> list
         None if each row is a whole paragraph, and an empty list if all rows are one paragraph.
     """
     keys = [key(name) for name in sample.names]
+    # "row" and "none" are keywords, unless the table has a column of that name.
     if options.group_by == "row" and "row" not in keys:
         return None
     if options.group_by == "none" and "none" not in keys:
@@ -207,8 +222,14 @@ def group_columns(sample: Sample, text: list[int], options: ReadOptions) -> list
 
 
 def _guess_group_columns(sample: Sample, text: int, language: str) -> list[int] | None:
-    """Choose as `group_columns` does, from the cells alone. `text` is the only text column."""
+    """Guess which columns group the rows into paragraphs, or ask the user if there is doubt.
+
+    `text` is the index of the only text column. The result is None if each row is a whole
+    paragraph, and an empty list if all rows are one paragraph.
+    """
     rows = [row for row in sample.rows if row[text]]
+    # A row is "single" if its text is exactly one sentence. In a column named "sentence", one
+    # such row speaks for all the rows.
     single_count = sum(is_sentence(row[text], language) for row in rows)
     is_named_sentence = key(sample.names[text]) == "sentence"
     all_single = single_count == len(rows) or (is_named_sentence and single_count > 0)
@@ -224,6 +245,7 @@ def _guess_group_columns(sample: Sample, text: int, language: str) -> list[int] 
     others = [i for i in range(len(values)) if i != text and any(values[i])]
     repeating = [i for i in others if len(set(values[i])) < len(rows)]
     ids = [i for i in repeating if is_id_name(sample.names[i])]
+    # Prefer the ids that join some neighbouring rows to the ids that only repeat far apart.
     if joining_ids := [i for i in ids if paragraph_count([i]) < len(rows)]:
         ids = joining_ids
 
@@ -232,12 +254,14 @@ def _guess_group_columns(sample: Sample, text: int, language: str) -> list[int] 
             raise _ask_for_grouping(sample, ids)
         return None
     if ids:
+        # The ids must join some rows, and cut no more paragraphs than the best-named ids do alone.
         surest = [i for i in ids if _PARAGRAPH_ID.fullmatch(key(sample.names[i]))] or ids[:1]
         ids_agree = paragraph_count(surest) == paragraph_count(ids)
         if ids_agree and paragraph_count(ids) < len(rows):
             return ids
         raise _ask_for_grouping(sample, ids)
-    # With no id by name, any column whose equal values stand together may be an id.
+    # With no id by name, a column may still be an id if its equal values stand together, it starts
+    # in the first row, and it has several values.
     clustered = [i for i in repeating if paragraph_count([i]) == len(set(values[i]))]
     if doubtful := [i for i in clustered if rows[0][i] and paragraph_count([i]) > 1]:
         raise _ask_for_grouping(sample, doubtful)

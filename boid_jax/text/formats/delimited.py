@@ -132,6 +132,7 @@ def _guess_delimiter(head: list[Line], field: str) -> str:
     texts = [line.text + "\n" for line in head if line.text.strip()]
     if texts and (declared := _DECLARED.fullmatch(texts[0])):
         return declared[1]
+    # The tab comes first in `_DELIMITERS`, so it wins a tie.
     return max(_DELIMITERS, key=lambda delimiter: _evidence(delimiter, texts, field))
 
 
@@ -152,7 +153,11 @@ def _evidence(delimiter: str, lines: list[str], field: str) -> _Evidence:
 
 
 def _divides(delimiter: str, left: str, right: str) -> bool:
-    """Whether a character separates two cells, and is not punctuation ("so, we", "of 1,000")."""
+    """Whether a character separates two cells, and is not punctuation ("so, we", "of 1,000").
+
+    `left` and `right` are the texts on either side. A tab always separates, and so does a character
+    after a bare number or the end of a sentence.
+    """
     if delimiter == "\t" or left.isdigit() or left.rstrip().endswith((".", "!", "?")):
         return True
     in_number = " " in left and (left[-1:] + right[:1]).isdigit()

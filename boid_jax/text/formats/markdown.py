@@ -53,7 +53,7 @@ _RENDERED = {
 def parse(text: str, name: str) -> list[Any]:
     """Return markdown-it's tokens. Inline code is text between `CODE_START` and `CODE_END`."""
     if front := FRONT_MATTER.match(text):
-        blank_lines = "\n" * front[0].count("\n")
+        blank_lines = "\n" * front[0].count("\n")  # These keep the line numbers.
         text = blank_lines + text[front.end() :]
     for _ in plain.read_plain(map(Line, itertools.count(1), text.split("\n")), "lines", name):
         pass  # This refuses an overlong paragraph before the much slower parser sees it.
@@ -114,7 +114,7 @@ def _normalise_inline(token: Any, is_mdx: bool) -> None:
         _make_text(token, token.markup + token.content + token.markup)
     elif token.type == "html_inline" and (tag := _TAG.match(token.content)):
         if is_mdx and tag["name"] not in pages.TEXT_TAGS:
-            _make_text(token, "")  # a component
+            _make_text(token, "")  # a component; case matters in MDX, so <Table> is no HTML tag
         elif tag["name"].lower() not in pages.TEXT_TAGS:
             _make_text(token, token.content)
 
@@ -134,7 +134,7 @@ def read_markdown(text: str, name: str, language: str) -> Iterator[Passage]:
         elif token.type == "heading_open" and token.markup == "-":  # underlined with dashes
             if tokens[index + 1].content.endswith("."):  # prose above a rule, and no heading
                 token.tag = "p"
-        elif token.type == "code_block":
+        elif token.type == "code_block":  # indented text, which may be prose and not code
             token.type = "html_block"
             token.content = "\n\n".join(map(_indented_as_html, token.content.split("\n\n")))
         _add_line_tag(token)
@@ -149,7 +149,7 @@ def _indented_as_html(block: str) -> str:
 
 def _add_line_tag(token: Any) -> None:
     """Start a token's HTML with a tag that gives the token's line in the source."""
-    number = token.map[0] + 1 if token.map else 0
+    number = token.map[0] + 1 if token.map else 0  # `map` is the token's range of lines, from 0.
     line_tag = f"<line n={number}>"
     if token.type == "html_block":
         token.content = line_tag + token.content
@@ -174,13 +174,14 @@ def _mark_adjacent_lists(tokens: list[Any], source: list[str]) -> None:
     """
     for items in _outer_lists(tokens):
         pairs = list(itertools.pairwise(items))
+        # These pairs have a blank line between them. `map[0]` is the index of an item's first line.
         parted = [(above, item) for above, item in pairs if not source[item.map[0] - 1].strip()]
         has_tight_items = len(parted) < len(pairs)
         for above, item in parted:
             is_bullet = not item.info  # `info` is an item's number.
             restarts = item.info == "1" and above.info != "1"
             if restarts or (is_bullet and has_tight_items):
-                item.attrSet("data-first", "")
+                item.attrSet("data-first", "")  # The HTML reader starts a new list here.
 
 
 def _outer_lists(tokens: list[Any]) -> Iterator[list[Any]]:

@@ -15,7 +15,7 @@ _TRUE = "(?:true|gold|correct|original|orig|target|real)"
 _UNIT = "(?:sentence|sent|line|utterance|turn|step)"
 _WITHIN = "(?:in[a-z]+)?"  # as in position_in_paragraph
 # A column that surely gives each row's place: "order", "gold_index", "sentence_no".
-_POSITION = re.compile(
+_ROW_POSITION = re.compile(
     f"{_TRUE}?{_UNIT}?(?:position|pos|order|ordering|ordinal|sequence|seq)"
     f"(?:index|idx|id|no|nr|num|number)?{_WITHIN}|{_TRUE}{_UNIT}?(?:index|idx|rank)"
     f"|{_UNIT}(?:index|idx|no|nr|num|number|rank){_WITHIN}|step"
@@ -23,8 +23,8 @@ _POSITION = re.compile(
 # These may also be ids or labels, so they count only where they number a paragraph without gaps.
 _COUNTER = re.compile(f"{_UNIT}id|line|turn|sid|index|idx|rank|place|n|no|nr|num|number|answer")
 # Lists beside a row's sentences: of each sentence's place, or of the sentences from first to last.
-_POSITIONS = re.compile(f"{_TRUE}?{_UNIT}?(?:position|pos|rank)s?1?")
-_INDICES = re.compile("indices1?")
+_POSITION_LIST = re.compile(f"{_TRUE}?{_UNIT}?(?:position|pos|rank)s?1?")
+_INDEX_LIST = re.compile("indices1?")
 _ANY_ORDER = re.compile(
     "answer|order|position|rank|index|indices|idx|perm|sequence|solution|gold|correct|label|target"
 )
@@ -41,23 +41,31 @@ _LONGEST_QUOTE = 100  # characters of a column's values, in a message
 
 
 def row_columns(names: Sequence[str], taken: Sequence[int]) -> list[int]:
-    """Return the columns that may give each row's place, other than the `taken` columns."""
+    """Return the columns that may give each row's place, other than the `taken` columns.
+
+    Names such as "index", which may mean something else, count only if no name is as sure as
+    "position".
+    """
     free = [i for i in range(len(names)) if i not in taken]
-    sure = [i for i in free if _POSITION.fullmatch(key(names[i]))]
+    sure = [i for i in free if _ROW_POSITION.fullmatch(key(names[i]))]
     return sure or [i for i in free if _COUNTER.fullmatch(key(names[i]))]
 
 
 @functools.lru_cache(64)
 def list_columns(names: tuple[str, ...], text: tuple[int, ...]) -> list[list[int]]:
-    """Return each column, or series of numbered columns, that may order the sentences of a row."""
+    """Return each column, or series of numbered columns, that may order the sentences of a row.
+
+    `names` is the header, and `text` has the indices of the columns that hold the sentences.
+    """
     others = [i for i in range(len(names)) if i not in text]
     keys = {key(names[i]) for i in others}
-    # Beside a shuffled copy, or in the output of `boid order`, the text is in order already.
+    # The text is in order already if it has a shuffled copy beside it, or if a "confidence" shows
+    # that `boid order` wrote it.
     if "confidence" in keys or any(map(_SHUFFLED_COPY.fullmatch, keys)):
         return []
     series: dict[str, list[int]] = {}
     for i in in_number_order(names, others):
-        if _ANY_ORDER.search(key(names[i])) or _POSITIONS.fullmatch(stem(names[i])):
+        if _ANY_ORDER.search(key(names[i])) or _POSITION_LIST.fullmatch(stem(names[i])):
             series.setdefault(stem(names[i]), []).append(i)
     return list(series.values())
 
@@ -101,7 +109,10 @@ def in_true_order(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
 
 
 def _reordered(passage: Passage, where: str, ruled_out: set[str]) -> Passage:
-    """Put a passage's lines in the order on which its table's columns agree."""
+    """Put a passage's lines in the order on which its table's columns agree.
+
+    `ruled_out` gathers, across a file's passages, the columns that turned out to hold no order.
+    """
     lines = [line for line in passage.lines if line.text.strip()]
     count = len(lines) if passage.kind == "sentences" else None
     column_by_order: dict[tuple[int, ...], str] = {}
@@ -109,7 +120,7 @@ def _reordered(passage: Passage, where: str, ruled_out: set[str]) -> Passage:
         column = stem(stated.column)
         if stated.by_row:
             order = _order_of_rows(stated, where)
-        elif _POSITIONS.fullmatch(column) or _INDICES.fullmatch(column):
+        elif _POSITION_LIST.fullmatch(column) or _INDEX_LIST.fullmatch(column):
             order = _order_of_list(stated, count, where)
         else:
             _refuse_if_ambiguous(stated, where, ruled_out)
@@ -123,7 +134,7 @@ def _reordered(passage: Passage, where: str, ruled_out: set[str]) -> Passage:
             "rename the one that is not the true order"
         )
     agreed = next(iter(column_by_order), ())
-    if _rises(agreed):
+    if _rises(agreed):  # The lines are in order already, or no column gave an order.
         return passage._replace(orders=())
     return passage._replace(lines=[lines[i] for i in agreed], orders=())
 
@@ -131,10 +142,11 @@ def _reordered(passage: Passage, where: str, ruled_out: set[str]) -> Passage:
 def _order_of_rows(stated: StatedOrder, where: str) -> list[int]:
     """Return the order of a paragraph's rows, or an empty list if the column states no order."""
     numbers = _numbers(stated.values)
-    is_surely_position = _POSITION.fullmatch(key(stated.column))
+    is_surely_position = _ROW_POSITION.fullmatch(key(stated.column))
     if len(set(numbers)) == len(stated.values):  # Each row has a number of its own.
         has_gaps = max(numbers) - min(numbers) != len(numbers) - 1
         return _argsort(numbers) if is_surely_position or not has_gaps else []
+    # Some numbers are missing or repeated. A repeat is harmless if the rows are in order anyway.
     is_incomplete = 0 < len(numbers) < len(stated.values)
     if is_surely_position and (is_incomplete or not _rises(numbers)):
         values = ", ".join(map(repr, stated.values))[:_LONGEST_QUOTE]
@@ -148,7 +160,9 @@ def _order_of_rows(stated: StatedOrder, where: str) -> list[int]:
 def _order_of_list(stated: StatedOrder, count: int | None, where: str) -> list[int]:
     """Return the order that a row's positions or indices give, or an empty list for no change.
 
-    `count` is the row's number of sentences, or None if the row's text is not yet split.
+    An order lists the sentences' indices from first to last. A column of indices is such a list
+    already, and a column of positions gives each sentence's place, so it is inverted. `count` is
+    the row's number of sentences, or None if the row's text is not yet split.
     """
     numbers = _numbers(stated.values)
     is_in_order = len(numbers) == len(stated.values) and _rises(numbers)
@@ -156,11 +170,11 @@ def _order_of_list(stated: StatedOrder, count: int | None, where: str) -> list[i
     if not numbers or is_in_order or (count is None and not is_permutation):
         return []
     if len(numbers) == count:
-        if _POSITIONS.fullmatch(stem(stated.column)):
+        if _POSITION_LIST.fullmatch(stem(stated.column)):
             if len(set(numbers)) == len(stated.values):  # Positions may have gaps.
                 return _argsort(numbers)
         elif is_permutation:
-            first_index = min(numbers)
+            first_index = min(numbers)  # Indices may count from 0 or from 1.
             return [int(index - first_index) for index in numbers]
     raise UserError(
         f"{where}: {stated.column!r} must hold one number for each sentence, each number once, "

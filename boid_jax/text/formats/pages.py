@@ -81,12 +81,15 @@ def _parse(text: str, name: str) -> list[list[Passage]]:
     page = _Page()
     try:
         page.feed(text)
-        if _TAG_START.match(page.rawdata):  # Closing the parser would take quadratic time.
+        # `rawdata` is the text left unparsed. If it opens a tag, `close` would take quadratic time.
+        if _TAG_START.match(page.rawdata):
             raise UserError(f"{name}, line {page.line}: a tag or comment is not closed")
         page.close()
     except AssertionError as error:  # The parser raises this for a bad declaration.
         raise UserError(f"{name}, line {page.line}: broken HTML ({error})") from error
     page.end_block()
+    # A skipped element that is still open has hidden the rest of the page. That is a fault unless
+    # the element's end tag may be left out.
     for tag in page.skipping:
         if tag.name not in _ENDED_BY:
             raise UserError(f"{name}, line {tag.line}: <{tag.name}> is not closed")
@@ -150,10 +153,12 @@ class _Page(html.parser.HTMLParser):
         return self.getpos()[0] + self._line_offset
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, Any]]) -> None:
+        """Skip an element that is not read, or else open a list, an item or another element."""
         attributes = {name: value or "" for name, value in attrs}
+        # A start tag may end a skipped element that needs no end tag, as one <li> ends another.
         while self.skipping and tag in _ENDED_BY.get(self.skipping[-1].name, ()):
             self.skipping.pop()
-        if tag == "line" and attributes.get("n", "").isdecimal():
+        if tag == "line" and attributes.get("n", "").isdecimal():  # from the Markdown reader
             source_line = int(attributes["n"][:_LINE_DIGITS])
             self._line_offset = source_line - self.getpos()[0]
         elif self.skipping or tag in _SKIPPED or self._is_hidden(tag, attributes):
@@ -184,6 +189,7 @@ class _Page(html.parser.HTMLParser):
             self._boundary(tag, opens=False)
 
     def handle_data(self, data: str) -> None:
+        """Add text to the lines of the current item, cell or paragraph, unless it is skipped."""
         if self.skipping and self.skipping[-1].name == "style":
             self._hidden_selectors.update(_hidden_selectors(data))
         if self.skipping or self._in_heading:
@@ -191,7 +197,9 @@ class _Page(html.parser.HTMLParser):
         for number, text in enumerate(data.split("\n"), self.line):
             if self._part and not self._after_line_break:
                 last_number, pieces = self._part[-1]
-                if number <= last_number:  # The line goes on.
+                # The line goes on unless the number has grown. The number may even have fallen: a
+                # `<line>` tag resets the count, and the parser does not count "&#10;" as a line.
+                if number <= last_number:
                     pieces.append(text)
                     continue
             self._part.append((number, [text]))
@@ -208,6 +216,7 @@ class _Page(html.parser.HTMLParser):
             return False
         selectors = [f".{name}" for name in attributes.get("class", "").split()]
         selectors.append(f"#{attributes.get('id')}")
+        # A rule may name the class or the id alone, as ".note", or with the tag, as "p.note".
         return any({each, tag + each} & self._hidden_selectors for each in selectors)
 
     def _start_list(self, labels: Iterator[str]) -> None:
@@ -244,7 +253,7 @@ class _Page(html.parser.HTMLParser):
         if tag == "sup":
             self.handle_data(_UP if opens else _DOWN)
         elif tag == "br" or (self._lists and tag in _BREAKING):
-            self._after_line_break = True
+            self._after_line_break = True  # Inside a list, a block only starts a line of its item.
         elif tag in ("td", "th"):
             self._end_part()
             self._in_cell = opens
@@ -264,7 +273,7 @@ class _Page(html.parser.HTMLParser):
         lines = [line for line in cleaned if line.text]
         if not lines:
             return
-        if self._lists or self._label:
+        if self._lists or self._label:  # An item becomes one line, which starts with its label.
             number, text = _join(lines)
             self._block.append(Line(number, f"{self._label or _BULLET} {text}"))
             self._label = ""

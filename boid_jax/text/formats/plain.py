@@ -42,10 +42,12 @@ def guess_layout(head: list[Line], name: str, language: str) -> str:
     body = (Line(number, "" if _is_divider(text) else text) for number, text in head)
     blocks = list(_blocks(body, name))
     lines = [line for block in blocks for line in block]
+    # A text with no lines passes this test too, so the tests below always have a block.
     if sum("<eos>" in line.text for line in lines) >= len(lines) / 2:
         return "eos"
     if _are_chen_records(blocks):
         return "chen"
+    # Each line may be a whole list, as in "A. One. B. Two.", so that the lines start alike.
     labels_repeat = len({labels.leading(line.text) for line in lines}) < len(lines)
     if labels_repeat and all(_is_list([line]) for line in lines):
         return "paragraphs"
@@ -74,8 +76,8 @@ def _layout_by_sentences(blocks: list[list[Line]], name: str, language: str) -> 
             f"not; set {flag('format')} to prose to join the lines, or else to lines or paragraphs"
         )
 
-    closed_count = sum(map(_is_closed, lines))  # Titles do not count.
-    if with_several and len(with_several) >= _SEVERAL_IN_PARAGRAPHS * closed_count:
+    with_stop_count = sum(map(_ends_with_stop, lines))  # Titles do not count.
+    if with_several and len(with_several) >= _SEVERAL_IN_PARAGRAPHS * with_stop_count:
         return "paragraphs"
     if len(with_several) <= _SEVERAL_IN_LINES * len(lines):
         return "lines"
@@ -93,8 +95,13 @@ def _are_chen_records(blocks: list[list[Line]]) -> bool:
 
 
 def broken_off(block: list[Line], language: str) -> list[Line]:
-    """Return the lines whose last sentence clearly continues on the next line."""
-    is_punctuated = any(map(_is_closed, block)) or block[-1].text.endswith(":")
+    """Return the lines whose last sentence clearly continues on the next line.
+
+    Such a line has no stop, and shows one of two signs. Either the next line starts in lower case
+    though the block does not, or the line is as long as a wrapped line and one of the two lines
+    holds several sentences. A block with no sign of punctuation has no such lines.
+    """
+    is_punctuated = any(map(_ends_with_stop, block)) or block[-1].text.endswith(":")
     if not is_punctuated and not _has_several_sentences(_text(block[:_SAMPLE_LINES]), language):
         return []
     width = max(len(line.text) for line in block)
@@ -110,7 +117,7 @@ def broken_off(block: list[Line], language: str) -> list[Line]:
     return [
         line
         for line, following in itertools.pairwise(block)
-        if not _is_closed(line) and runs_on(line.text, following.text)
+        if not _ends_with_stop(line) and runs_on(line.text, following.text)
     ]
 
 
@@ -161,7 +168,7 @@ def _read_section(lines: Iterable[Line], layout: str, name: str) -> Iterator[Pas
 def _chen_record(block: list[Line]) -> Passage:
     """Read a block of an id line, a line of categories, and then a sentence a line."""
     id_line = block[0]
-    sentences = block[2:] or [Line(id_line.number, "")]
+    sentences = block[2:] or [Line(id_line.number, "")]  # A passage needs at least one line.
     return Passage("sentences", sentences, id_line.text)
 
 
@@ -200,6 +207,7 @@ def _continues_list(line_labels: list[str], list_labels: list[str], block_count:
     is_bullet = not any(map(str.isalnum, first))
     if is_bullet:  # Bullets have no order, so a list goes on only if each item has its own block.
         return is_one_item and len(list_labels) == block_count
+    # A lone item may have any new label. A block of several items must start with the next label.
     is_next = is_one_item or labels.follows(list_labels[-1], first)
     return is_next and first not in list_labels
 
@@ -242,6 +250,7 @@ def _blocks(lines: Iterable[Line], name: str) -> Iterator[list[Line]]:
 def _is_title(line: Line, following: Line) -> bool:
     """Whether a line has no stop and is much shorter than the next, which starts a sentence."""
     next_word = following.text.split()[0]
+    # Twice the line, and the next word too, would fit in the next line, so this is no wrapping.
     is_short = 2 * len(line.text) + len(next_word) < len(following.text)
     return is_short and line.text[-1].isalnum() and following.text[0].isupper()
 
@@ -255,7 +264,7 @@ def _has_several_sentences(text: str, language: str) -> bool:
     return len(split_sentences(text, language)) > 1
 
 
-def _is_closed(line: Line) -> bool:
+def _ends_with_stop(line: Line) -> bool:
     return ends_sentence(line.text)
 
 

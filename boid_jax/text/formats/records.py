@@ -114,7 +114,10 @@ def _wrapped_list(wrapper: dict[str, Any], where: str, options: ReadOptions) -> 
 
 
 def _text_fields(value: Any, options: ReadOptions) -> set[str]:
-    """Return the keys of the fields that may hold a record's text, or none for another value."""
+    """Return the keys of the fields that may hold a record's text, or none for another value.
+
+    An empty field is left out, unless it is named "sentence" or no text field would remain.
+    """
     if not isinstance(value, dict) or _is_by_column(value):
         return set()
     names = [name for name in value if columns.is_text_name(name, options.field)]
@@ -124,6 +127,7 @@ def _text_fields(value: Any, options: ReadOptions) -> set[str]:
 
 def _is_by_column(value: dict[str, Any]) -> bool:
     """Whether an object is a whole table, with a field a column, as pandas may write a table."""
+    # A table's columns are lists or objects, all of one length, and none is empty.
     lengths = {len(each) if isinstance(each, list | dict) else 0 for each in value.values()}
     is_rectangular = len(lengths) == 1 and 0 not in lengths
     if not is_rectangular or not any(map(columns.is_text_name, value)):
@@ -133,6 +137,7 @@ def _is_by_column(value: dict[str, Any]) -> bool:
     first_entry = next(iter(_by_key(value).get("sentences", [None])))
     if isinstance(first_entry, str):
         return False  # A list of `sentences` beside a list of their labels is one paragraph.
+    # A lone list is one paragraph too, unless it is `sentences` and holds a list for each row.
     return len(value) > 1 or isinstance(first_entry, list)
 
 
@@ -147,10 +152,12 @@ def _read_records(records: _Values, name: str, options: ReadOptions) -> list[Cho
     [(first_line, first)], records = tables.peek(records, 1)
     cells = tables.make_row(first_line, first.values()).cells
     sample = columns.Sample(f"{name}, line {first_line}", list(first), [cells])
-    text = columns.text_columns(sample, options)
+    text = columns.text_columns(sample, options)  # indices into the first record's fields
     keys = [columns.key(field) for field in first]
     text_keys = [keys[i] for i in text]
 
+    # The records are a table's rows if the user groups them, if the text is named "sentence", or
+    # if the first record holds exactly one sentence and shares an id with the second.
     is_table = bool(options.group_by) or text_keys[0] == "sentence"
     if not is_table and len(text) == 1 and columns.is_sentence(cells[text[0]], options.language):
         first_two, records = tables.peek(records, 2)

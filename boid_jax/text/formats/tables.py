@@ -119,13 +119,15 @@ def named_header(rows: list[Row], field: str) -> Row | None:
         below = [cell for i in named for cell in _column(rows[index + 1 :], i)]
         if field or not _is_data(row, below):
             headers.append(row)
-    return max(headers, key=_filled_count, default=None)  # A title may also be "Abstract".
+    # A title such as "Abstract" also names a text column, so the fullest row wins.
+    return max(headers, key=_filled_count, default=None)
 
 
 def _is_data(row: Row, below: list[str]) -> bool:
-    """Whether a row is data, although a cell reads "story" or the like, as a label may.
+    """Whether a row is data, although a cell reads "story" or another name of a text column.
 
-    `below` has the cells under each such word.
+    `below` has the cells under each such name. The row is data if it has a long cell while none of
+    those cells is prose. With nothing below, the row is data if it holds a statement.
     """
     if not below:
         return any(map(_is_statement, row.cells))
@@ -138,9 +140,10 @@ def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[Chos
     start, rows = peek(row for row in rows if any(row.cells))
     if not start:
         return []
-    # A title fills a single cell.
+    # A title fills a single cell, so the table starts at the first row that fills several.
     first = next((row for row in start[:TITLE_ROWS] if _filled_count(row) > 1), start[0])
     if header := _find_header(start, first, name, options):
+        # A copy of the header further down is dropped too.
         body = (row for row in rows if row.line > header.line and row.cells != header.cells)
         return read_columns(header, body, name, options)
     above = [cell for row in start if row.line < first.line for cell in row.cells]
@@ -152,10 +155,14 @@ def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[Chos
 def _read_headless(
     rows: Iterable[Row], first_line: int, name: str, options: ReadOptions
 ) -> list[ChosenText]:
-    """Read a table that has no header, by making up a header or by taking a sentence a cell."""
+    """Read a table that has no header, by making up a header or by taking a sentence a cell.
+
+    A lone column of words is named "text". Several columns of words hold a sentence a cell, unless
+    the first holds titles. In that case, or with `options.field`, the names are "column 1" and on.
+    """
     start, rows = peek(rows)
     wordy = {i for row in start for i, cell in enumerate(row.cells) if has_words(cell)}
-    text = min(wordy, default=0)
+    text = min(wordy, default=0)  # the first column that has words
     width = max(len(row.cells) for row in start)
     names = [f"column {i + 1}" for i in range(width)]
     if not options.field:
@@ -170,7 +177,11 @@ def _read_headless(
 
 
 def _has_titles(rows: list[Row], column: int, options: ReadOptions) -> bool:
-    """Whether a column holds no sentences, and each row has a cell of several sentences."""
+    """Whether a column seems to hold the titles of texts in other columns.
+
+    No cell of the column may end like a sentence, and no row's longest cell may be just one
+    sentence.
+    """
     if any(map(is_prose, _column(rows, column))):
         return False
     longest_cells = (max(row.cells, key=len) for row in rows)
@@ -185,7 +196,8 @@ def _find_header(start: list[Row], first: Row, name: str, options: ReadOptions) 
         return header
     if options.field or options.header == "yes" or key(first.cells[0]) in ("id", "docid"):
         return first
-    # Column names are short or, in a survey, are questions above answers of several sentences.
+    # With no known name, `first` is a header only if it stands above prose. Its cells must be short
+    # or, as in a survey, be questions or other phrases above answers of several sentences.
     below = [cell for row in start if row.line > first.line for cell in row.cells if is_prose(cell)]
     phrases = [
         cell for cell in first.cells if is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_NAME
@@ -225,6 +237,7 @@ def read_columns(
         passages = _row_paragraphs(rows, names, text, name)
         layout = "a paragraph a row"
     else:
+        # These columns may give a row's place in its paragraph.
         places = {i: names[i] for i in orders.row_columns(names, taken=text + groups)}
         passages = _grouped(rows, text, groups, places, name)
         layout = f"a sentence a row, grouped by {sample.quote(groups) or 'nothing'}"
@@ -254,6 +267,7 @@ def _checked(rows: Iterable[Row], text: list[int], width: int, name: str) -> Ite
 
 
 def _has_text(row: Row, text: list[int]) -> bool:
+    """Whether a row fills any of the columns whose indices are in `text`."""
     return any(row.cells[i] for i in text)
 
 
@@ -331,6 +345,7 @@ def _column(rows: list[Row], index: int) -> list[Any]:
 
 
 def _is_statement(cell: str) -> bool:
+    """Whether a cell ends like a sentence and is no question, which a survey's header may be."""
     return is_prose(cell) and not cell.endswith("?")
 
 

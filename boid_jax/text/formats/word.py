@@ -54,7 +54,7 @@ def _as_seen(archive: zipfile.ZipFile) -> io.BytesIO:
         for part, data in parts.items():
             if _MAIN_PART.fullmatch(part):
                 root = ElementTree.fromstring(data)
-                namespace = root.tag.removesuffix("document")
+                namespace = root.tag.removesuffix("document")  # The tag is "{namespace}document".
                 _rewrite(root, namespace, hidden_styles, hidden=False)
                 data = ElementTree.tostring(root)
             rewritten.writestr(part, data)
@@ -72,10 +72,10 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
         style = _value(element, "{*}pPr/{*}pStyle" if tag == "p" else "{*}rPr/{*}rStyle")
         hidden = _is_hidden(element, inherited=hidden or style in hidden_styles)
     is_page_break = tag == "br" and _value(element, ".", "type") in ("page", "column")
-    if tag in _REMOVED or (tag == "r" and hidden):
+    if tag in _REMOVED or (tag == "r" and hidden):  # The element becomes empty text.
         element.clear()
         element.tag = f"{namespace}t"
-    elif tag == "oMath" or is_page_break:
+    elif tag == "oMath" or is_page_break:  # An equation becomes text, and a page break a space.
         element.text = _equation(element) or " "
         element.tag = f"{namespace}t"
         del element[:]
