@@ -32,7 +32,7 @@ def split_presets(text: str) -> list[str]:
     """
     entries: list[str] = []
     for item in split_list(text):
-        if entries and item.split("+")[0] == "paper":
+        if entries and item.split("+")[0] == "paper":  # Settings may follow: paper+train.epochs=2
             entries[-1] += f"+{item}"
         else:
             entries.append(item)

@@ -49,6 +49,7 @@ def read_request(argument: str, words: list[str]) -> Request:
 
     flags = _parse_flags(words)
     before_flags = dict(flatten(config.to_dict()))
+    # If both the file and a flag set a key, the value from before the file is the one noted.
     chosen = {key: before_flags.get(key) for key in flags} | chosen_keys(config)
     for key, value in flags.items():
         assign(config, key, value)

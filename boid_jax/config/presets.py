@@ -318,6 +318,7 @@ class Preset(NamedTuple):
 def gains_from_muon(preset: str) -> bool:
     """Whether `MUON` has been found to suit a preset, such as "lstm_ptr_boid".
 
-    The empty name stands for the default preset. The papers' sizes keep the papers' optimisers.
+    The empty name stands for the default preset. A name with ",paper" matches none of those that
+    gain, so the papers' sizes keep the papers' optimisers.
     """
     return (preset or _DEFAULT).removesuffix(_BOID_SUFFIX) in _MUON_PRESETS

@@ -180,5 +180,6 @@ class DecodeSpec:
         """Refuse an empty beam, or a search that needs a direction which the model lacks."""
         if self.beam_size < 1:
             raise UserError(f"the beam size is {self.beam_size}, and must be at least 1")
+        # A one-way model takes "joint", which is the default, or the name of its own direction.
         if self.search not in ("joint", model.direction) and model.direction != "both":
             raise UserError(f"decode.search={self.search} needs a model with model.direction=both")

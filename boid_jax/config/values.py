@@ -16,6 +16,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "data.header": HEADERS,
     "model.direction": ("forward", "backward", "both"),
     "model.partner": ("none", "gold", "masked", "predicted", "sampled"),
+    # "dtype" is an argument of the predictor, and "narrowest" an entry in a saved model's file.
     **dict.fromkeys(("model.dtype", "dtype", "narrowest"), DTYPES),
     "tune.dtype": ("float32", "bfloat16"),
     "train.optimizer": ("adamw", "muon", "adagrad", "adadelta"),
@@ -46,7 +47,7 @@ def check(key: str, value: Any) -> None:
     if type(value) in (int, float) and not least <= value < math.inf:
         raise UserError(f"{key} is {value}, and must be at least {least}")
     rate_is_too_high = key.endswith(_BELOW_ONE) and value >= 1
-    noise_is_too_high = key == "data.noise" and value > 1
+    noise_is_too_high = key == "data.noise" and value > 1  # At 1, every paragraph has an intruder.
     if rate_is_too_high or noise_is_too_high:
         raise UserError(f"{key} is {value}, and must be a probability below 1")
 

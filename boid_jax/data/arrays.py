@@ -88,8 +88,8 @@ class Split:
         lengths: Each paragraph's number of sentences.
         sizes: Each sentence's number of tokens, for all paragraphs end to end.
         tokens: All the tokens, end to end.
-        token_starts: Where each sentence starts among the tokens.
-        sentence_starts: Where each paragraph starts among the sentences.
+        token_starts: Where each sentence starts among the tokens, and then where the last ends.
+        sentence_starts: Where each paragraph starts among the sentences, and where the last ends.
         token_counts: Each paragraph's number of tokens.
         longest_sentence: The most tokens in any sentence.
         intruded: After augmentation, whether each paragraph's last sentence is an intruder.
@@ -154,7 +154,7 @@ class Split:
         return cls.of(paragraphs, ids, intruded or None)
 
     def select(self, indices: Sequence[int]) -> "Split":
-        """Return the paragraphs at these indices."""
+        """Return the paragraphs at these indices, with their ids but without `intruded`."""
         return Split.of([self[index] for index in indices], [self.ids[index] for index in indices])
 
     def where(self, keep: Callable[[str], bool]) -> "Split":

@@ -68,6 +68,7 @@ def for_training(
 
 def seed_of(paragraph_id: str) -> int:
     """Return a number that looks random, and depends on a paragraph's id alone."""
+    # "lesson" is only a salt: evaluation shuffles by the hash of the bare id.
     return int(hashlib.sha256(f"lesson {paragraph_id}".encode()).hexdigest()[:16], 16)
 
 

@@ -54,6 +54,7 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
     sentences = split[index]
     positions = np.arange(len(sentences))
     if rng.random() < noise and len(split) > 1:
+        # A step of at least 1, around the split, reaches any paragraph but this one.
         other_index = (index + int(rng.integers(1, len(split)))) % len(split)
         other = split[other_index]
         sentences.append(other[rng.integers(len(other))])
@@ -86,6 +87,7 @@ def target_of(positions: Int[np.ndarray, " real"], slots: int, stop: bool) -> In
     target = np.argsort(positions)  # Intruders come first.
     if stop:
         intruder_count = (positions < 0).sum()
+        # The stop action takes slot 0, which moves every sentence up by one slot.
         intruders, own = np.split(target + 1, [intruder_count])
         target = np.concatenate([own, [0], intruders])
         slots += 1
@@ -129,6 +131,7 @@ def choose_shapes(
         cheapest_so_far = costs[chosen].min(0)
         total_if_added = np.minimum(costs, cheapest_so_far) @ paragraphs_per_need
         chosen.append(int(total_if_added.argmin()))
+    # Each need takes its cheapest chosen shape. Shapes that no need takes are left out.
     used, shape_of_need = np.unique(costs[chosen].argmin(0), return_inverse=True)
     return candidates[chosen][used], shape_of_need[need_of_paragraph.ravel()]
 
@@ -208,6 +211,7 @@ class Batches:
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
         shape, members = self._plan(epoch)[step_in_epoch]
         slots, tokens = self.shapes[shape]
+        # The rows past the batch's last paragraph stay empty. `rows` must ascend, so they are last.
         indices = [members[row] for row in rows if row < len(members)]
 
         paragraphs = []

@@ -158,6 +158,8 @@ class Preparation:
         data = self.data
         if not self.train:
             main = main_source(data)
+            # A corpus with no splits of its own is scored whole. But if the model has trained on
+            # it, the corpus keeps the splits that it had then.
             has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
             if not has_splits and main.digest not in self.trained_on:
                 main = main.as_test()
@@ -192,6 +194,7 @@ class Preparation:
         trained = {files.resolve(path) for path in trained_paths}
         found = []
         for path, source in self._sources.excluded:
+            # Files of the split None are divided by a hash, which gives most of them to training.
             has_training = source.given_splits & {"train", None}
             has_held_out = source.given_splits & {"validation", "test"}
             is_divided = has_training and has_held_out
@@ -229,7 +232,7 @@ class Preparation:
         key = files.fingerprint([self.hash, reader_version(), self.spec.keep_ends, excluded])
         target = files.cache_dir() / "tokens" / key
         with files.building(target) as folder:
-            if folder:
+            if folder:  # `folder` is None if the cache has the arrays already.
                 summary = self._write(folder) | {"cache_key": key}
                 (folder / "summary.json").write_text(json.dumps(summary))
         return target

@@ -77,7 +77,7 @@ def download(name: str) -> Path:
                     f"cannot download {url} ({_cause(error)}). {done:,} of {len(pinned):,} files "
                     f"are here, and the same command fetches the rest. {_ADVICE}"
                 ) from error
-            except ValueError as error:
+            except ValueError as error:  # pooch raises this for a wrong checksum.
                 raise UserError(f"{url} does not match its pinned checksum. {_ADVICE}") from error
     return folder
 

@@ -112,7 +112,10 @@ def split_sentences(text: str) -> list[str]:
 
 
 def _hide_math(match: re.Match[str]) -> str:
-    """Return a word as long as a matched formula, which keeps a full stop that ends the formula."""
+    """Return a word such as "$xxxx", as long as a matched formula, to stand in for it.
+
+    If the formula ends with a full stop inside its closing mark, the word ends with one too.
+    """
     formula = match[0]
     ends_with_stop = formula.rstrip("$\\)] ").endswith(".")
     last = "." if ends_with_stop else "x"
@@ -144,6 +147,6 @@ def _is_boundary(before: str, after: str, has_capitals: bool) -> bool:
     if _BEFORE_A_LABEL.search(before[-_TAIL:]) and _LABEL.match(after):  # as in "Fig. 3"
         return False
     ends_with_abbreviation = before.endswith("et al.") or _NEVER_LAST.search(before[-_TAIL:])
-    if ends_with_abbreviation:
+    if ends_with_abbreviation:  # Only a common first word, such as "We", then shows a new sentence.
         return bool(_OPENER.match(after))
     return True

@@ -90,6 +90,7 @@ def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> 
     stride = max(1, len(split) // _SAMPLE)
     sample = range(0, len(split), stride)
     tokens = np.concatenate([sentence for index in sample for sentence in split[index]])
+    # SentencePiece and byte-level BPE mark the start of a word with these characters.
     words = [tokenizer.vocabulary[token].lstrip("▁Ġ").lower() for token in tokens]
     if len(set(words)) < _ENOUGH_WORDS:
         return True

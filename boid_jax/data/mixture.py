@@ -104,7 +104,8 @@ def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus
     """
     pool = Mixture(corpora, data)
     counts = shares(data)
-    # An extra corpus goes whole into whichever stage still names it.
+    # An extra corpus goes whole into whichever stage still names it. Under `data.unread` the
+    # leftovers are taken, which with a share of 0 are all. Otherwise a share of None takes all.
     share_of_extras = 0 if data.unread else None
     train = {}
     for name, split in pool.trainable.items():
@@ -169,7 +170,7 @@ class Mixture:
             lots["train"] = _repeat_small_corpora(lots["train"])
         if with_held_out_splits:
             for name, count in shares(self.data).items():
-                if count != 0:
+                if count != 0:  # None, which stands for the whole corpus, is a share too.
                     lots["validation"].append((name, self.corpora[name].validation))
                     lots["test"].append((name, self.corpora[name].test))
         for source in self.held_out_sources:

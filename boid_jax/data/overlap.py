@@ -160,8 +160,10 @@ def _boilerplate(training: Sequence[Runs], held_out: Sequence[Runs]) -> Runs:
             continue
         own_holders = holders[own_runs]  # for each run, how many paragraphs have it
         rarest_first = np.sort(own_holders)
+        # The rarest part is a share of the runs, within a lower and an upper bound.
         rare_part = max(int(_SHARE * len(own_runs)), _MIN_SHARED)
         rare_part = min(rare_part, _ENOUGH_TO_DIFFER)
+        # The rarest part has `rare_part` runs, or all if there are fewer. Its commonest run counts.
         copies = rarest_first[:rare_part][-1]
         votes[own_runs] += 1 / copies
 
@@ -214,6 +216,7 @@ class _Index:
         shorter = np.minimum(self._run_counts[owners], len(runs))
         longer = np.maximum(self._run_counts[owners], len(runs))
         is_large_share = shared >= _SHARE * shorter
-        # A stock phrase can be a quarter of a very short paragraph, so those must match in full.
+        # A stock phrase can be a quarter of a very short paragraph. So `_MIN_SHARED` runs must be
+        # shared, or all the runs if even the longer paragraph has fewer.
         is_more_than_a_phrase = shared >= np.minimum(longer, _MIN_SHARED)
         return owners[is_large_share & is_more_than_a_phrase]

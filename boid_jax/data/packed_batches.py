@@ -218,6 +218,7 @@ class PackedBatches:
             sentences = self._sentences_of(deal)
             lengths = self._lengths_of(deal.paragraphs)
             token_rows = self._fit_into_rows(self._sizes_of(sentences), self.width)
+            # `shapes` was sized on the first few epochs, and a later epoch may need more rows.
             rows_per_share = max(planned_rows, int(token_rows.max()) + 1)
             for i in range(len(sentences)):
                 batch = _PlannedBatch(sentences[i], lengths[i], token_rows[i], rows_per_share)
@@ -247,6 +248,7 @@ class PackedBatches:
         count = len(paragraphs)
         if not self._noise or len(split) == 1:
             return np.full(count, _NONE)
+        # A step of at least 1, around the split, reaches any paragraph but the one it starts from.
         others = (paragraphs + rng.integers(1, len(split), count)) % len(split)
         sentences = split.sentence_starts[others] + rng.integers(split.lengths[others])
         return np.where(rng.random(count) < self._noise, sentences, _NONE)
@@ -304,6 +306,7 @@ class PackedBatches:
         by_row = np.argsort(rows, kind="stable")
         paragraphs, slots, rows = paragraphs[by_row], slots[by_row], rows[by_row]
         listed = sentences[paragraphs, slots]
+        # `rows` is sorted, so searching it for itself finds the first sentence of each one's row.
         rank_in_row = np.arange(len(rows)) - np.searchsorted(rows, rows)
 
         sizes = np.zeros((all_rows, per_row), np.int32)
@@ -368,7 +371,8 @@ def _first_fit(
         Each sentence's row within its share. Padding gets row 0, and takes no room there.
     """
     share_count, sentence_count = sizes.shape
-    # Of the rows that may take another sentence, at most one is half empty.
+    # Bound the number of rows. A row is either crowded, with `max_sentences`, or over half full,
+    # but for at most one: first fit would have put the sentences of a second such row in the first.
     half_full_rows = 2 * int(sizes.sum(1).max()) // width
     crowded_rows = sentence_count // max_sentences
     enough_rows = half_full_rows + crowded_rows + 1

@@ -87,6 +87,8 @@ class Selection:
                 continue
             matches = next(overlaps)
             if len(matches):
+                # `matches` indexes `_held_out`, where the main corpus's own `_own_count` paragraphs
+                # come ahead of the excluded corpora's.
                 overlaps_excluded = matches.max() >= self._own_count
                 if overlaps_excluded or not keeps_own_overlap:
                     counts["dropped_for_overlap"] += 1

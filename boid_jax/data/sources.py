@@ -140,6 +140,7 @@ class Source:
         }
         for donor in (None, "train", "validation"):
             if donor in given:
+                # The donor feeds "train", its own split, and every split that the layout lacks.
                 destinations[donor] = [
                     split for split in SPLITS if split in ("train", donor) or split not in given
                 ]
@@ -188,7 +189,7 @@ class Source:
         """Yield one split's paragraphs, in the files' order. The split sentences are cached."""
         cached = files.cache_dir() / "sentences" / f"{self.digest}_{reader_version()}"
         with files.building(cached) as folder:
-            if folder:
+            if folder:  # `folder` is None if the cache has the sentences already.
                 self._write(folder)
         with (cached / f"{split}.jsonl").open() as lines:
             for line in lines:
@@ -321,6 +322,7 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
             f"{root}: data.size=full needs a folder of the mirror's daily files, with those of "
             "the first half of 2016, such as 2016-01-04.json. Unset data.path to download them"
         )
+    # The split None leaves the sample's papers to the hash, which holds some of them out.
     parts = [file_part(file, None, options) for file in sample]
     parts += [file_part(file, "train", options) for file in rest]
     source = from_layout(root, Layout(parts, sample + rest), options, splitter, pinned)

@@ -24,7 +24,7 @@ from boid_jax.search.meshes import take
 _NOT_YET = -1  # stands for a placed sentence, at a step before there is one
 _PLACE_SCALE = 0.3  # of the position embeddings in TGCM's input
 _TOPIC_QUERY_SCALE = 0.5  # of TGCM's standardised output
-_MAX_RIVAL_LOGIT = 30  # keeps an exponential, and sums of it, finite
+_MAX_PREDECESSOR_LOGIT = 30  # keeps an exponential, and sums of it, finite
 
 
 class LstmState(NamedTuple):
@@ -64,6 +64,7 @@ class LstmDecoder(Part):
         def advance(state: LstmState, placed: Int[Array, ""]) -> LstmState:
             return update(state.recurrent + take(inputs, placed), state.cell)
 
+        # The first step's input is zero, so its projection is the bias alone.
         start = update(paragraph.start @ recurrent + bias, jnp.zeros(size))
         return Decoder(start, advance, query=lambda state: state.hidden)
 
@@ -98,6 +99,7 @@ class RelationalDecoder(Part):
         # Where training samples the pairs, a sum over the sample stands for the sum over all.
         sample_weight = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)
         both_ways = outgoing.swapaxes(0, 1) + incoming  # [unplaced sentence, candidate, d]
+        # The mean divides by the paragraph's length, however few sentences are still unplaced.
         from_unplaced = both_ways * sample_weight / jnp.maximum(length, 1)
 
         def advance(state: _RelationalState, placed: Int[Array, ""]) -> _RelationalState:
@@ -222,9 +224,9 @@ class SummedDecoder(Part):
     A candidate's logit has four terms:
 
     - how well the candidate follows the sentence placed last;
-    - its lead: the log probability that it comes before all the other unplaced sentences;
-    - a penalty for rivals: unplaced sentences that the candidate would follow well;
-    - its drift: the mean of one more learned score over the other unplaced sentences.
+    - the log probability that it comes before all the other unplaced sentences;
+    - the log probability that none of those sentences is the one right before it;
+    - the mean, over those sentences, of a free score, whose meaning is left to training.
     """
 
     gives = ()
@@ -235,19 +237,30 @@ class SummedDecoder(Part):
         assert paragraph.relations is not None and paragraph.before is not None
         count = len(paragraph.mask)
         scores = nn.Dense(4, name=f"{direction}_pairs")(paragraph.relations)
-        adjacency, lead_bias, rival_bias, drifts = jnp.moveaxis(scores, -1, 0)
-        opens = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
-        follows = jnp.concatenate([adjacency, opens[None]])  # Row `count` is for the first step.
-        leads = nn.log_sigmoid(paragraph.before + lead_bias)
-        rivals = jnp.exp(jnp.minimum(adjacency + rival_bias, _MAX_RIVAL_LOGIT))
+        # Each is indexed [i, j]. `adjacency` says how well sentence j comes right after sentence i.
+        adjacency, before_bias, predecessor_bias, free_scores = jnp.moveaxis(scores, -1, 0)
+        as_first = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
+        follows = jnp.concatenate([adjacency, as_first[None]])  # Row `count` is for the first step.
+        log_before = nn.log_sigmoid(paragraph.before + before_bias)
+        predecessor_odds = jnp.exp(
+            jnp.minimum(adjacency + predecessor_bias, _MAX_PREDECESSOR_LOGIT)
+        )
         # Three tables of [unplaced sentence, candidate], which each step sums over the unplaced.
-        tables = jnp.stack([leads.T, rivals, drifts]) * (1 - jnp.eye(count))
+        # Their diagonals are zero, so that a candidate's sums leave out the candidate itself.
+        tables = jnp.stack([log_before.T, predecessor_odds, free_scores]) * (1 - jnp.eye(count))
         damping = self.param(f"{direction}_damping", nn.initializers.constant(0.5), ())
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
-            lead, rival, drift = position.unplaced.astype(tables.dtype) @ tables
-            others = jnp.maximum(position.unplaced.sum() - 1, 1)
-            bias = follows[last] + lead / others**damping - jnp.log1p(rival) + drift / others
+            log_before_all, odds_sum, free_sum = position.unplaced.astype(tables.dtype) @ tables
+            other_count = jnp.maximum(position.unplaced.sum() - 1, 1)
+            bias = (
+                follows[last]
+                # The learned `damping` chooses between the sum (at 0) and the mean (at 1).
+                + log_before_all / other_count**damping
+                # If "no unplaced predecessor" has odds of 1, its probability is 1 / (1 + odds_sum).
+                - jnp.log1p(odds_sum)
+                + free_sum / other_count
+            )
             return Reading(bias=take(bias, position.candidates))
 
         return Decoder(jnp.int32(count), _remember_last, read=read)
@@ -274,6 +287,8 @@ class AdjacentDecoder(Part):
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
             # The last pair is scored a step early, so that the beam is pruned by complete scores.
+            # With two sentences left, a candidate also earns its pair with the other one, and the
+            # final step then earns nothing.
             unplaced_count = position.unplaced.sum()
             last_pair = (unplaced_count == 2) * (scores @ position.unplaced)
             bias = jnp.where(unplaced_count > 1, follows[last] + last_pair, 0)

@@ -52,7 +52,7 @@ class Model(Part):
         paragraph = self.sentence_encoder(tokens, perturbation)
         # Only the sentence encoder may compute in a narrow type.
         paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
-        if isinstance(tokens, Pooled):
+        if isinstance(tokens, Pooled):  # The words are gone, and `pool_batch` found the topics.
             paragraph = paragraph._replace(topics=tokens.topics)
         elif self.spec.topics:
             paragraph = paragraph._replace(topics=self.topics(Tokens(tokens.ids, tokens.sizes)))

@@ -25,8 +25,8 @@ def pool_batch(
     Each array in the result has a first axis over the paragraphs. With a key, dropout is on.
     """
 
-    def look_up(token: Int[Array, ""], number: Int[Array, ""]) -> Float[Array, " e"]:
-        key = None if dropout_key is None else jax.random.fold_in(dropout_key, number)
+    def look_up(token: Int[Array, ""], corpus_index: Int[Array, ""]) -> Float[Array, " e"]:
+        key = None if dropout_key is None else jax.random.fold_in(dropout_key, corpus_index)
         return apply(spec, params, lambda model: model.sentence_encoder.look_up(token), key)
 
     def topics(row: Tokens) -> Float[Array, "slots topics"]:
@@ -68,6 +68,7 @@ def loss(
         total = jnp.zeros(())
         if intruded is not None:
             total += spec.intruder_loss * _intruder_loss(paragraph, intruded)
+            # An intruder is the last sentence, so a mask that is one shorter hides it.
             length = paragraph.mask.sum() - intruded
             paragraph = paragraph._replace(mask=jnp.arange(len(targets)) < length)
         history = spec.partner if spec.partner in ("predicted", "sampled") else "gold"
@@ -99,9 +100,9 @@ def _pair_loss(paragraph: Encoded, order: Int[Array, " n"], stop: bool) -> Float
     """
     if paragraph.before is None or paragraph.pairs is None:
         return jnp.zeros(())
-    places = jnp.argsort(order)
-    counts = places < places[STOP_SLOT] if stop else paragraph.mask
-    pairs = paragraph.pairs & counts & counts[:, None]
-    true_signs = jnp.where(places[:, None] < places, 1, -1)
+    true_positions = jnp.argsort(order)
+    is_counted = true_positions < true_positions[STOP_SLOT] if stop else paragraph.mask
+    pairs = paragraph.pairs & is_counted & is_counted[:, None]
+    true_signs = jnp.where(true_positions[:, None] < true_positions, 1, -1)
     errors = -jax.nn.log_sigmoid(true_signs * paragraph.before)
     return (errors * pairs).sum() / jnp.maximum(pairs.sum(), 1)

@@ -69,9 +69,11 @@ def choose(
     if count < 2:
         return np.zeros((0, 2), int)
     order = np.array(canonical_order(sentences))
+    # `firsts`, `seconds` and the tables below number the sentences in the canonical order, while
+    # `candidates` and `wanted` number them as the caller does.
     firsts, seconds = np.triu_indices(count, 1)
     candidates = np.stack([order[firsts], order[seconds]], 1)
-    if len(candidates) == budget(count):
+    if len(candidates) == budget(count):  # The budget covers every pair.
         return candidates
 
     similarity = similarities([sentences[i] for i in order]).round(_SIMILARITY_DIGITS)

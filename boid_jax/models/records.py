@@ -91,12 +91,14 @@ class PackedTokens(NamedTuple):
     def owners(self) -> Int[Array, "rows w"]:
         """Each token's sentence, as `paragraph * n + slot`. It is `batch * n` for padding."""
         padding = self.places.size
-        # Invert `places`, to find the sentence in each slot of each row.
-        numbers = jnp.arange(self.places.size)
+        # Invert `places`, to find the sentence in each slot of each row. A padding sentence's place
+        # is out of range, and is dropped.
+        sentence_numbers = jnp.arange(self.places.size)
         sentence_at = jnp.full(self.rows.sizes.size, padding)
-        sentence_at = sentence_at.at[self.places.ravel()].set(numbers, mode="drop")
+        sentence_at = sentence_at.at[self.places.ravel()].set(sentence_numbers, mode="drop")
         sentence_at = sentence_at.reshape(self.rows.sizes.shape)
         token_slots = jax.vmap(lambda row: row.owners)(self.rows)
+        # A padding token's slot is out of range too, so that token gets the fill value.
         return jnp.take_along_axis(
             sentence_at, token_slots, axis=1, mode="fill", fill_value=padding
         )
@@ -115,12 +117,13 @@ class PackedTokens(NamedTuple):
 
     def paragraphs(self) -> list[list[Int[np.ndarray, " tokens"]]]:
         """Unpack one device's batch on the host, and return each paragraph's sentences."""
-        sentences = []  # by place
+        sentences = []  # one for each slot of each row, so that `self.places` indexes this list
         for ids, sizes in zip(np.asarray(self.rows.ids), np.asarray(self.rows.sizes), strict=True):
             *row_sentences, _padding = np.split(ids, sizes.cumsum())
             sentences += row_sentences
         paragraphs = []
         for places in self.places.tolist():
+            # A place past the last row marks padding, which is left out.
             paragraphs.append([sentences[place] for place in places if place < len(sentences)])
         return paragraphs
 

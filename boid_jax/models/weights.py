@@ -34,6 +34,7 @@ def inventory(spec: ModelSpec) -> Inventory:
 
     def note_module(method: Callable, arguments: tuple, options: dict, context: Any) -> Any:
         module = context.module
+        # Only a module that is bound to weights has a scope, and so a path.
         if module.scope and isinstance(module, Bert):
             backbones.add(module.path)
         if module.scope and getattr(module, "fixed", False):

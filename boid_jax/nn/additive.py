@@ -120,6 +120,7 @@ def _by_fractions(
     for first in slices[::_FRACTIONS_PER_DIVISION]:
         fraction = sum_of_slices(slices[first : first + _FRACTIONS_PER_DIVISION])
         total = total + fraction.numerator / fraction.denominator
+    # The product with a vector of twos sums over the slice's width, and doubles the sum.
     return vector.sum() - jnp.asarray(total) @ jnp.full(width, 2.0)
 
 

@@ -67,6 +67,7 @@ def attend(
         return x.reshape(len(x), heads, -1).swapaxes(0, 1)
 
     q, k, v = split_heads(queries), split_heads(keys), split_heads(values)
+    # The floor keeps a mask's bias finite when it is cast to a narrow type.
     bias = jnp.maximum(bias, _masked_logit(q.dtype)).astype(q.dtype)
     scale = q.shape[-1] ** -0.5
     logits = (q * scale) @ k.swapaxes(1, 2) + bias

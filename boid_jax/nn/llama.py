@@ -20,7 +20,7 @@ class PrefixTree(NamedTuple):
     Attributes:
         tokens: Each node's last token.
         paths: The node at each position of each text, padded with any nodes.
-        places: Where each node first occurs in the flattened `paths`.
+        places: Where each node first occurs in the flattened `paths`: `text * length + position`.
     """
 
     tokens: Int[Array | np.ndarray, " nodes"]
@@ -38,6 +38,7 @@ class PrefixTree(NamedTuple):
                 node = nodes.setdefault((node, token), len(nodes))
                 paths[row, position] = node
         tokens = np.array([token for _, token in nodes], np.int32)
+        # The nodes are numbered from 0, so the unique values are the nodes, in order.
         _, places = np.unique(paths, return_index=True)
         return cls(tokens, paths, places.astype(np.int32))
 
@@ -108,6 +109,7 @@ class LlamaLayer(nn.Module):
         values = heads("v_proj", y, shape.num_key_value_heads)
         if shape.head_norms:
             queries, keys = norm("q_norm", queries), norm("k_norm", keys)
+        # A node's place is `text * length + position`, its flat index into the grid of paths.
         positions = tree.places % tree.paths.shape[1]
         angles = jnp.outer(positions, jnp.array(shape.frequencies))
         attended = _attend(_rotate(queries, angles), _rotate(keys, angles), values, tree)
@@ -148,6 +150,7 @@ def _attend(
         q, k, v = queries[tree.paths, head], keys[tree.paths, group], values[tree.paths, group]
         weights = nn.softmax(jnp.where(causal, q @ k.mT / size**0.5, -jnp.inf))
         along_paths = weights @ v
+        # A node has the same result on every path through it, so its first occurrence is taken.
         return along_paths.reshape(-1, size)[tree.places]
 
     return jax.lax.map(one_head, jnp.arange(head_count)).swapaxes(0, 1)
@@ -194,7 +197,10 @@ class Llama(nn.Module):
     def log_probs(
         self, states: Float[Array, "nodes d"], tree: PrefixTree, targets: Int[Array, "texts length"]
     ) -> Float[Array, "texts length"]:
-        """Return each target's log probability after its node, from the last layer's states."""
+        """Return each target's log probability after its node, from the last layer's states.
+
+        The target at each (text, position) follows the node that `tree.paths` has there.
+        """
         states = self.norm(states)
         head = self.head
 

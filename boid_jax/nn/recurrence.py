@@ -128,6 +128,7 @@ def _run_lstm_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array
     input_weights, recurrent = jnp.split(weights, [inputs.shape[-1]])
     direct_effects = steps.joined @ d_weights + d_bias + d_inputs @ input_weights
     # The gradient's scan multiplies by this. Without the barrier, it would transpose at each step.
+    # Below, `jnp.inner(d_hidden, transposed)` equals `d_hidden @ recurrent`.
     transposed = jax.lax.optimization_barrier(recurrent.T)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -82,6 +82,7 @@ def _as_declared(declared: Splits) -> Splits:
     The corpus then has the same digest with a card that adds nothing as without the card.
     """
     named = splits_of_paths(list(declared))
+    # A file whose name gives no split passes for training text, unless another is named as that.
     split_if_unnamed = None if "train" in named.values() else "train"
     for place, declared_split in declared.items():
         named_split = named[place] or split_if_unnamed

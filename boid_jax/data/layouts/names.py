@@ -61,7 +61,7 @@ def _in_folder(paths: Sequence[str]) -> Splits:
 
     found: Splits = {}
     for entry, entry_split in _among_siblings(list(contents)).items():
-        is_file = contents[entry] == [""]
+        is_file = contents[entry] == [""]  # Nothing follows a file's name in its path.
         if is_file:
             found[entry] = entry_split
             continue
@@ -83,6 +83,7 @@ def _among_siblings(names: list[str]) -> Splits:
         shared &= counts
     splits = {}
     for name, counts in mentions.items():
+        # A name that has only the shared words is judged by those.
         splits[name] = _leading_split(counts - shared) or _leading_split(counts)
     splits |= _run_together([name for name in names if not splits[name]])
     if all(splits.values()):
@@ -92,6 +93,8 @@ def _among_siblings(names: list[str]) -> Splits:
     splits = {name: None if _is_title(name) else split for name, split in splits.items()}
     named = [name for name in names if splits[name]]
     unnamed = [name for name in names if not splits[name]]
+    # If the only split that is named is "train", and each such name may be a title, as night-train
+    # may, then no name counts as a split.
     if all(splits[name] == "train" and _may_be_title(name, unnamed) for name in named):
         return dict.fromkeys(names, None)
     return splits
@@ -142,7 +145,10 @@ def _document_words(name: str) -> list[str]:
 
 
 def _is_title(name: str) -> bool:
-    """Whether a name reads as a phrase, as the-driving-test does and test_a does not."""
+    """Whether a name reads as a phrase, as the-driving-test does and test_a does not.
+
+    A phrase has "the", or else three or more words, with one such as "of" ahead of the last.
+    """
     words = _document_words(name)
     if "the" in words:
         return True

@@ -46,6 +46,7 @@ def declared_splits(card: epath.Path, places: Sequence[str]) -> Splits:
     """
     patterns = _declared_patterns(card)
     places_by_name = {name: _matching(globs, places) for name, globs in patterns.items()}
+    # If the card lists files under no split, only those count, and their paths give the splits.
     if _UNNAMED in places_by_name:
         unnamed = places_by_name[_UNNAMED]
         return splits_of_paths(unnamed) if unnamed else {}
@@ -136,7 +137,10 @@ def document_lists(root: epath.Path, options: ReadOptions) -> Layout:
     lists = [path for path in candidates if splits[path.name]]
 
     def document_name(entry: Line, list_path: epath.Path) -> str:
-        """Return the name of the file that one line of a list stands for."""
+        """Return the name of the file that one line of a list stands for.
+
+        For the line "12", the file may be named 12, 12.txt or a12.txt.
+        """
         for name in (entry.text, f"{entry.text}.txt", f"a{entry.text}.txt"):
             if name in documents:
                 return name
@@ -174,6 +178,7 @@ def is_tfds(root: epath.Path) -> bool:
     if not (root / "dataset_info.json").exists():
         return False
     names = [path.name for path in files.children(root)]
+    # "record-" is in the names of the shards, as in "x-train.array_record-00000-of-00001".
     return any("features.json" in name or "record-" in name for name in names)
 
 

@@ -60,7 +60,7 @@ def pack(pairs: Sequence[Pair], shape: BertShape) -> tuple[PackedRow, list[int]]
         The rows, and the index of each pair among all the rows' slots.
     """
     sizes = [packed_size(pair, shape) for pair in pairs]
-    rows: list[list[Pair]] = [[] for _ in pairs]
+    rows: list[list[Pair]] = [[] for _ in pairs]  # At worst, each pair needs a row of its own.
     room = np.full(len(pairs), WIDTH)
     places = [0] * len(pairs)
     for index in sorted(range(len(pairs)), key=lambda i: -sizes[i]):
@@ -84,7 +84,7 @@ def pair_features(
     """
     tokens, positions, segments, slots = map(jnp.asarray, row)
     in_pair = slots == jnp.arange(SLOTS)[:, None]  # [slot, token]
-    cls_places = in_pair.argmax(1)
+    cls_places = in_pair.argmax(1)  # A pair's first token, at position 0, is its [CLS].
     within_pairs = mask_bias(slots[:, None] == slots)
     vectors = bert.embed(tokens) + perturbation
     states, cls = bert.last_layer_at(vectors, positions, segments, within_pairs, cls_places)

@@ -48,6 +48,8 @@ def quantise(
     columns = kernel.T
     arrays = {}
     if input_rms is not None:
+        # The matrix is multiplied by this factor and `product` divides the inputs by it, so the
+        # result stays the same while large inputs shrink.
         smoothing = np.sqrt(input_rms + 1e-3)
         columns = columns * smoothing
         arrays["smoothing"] = 1 / smoothing
@@ -69,6 +71,7 @@ def product(
     scales = jnp.abs(x).max(-1, keepdims=True) / _LARGEST + _TINY
     # The cast truncates, so adding a half rounds to the nearest byte.
     values = (x * (1 / scales) + (_SHIFT + 0.5)).astype(jnp.uint8)
+    # The offsets take away what `_SHIFT` has added to the sums.
     sums = dot.bind(values, matrix["quantised"]) - matrix["offsets"]
     return sums * scales * matrix["scales"]
 

@@ -73,11 +73,12 @@ class Seq2SeqEncoder(LstmEncoder):
         """Return the loss of generating each sentence from no context, and from each neighbour."""
         paragraph, onward, back, likelihoods = self._generator(tokens)
         mask = paragraph.mask
-        places = jnp.argsort(order)
+        positions = jnp.argsort(order)  # each sentence's true position
         total = likelihoods(jnp.zeros_like(back)) @ mask
-        for contexts, neighbour_places in ((onward, places - 1), (back, places + 1)):
-            has_neighbour = mask & (neighbour_places >= 0) & (neighbour_places < mask.sum())
-            neighbours = order[neighbour_places]
+        # A sentence is generated from its predecessor's `onward`, and from its successor's `back`.
+        for contexts, neighbour_positions in ((onward, positions - 1), (back, positions + 1)):
+            has_neighbour = mask & (neighbour_positions >= 0) & (neighbour_positions < mask.sum())
+            neighbours = order[neighbour_positions]
             total += likelihoods(contexts[neighbours]) @ has_neighbour
         return -total / jnp.maximum(mask.sum(), 1)
 
@@ -143,9 +144,10 @@ class SlmEncoder(BertEncoder):
         logits = _SHARPNESS * paragraph.follows[order][:, order]
         places = jnp.arange(len(mask))
         gaps = places - places[:, None]
-        is_rival = mask[:, None] & mask & (gaps != 0) & (gaps != 1)
-        rivals = nn.logsumexp(logits + mask_bias(is_rival))
-        losses = nn.softplus(rivals - jnp.diagonal(logits, 1))
+        is_wrong_pair = mask[:, None] & mask & (gaps != 0) & (gaps != 1)
+        wrong_pairs_logit = nn.logsumexp(logits + mask_bias(is_wrong_pair))  # one for them all
+        # This is -log softmax of each adjacent pair, among itself and all the wrong pairs.
+        losses = nn.softplus(wrong_pairs_logit - jnp.diagonal(logits, 1))
         return jnp.where(mask[1:], losses, 0).sum() / jnp.maximum(mask.sum() - 1, 1)
 
     @nn.compact
@@ -203,6 +205,7 @@ class Topics(Part):
 
         def refine(topics: Float[Array, "n topics"], _: None) -> tuple[Array, None]:
             # Each word is shared out among the topics, by its own likelihood and its sentence's.
+            # exp(digamma) is exp E[log p(topic | sentence)], up to a factor that then cancels.
             shares = word_likelihoods * (members.T @ jnp.exp(digamma(topics)))
             shares /= jnp.maximum(shares.sum(-1, keepdims=True), 1e-30)
             return prior + members @ shares, None

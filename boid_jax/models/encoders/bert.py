@@ -113,6 +113,7 @@ class PairEncoder(BertEncoder):
         as_first = found.pooled[:, :, 0]
         as_second = jnp.einsum("kij,kih->kjh", one_hot, found.pooled[:, :, 1])
         readings = jnp.concatenate([as_first, as_second]).swapaxes(0, 1)
+        # In a real round every real sentence is a second once, so one mask serves both halves.
         is_real_reading = jnp.concatenate([is_real, is_real]).T
         vectors = _AttentionPool(spec, name="across_pairs")(readings, is_real_reading)
         vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
@@ -150,6 +151,7 @@ class _Rounds(BertEncoder):
             in_second = (places > middle_sep) & (places < final_sep)
 
             # Row 0 of the table is [CLS], row 1 is [SEP], and the paragraph's token t is row t + 2.
+            # The first sentence starts at place 1, and the second at place `middle_sep + 1`.
             cls_row, sep_row = 0, 1
             first_rows = tokens.starts[first] + places + 1
             second_rows = tokens.starts[second] + places - middle_sep + 1
@@ -169,6 +171,7 @@ class _Rounds(BertEncoder):
         fit_at_once = (
             self.training and backend.current().all_pairs_at_once and seconds.size <= _PAIRS_AT_ONCE
         )
+        # Encode all the rounds' pairs in one batch, or else, below, scan over the rounds.
         if fit_at_once or len(seconds) == 1 or self.is_initializing():
             found = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
             return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), found)

@@ -40,7 +40,8 @@ class Matches(NamedTuple):
         groups: Each token's group.
         owners: Each token's sentence, as `paragraph * n + slot`.
         counted: Whether the token is real, and has a stem.
-        holders: How many tokens of each group lie in each of the paragraph's n sentences.
+        holders: How many tokens of each group lie in each of the paragraph's n sentences. It
+            has a row for each group, and then rows of zeros, up to the number of tokens.
     """
 
     groups: Int[Array, " w"]
@@ -74,8 +75,9 @@ def match(stems: Int[Array, " w"], owners: Int[Array, " w"], paragraphs: int, n:
         n: The number of sentence slots in each paragraph.
     """
     counted = (stems != NO_STEM) & (owners < paragraphs * n)
+    # Padding joins the last paragraph's groups, where it is not counted.
     paragraph = jnp.minimum(owners // n, paragraphs - 1)
-    keys = stems * paragraphs + paragraph
+    keys = stems * paragraphs + paragraph  # one number for each (stem, paragraph)
 
     # Sorting brings each group's tokens together. The groups are numbered in that order.
     sorted_keys, sorted_tokens = jax.lax.sort_key_val(keys, jnp.arange(len(keys)))
@@ -187,9 +189,9 @@ class _PairLayer(nn.Module):
         self, vectors: Float[Array, "n d"], relations: Float[Array, "n n r"]
     ) -> Float[Array, "n n p"]:
         projected = nn.Dense(4 * _PAIR_SIZE, name="sentences")(vectors)
-        first, second, left, right = jnp.split(projected, 4, axis=-1)
+        first, second, first_factor, second_factor = jnp.split(projected, 4, axis=-1)
         related = nn.Dense(_PAIR_SIZE, use_bias=False, name="relations")(relations)
-        return nn.relu(first[:, None] + second + left[:, None] * right + related)
+        return nn.relu(first[:, None] + second + first_factor[:, None] * second_factor + related)
 
 
 class CohesionContext(Part):

@@ -119,6 +119,7 @@ def _overlap(
     paragraph. A token adds its traits, a 1 and its IDF. Long sentences' sums are scaled down.
     """
     sizes = tokens.sizes
+    # A padding token's owner is out of range, so JAX drops its update.
     by_word = jnp.zeros((vocab_size, len(sizes)), bool).at[tokens.ids, tokens.owners].set(True)
     occurs = by_word[tokens.ids]  # [token, sentence]
     sentence_count = (sizes > 0).sum()
@@ -215,7 +216,7 @@ class FrozenPairEncoder(BertEncoder):
         """
         spec = self.spec
         firsts, seconds = tokens.pairs.T
-        is_present = firsts != seconds
+        is_present = firsts != seconds  # The pair (0, 0) is padding.
         if self.training:  # Drop some pairs, since a long paragraph lacks most of its own.
             draws = jax.random.uniform(self.make_rng("dropout"), (1 + len(is_present),))
             paragraph_draw, pair_draws = draws[0], draws[1:]

@@ -105,7 +105,7 @@ class PairClassifier(BertEncoder):
         count = len(tokens.sizes)
         a, b = tokens.pairs.T
         before = jnp.zeros((count, count)).at[a, b].set(a_first - b_first)
-        known = jnp.zeros((count, count), bool).at[a, b].set(a != b)
+        known = jnp.zeros((count, count), bool).at[a, b].set(a != b)  # (0, 0) is padding.
         blank = jnp.zeros((count, self.spec.hidden_size))  # It has no sentence vectors.
         mask = tokens.sizes > 0
         return Encoded(blank, blank, mask, before=before - before.T, pairs=known | known.T)
