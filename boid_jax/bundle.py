@@ -20,7 +20,8 @@ def main() -> None:
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)
         spec = model.spec
-        if spec.dtype == "bfloat16":  # `Orderer.load` chooses bfloat16 where the machine gains.
+        # The copy need not name bfloat16, which `Orderer.load` chooses where the machine gains.
+        if spec.dtype == "bfloat16":
             spec = dataclasses.replace(spec, dtype="float32")
         save_model(target, dataclasses.replace(model, spec=spec), quantise=True)
 

@@ -100,7 +100,8 @@ def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total
         decode: The search's settings.
         length: The paragraph's number of sentences.
         count: How many paragraphs of the call have the same `fine_size`.
-        total: How many paragraphs the call has.
+        total: How many paragraphs the call has. To ask for the bucket of a very large call, both
+            counts may be infinite.
     """
     bucket = _search_bucket(spec, decode, length, count)
     is_small_call = total < _PARAGRAPHS_THAT_REPAY_BATCHING and bucket.batch == 1
@@ -122,12 +123,13 @@ def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: floa
     """
     device = backend.current()
     size = fine_size(length)
-    beam = min(decode.beam_size, math.factorial(size))
+    beam = min(decode.beam_size, math.factorial(size))  # There are only size! orders.
     work = count * size * max(beam, _FEWEST_COUNTED_HYPOTHESES)
     repays_compiling = device.padding_is_cheap or work >= _WORK_THAT_REPAYS_COMPILING
     if count == 1 or not repays_compiling:
         return Bucket(coarse_size(length), batch=1, compact=True)
 
+    # A `decode.partners` of 0 stands for the whole beam.
     partners = 1 if spec.partner == "none" else min(beam, decode.partners or beam)
     batch = min(
         _MAX_PARAGRAPHS,
@@ -145,7 +147,12 @@ def _runs_backbone_on_cpu(spec: ModelSpec) -> bool:
 
 
 def encoder_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, int]:
-    """Return the numbers of sentences and tokens to which the encoder's input is padded."""
+    """Return the numbers of sentences and tokens to which the encoder's input is padded.
+
+    `tokens` counts the whole paragraph's. An encoder whose time grows with the tokens is padded as
+    if it read one sequence. Any other has two shapes for each number of slots: one for sentences
+    of the usual length, and one for the longest that the model takes.
+    """
     if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
         return _sequence_shape(spec, sentences, tokens)
     slots = fine_size(sentences)
@@ -158,7 +165,8 @@ def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, 
     """Return the padded numbers of sentences and tokens of a paragraph that is one sequence.
 
     The sequence has a position for each token, and one for each sentence slot's marker. It grows
-    through round lengths until the paragraph fits, and a longer sequence has more slots.
+    through round lengths until the paragraph fits, and a longer sequence has more slots. The
+    tokens are not padded beyond what the slots' sentences could hold.
     """
     fewest_slots = coarse_size(sentences)
     if fewest_slots == _SMALLEST_COARSE_SIZE:
@@ -169,10 +177,10 @@ def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, 
     while True:
         usual_slots = _power_of_two_below(length) // _POSITIONS_PER_SLOT
         slots = max(fewest_slots, min(usual_slots, _MAX_SPARE_SLOTS))
-        room = length - slots
-        if room >= tokens:
+        room_for_tokens = length - slots
+        if room_for_tokens >= tokens:
             most_tokens = max(tokens, slots * spec.max_tokens)
-            return slots, min(room, most_tokens)
+            return slots, min(room_for_tokens, most_tokens)
         length = _next_length(length, in_small_steps=_runs_backbone_on_cpu(spec))
 
 

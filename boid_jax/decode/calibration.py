@@ -67,6 +67,7 @@ def quality(
     of right orders among these very paragraphs of its length.
     """
     bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
+    # Given a second array, `bincount` sums that array's values within each bin.
     excess_of_bin = np.bincount(bins, confidences - right)
     right_share_of_length = np.bincount(lengths, right) / np.maximum(np.bincount(lengths), 1)
     baseline = right_share_of_length[list(lengths)]

@@ -109,8 +109,10 @@ def complete_order(order: list[int], rest: list[int], rules: Precedence) -> list
     if rules is None or not rest:
         return order + rest
     rules = _transitive_closure(rules)
-    # A sentence has more predecessors than any that must come before it.
+    # A sentence has more predecessors than any that must come before it, so to sort by the number
+    # of predecessors is to meet the constraints within `rest`.
     rest = sorted(rest, key=lambda index: rules[:, index].sum())
+    # Ahead of each ordered sentence go all those of `rest` that must precede that sentence.
     completed = []
     for index in order:
         completed += [other for other in rest if rules[other, index]]
@@ -126,7 +128,7 @@ def pad_precedence(
         return None
     batch, slots = shape
     padded = np.zeros((batch, slots, slots), bool)
-    first = int(stop)  # The stop action, if there is one, has slot 0.
+    first = int(stop)  # The sentences start after the stop action's slot 0, if there is a stop.
     for row, matrix in enumerate(rules):
         if matrix is not None:
             padded[row, first : first + len(matrix), first : first + len(matrix)] = matrix

@@ -23,11 +23,14 @@ def encode(spec: ModelSpec, params: Params, inputs: Tokens | TokensWithPairs) ->
 
 
 def select_slots(_: None, encoded: Encoded, slots: Int[Array, "batch n"]) -> Encoded:
-    """Reorder, pad or cut each paragraph's sentence slots. A slot out of range becomes padding."""
+    """Reorder, pad or cut each paragraph's sentence slots. A slot out of range becomes padding.
+
+    The first argument takes the place of the settings that `jit_cache.run` passes.
+    """
 
     def select(paragraph: Encoded, own: Int[Array, " n"]) -> Encoded:
         def take(x: Array, axes: int) -> Array:
-            for axis in range(axes):
+            for axis in range(axes):  # A field of sentences has one such axis; one of pairs, two.
                 x = jnp.take(x, own, axis, mode="fill", fill_value=0)
             return x
 
@@ -37,7 +40,7 @@ def select_slots(_: None, encoded: Encoded, slots: Int[Array, "batch n"]) -> Enc
 
 
 def used_beams(spec: ModelSpec, decode: DecodeSpec) -> slice:
-    """Return which of the directions' beams `decode.search` takes its answer from."""
+    """Return the beams that give the answer: the direction's that `decode.search` names, or all."""
     if decode.search not in spec.directions:
         return slice(None)
     way = spec.directions.index(decode.search)
@@ -51,6 +54,8 @@ def search(
     precedes: Bool[Array, "batch n n"] | None,
 ) -> tuple[NBest, NBest]:
     """Search for each paragraph's likeliest orders, under its constraints if there are any.
+
+    The last of the `settings` is `Bucket.compact`.
 
     Returns:
         The merged beams, `[batch, k, n]`, and each direction's own, `[batch, direction, k, n]`.

@@ -72,6 +72,7 @@ def predict_on_all_devices(
             return on_device.predict(paragraphs[index::count], gates=gates)
 
     shares = parallel_map(predict_share, range(count))
+    # The paragraphs were dealt to the devices in turn. This puts them back in their order.
     return [shares[row % count][row // count] for row in range(len(paragraphs))]
 
 
@@ -99,7 +100,7 @@ def decode_split(
         queries, truths = [], []
         for index in indices:
             tokens, truth = shuffle_for_evaluation(split, index, seed, noise)
-            if texts:
+            if texts:  # `truth` has each shuffled sentence's true position, which indexes its text.
                 queries.append(Query(tokens, sentences=texts[index], kept=truth.tolist()))
             else:
                 queries.append(Query(tokens))
@@ -158,7 +159,7 @@ def criterion(spec: ModelSpec) -> str:
     return "pairwise_f" if spec.stop else "tau"
 
 
-def _intruders(decoded: list[Decoded]) -> dict[str, float]:
+def _intruder_rates(decoded: list[Decoded]) -> dict[str, float]:
     """Return how often the answer leaves out the intruder, and how often nothing else as well.
 
     Both are shares of the paragraphs that have an intruder. If none has, the result is empty.
@@ -166,6 +167,7 @@ def _intruders(decoded: list[Decoded]) -> dict[str, float]:
     outcomes = [each.outcome() for each in decoded if each.shuffled_length > each.length]
     if not outcomes:
         return {}
+    # In an order, -1 stands for the intruder.
     left_out = [outcome for outcome in outcomes if -1 not in outcome.order]
     alone_left_out = [outcome for outcome in left_out if len(outcome.order) == outcome.length]
     return {
@@ -230,11 +232,12 @@ def summarise(
     report: dict[str, Any] = {split: scores(found) for split, found in results.items()}
     report |= {"oracle": {}, "confidence": {}}
     for split, found in results.items():
+        # Two directions' merged beams may hold more orders than `beam_size`.
         n_best = [
             [each.outcome(rank) for rank in range(min(len(each.scores), beam_size))]
             for each in found
         ]
-        if intruders := _intruders(found):
+        if intruders := _intruder_rates(found):
             report.setdefault("intruders", {})[split] = intruders
         report["oracle"][split] = metrics.oracle(n_best, beam_size)
         log_probs, lengths, right = _evidence(found)
@@ -279,5 +282,6 @@ class Validation:
 
     def decoded(self, weights: Params) -> list[Decoded]:
         """Return the split's results under some weights. Those of the best weights are cached."""
+        # Arrays are compared by identity, so an equal copy of the best weights is decoded anew.
         are_best = all(value is self._best_weights.get(path) for path, value in weights.items())
         return self._best_decoded if are_best else self._decode(weights)

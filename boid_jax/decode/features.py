@@ -114,7 +114,11 @@ class PairFeaturiser(Featuriser):
         return TokensWithPairs(*pack(paragraphs, sentences, tokens), indices, features)  # type: ignore[arg-type]
 
     def with_cache(self, cache: FeatureCache) -> "PairFeaturiser":
-        """Return a copy that uses `cache`, under keys that only this very backbone has."""
+        """Return a copy that uses `cache`, under keys that only this very backbone has.
+
+        The statistics that are measured on a corpus, and kept among the backbone's weights, are
+        no part of the keys.
+        """
         digest = hashlib.sha256(repr((_CACHE_VERSION, self._shape, self.spec.dtype)).encode())
         for path, value in sorted(self._weights.items()):
             is_statistic = path.endswith(("/input_sizes", "/centre", "/spread"))
@@ -135,8 +139,9 @@ class PairFeaturiser(Featuriser):
     def warm_up(self) -> None:
         """Compile the cross-encoder for each width and batch size."""
         empty_row = cross_encoder.pack_row([], self._shape)
-        rows_of_every_size = np.arange(2 * _FLOAT32_BATCH + 1)
-        batch_sizes = {len(batch) for batch in self._batches(rows_of_every_size)}
+        # So many rows make `_batches` use every size that it has: full batches, and one row over.
+        some_rows = np.arange(2 * _FLOAT32_BATCH + 1)
+        batch_sizes = {len(batch) for batch in self._batches(some_rows)}
         for width in (SHORT_WIDTH, WIDTH):
             for size in batch_sizes:
                 self._run(PackedRow(*(np.tile(field[:width], (size, 1)) for field in empty_row)))
@@ -164,16 +169,17 @@ class PairFeaturiser(Featuriser):
     def _key(self, pair: Pair) -> bytes:
         """Return a pair's key in the cache, which is a hash of the backbone and of the tokens."""
         first, second = pair
-        tokens = np.concatenate([first, [-1], second]).astype("<i4")
+        tokens = np.concatenate([first, [-1], second]).astype("<i4")  # -1 parts the sentences.
         return hashlib.sha256(self._backbone_digest + tokens.tobytes()).digest()[:_KEY_BYTES]
 
     def _compute(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
         """Run the cross-encoder on each group of pairs. No row holds pairs of two groups."""
+        # A row has `SLOTS` slots for pairs. A pair's place is its index among its group's slots.
         packed = [cross_encoder.pack(group, self._shape) for group in groups]
         rows_of_group, places_of_group = zip(*packed, strict=True)
         rows = jax.tree.map(lambda *fields: np.concatenate(fields), *rows_of_group)
 
-        # A row that is all padding from `SHORT_WIDTH` on is cut there.
+        # A row that is all padding from `SHORT_WIDTH` on is cut there. Padding has the slot -1.
         is_short = rows.slots[:, SHORT_WIDTH] < 0
         calls = [(batch, WIDTH) for batch in self._batches(np.flatnonzero(~is_short))]
         calls += [(batch, SHORT_WIDTH) for batch in self._batches(np.flatnonzero(is_short))]
@@ -223,15 +229,16 @@ def count_truncated(spec: ModelSpec, lengths: Sequence[int]) -> int:
     """
     reads_pairs = parts.uses_pair_features(spec)
     count = 0
-    for length, sentences in collections.Counter(lengths).items():
+    for length, how_many in collections.Counter(lengths).items():
         if length > spec.max_tokens:
-            count += sentences
+            count += how_many
         elif reads_pairs:
-            others = np.delete(lengths, lengths.index(length))
-            partner = np.median(others) if len(others) else 0
-            room = max(pairs.PAIR_TOKENS - partner, pairs.PAIR_TOKENS // 2)
+            other_lengths = np.delete(lengths, lengths.index(length))
+            partner_length = np.median(other_lengths) if len(other_lengths) else 0
+            # As in `pairs.fit_pair`, a sentence gets what its partner leaves, and at least half.
+            room = max(pairs.PAIR_TOKENS - partner_length, pairs.PAIR_TOKENS // 2)
             if room < (1 - _NOTABLE_LOSS) * length:
-                count += sentences
+                count += how_many
     return count
 
 

@@ -129,12 +129,14 @@ class LanguageModel:
         longest = max(map(len, texts), default=0)
         if not overflows(longest):
             return texts, 0
+        # `overflows` is False up to some number of characters, and True from there on. The range
+        # starts at 1, so the count of False values is that number.
         most_that_fit = bisect.bisect(range(1, longest), False, key=overflows)
         return cut(max(1, most_that_fit)), sum(len(text) > most_that_fit for text in texts)
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""
-        length = _round_up(max(map(len, texts)) - 1)
+        length = _round_up(max(map(len, texts)) - 1)  # The last token is predicted, and not read.
         per_pass = max(1, MAX_TOKENS // length)
         passes = []
         with self._lock:
@@ -150,6 +152,7 @@ class LanguageModel:
         """
         rows = 1 << (len(texts) - 1).bit_length()  # the next power of two
         tree = PrefixTree.of([text[:-1] for text in texts], (rows, length))
+        # `tokens` and `places` have an entry for each node, and are padded to a round number.
         tokens, paths, places = tree
         spare_nodes = _round_up(len(tokens)) - len(tokens)
         tree = PrefixTree(np.pad(tokens, (0, spare_nodes)), paths, np.pad(places, (0, spare_nodes)))

@@ -35,7 +35,8 @@ def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
     """Return the precision that a model runs in unless the caller names one.
 
     Only a backbone is narrowed, and only down to `min_dtype`. If that is "", or there is no
-    backbone, the model keeps the precision that it trained in.
+    backbone, the model keeps the precision that it trained in. A model that trained in int8 may
+    always go down to int8, whatever `min_dtype` says.
     """
     if spec.dtype == "int8":
         min_dtype = "int8"
@@ -61,7 +62,8 @@ def convert(params: Params, dtype: str) -> Params:
         from boid_jax.models.backbones import integers
 
         module = path.removesuffix("kernel")
-        # A layer's query, key and value have one input, whose sizes are kept with the key.
+        # `input_sizes` is the root mean square of each of a matrix's inputs. A layer's query, key
+        # and value share their inputs, whose sizes are kept with the key.
         measured_module = re.sub("/(query|value)/$", "/key/", module)
         input_sizes = jax.device_get(params.get(f"{measured_module}input_sizes"))
         arrays = integers.quantise(kernel, input_sizes)

@@ -168,6 +168,7 @@ class Predictor:
         precedes = pad_precedence([query.precedes for query in queries], encoded.mask.shape, stop)
         merged, beams = self.search(encoded, precedes, compact, decode)
 
+        # `merged` is (orders, scores), and has rows of padding beyond those of the queries.
         found = [
             ranking.live(orders, scores, len(query.tokens), stop)
             for query, orders, scores in zip(queries, *merged, strict=False)
@@ -186,6 +187,7 @@ class Predictor:
             elif decode.rerank == "expected_tau":
                 voters = beam_of_direction[device_steps.used_beams(self.spec, decode)]
             as_bytes = [tokens.tobytes() for tokens in query.tokens]
+            # Equal sentences are told by their text, or by their tokens if the query has no text.
             ranked = ranking.rank(candidates, query.texts or as_bytes, voters)
             predictions.append(Prediction(ranked, [beam[0].order for beam in beam_of_direction]))
         return predictions
@@ -213,6 +215,7 @@ class Predictor:
         if not any(is_rescored):
             return found
         slots = batch.encoded.mask.shape[1]
+        # The merged beams can hold no more orders than this, so one call scores them all.
         most_orders = min(decode.beam_size * len(self.spec.directions), math.factorial(slots))
         orders = [[candidate.order for candidate in candidates] for candidates in found]
         scores = self._log_probs(batch, orders, "mean", most_orders)
@@ -282,6 +285,7 @@ class Predictor:
         ]
         if bucket.encoder_batch != bucket.batch:
             encodings = _regroup(encodings, bucket)
+        # After regrouping there may be spare batches, which hold no query and are dropped.
         starts = range(0, len(queries), bucket.batch)
         return [
             EncodedBatch(queries[start : start + bucket.batch], encoded)
@@ -294,9 +298,10 @@ class Predictor:
         The encoder may read the sentences in their canonical order. They are then put back.
         """
         rows = bucket.encoder_batch
-        first = int(self.spec.stop)  # The stop action, if there is one, has slot 0.
+        first = int(self.spec.stop)  # The sentences start after any stop action's slot 0.
         paragraphs: list[list[Sentence]] = [[] for _ in range(rows)]
         wanted: list[WantedPairs] = [None] * rows
+        # For each slot of the search, this will hold the encoder's slot with the same sentence.
         slots = np.tile(np.arange(first + bucket.sentences, dtype=np.int32), (rows, 1))
         for row, query in enumerate(queries):
             length = len(query.tokens)
@@ -329,12 +334,12 @@ class Predictor:
 
         for bucket, paragraph in self._dummies(max_sentences, batches):
             queries = [Query(paragraph)]
-            if constraints:
+            if constraints:  # Any will do. These put each sentence before the next.
                 queries.append(Query(paragraph, precedes=np.eye(len(paragraph), k=1, dtype=bool)))
             for query in queries:
                 (batch,) = cached.encode([query], bucket)
                 cached._order(batch, self.decode, bucket.compact)
-            if bucket.batch == 1:
+            if bucket.batch == 1:  # Scoring given orders takes one paragraph at a time.
                 as_given = tuple(range(len(paragraph)))
                 cached.log_probs(cached.encode_one(Query(paragraph)), [as_given])
 
@@ -342,11 +347,12 @@ class Predictor:
         self, max_sentences: int, batches: bool
     ) -> Iterable[tuple[Bucket, list[Sentence]]]:
         """Return a bucket and a paragraph of zeros for each shape up to `max_sentences`."""
-        call_sizes = [1, math.inf] if batches else [1]
-        dummies = {}
+        call_sizes = [1, math.inf] if batches else [1]  # in paragraphs
+        dummies = {}  # Only one is kept for each bucket and shape of the encoder.
         for length, count in itertools.product(range(2, max_sentences + 1), call_sizes):
             bucket = buckets.choose(self.spec, self.decode, length, count, count)
             most_tokens = length * self.spec.max_tokens
+            # Try the fewest tokens, one in each sentence, and then step down from the most.
             for tokens in (length, *range(most_tokens, length, -_WARM_UP_TOKEN_STEP)):
                 shape = buckets.encoder_shape(self.spec, length, tokens)
                 dummies[bucket, shape] = bucket, np.array_split(np.zeros(tokens, np.int32), length)
@@ -356,7 +362,8 @@ class Predictor:
 def _regroup(encodings: list[Encoded], bucket: Bucket) -> list[Encoded]:
     """Join the encoder's batches of one chunk, and cut them into the search's batches.
 
-    A chunk that is not full repeats its last batch, so that every chunk has the same shape.
+    A chunk that is not full repeats its last batch, so that every chunk has the same shape. The
+    result ends with one piece more, which has any rows beyond the chunk and is of no use.
     """
     missing = math.ceil(bucket.chunk / bucket.encoder_batch) - len(encodings)
     full = encodings + [encodings[-1]] * missing

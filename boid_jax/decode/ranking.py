@@ -11,8 +11,8 @@ from boid_jax.search.protocol import is_dead
 
 Order = tuple[int, ...]
 
-_LONG_LIST = 13  # sentences
-_REAL_CHANCE = 0.01
+_GUESS_MIN_SENTENCES = 13
+_GUESS_MAX_PROBABILITY = 0.01
 
 
 class Candidate(NamedTuple):
@@ -51,10 +51,11 @@ def to_slots(order: Order, size: int, stop: bool) -> list[int]:
 def is_rescored(found: Sequence[Candidate], rerank: str) -> bool:
     """Whether `decode.rerank` has both directions score all of a paragraph's orders again.
 
-    A guess is a long list whose likeliest order, the first, is almost surely wrong.
+    "rescore" does so for every paragraph, and "rescore_guesses" only for a guess: a long paragraph
+    whose likeliest order, the first in `found`, is almost surely wrong.
     """
     order, score = found[0]
-    is_guess = len(order) >= _LONG_LIST and score < math.log(_REAL_CHANCE)
+    is_guess = len(order) >= _GUESS_MIN_SENTENCES and score < math.log(_GUESS_MAX_PROBABILITY)
     return rerank == "rescore" or (rerank == "rescore_guesses" and is_guess)
 
 
@@ -87,9 +88,10 @@ def rank(
 def _agreement(
     candidates: Sequence[Candidate], beams: Sequence[Sequence[Candidate]], length: int
 ) -> Float[np.ndarray, " candidates"]:
-    """Return each order's mean agreement, pair by pair, with all the orders in the beams.
+    """Return each order's expected agreement with the orders in the beams, up to a common factor.
 
-    Each beam's probabilities are normalised, and the beams weigh the same.
+    A pair of sentences counts +1 if two orders put the pair the same way round, and -1 if they put
+    it the opposite way. Each beam's probabilities are normalised, and the beams weigh the same.
     """
 
     def signs(own: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:

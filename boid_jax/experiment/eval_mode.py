@@ -74,7 +74,7 @@ def evaluate(
             show which text the model has seen.
     """
     model = dataclasses.replace(model, decode=decode_spec(config))
-    run = origin.parent if origin.name == "model" else origin
+    run = origin.parent if origin.name == "model" else origin  # A run saves its model in "model".
     mix = task_of(model.spec).mix
     corpus = tokens.open_held_out(config, run, workdir, model.spec, model.tokenizer, mix)
 

@@ -19,15 +19,15 @@ from boid_jax.errors import UserError
 from boid_jax.experiment.tuning import stage as tuning
 from boid_jax.models import parts
 
-_WORDS = ("cbow", "cnn", "lstm", "bilstm", "cohesion", "seq2seq")
+_WORD_ENCODERS = ("cbow", "cnn", "lstm", "bilstm", "cohesion", "seq2seq")
 _TRAINED_BACKBONES = ("bert_pairs", "bert_one_pass", "bert_sequence", "slm", "pair_classifier")
 _ATTENDING = ("attention", "keyed_attention", "topic", "cohesion", "frozen_pairs", "slm")
 _READERS = {
-    "data.vocab_size": _WORDS,
-    "data.min_count": _WORDS,
-    "model.word_dropout": _WORDS,
-    "train.word_learning_rate": _WORDS,
-    "model.embedding_size": (*_WORDS, "vectors"),
+    "data.vocab_size": _WORD_ENCODERS,
+    "data.min_count": _WORD_ENCODERS,
+    "model.word_dropout": _WORD_ENCODERS,
+    "train.word_learning_rate": _WORD_ENCODERS,
+    "model.embedding_size": (*_WORD_ENCODERS, "vectors"),
     "model.encoder_size": ("cnn", "lstm", "bilstm", "cohesion", "seq2seq", "frozen_pairs"),
     "model.layers": _ATTENDING,
     "model.heads": _ATTENDING,
@@ -37,7 +37,7 @@ _READERS = {
     "model.pair_loss": ("bert_pairs", "bert_one_pass", "frozen_pairs", "cohesion"),
     "model.local_layers": ("bert_one_pass",),
     "model.train_pairs": ("bert_pairs",),
-    "model.pretrained": (*_WORDS, *_TRAINED_BACKBONES, "frozen_pairs"),
+    "model.pretrained": (*_WORD_ENCODERS, *_TRAINED_BACKBONES, "frozen_pairs"),
     "model.pretrained_layers": (*_TRAINED_BACKBONES, "frozen_pairs"),
     "model.pretrained_dropout": _TRAINED_BACKBONES,
     "model.remat": _TRAINED_BACKBONES,
@@ -69,6 +69,7 @@ def unused(values: Settings) -> dict[str, tuple[str, ...]]:
     if _users_parts(values):
         return {}
     names = {values["model.sentence_encoder"], values["model.paragraph_encoder"]}
+    # "topic" names both a paragraph encoder and the only decoder that is among the readers.
     if values["model.decoder"] == "topic":
         names.add("topic")
     names |= tuning.encoders(values)

@@ -220,7 +220,7 @@ def _from_bundled_model(values: Settings, request: Request) -> Settings:
     """
     name, encoder = values["train.init_from"], values["model.sentence_encoder"]
     path = start.locate_first_model(name, encoder)
-    is_bundled = path != name
+    is_bundled = path != name  # The name of any other model comes back as it is.
     if not is_bundled or "model.sentence_encoder" in request.chosen:
         return {}
     bundled = load_spec(path)
@@ -236,6 +236,7 @@ def _completed(values: Settings, request: Request) -> Settings:
     if values["model.sentence_encoder"] == "vectors":
         values |= _for_vectors(values, request.flags)
     values |= part_settings.complete(values)
+    # "code" is a fingerprint of the user's own parts. With none of those, the key keeps its value.
     values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
     return values
 
@@ -260,7 +261,7 @@ def _check_used(values: Settings, request: Request, begun: Settings) -> None:
     for key, readers in part_settings.unused(values).items():
         if key not in request.chosen:
             continue
-        default = request.chosen[key]
+        default = request.chosen[key]  # `chosen` holds the value that the user's choice replaced.
         if values[key] == default or values[key] == begun.get(key):
             continue
         message = f"{key} has no effect on this model; it is for {', '.join(readers)}"

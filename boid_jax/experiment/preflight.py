@@ -24,7 +24,7 @@ from boid_jax.experiment.workdir import begun_record, check_same_run
 from boid_jax.store import pretrained
 from boid_jax.train import loop
 
-_PATHS = (
+_PATH_KEYS = (
     "data.path",
     "data.word_vectors",
     "train.init_from",
@@ -32,7 +32,7 @@ _PATHS = (
     "benchmark.model",
     "benchmark.encoders",
 )
-_LISTS = ("data.extra_paths", "data.exclude_paths")
+_PATH_LIST_KEYS = ("data.extra_paths", "data.exclude_paths")
 _PARAGRAPHS = {("arxiv", "sample"): 57_390, ("arxiv", "full"): 656_513, ("nips", "sample"): 2_427}
 """The training paragraphs of the pinned downloads, before any are dropped for overlap."""
 _EXAMPLE_PARAGRAPHS = 100_000  # The steps on a corpus of unknown size are given for so many.
@@ -89,8 +89,8 @@ def check(
 
 def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
     """Yield the local files and folders that a config names, each with its key."""
-    named = [(key, config[key]) for key in _PATHS]
-    named += [(key, path) for key in _LISTS for path in split_list(config[key])]
+    named = [(key, config[key]) for key in _PATH_KEYS]
+    named += [(key, path) for key in _PATH_LIST_KEYS for path in split_list(config[key])]
     if config.data.mixture:
         named += [("data.mixture", data.path) for data in mixture.sections(config.data).values()]
     backbone = config.model.pretrained
@@ -135,8 +135,10 @@ def _check_path(name: str, path: Path, visible: list[str] | None) -> None:
     if visible is None:
         return
 
+    # Check a folder's files, less those whose names start with a dot, or else the path itself.
     files_inside = [file for file in path.rglob("[!.]*") if file.is_file()]
     for file in sorted(files_inside or [path]):
+        # Git may track a link whose target is outside the checkout, and the hosts lack that target.
         if file not in on_hosts or not file.resolve().is_relative_to(Path.cwd()):
             raise UserError(
                 f"{name}: the workers will not have {file}. They get only the files that git "
@@ -186,16 +188,16 @@ def _describe_memory(config: ConfigDict, first_config: ConfigDict) -> str:
     `first_config`. They are looked up only if they are on this disk.
     """
     spec = dataclasses.replace(model_spec(config), vocab_size=config.data.vocab_size)
-    local = ConfigDict(first_config.to_dict())
-    if first_model := local.train.init_from:
+    offline_config = ConfigDict(first_config.to_dict())  # a copy that is to need no download
+    if first_model := offline_config.train.init_from:
         if first_model != "bundled" and not Path(first_model).expanduser().exists():
             return f"not known without {first_model}"
     elif spec.pretrained:
-        local.model.pretrained = pretrained.on_disk(spec.pretrained)
-        if not local.model.pretrained:
+        offline_config.model.pretrained = pretrained.on_disk(spec.pretrained)
+        if not offline_config.model.pretrained:
             return f"not known until {spec.pretrained} is downloaded"
 
-    initialisation = start.find_initialisation(local)
+    initialisation = start.find_initialisation(offline_config)
     if initialisation.tokenizer:
         vocab_size = len(initialisation.tokenizer.vocabulary)
         spec = dataclasses.replace(spec, bert=initialisation.spec.bert, vocab_size=vocab_size)

@@ -59,7 +59,7 @@ def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
             config = _first_config(remaining | changes)
             stages.append(Stage(folder, config, config))
             remaining["train.init_from"] = str(folder)
-        remaining["data.extra_paths"] = ""
+        remaining["data.extra_paths"] = ""  # With pretraining, the last stage reads no extra text.
 
     stages.append(Stage(workdir, freeze(remaining), recorded=freeze(values)))
     return stages

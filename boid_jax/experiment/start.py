@@ -131,6 +131,7 @@ def _from_own_files(stage: Stage, record: dict[str, Any]) -> Initialisation:
         own = load_model(stage.folder / "model")
         return Initialisation(dataclasses.replace(spec, bert=own.spec.bert), own.tokenizer)
     tokenizer = tokens.kept_tokenizer(stage.folder, record)
+    # Such a tokenizer comes with a backbone, whose sizes the kept tokens do not tell.
     has_backbone = isinstance(tokenizer, PieceTokenizer)
     if tokenizer is None or has_backbone:
         name = stage.config.train.init_from
@@ -191,6 +192,7 @@ def first_weights(
             )
         params[path] = given[path]
 
+    # A cross-encoder's weights include statistics of its features, which no pretrained model has.
     lacks_statistics = any(path not in given for path in backbone_weights(params))
     if lacks_statistics:
         params |= _feature_statistics(spec, params, corpus)
@@ -241,11 +243,12 @@ def _inherited_weights(
     if saved and saved.spec.sentence_encoder == spec.sentence_encoder:
         return dict(saved.params)
     if saved:
-        names = inventory(saved.spec).pretrained
-        backbone = {name: saved.params[path] for path, name in names.items()}
+        name_in_bert = inventory(saved.spec).pretrained  # by the path in the saved model
+        backbone = {name: saved.params[path] for path, name in name_in_bert.items()}
         return _weights_beside_backbone(spec, saved) | _placed_backbone(spec, backbone)
     if repository and spec.bert:
         loaded = bert_files.load_bert(repository, spec.bert.layers)
+        # The stored table may have more rows than the tokenizer has tokens.
         loaded["words"] = loaded["words"][: spec.vocab_size]
         return _placed_backbone(spec, loaded)
     return {}

@@ -106,7 +106,9 @@ def open_held_out(
         return own or _for_scoring(data, spec, tokenizer, run)
 
     corpus = _open_all(config.data, spec, workdir, locate, mix)
-    if corpus.summary["train"].get("kept"):  # These are the run's own splits, with their counts.
+    # "kept" counts a split's paragraphs. Arrays that were made for scoring have none for training,
+    # so any that have some are the run's own, and their summary has the counts already.
+    if corpus.summary["train"].get("kept"):
         return corpus
     summary = dict(corpus.summary)
     seen = hosts.on_primary(lambda: _count_seen(corpus, run))
@@ -185,7 +187,7 @@ def _as_begun(
     if folder is None:
         return None
     arrays = _Arrays(folder.name, folder)
-    if not data.path:  # There is no need to download the corpus again.
+    if not data.path:  # The corpus is a download, and there is no need to fetch it again.
         return arrays
     if missing := _missing_paths(data):
         log.info("%s is gone, so this run reads its own tokens", missing[0])
@@ -226,7 +228,7 @@ def _recorded_names(workdir: epath.Path, recorded: dict[str, Any]) -> tuple[str,
     for names in itertools.product(*names_of_corpus):
         if files.fingerprint(list(names)) == recorded["hash"]:
             return names
-    return (recorded["hash"],)
+    return (recorded["hash"],)  # For a single corpus, the recorded hash is the folder's name.
 
 
 def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:
@@ -240,7 +242,7 @@ def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:
 def _missing_paths(data: ConfigDict) -> list[str]:
     """Return the paths in a corpus's `data` section that do not exist, leaving out downloads."""
     paths = [data.path, *split_list(data.extra_paths), *split_list(data.exclude_paths)]
-    paths += data.get("siblings", ())
+    paths += data.get("siblings", ())  # In a mixture, these are the other corpora's paths.
     given = [path for path in paths if not path.startswith(DOWNLOAD)]
     return [path for path in given if not files.resolve(path).exists()]
 
@@ -328,6 +330,7 @@ def _for_scoring(
         if _main_digest(folder) == digest:
             return _Arrays(folder.name, folder)
 
+    # The run may have lost its arrays. Its records still name the corpora whose splits must hold.
     trained_on: list[str] = []
     for stage_folder in _stage_folders(run):
         if record := previous_record(stage_folder):
@@ -398,7 +401,7 @@ def _local(folder: epath.Path) -> Path:
         return Path(folder)
     copy = files.cache_dir() / "tokens" / f"kept-{files.fingerprint(_summary(folder))}"
     with files.building(copy) as empty:
-        if empty:
+        if empty:  # This is a new folder to fill, or None if the copy is there already.
             _copy(folder, epath.Path(empty))
     return copy
 

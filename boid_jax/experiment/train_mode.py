@@ -78,6 +78,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
     task = task_of(spec)
     corpus = tokens.open_corpus(config, folder, spec, tokenizer, task.mix)
     hosts.on_primary(lambda: check_same_run(folder, stage.recorded, corpus.summary))
+    # These weights are {}, unless the stage has a saved model and has lost its checkpoints.
     weights = hosts.on_primary(lambda: _weights_without_checkpoints(stage, record))
     hosts.on_primary(lambda: tokens.keep(corpus, folder))
     spec = dataclasses.replace(spec, vocab_size=len(corpus.tokenizer.vocabulary))
@@ -93,7 +94,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
         write_record()
 
     # Train, from the newest checkpoint or else from the first weights.
-    if weights:
+    if weights:  # Nothing trains then, and the job serves only for its validation.
         job = task.make_job(stage, spec, corpus, weights)
     else:
         training = ResumableTraining(
@@ -124,7 +125,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
 def _has_ended(folder: epath.Path) -> bool:
     """Whether the stage in a folder has its model and its scores, and did not only pause."""
     record = previous_record(folder)
-    if not record or record["train"]["max_steps"]:
+    if not record or record["train"]["max_steps"]:  # That key names a step at which to pause.
         return False
     return (folder / "metrics.json").exists() and holds_model(folder / "model")
 

@@ -61,6 +61,7 @@ def _own_commit() -> str:
     root = Path(boid_jax.__file__).parent.parent
     with contextlib.suppress(OSError, KeyError, importlib.metadata.PackageNotFoundError):
         if (root / ".git").exists():
+            # With every tag excluded, this prints the full hash, and "-dirty" after any edits.
             command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
             return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
         origin = importlib.metadata.distribution("boid_jax").read_text("direct_url.json")

@@ -85,12 +85,14 @@ def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
         raise UserError(f"epochs is {epochs}, and must be at least 1")
     if seed < 0:
         raise UserError(f"the seed is {seed}, and must be at least 0")
+    # A prefix ends with a slash, so the backbone's own name is its last part but one.
     backbones = [prefix.split("/")[-2] for prefix in backbone_prefixes(model.params)]
     frozen = [f"{backbone}/{table}" for backbone in backbones for table in _EMBEDDING_TABLES]
     changes = {"freeze": ",".join(frozen)}
     changes |= getattr(parts.chosen(model.spec, "sentence_encoder"), "fit_settings", {})
     settings = dataclasses.replace(_SETTINGS, **changes)  # type: ignore[arg-type]
     devices = jax.device_count()
+    # The batch is rounded up, so that each device gets as many paragraphs.
     batch_size = devices * math.ceil(settings.batch_size / devices)
     epochs = epochs or settings.epochs
     return dataclasses.replace(settings, batch_size=batch_size, epochs=epochs, seed=seed)
@@ -103,7 +105,11 @@ def split(
     seed: int,
     drop_overlap: bool = True,
 ) -> tuple[Split, Split]:
-    """Return the training and the validation paragraphs. None of the first overlaps the second."""
+    """Return the training and the validation paragraphs. None of the first overlaps the second.
+
+    With no `validation`, a share of `paragraphs` is held out. Without `drop_overlap`, training
+    loses only the exact copies of validation paragraphs. Warnings name the caller of `Orderer.fit`.
+    """
     given = [tokenise(model, sentences) for sentences in paragraphs]
     given_validation = [tokenise(model, sentences) for sentences in validation or []]
     usable = _distinct(given)
@@ -141,6 +147,7 @@ def _without_overlap(paragraphs: list[Query], held_out: list[Query]) -> list[Que
         (runs_of(paragraph.sentences) for paragraph in paragraphs),
         [runs_of(paragraph.sentences) for paragraph in held_out],
     )
+    # For each paragraph, `matches` has the held-out ones that it overlaps.
     return [paragraph for paragraph, own in zip(paragraphs, matches, strict=True) if not len(own)]
 
 
@@ -180,7 +187,7 @@ def conclude(model: SavedModel, job: jobs.Job, weights: Params) -> Adapted:
     tuned = job.validation.decoded(weights)
     before = evaluation.scores(original)
     after = evaluation.scores(tuned)
-    lowest_likely_tau, _ = after["intervals"]["tau"]
+    lowest_likely_tau, _ = after["intervals"]["tau"]  # Chance has a tau of 0.
     if after["tau"] > before["tau"] and lowest_likely_tau > 0:
         model = dataclasses.replace(model, params=weights, calibration=evaluation.calibrate(tuned))
         return Adapted(model, before, after)

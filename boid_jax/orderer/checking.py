@@ -65,6 +65,7 @@ def _weigh(
     """Weigh a window's being intact against its being shuffled, or having an intruder.
 
     The prior is 1/2 for intact, and 1/4 for each of the others. The odds below are logarithms.
+    Those of a sentence, of an intruder and of a shuffle are each taken against an intact window.
 
     Args:
         window: The encoded sentences.
@@ -76,14 +77,16 @@ def _weigh(
     """
     count = len(is_repeat)
     odds_of_sentence = np.asarray(window.encoded.intruders, float)[0, :count]
-    at_least_a_repeats = np.maximum(odds_of_sentence, _REPEAT_LOG_ODDS)
-    odds_of_sentence = np.where(is_repeat, at_least_a_repeats, odds_of_sentence)
-    intruder_odds = np.logaddexp.reduce(odds_of_sentence)
+    odds_if_repeat = np.maximum(odds_of_sentence, _REPEAT_LOG_ODDS)
+    odds_of_sentence = np.where(is_repeat, odds_if_repeat, odds_of_sentence)
+    intruder_odds = np.logaddexp.reduce(odds_of_sentence)  # that some one sentence intrudes
 
     log_prob_by_chance = -math.lgamma(count + 1)  # of one among count! orders
     shuffle_odds = log_prob_by_chance - log_prob
 
+    # The 2 is the ratio of the priors, 1/2 to 1/4.
     intact_odds = math.log(2) - np.logaddexp(shuffle_odds, intruder_odds)
+    # A sentence's probability is its share among all the intruders and no intruder, at log odds 0.
     return float(intact_odds), np.exp(odds_of_sentence - np.logaddexp(0, intruder_odds))
 
 
@@ -91,7 +94,7 @@ def _score_with_moves(predictor: Predictor, window: EncodedBatch) -> tuple[float
     """Return the log probability of a window's given order, and the moves that would raise it."""
     sentences = [tokens.tobytes() for tokens in window.queries[0].tokens]
     count = len(sentences)
-    before = np.zeros((count, count))
+    before = np.zeros((count, count))  # the log odds that i comes before j; even, if none are given
     if window.encoded.before is not None:
         before = np.asarray(window.encoded.before)[0, :count, :count]
     edits = _promising_moves(before)
@@ -99,7 +102,8 @@ def _score_with_moves(predictor: Predictor, window: EncodedBatch) -> tuple[float
     as_given = tuple(range(count))
     log_prob, *edited_log_probs = predictor.log_probs(window, [as_given, *edited])
 
-    # The prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves.
+    # The prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves. The log
+    # odds are against the given order, whose own are the 0 in the sum.
     gains = np.array(edited_log_probs) - log_prob
     log_odds = gains - 2 * math.log(count - 1)
     confidences = np.exp(log_odds - np.logaddexp.reduce([0, *log_odds]))
@@ -137,6 +141,7 @@ def _passing_gains(before: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]
     `before[i, k]` is the log odds that i comes before k. Sentence i gains those for each
     sentence k that it moves ahead of, and loses them for each that it moves behind.
     """
+    # Each row is summed outwards from the diagonal: to the right, and then to the left.
     moving_later = -np.triu(before, 1).cumsum(1)
     moving_earlier = np.tril(before, -1)[:, ::-1].cumsum(1)[:, ::-1]
     return moving_later + moving_earlier

@@ -53,6 +53,7 @@ def paragraphs_of(
 
 def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:
     """List an iterable. A mapping or a table is refused, since it would yield its keys."""
+    # A pandas table has `columns`, and a Hugging Face data set has `column_names`.
     keyed = (
         isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
     )

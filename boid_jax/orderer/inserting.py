@@ -31,7 +31,8 @@ def insert(predictor: Predictor, paragraph: Query, places: list[int]) -> Inserti
     If two places differ only by blank sentences, the first is chosen.
     """
     *text, sentence = paragraph.sentences
-    # A gap is a place among the sentences that are not blank.
+    # A gap is a place among the sentences that are not blank. The places are taken in reverse, so
+    # that a gap's first place overwrites its later ones.
     place_of_gap = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
     log_probs = _log_probs(predictor, paragraph, list(place_of_gap))
 
@@ -48,9 +49,10 @@ def _log_probs(predictor: Predictor, paragraph: Query, gaps: list[int]) -> Float
         return np.zeros(1)
     count = len(paragraph.tokens)
     new = count - 1
+    # A long text has too many pairs to encode, so ask for those that differ by the gap: each
+    # sentence with the next, and each with the new one. `with_new` is broadcast over the rows.
     neighbours = np.eye(count, k=1, dtype=bool)
     with_new = np.arange(count) == new
-    # A long text has too many pairs to encode, and these are the ones that differ by the gap.
     encoded = predictor.encode_one(paragraph._replace(wanted=neighbours | with_new))
 
     orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]

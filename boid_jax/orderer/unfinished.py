@@ -60,6 +60,7 @@ def begin_or_resume(
     runs = files.children(folder.parent) if folder.parent.exists() else []
     names = [run.name for run in runs]
     if any(name != folder.name for name in names):
+        # Another folder may still be this command's, if its run kept only checkpoints.
         former_name, lesson = _former_run(command, model)
         if names == [former_name]:
             return runs[0], lesson

@@ -55,6 +55,7 @@ GPU = dataclasses.replace(TPU, compiler_options={"xla_gpu_enable_triton_gemm": F
 def cpu() -> Backend:
     """Return the choices for this machine's CPU."""
     flags = _CPU_INFO.read_text("utf-8") if _CPU_INFO.exists() else ""
+    # These are sought anywhere in the text, so "_bf16" finds both avx512_bf16 and amx_bf16.
     flag_of_dtype = {"int8": "avx512_vnni", "bfloat16": "_bf16"}
     return Backend(
         is_accelerator=False,

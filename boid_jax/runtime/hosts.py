@@ -25,13 +25,13 @@ _POLL_SECONDS = 0.2
 
 def join(coordinator: str, count: int, index: int) -> None:
     """Join a run's other processes. With no `coordinator`, JAX detects the pod or Slurm job."""
-    # That service would catch SIGTERM, and then wait for a question that we never ask it.
+    # JAX's preemption service would catch SIGTERM, and then wait for a question that we never ask.
     jax.config.update("jax_enable_preemption_service", False)
     if not coordinator:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
         return
     loopback = coordinator.startswith(("127.", "localhost:"))
-    if loopback:
+    if loopback:  # All processes are on this machine, so JAX need not ask a TPU's metadata server.
         os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
     jax.distributed.initialize(
         coordinator,
@@ -80,6 +80,7 @@ def gather(value: T) -> list[T]:
     sizes = multihost_utils.process_allgather(_encode_size(len(data)))
     pieces = _pieces(data, max(map(_decode_size, sizes)))
     rows = np.concatenate([multihost_utils.process_allgather(piece) for piece in pieces], axis=1)
+    # Each row is one host's data. Pickle ignores the zeros that pad it.
     return [pickle.loads(row.tobytes()) for row in rows]
 
 

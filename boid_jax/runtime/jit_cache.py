@@ -23,13 +23,14 @@ class _Executable:
         def with_settings(*arrays: PyTree) -> PyTree:
             return function(settings, *arrays)
 
-        with_settings.__name__ = function.__name__.strip("_")
+        with_settings.__name__ = function.__name__.strip("_")  # JAX names the program after it.
         options = backend.current().compiler_options
         self._jitted = jax.jit(with_settings, compiler_options=options)
         self._lock = threading.Lock()
         self._compiled = False
 
     def __call__(self, *arrays: PyTree) -> PyTree:
+        # The first call compiles, and holds the lock meanwhile. Later calls run outside the lock.
         with self._lock:
             if not self._compiled:
                 outputs = self._jitted(*arrays)

@@ -55,6 +55,7 @@ def available_bytes() -> int:
 def _own_groups() -> Iterator[tuple[Path, _CgroupFiles]]:
     """Yield the folders of this process's groups and their ancestors. A container hides some."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    # A line is "ID:CONTROLLERS:PATH". Version 1 names its controllers, and version 2 names none.
     for line in lines:
         _, controllers, name = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):

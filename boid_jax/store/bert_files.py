@@ -164,11 +164,12 @@ def describe_bert(repository: Repository, layers: int = 0) -> tuple[BertShape, P
         layer_norm_eps=config["layer_norm_eps"],
         cls_id=tokenizer.vocabulary.index(cls),
         sep_id=tokenizer.vocabulary.index(sep),
+        # Only ALBERT has narrow word vectors, which the layer "widen" takes to the hidden size.
         embedding_size=config["embedding_size"] if "widen/kernel" in family.extras else 0,
         shared_layer=family.shared_layer,
         tanh_gelu=config["hidden_act"] == "gelu_new",
         distance_buckets=config.get("relative_attention_num_buckets", 0),
-        separators=2 if sep == "</s>" else 1,
+        separators=2 if sep == "</s>" else 1,  # RoBERTa's pairs read "<s> A </s></s> B </s>".
     )
     return upgrades.bert_shape_as_loaded(shape, repository.loader), tokenizer
 
@@ -199,7 +200,7 @@ def load_bert(repository: Repository, layers: int) -> dict[str, np.ndarray]:
     width = weights["words"].shape[1]
     no_segments = np.zeros((1, width), np.float32)
     segments = tensors.get("embeddings.token_type_embeddings.weight", no_segments)
-    weights["segments"] = np.resize(segments, (2, width))
+    weights["segments"] = np.resize(segments, (2, width))  # This repeats a single row.
     return weights
 
 

@@ -55,6 +55,7 @@ def read_config(repository: Repository) -> dict[str, Any]:
     stored = files.read_json(fetch(repository, "config.json"))
     given = {key: value for key, value in stored.items() if value is not None}
     kind = given.get("model_type", "")
+    # Both the type, such as "llama", and each class, such as "LlamaForCausalLM", must be known.
     for name in (kind, *given.get("architectures", ())):
         if str(name).lower().removesuffix("forcausallm") not in _FAMILIES:
             raise UserError(
@@ -63,7 +64,7 @@ def read_config(repository: Repository) -> dict[str, Any]:
             )
 
     rope = given.get("rope_scaling") or given.get("rope_parameters", {})
-    rope = {"rope_type": rope.get("type", "default")} | rope  # The key has both spellings.
+    rope = {"rope_type": rope.get("type", "default")} | rope  # Some files call the key "type".
     config = _DEFAULTS | _FAMILIES[kind] | given | rope
     for key, supported in _SUPPORTED.items():
         if key in config and config[key] not in supported:
@@ -81,6 +82,7 @@ def shape_of(config: dict[str, Any]) -> LlamaShape:
         KeyError: If the config lacks a key that has no default.
     """
     settings = {
+        # This default comes first, so that the config's own value replaces it.
         "num_key_value_heads": config["num_attention_heads"],
         **config,
         "frequencies": tuple(_rotary_frequencies(config).tolist()),
@@ -96,7 +98,9 @@ def _rotary_frequencies(config: dict[str, Any]) -> Float[np.ndarray, " half_head
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     frequencies = config["rope_theta"] ** -(np.arange(0, head_size, 2) / head_size)
     if config["rope_type"] == "llama3":
-        # A pair that turns only a few times over the original context is slowed by `factor`.
+        # A pair that turns at most `low_freq_factor` times over the original context is slowed by
+        # `factor`. One that turns at least `high_freq_factor` times keeps its frequency. Between
+        # the two, `kept` is the share of the frequency that is not slowed.
         turns = frequencies * config["original_max_position_embeddings"] / (2 * math.pi)
         kept = np.interp(turns, [config["low_freq_factor"], config["high_freq_factor"]], [0, 1])
         frequencies *= kept + (1 - kept) / config["factor"]
@@ -248,6 +252,7 @@ def _check_memory(
 ) -> None:
     """Refuse weights that would not fit on the device. Linux would kill us, with no message."""
     weight_bytes = sum(weight.size for weight in shapes.values()) * jnp.dtype(dtype).itemsize
+    # A small model is taken to need no more working memory than its weights take.
     needed = weight_bytes + min(weight_bytes, _WORKING_MEMORY)
     if statistics := jax.local_devices()[0].memory_stats():
         free = statistics["bytes_limit"] - statistics["bytes_in_use"]

@@ -73,7 +73,7 @@ def fetch(repository: Repository, name: str) -> Path:
         UserError: If the model has no such file, or the hub does not give it.
     """
     model, revision = repository.name, repository.revision
-    if not revision:
+    if not revision:  # Only a local folder has no revision.
         path = Path(model).expanduser() / name
         if not path.exists():
             raise UserError(f"{model}: the pretrained model has no {name}")

@@ -97,6 +97,7 @@ def write_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -
         "sha256": digests | {"model": _digest(section)},
     }
 
+    # Stage the new files, switch to them by writing model.json, and then give them their names.
     for name, content in contents.items():
         files.write(_staged(folder, name, digests[name]), content)
     files.write_json(folder / _DESCRIPTION, description)

@@ -160,13 +160,14 @@ def with_whole_run(stage: str, record: dict[str, Any]) -> dict[str, Any]:
         overwritten = list(_SET_BY_TUNING)
     elif run["data"].get("mixture"):
         overwritten = list(_SET_FOR_LEFTOVERS)
-        run["train"]["shapes"] //= 2
+        run["train"]["shapes"] //= 2  # The stage doubled this value.
     else:
         overwritten = list(_SET_FOR_EXTRA_CORPORA)
         run["data"] |= _paths_of_the_run(record["data"])
     if stage == "pretrain":
+        # The stage took its epochs from the run's `pretrain_epochs`.
         run["train"]["pretrain_epochs"] = run["train"]["epochs"]
-        if run.get("tune", {}).get("steps"):
+        if run.get("tune", {}).get("steps"):  # The stage then began from the tuned model.
             overwritten.append("train.init_from")
 
     for key in overwritten:
@@ -222,6 +223,7 @@ def former_splits(folder: epath.Path) -> dict[epath.Path, str | None]:
     if (folder / "sis").exists():  # SIND's stories
         folder = folder / "sis"
     paths = _former_data_files(folder)
+    # ROCStories comes with the Story Cloze Test, which was read only if there was nothing else.
     without_cloze_tests = [path for path in paths if not path.name.startswith("cloze_test")]
 
     splits = {}

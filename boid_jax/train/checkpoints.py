@@ -65,6 +65,8 @@ def _finished_steps(folder: epath.Path) -> list[int]:
 def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
     """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to.
 
+    All other checkpoints are removed, those of later steps and unfinished ones too.
+
     A checkpoint that holds the same already is left alone. One that differs is replaced so that
     a kill at any moment leaves it, or the new one, whole.
     """
@@ -75,7 +77,8 @@ def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> 
         _remove(target)
         _write(target, leaves, notes, places=[_STATE])
     elif existing["notes"] != notes or not _are_equal(_read_leaves(target, existing), leaves):
-        # The usual place may be written to only once the manifest names the spare one.
+        # The usual place, `_STATE`, may be written to only while the manifest names the spare one.
+        # A kill may have left the manifest so; if not, the spare place is filled first.
         places = [_STATE] if _place(existing) == _SPARE else [_SPARE, _STATE]
         _write(target, leaves, notes, places)
         (target / _SPARE).rmtree()
@@ -178,6 +181,7 @@ def _parse_manifest(content: bytes, source: epath.Path) -> dict[str, Any] | None
         manifest = json.loads(content)
     except ValueError:
         return None
+    # The version is checked first and alone, since a newer format may have other keys.
     match manifest:
         case {"format": int(version)}:
             check_format(version, FORMAT, source)
@@ -189,6 +193,7 @@ def _parse_manifest(content: bytes, source: epath.Path) -> dict[str, Any] | None
 
 def _place(manifest: dict[str, Any]) -> str:
     """Return where the files that a manifest names are, within its folder."""
+    # They are all in one place, so any one name tells.
     return _SPARE if min(manifest["sha256"]).startswith(f"{_SPARE}/") else _STATE
 
 

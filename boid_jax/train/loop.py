@@ -87,6 +87,7 @@ def _take_steps(trainer: "_Trainer", job: Job, last_step: int) -> None:
     validate_every = settings.eval_every or job.batches.steps_per_epoch
     checkpoint_every = settings.checkpoint_every or job.batches.steps_per_epoch
     while True:
+        # `stale` counts the validations since the best. A patience of 0 never runs out.
         out_of_patience = 0 < settings.patience <= trainer.stopping.stale
         has_ended = trainer.step >= last_step or out_of_patience
         is_unvalidated = trainer.step > trainer.stopping.validated_step
@@ -144,6 +145,7 @@ class _Trainer:
         rows = hosts.local_rows(self._job.settings.batch_size)
         shards = hosts.shard(self._job.batches.at(self.step, rows))
         wants_to_stop = any(callback.should_stop() for callback in self._callbacks)
+        # The step carries the wish to stop to every host, so that all stop at the same step.
         stops = np.full(jax.local_device_count(), wants_to_stop, np.int32)
         devices_are_idle = all(result.loss.is_ready() for _, result, _ in self._pending)  # type: ignore[attr-defined]
         batch_made = time.perf_counter()
@@ -186,6 +188,7 @@ class _Trainer:
         """
         earlier_best = self.best
         earlier_stopping = self.stopping
+        # The moving average is scored if the run keeps one. If not, `average` is {}.
         weights = hosts.first_replica(self._state.average or self._state.params)
         _check_finite(weights.values(), self.step)
 

@@ -28,6 +28,7 @@ def make_optimizer(
         own_rates[WORDS] = train.word_learning_rate
 
     def schedule(step: Int[Array, ""]) -> Float[Array, ""] | float:
+        """Return the factor of every learning rate: 1, or a linear rise to 1 and a fall to 0."""
         if train.schedule == "constant":
             return 1.0
         rising = (step + 1) / warmup
@@ -38,6 +39,7 @@ def make_optimizer(
         return {path: x.ndim > 1 for path, x in weights.items()}
 
     def scale_by_rates(updates: Params, _: Params | None) -> Params:
+        """Multiply by each weight's rate, and negate, since Optax adds updates to the weights."""
         return {path: -own_rates.get(path, train.learning_rate) * x for path, x in updates.items()}
 
     direction = {

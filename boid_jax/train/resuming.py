@@ -108,12 +108,13 @@ class _Saver(Callback):
         snapshot, notes = checkpoints.restore(self._folder, step, like)
         log.info("resumed from step %d", step)
         self.step = step
-        best_score = notes.pop("best_tau")
+        best_score = notes.pop("best_tau")  # The file has this name for any criterion's score.
         return snapshot._replace(stopping=EarlyStopping(best_score, **notes))
 
     def checkpoint(self, snapshot: Snapshot) -> None:
         step = int(snapshot.state.step)
         notes = dataclasses.asdict(snapshot.stopping)
+        # The file calls any criterion's score "best_tau". JSON cannot hold the initial -inf.
         notes["best_tau"] = max(notes.pop("best_score"), _NO_TAU)
         hosts.on_primary(
             lambda: checkpoints.save(self._folder, step, jax.device_get(snapshot), notes)

@@ -89,6 +89,7 @@ def summed_loss(
         return jnp.where(row.real, loss, 0)
 
     if isinstance(batch.inputs, PackedTokens):
+        # Packed sentences are not laid out by paragraph, so the whole batch is read at once.
         batch = batch._replace(inputs=pool_batch(spec, weights, batch.inputs, key_of(_NO_ROW)))
     return jax.vmap(loss_of_row)(batch).sum()
 
@@ -134,6 +135,7 @@ def make_step(
         updates, optimizer_state = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
 
+        # The decay rises from 0 to `average`, so that the average soon forgets the first weights.
         decay = jnp.minimum(average, state.step / (state.step + _AVERAGE_WARMUP))
         averaged = optax.incremental_update(params, state.average, 1 - decay) if average else {}
         result = StepResult(loss, optax.tree.norm(grads), count, jax.lax.pmax(stop, "devices"))

@@ -139,12 +139,14 @@ class PairSampler:
     def _draw_kind(self, kind: str, index: int, rng: np.random.Generator) -> LabelledPair:
         """Draw a pair of one of `_KINDS`, whose first side is from the paragraph at `index`.
 
-        A paragraph that cannot give this kind of pair gives any two of its own sentences.
+        The kind "any" is any two of the paragraph's own sentences. A paragraph that cannot give the
+        kind that is asked for gives a pair of the kind "any" instead.
         """
         sentences = self._split[index]
         if kind == "passages" and len(sentences) >= _MIN_SENTENCES_FOR_PASSAGES:
-            most = min(len(sentences) - 1, _MAX_PASSAGES)
-            count = int(rng.integers(2, most + 1))
+            # With fewer passages than sentences, at least one passage joins several.
+            most_passages = min(len(sentences) - 1, _MAX_PASSAGES)
+            count = int(rng.integers(2, most_passages + 1))
             return _two_of(join_into_passages(sentences, count, rng), rng)
 
         if kind == "other_paragraph" and (nearby := self._later_paragraphs(index)):
