@@ -69,7 +69,8 @@ def _explain(orderer: Orderer, sentences: list[str], result: Result) -> _Explana
 
 def _shaded(saliency: Saliency, steps: slice) -> _ShadedText:
     """Shade each word by its saliency over `steps`, as a share of the paragraph's highest."""
-    totals = [weights[steps].sum(axis=0) for weights in saliency.weights]  # one for each sentence
+    # A sentence's weights are [steps, words], so its total has a number for each word.
+    totals = [weights[steps].sum(axis=0) for weights in saliency.weights]
     peak = max(_LEAST_PEAK, *(total.max() for total in totals))
     shaded = []
     for words, total in zip(saliency.words, totals, strict=True):

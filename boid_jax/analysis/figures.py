@@ -79,6 +79,7 @@ def accuracy_by_position(run: Run) -> Iterator[Point]:
         return
     for length, orders in zip(run.analysis["lengths"], run.analysis["by_direction"], strict=True):
         for direction, order in zip(_directions(run), orders, strict=True):
+            # An order lists its sentences' true positions, so the right order is 0, 1, 2...
             is_right = order[:length] == np.arange(length)
             if direction == "backward":
                 is_right = is_right[::-1]
@@ -89,7 +90,8 @@ def accuracy_by_position(run: Run) -> Iterator[Point]:
 def accuracy_by_length(run: Run) -> Iterator[Point]:
     """Yield each paragraph's share of sentences in their true place, at the paragraph's length."""
     for order, length in run.predictions.values():
-        in_place = sum(place == position for place, position in enumerate(order))
+        # An order lists its sentences' true positions, so the right order is 0, 1, 2...
+        in_place = sum(predicted == true for predicted, true in enumerate(order))
         yield Point("", length, in_place / length)
 
 
@@ -108,6 +110,7 @@ def oracle_by_beam(run: Run) -> Iterator[Point]:
     A run records only the share of such paragraphs, from which the two counts follow.
     """
     paragraph_count = len(run.predictions)
+    # For each number of orders kept, "pmr" is the share of paragraphs whose true order was kept.
     for kept, scores in run.metrics.get("oracle", {}).get("test", {}).items():
         found_count = round(scores["pmr"] * paragraph_count)
         yield from [Point("", int(kept), 1.0)] * found_count
@@ -175,9 +178,10 @@ def curves(system: System, kind: Kind) -> dict[str, Curve]:
 
 
 def _mean_and_margin(seeds: list[list[float]]) -> tuple[float, float]:
-    """Return the mean of each seed's values for its paragraphs, and half of its 95% interval.
+    """Return the mean over seeds and paragraphs, and half the width of that mean's 95% interval.
 
-    The interval is a normal approximation. It covers the choice of paragraphs and of seeds.
+    `seeds` has a list for each seed, with a value for each paragraph. The interval is a normal
+    approximation, which covers the choice of paragraphs and of seeds.
     """
     seed_means = [np.mean(values) for values in seeds]
     # All seeds have the same paragraphs, so more seeds do not reduce this part of the variance.
@@ -217,6 +221,7 @@ def draw(systems: Sequence[System], kind: Kind, width: float, title: str = "") -
         return None
 
     for direction, style in _LINE_STYLES.items():
+        # The empty direction is that of a system's only curve, and needs no entry in the legend.
         if direction and direction in directions:
             legend.append((Line2D([], [], color="grey", linestyle=style), direction))
     axes.set(xlabel=kind.x_label, ylabel=kind.y_label, title=one_line(title))

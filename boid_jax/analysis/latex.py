@@ -63,7 +63,8 @@ _GREEK = {
 _ESCAPES = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{character: f"{{{character}}}" for character in "[*"},  # Options, after a row's end.
+        # Without braces, a "[" or "*" that starts a row is read as an option of the `\\` before it.
+        **{character: f"{{{character}}}" for character in "[*"},
         **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -146,7 +147,7 @@ def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, 
     rows = {}
     for system in members:
         name = system.name
-        if _seed_counts_differ(whole_table):
+        if _seed_counts_differ(whole_table):  # The caption then has no one number of seeds to give.
             name += f" ({len(system.runs)})"
         rows[name] = [_score_cell(system, score, members, over_seeds) for score in PAPER_SCORES]
     return rows
@@ -255,7 +256,8 @@ def _breakable(text: str) -> str:
         if _fits_a_line(word):
             words.append(word.translate(_ESCAPES))
         else:
-            pieces = re.findall(r"[^_=+/,.]+[_=+/,.]?|.", word)  # Each ends at a punctuation mark.
+            # A piece runs up to and including a punctuation mark, or is such a mark alone.
+            pieces = re.findall(r"[^_=+/,.]+[_=+/,.]?|.", word)
             words.append(r"\allowbreak{}".join(map(_hyphenated, pieces)))
     return " ".join(words)
 
@@ -292,7 +294,7 @@ def _caption_sentences(systems: list[System], has_published: bool) -> list[str]:
         if any(len(system.runs) > 1 for system in systems):
             resampled = "paragraphs and seeds"
         baseline = _breakable(baselines[0])
-        if not all(system.baseline for system in systems):
+        if not all(system.baseline for system in systems):  # Some test set lacks the baseline.
             baseline += ", on the test sets where that has a row"
         sentences.append(
             f"A star marks a significant gain over {baseline} "

@@ -21,6 +21,8 @@ _ELLIPSIS = "..."
 _CORPUS = "training corpus"
 _TEXT = "text"
 
+# These keys are in the order in which a name prefers them. "model." and "decode." stand for all
+# the other keys of those sections.
 _MOST_TELLING = (
     "preset",
     *DEFINING_KEYS,
@@ -32,6 +34,7 @@ _MOST_TELLING = (
     "model.",
     "decode.",
 )
+# These keys come after all others, in this order. "code" is a digest of a user's own parts.
 _LEAST_TELLING = (
     "data.drop_overlap",
     "data.drop_mixture_overlap",
@@ -104,7 +107,7 @@ def _departures(run: Run) -> list[str]:
     """Return a `key=value` for each way in which a run is not the model that its preset names."""
     defaults = _preset_defaults(run.config["preset"])
     words = []
-    if defaults and not run.is_file:
+    if defaults and not run.is_file:  # A file's "preset" is only the file's name.
         for key in DEFINING_KEYS:
             if run.config[key] != defaults[key]:
                 words.append(f"{_short_key(key)}={run.config[key]}")
@@ -172,13 +175,17 @@ def _goes_without_saying(key: str, run: Run) -> bool:
     A number is always shown, so that each row of a sweep over that number has its value.
     """
     value = _facts(run).get(key)
-    if type(value) in (int, float):
+    if type(value) in (int, float):  # `isinstance` would take a bool for a number too.
         return False
     return value in (None, "", _preset_defaults(run.config["preset"]).get(key))
 
 
 def _value_labels(key: str, runs: list[Run]) -> list[str]:
-    """Return a short text for each run's value of a key. The runs' values all differ."""
+    """Return a short text for each run's value of a key. The runs' values all differ.
+
+    The training text is shown by its path if the paths tell the runs apart, and otherwise by the
+    start of its digest, as "code" always is. A path is cut to its last part if those parts differ.
+    """
     values = [str(_facts(run).get(key)) for run in runs]
     if key in (_CORPUS, _TEXT) and _all_differ([run.training_text.path for run in runs]):
         values = [run.training_text.path or run.config["data.name"] for run in runs]
@@ -207,7 +214,7 @@ def _short_key(key: str) -> str:
     """Return a key as a name shows it, which is without its section."""
     if key in (_CORPUS, _TEXT):
         return _TEXT
-    if key.startswith("tune."):  # Most of its keys are also in `train`.
+    if key.startswith("tune."):  # Without the section, most would look like keys of `train`.
         return key
     return key.rpartition(".")[2]
 

@@ -39,7 +39,7 @@ def row_of(config: dict[str, Any]) -> dict[str, str] | None:
     The run may have other sizes than its preset, but not other parts or another training corpus.
     """
     corpus = config["data.name"]
-    preset = config["preset"].removesuffix("_paper")
+    preset = config["preset"].removesuffix("_paper")  # `x_paper` stands for the same row as `x`.
     row = published(corpus).get(VARIANTS.get(preset, preset))
     if row is None or config.get("trained_on", corpus) != corpus:
         return None

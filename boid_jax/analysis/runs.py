@@ -118,6 +118,7 @@ def load_run(path: str) -> Run:
         config |= _facts_of_training(training_config, config)
         training_text = _training_text(training_config)
     elif is_evaluation and config["train.init_from"]:
+        # The parent folder holds no run, so the scored model's name serves as the preset.
         config["preset"] = config["train.init_from"]
 
     scores = files.read_json(folder / "metrics.json")
@@ -126,6 +127,7 @@ def load_run(path: str) -> Run:
 
 def _read_config(folder: epath.Path) -> dict[str, Any]:
     """Return a folder's config.json by dotted key, with a default for each key that it lacks."""
+    # A config that records no sentence splitter is of a run that used splitter 1.
     defaults = make_config("custom", "attnet", {"data.splitter": 1}).to_dict()
     recorded = files.read_json(folder / "config.json")
     return dict(flatten(defaults)) | dict(flatten(recorded))
@@ -165,6 +167,7 @@ def _read_analysis(path: epath.Path) -> dict[str, np.ndarray]:
     try:
         arrays = dict(np.load(io.BytesIO(content)))
         lengths = arrays["lengths"]
+        # "by_direction" is [paragraphs, directions, sentences].
         paragraph_count, _, longest = arrays["by_direction"].shape
         if lengths.shape != (paragraph_count,) or lengths.max() > longest:
             raise ValueError("its arrays do not match")
@@ -186,12 +189,12 @@ def gain(first: list[Run], second: list[Run]) -> dict[str, dict[str, Any]]:
     If the two sides decode the same trained models in two ways, they are paired seed by seed.
     """
     same_models = list(map(_trained_model, first)) == list(map(_trained_model, second))
-    both = outcomes(first + second)
-    return metrics.compare(both[: len(first)], both[len(first) :], same_models)
+    by_run = outcomes(first + second)
+    return metrics.compare(by_run[: len(first)], by_run[len(first) :], same_models)
 
 
 def _trained_model(run: Run) -> tuple[int, str, dict[str, Any]]:
     """Return all that decides a run's weights: its seed, text, and settings other than `decode`."""
     settings = {key: value for key, value in run.settings.items() if not key.startswith("decode.")}
-    del settings["preset"]  # It is only a name for the others.
+    del settings["preset"]  # A preset is only a name for some of the other settings.
     return run.config["seed"], run.training_text.digest, settings

@@ -53,7 +53,8 @@ def word_saliency(orderer: Orderer, sentences: list[str], order: Order) -> Salie
     featuriser = orderer.predictor.featuriser
     norms, steps = token_saliency(saved.spec, saved.params, featuriser, tokens, order)
     sentence_ends = np.cumsum([len(sentence_tokens) for sentence_tokens in tokens])
-    # The last part of the split holds the padding, and has no sentence.
+    # `norms` is [steps, tokens], and both axes are padded. The last part of the split holds the
+    # tokens' padding, so the `zip` below leaves that part out.
     norms_by_sentence = np.split(norms[: len(order)], sentence_ends, axis=1)
 
     all_words = []
@@ -102,7 +103,7 @@ def token_saliency(
     slots = np.array(to_slots(order, size, spec.stop), np.int32)
     outputs = jit_cache.run(_input_gradients, spec, params, inputs, slots)
     (by_word, by_pair), steps = jax.device_get(outputs)
-    if by_pair is None:  # `by_word` holds norms already.
+    if by_pair is None:  # `by_word` then holds the norms already, in a last axis of size 1.
         return by_word[..., 0], steps
     by_word = _add_gradients_through_pairs(spec, params, sentences, by_word, by_pair)
     return np.linalg.norm(by_word, axis=-1), steps
@@ -138,6 +139,7 @@ def _input_gradients(
             by_word = jnp.linalg.norm(by_word, axis=-1, keepdims=True)
         return by_word, by_pair
 
+    # Pulling back row i of the identity matrix gives the gradients of step i's probability.
     return jax.lax.map(gradients_of_step, jnp.eye(len(order))), steps
 
 
@@ -160,6 +162,7 @@ def _add_gradients_through_pairs(
     row_count = len(token_indices)
 
     step_count = len(sentences) - 1  # The last step leaves no choice.
+    # The pairs' gradients are moved to the slots in which the pairs were packed, row after row.
     by_slot = np.zeros((step_count, row_count * SLOTS, by_pair.shape[-1]), np.float32)
     by_slot[:, slot_of_pair] = by_pair[:step_count, : len(chosen_pairs)]
 
@@ -169,7 +172,8 @@ def _add_gradients_through_pairs(
     for index, by_row_slot in enumerate(np.split(by_slot, row_count, axis=1)):
         row = PackedRow(*(field[index] for field in rows))
         by_token = np.asarray(jit_cache.run(_pull_back_row, spec, backbone, row, by_row_slot))
-        is_word = (token_indices[index] >= 0) & (row.slots >= 0)  # not special, and not padding
+        # A special token has the index -1, and padding has the slot -1.
+        is_word = (token_indices[index] >= 0) & (row.slots >= 0)
         # A token may be in several pairs of a row, and `add.at` adds all of its gradients.
         targets = (every_step, token_indices[index][is_word])
         np.add.at(total, targets, by_token[:, is_word])

@@ -101,17 +101,23 @@ def group(
 
 def _test_set_name(run: Run) -> str:
     """Name the paragraphs that a run was scored on."""
-    if run.is_file:
+    if run.is_file:  # A file names no corpus, and `boid shuffle` calls its paragraphs questions.
         return "questions"
     corpus = run.config["data.name"]
-    if run.config.get("trained_on") == corpus:  # It kept its corpus's config to score other text.
+    # A run has `trained_on` only if it was scored on another corpus than it was trained on. If the
+    # two corpora have the same `data.name`, only the path says which text was scored.
+    if run.config.get("trained_on") == corpus:
         path = run.config["data.path"].removeprefix("download:")
         return PurePosixPath(path).stem or corpus
     return corpus
 
 
 def _rows(runs: list[Run], given_names: Mapping[str, str]) -> dict[str, list[Run]]:
-    """Divide the runs of one test set into rows, and return the rows by name."""
+    """Divide the runs of one test set into rows, and return the rows by name.
+
+    `given_names` has the user's name for a run, by the run's path. The runs without a name share
+    a row if they have the same settings and training text, and a name is made for that row.
+    """
     by_recipe = collections.defaultdict(list)
     for run in runs:
         if run.path not in given_names:
@@ -161,7 +167,7 @@ def _seeds(row: list[Run]) -> list[Run]:
         same_seed = [other for other in kept if other.config["seed"] == run.config["seed"]]
         if any(other.predictions == run.predictions for other in same_seed):
             continue
-        if same_seed and not run.is_file:
+        if same_seed and not run.is_file:  # Every file has the seed 0.
             message = "warning: %s and %s have the same seed, but are counted as two seeds"
             log.warning(message, same_seed[0].path, run.path)
         kept.append(run)

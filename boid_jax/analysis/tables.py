@@ -110,6 +110,7 @@ def _system_cells(system: System, scores: Sequence[str], split_cells: bool) -> _
             cells |= _gain_cells(system, score, split_cells)
     if system.baseline:
         cells["Baseline"] = system.baseline.name
+    # Only a file of answers has this count, of the answers that had to be mended to be orders.
     if "completed" in system.runs[0].metrics:
         completed = sum(run.metrics["completed"] for run in system.runs)
         cells["Answers completed"] = str(completed)

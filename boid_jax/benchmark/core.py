@@ -126,7 +126,7 @@ def rows(
 
 def _ms_per_call(job: CoreJob, problems: Problems, least_seconds: float) -> float:
     """Call a job until `least_seconds` have been spent, and return a call's mean time."""
-    calls = [measure.seconds_after_a_pause(functools.partial(job, problems))]
-    while sum(calls) < least_seconds:
-        calls.append(measure.seconds(job, problems))
-    return 1000 * sum(calls) / len(calls)
+    call_seconds = [measure.seconds_after_a_pause(functools.partial(job, problems))]
+    while sum(call_seconds) < least_seconds:
+        call_seconds.append(measure.seconds(job, problems))
+    return 1000 * sum(call_seconds) / len(call_seconds)

@@ -247,7 +247,11 @@ class Grid:
                     )
 
     def _cell(self, name: str, implementation: str, sentences: int | str, beam: int) -> _Cell:
-        """Build one implementation's searches for the decoder called `name`."""
+        """Build one implementation's searches for the decoder called `name`.
+
+        `sentences` is a number, or "mixed". The implementation "partners" is our BOID search in
+        which a hypothesis reads only `benchmark.partners` hypotheses of the other direction.
+        """
         decoder = self._decoders[name]
         if isinstance(sentences, int):
             lengths = [sentences] * _FEWEST_PARAGRAPHS
@@ -260,6 +264,7 @@ class Grid:
         elif implementation == "torch_loop":
             batch_size = 1
         else:
+            # This is the batch size that our search chooses for infinitely many paragraphs.
             decode = DecodeSpec(beam, partners=partners)
             bucket = buckets.choose(decoder.spec, decode, max(lengths), math.inf, math.inf)
             batch_size = bucket.batch
@@ -290,12 +295,14 @@ class Grid:
 
         def compile_seconds(program: _Program) -> float:
             search, groups = calls[program]
+            # Only the first call compiles, so the difference is the time spent compiling.
             first_call = measure.seconds(search, groups)
             second_call = measure.seconds(search, groups)
             return max(0.0, first_call - second_call)
 
         seconds = dict(zip(calls, parallel_map(compile_seconds, list(calls)), strict=True))
         for cell in cells:
+            # A row counts only its batched programs. PyTorch compiles none, and so gets 0.
             programs = [cell.program(length, batched=True) for length in cell.padded_lengths]
             cell.row["compile_seconds"] = sum(seconds.get(program, 0.0) for program in programs)
 
@@ -368,7 +375,11 @@ class Grid:
 
 
 def _is_dispensable(implementation: str, sentences: int | str, beam: int) -> bool:
-    """Return whether a cell is slow to time, and counts in none of the report's speed-ups."""
+    """Return whether a cell is slow to time, and counts in none of the report's speed-ups.
+
+    Those speed-ups use 5, 10 and "mixed" sentences. They use "partners" at a beam of 64, and
+    "literal" at beams of 16 and 64.
+    """
     is_long = isinstance(sentences, int) and sentences >= 20
     if implementation == "partners":
         return is_long or beam < 64
@@ -391,6 +402,8 @@ def _search_maker(implementation: str, partners: int) -> Callable[..., Implement
 def _agreement(row: Row, found: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """Return the share of paragraphs for which two implementations found the same order.
 
+    `found` and `expected` each hold an array of [paragraphs, sentences] for each `Group`.
+
     Raises:
         RuntimeError: If an exact search differs on more than one paragraph. Rounding may swap one
             near tie, and the implementation "partners" is an approximation.
@@ -406,6 +419,7 @@ def _rates(row: Row, lengths: list[int], size: int) -> Row:
     gflops = None  # We know the operations of our own decoders only.
     if row["decoder"] in workload.OURS:
         flops = [search_flops(row["decoder"], length, row["beam"], size) for length in lengths]
+        # A million operations in a millisecond make one GFLOP/s.
         gflops = float(np.mean(flops)) / row["ms_per_paragraph"] / 1e6
     return {
         "paragraphs_per_second": 1000 / row["ms_per_paragraph"],
@@ -419,10 +433,11 @@ def search_flops(decoder: str, length: int, beam_size: int, size: int) -> int:
 
     `decoder` is "one_way" or "boid", and `length` is the paragraph's number of sentences.
     """
-    # The last sentence is forced, so its step has no products.
+    # A step has a live hypothesis for each partial order, as far as the beam has room. The last
+    # sentence is forced, so its step has no products.
     live_by_step = [min(beam_size, math.perm(length, step)) for step in range(length - 1)]
     hypotheses = sum(live_by_step)
-    parents = sum(live_by_step[:-1])
+    parents = sum(live_by_step[:-1])  # the hypotheses whose children are scored in turn
     lstm_gates = 4
     # The LSTM projects each sentence, the first state, and the state of each parent.
     lstm_products = lstm_gates * (length + 1 + parents)
@@ -430,6 +445,7 @@ def search_flops(decoder: str, length: int, beam_size: int, size: int) -> int:
         # The pointer projects each sentence to a key, and each hypothesis to a query.
         products = lstm_products + length + hypotheses
     else:
-        # Each direction has an LSTM, and the attention over the partner projects them all again.
+        # Each direction has an LSTM. A sentence has two keys: one for the pointer, and one for the
+        # attention over the partner. A hypothesis has the two matching queries, in each direction.
         products = 2 * lstm_products + 2 * length + 4 * hypotheses
-    return 2 * size**2 * products
+    return 2 * size**2 * products  # a multiplication and an addition for each weight

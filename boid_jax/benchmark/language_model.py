@@ -84,6 +84,7 @@ def as_a_batch(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
     import torch
 
     ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, texts)), batch_first=True)
+    # The padding needs no mask, since it comes last and a token attends to no later token.
     logits = reference(ids[:, :-1].to(reference.device), use_cache=False).logits
 
     def log_prob(own_logits: torch.Tensor, text: list[int]) -> float:
@@ -104,17 +105,20 @@ def as_a_tree(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
     device = reference.device
     length = max(map(len, texts)) - 1  # A text's last token is predicted, and never read.
     tree = PrefixTree.of([text[:-1] for text in texts], (len(texts), length))
-    tokens, paths, places = (torch.tensor(field, device=device).long() for field in tree)
-    positions = places % length
+    # `paths` is a grid of [texts, length], with the node at each position of each text. For each
+    # node, `tokens` has its token, and `flat_indices` has its first index in the flattened grid.
+    tokens, paths, flat_indices = (torch.tensor(field, device=device).long() for field in tree)
+    positions = flat_indices % length
     # A node's ancestors start the path of the first text that has the node. The rest of that path
-    # is replaced by node 0, the root, which is an ancestor of every node.
-    ancestors = paths[places // length]
+    # is replaced by node 0, the start token that all texts share, which every node attends to.
+    ancestors = paths[flat_indices // length]
     is_later = torch.arange(length, device=device) > positions[:, None]
     ancestors[is_later] = 0
     attends = torch.zeros(len(tokens), len(tokens), dtype=torch.bool, device=device)
     attends = attends.scatter(1, ancestors, True)
-    found = reference(tokens[None], attends[None, None], positions[None], use_cache=False)
-    log_probs = found.logits[0].float().log_softmax(-1)
+    # The mask's shape is [batch, heads, nodes, nodes], and its first two axes have size 1.
+    output = reference(tokens[None], attends[None, None], positions[None], use_cache=False)
+    log_probs = output.logits[0].float().log_softmax(-1)
 
     def log_prob(path: torch.Tensor, text: list[int]) -> float:
         next_tokens = text[1:]

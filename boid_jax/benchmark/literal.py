@@ -40,9 +40,14 @@ _BothBeams = tuple[_LiteralBeam, _LiteralBeam]
 
 
 def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
-    """Return one paragraph's best order, by scoring all K² pairs of hypotheses in each step."""
+    """Return one paragraph's best order, by scoring all K² pairs of hypotheses in each step.
+
+    K is the beam size. Of the weights in `w`, the pointer makes its keys with "w1", its query with
+    "w2" and its logits with "g". The attention over a partner does the same with "w4", "w5" and
+    "wm". A partner is a hypothesis of the other direction.
+    """
     w = {path.split("/")[-1]: value for path, value in params.items()}
-    size, width = paragraph.sentences.shape
+    size, width = paragraph.sentences.shape  # `size` counts the padding, and `length` does not.
     length = paragraph.mask.sum()
     steps = jnp.arange(size)
     pointer_keys = paragraph.keys @ w["w1"]
@@ -81,12 +86,15 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         for_each_partner = jax.vmap(next_log_probs, (None, None, 0, 0))
         for_each_pair = jax.vmap(for_each_partner, (0, 0, None, None))
         log_probs = for_each_pair(hidden, beam.placed, partners.orders, partners.history)
+        # `log_probs` is [hypothesis, partner, sentence]. The probabilities are averaged over the
+        # partners, each weighted by its share of the probability in its own beam.
         partner_weights = jax.nn.log_softmax(partners.scores)[:, None]
         gains = jax.nn.logsumexp(log_probs + partner_weights, axis=1)
         # Past the paragraph's end, a step places its own slot of padding, at no cost.
         gains = jnp.where(step < length, gains, jnp.where(steps == step, 0, DEAD))
         totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
         scores, chosen = jax.lax.top_k(totals.ravel(), beam_size)
+        # `chosen` indexes the flattened grid of [hypothesis, sentence].
         parents, sentences = jnp.divmod(chosen, size)
         return _LiteralBeam(
             scores=scores,
@@ -104,6 +112,7 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         return (longer_forward, longer_backward), None
 
     assert paragraph.start is not None
+    # There is only one empty order, so all hypotheses but the first start with the score `DEAD`.
     empty = _LiteralBeam(
         scores=jnp.full(beam_size, DEAD).at[0].set(0),
         orders=jnp.zeros((beam_size, size), jnp.int32),
@@ -124,7 +133,10 @@ def _search_batch(beam_size: int, params: Params, paragraphs: Encoded) -> NBest:
 
 
 def literal_batch_size(beam_size: int) -> int:
-    """Return how many paragraphs the direct translation searches at once."""
+    """Return how many paragraphs the direct translation searches at once.
+
+    A paragraph has `beam_size**2` pairs of a forward and a backward hypothesis.
+    """
     return max(1, _HYPOTHESIS_PAIRS_IN_A_BATCH // beam_size**2)
 
 

@@ -128,13 +128,14 @@ def matmul_gflops(dtype: str = "float32") -> float:
     size = _ACCELERATOR_MATRIX_SIZE if backend.current().is_accelerator else _CPU_MATRIX_SIZE
     right = jax.random.normal(jax.random.key(0), (size, size)).astype(dtype)
     if dtype == "int8":
+        # `integers.dot` is the quantised encoders' product, of unsigned bytes by signed ones.
         left = right.astype("uint8")
         product = jax.jit(integers.dot.bind)
     else:
         left = right
         product = jax.jit(lambda a, b: jnp.matmul(a, b, preferred_element_type="float32"))
     fastest = min(seconds(product, left, right) for _ in range(_MATRIX_TRIALS))
-    return 2 * size**3 / fastest / 1e9
+    return 2 * size**3 / fastest / 1e9  # Each term takes a multiplication and an addition.
 
 
 def processor() -> str:

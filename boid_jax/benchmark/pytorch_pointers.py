@@ -39,7 +39,7 @@ def set_lstm(lstm: nn.Module, suffix: str, inputs: Tensor, recurrent: Tensor, bi
     # Our LSTM adds a constant 1 to its forget gate. Here torch's second bias does, and is frozen.
     width = len(recurrent)
     constant = np.zeros(4 * width, np.float32)
-    constant[width : 2 * width] = 1
+    constant[width : 2 * width] = 1  # The forget gate is the second of torch's four.
     second_bias = getattr(lstm, f"bias_hh{suffix}")
     second_bias.requires_grad_(False)
     second_bias.data = tensor(constant)
@@ -76,12 +76,14 @@ class _TorchPointer(nn.Module):
         for step in range(steps):
             hidden, cell = self.cell(inputs, state)
             logits = (keys + (hidden @ self.w2).view(batch, -1, 1, width)).tanh_() @ self.g
+            # An item that a hypothesis has placed gets the logit -inf. `totals` is [b, live, n].
             totals = scores[..., None] + logits.scatter_(2, orders, -torch.inf).log_softmax(-1)
             live = scores.shape[1]
-            extensions = live * (count - step)
+            extensions = live * (count - step)  # Each hypothesis may add any unplaced item.
             scores, chosen = totals.flatten(1).topk(min(beam_size, extensions))
             parents, placed = chosen // count, chosen % count
             orders = torch.cat([orders[rows, parents], placed[..., None]], 2)
+            # The cell has one row for each hypothesis: `live` rows of the first set, and so on.
             flat_parents = (rows * live + parents).flatten()
             inputs = items[rows, placed].flatten(0, 1)
             state = hidden[flat_parents], cell[flat_parents]
@@ -113,8 +115,9 @@ class _AttNetPointer(_TorchPointer):
         for step in range(count):
             hidden, cell = self.cell(inputs, state)
             logits = torch.tanh(keys + (hidden @ self.w2)[:, None]) @ self.g
+            # A sentence that a hypothesis has placed is ruled out. `totals` is [hypotheses, n].
             totals = scores[:, None] + logits.scatter(1, orders, -torch.inf).log_softmax(-1)
-            extensions = len(scores) * (count - step)
+            extensions = len(scores) * (count - step)  # by any sentence that is still unplaced
             scores, chosen = totals.flatten().topk(min(beam_size, extensions))
             parents, placed = chosen // count, chosen % count
             orders = torch.cat([orders[parents], placed[:, None]], 1)
@@ -201,6 +204,7 @@ class _CorePointer(_TorchPointer):
         """
         batch, count, _ = items.shape
         in_order = items[torch.arange(batch, device=DEVICE)[:, None], orders]
+        # The first step reads the items' mean, and each later step the item placed before it.
         hidden, _ = self.lstm(torch.cat([items.mean(1, keepdim=True), in_order[:, :-2]], 1))
         queries = hidden @ self.w2
         keys = in_order @ self.w1
@@ -218,6 +222,8 @@ class _CorePointer(_TorchPointer):
         batch, count, _ = items.shape
         keys = items @ self.w1
         rows = torch.arange(batch, device=DEVICE)
+        # The argmax of log probabilities plus Gumbel noise is a sample. The noise is
+        # [step, set, item], and is minus the log of exponential numbers.
         gumbel = -items.new_empty(count, batch, count).exponential_().log_()
         placed = items.new_zeros(batch, count, dtype=torch.bool)
         inputs = items.mean(1)
@@ -234,7 +240,7 @@ class _CorePointer(_TorchPointer):
             choices.append(chosen)
             inputs = items[rows, chosen]
             state = hidden, cell
-        left_over = placed.byte().argmin(1)
+        left_over = placed.byte().argmin(1)  # the one item of each set that is still unplaced
         return torch.stack([*choices, left_over], 1), total
 
     @torch.inference_mode()
@@ -257,6 +263,7 @@ def torch_jobs(variables: PyTree, beam_size: int) -> dict[str, CoreJob]:
         items = tensor(problems.items).requires_grad_()
         targets = tensor(problems.targets).long()
         pointer.zero_grad()
+        # Like `Orders.loss`, this divides by the number of items.
         loss = -pointer.log_prob(items, targets).mean() / targets.shape[1]
         loss.backward()
         by_weights = {name: weight.grad for name, weight in pointer.named_parameters()}

@@ -73,8 +73,10 @@ class TorchInteraction(nn.Module):
         queries = []
         for own, other in ((0, 1), (1, 0)):
             keys = (ordered[other] + self.positions[places[other]]) @ self.w4
-            asked = (states[own] + self.positions[places[own]]) @ self.w5
-            energies = torch.tanh(keys[:, None] + asked[:, :, None]) @ self.wm
+            attention_queries = (states[own] + self.positions[places[own]]) @ self.w5
+            # The energies are [batch, own step, other direction's step].
+            energies = torch.tanh(keys[:, None] + attention_queries[:, :, None]) @ self.wm
+            # The first step has no earlier one, and the product with `earlier` zeroes its weights.
             weights = energies.masked_fill(~earlier, _MASKED).softmax(-1) * earlier
             memory = weights @ states[other]
             gate = torch.sigmoid(torch.cat([states[own], memory], -1) @ self.gate + self.gate_bias)
@@ -176,14 +178,16 @@ class TorchAttNet(nn.Module):
         attended = self.blocks(sentences, src_key_padding_mask=~mask)
         lengths = mask.sum(1)
         paragraphs = (attended * mask[..., None]).sum(1) / lengths[:, None]
-        start = paragraphs[None]
+        start = paragraphs[None]  # an LSTM's first hidden state, with an axis for its one layer
 
         steps = torch.arange(mask.shape[1], device=DEVICE)
+        # A place is the position in the paragraph that a step fills.
         forward_places = steps.expand_as(mask)
         backward_places = (lengths[:, None] - 1 - steps).clamp(min=0)
         places = [forward_places, backward_places]
         ordered = []
         queries = []
+        # A one-way model has only one decoder, which leaves the backward places unused.
         for decoder, own_places in zip(self.decoders, places, strict=False):
             targets = order.take_along_dim(own_places, 1)
             in_order = sentences.take_along_dim(targets[..., None], 1)
@@ -222,6 +226,7 @@ class TorchAttNet(nn.Module):
         """
         projected = (ordered @ self.w1)[:, None] + (queries @ self.w2)[:, :, None]
         logits = torch.tanh(projected) @ self.g
+        # The logits are [batch, step, sentence], and step i has sentences i and later left.
         unplaced = mask[:, None].expand_as(logits).triu()
         log_probs = logits.masked_fill(~unplaced, _MASKED).log_softmax(-1)
         return -(log_probs.diagonal(dim1=1, dim2=2) * mask).sum(1)
@@ -242,7 +247,8 @@ def make_step(network: TorchAttNet, settings: TrainSpec) -> Callable[[TorchBatch
 
     def step(batch: TorchBatch) -> Tensor:
         optimizer.zero_grad()
-        # On a GPU, our training multiplies in TF32. The decoders, on both sides, do not.
+        # On a GPU, our training multiplies in TF32, so PyTorch's does too. TF32 is then switched
+        # off, because the benchmark times the decoders in full float32.
         torch.backends.cuda.matmul.allow_tf32 = True
         loss = network(batch)
         loss.backward()
@@ -250,7 +256,7 @@ def make_step(network: TorchAttNet, settings: TrainSpec) -> Callable[[TorchBatch
         nn.utils.clip_grad_norm_(weights, settings.clip_norm)
         optimizer.step()
         if settings.average:
-            update_average(averaged, weights, None)
+            update_average(averaged, weights, None)  # The last argument, a count, is ignored.
         return loss.detach()
 
     return step

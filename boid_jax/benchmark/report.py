@@ -79,7 +79,10 @@ class _Series(NamedTuple):
 
 
 class _Speedup(NamedTuple):
-    """Asks how many times as fast one series is as another, over some beams and lengths."""
+    """Asks how many times as fast one series is as another, over some beams and lengths.
+
+    The report calls the two series `name` and `rival_name`. `measure` is the key of a row's time.
+    """
 
     name: str
     series: _Series
@@ -199,7 +202,7 @@ def plot(rows: list[Row]) -> bytes:
                 measured,
                 [cells[series, sentences, beam]["ms_per_paragraph"] for beam in measured],
                 _BASELINE_STYLES.get(series.implementation, "o-"),
-                color=f"C{decoders.index(series.decoder)}",
+                color=f"C{decoders.index(series.decoder)}",  # Matplotlib's colours C0, C1...
                 markersize=4,
                 label=_LABELS.get(series, series.decoder),
             )

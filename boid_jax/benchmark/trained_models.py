@@ -128,17 +128,18 @@ def time_model(config: ConfigDict, model: SavedModel) -> Row:
     for name, gauge in gauges.items():
         gauge()  # to warm up
         row |= measure.spread(name, [gauge() for _ in range(repeats)])
-    (steps,) = training.time_steps(model.spec, model.params, train_spec(config), repeats)
+    (training_row,) = training.time_steps(model.spec, model.params, train_spec(config), repeats)
     for key in ("paragraphs_per_second", "paragraphs_per_second_quartiles"):
-        row[f"training_{key}"] = steps[key]
+        row[f"training_{key}"] = training_row[key]
     return row
 
 
 def _whole_words(vocabulary: Sequence[str]) -> list[str]:
     """Return the tokens that are all letters and can stand alone as words."""
-    starts = [token[1:] for token in vocabulary if token.startswith(_WORD_START)]
-    # In a vocabulary that marks the starts of words, the other tokens are endings.
-    return [token for token in starts or vocabulary if token.isalpha()]
+    word_starts = [token[1:] for token in vocabulary if token.startswith(_WORD_START)]
+    # In a vocabulary that marks the starts of words, the other tokens are endings. In a vocabulary
+    # without such marks, any token may be a word.
+    return [token for token in word_starts or vocabulary if token.isalpha()]
 
 
 def _available_dtypes(wanted: Sequence[str]) -> list[str]:
@@ -183,4 +184,4 @@ def _backbone_gflop(model: SavedModel, paragraph: list[str]) -> float:
     last_layer = 2 * projection if parts.uses_pair_features(model.spec) else layer
     weights = (shape.layers - 1) * layer + last_layer
     tokens = sum(map(len, backbone_inputs(model, paragraph)))
-    return 2 * tokens * weights / 1e9
+    return 2 * tokens * weights / 1e9  # a multiplication and an addition for each weight

@@ -69,6 +69,7 @@ def time_preset(config: ConfigDict, data: ConfigDict, repeats: int, with_torch: 
         corpus = Corpus.open(Preparation(data, spec, tokenizer, train=True).prepare())
         split = corpus.train
         vocab_size = len(corpus.tokenizer.vocabulary)
+    # These are the pretrained encoder's sizes, or None for a model that has no such encoder.
     backbone = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
     spec = dataclasses.replace(spec, vocab_size=vocab_size, bert=spec.bert or backbone)
     weights = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
@@ -103,6 +104,7 @@ def time_steps(
     steps = _STEPS_ON_A_CORPUS if split else _STEPS_ON_RANDOM_WORDS
     if split is None:
         split = _random_split(spec, steps * batch_size, settings.seed)
+    # Building the batches fills the cache, so `host_ms` does not count any cached features.
     featuriser = make_featuriser(spec, weights).with_cache({})
     source = jobs.batches_for(spec, settings, split, featuriser)
     batches = [source.at(step, range(batch_size)) for step in range(steps)]
@@ -165,6 +167,7 @@ def _our_pass(
             spec, optimizer, settings.seed, settings.average, settings.micro_batch_size
         )
 
+    # A snapshot's first two fields are the state of training and the frozen weights.
     state, frozen = hosts.replicate(loop.first_snapshot(spec, settings, weights)[:2])
     shards = list(map(hosts.shard, batches))
     no_stop_requests = np.zeros(jax.local_device_count(), np.int32)
@@ -186,6 +189,7 @@ def _our_pass(
 
 def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
     """Return whether the PyTorch baseline implements this very model and optimiser."""
+    # The baseline takes the settings that are copied here. All others must be the defaults.
     attnet = ModelSpec(
         vocab_size=spec.vocab_size,
         max_tokens=spec.max_tokens,
@@ -242,12 +246,13 @@ def product_flops(program: core.Jaxpr) -> int:
     total = 0
     for equation in program.eqns:
         if equation.primitive.name == "dot_general":
+            # The dimension numbers are (contracted axes, batch axes), each as (left, right).
             (contracted_axes, _), _ = equation.params["dimension_numbers"]
             left: Any = equation.invars[0].aval
             result: Any = equation.outvars[0].aval
             terms = math.prod(left.shape[axis] for axis in contracted_axes)
-            total += 2 * terms * result.size
+            total += 2 * terms * result.size  # a multiplication and an addition for each term
         inner_flops = sum(map(product_flops, core.jaxprs_in_params(equation.params)))
-        scan_steps = equation.params.get("length", 1)
+        scan_steps = equation.params.get("length", 1)  # Only a scan has a length.
         total += scan_steps * inner_flops
     return total

@@ -94,13 +94,14 @@ def registered(
     name = OURS.get(name, name)
     under_boid = name not in DECODERS
     decoder = name.removesuffix("_boid") if under_boid else name
-    heads = math.gcd(size, _MAX_HEADS)
+    heads = math.gcd(size, _MAX_HEADS)  # The number of heads must divide the width.
     spec = ModelSpec(decoder=decoder, hidden_size=size, heads=heads, topics=_FEATURE_WIDTH)
     if under_boid:
         spec = dataclasses.replace(spec, direction="both", partner="gold")
     if configured and configured.decoder == decoder:
         spec = dataclasses.replace(spec, decoder_settings=configured.decoder_settings)
 
+    # Flax needs an example input to create the weights: here, one paragraph of two sentences.
     sentences = np.zeros((1, 2, size), np.float32)
     batch = _encoded(spec, sentences, mask=np.ones((1, 2), bool), start=sentences[:, 0])
     paragraph = jax.tree.map(lambda field: field[0], batch)
@@ -118,8 +119,10 @@ def of_module(module: nn.Module, size: int, seed: int) -> TimedDecoder:
     @jax.jit
     def directions_interact(variables: PyTree) -> bool:
         orders: Any = module.apply(variables, items, mask)
+        # A direction has a `trace` only if the other direction reads its states.
         return orders.directions[0].trace is not None
 
+    # The spec only sizes the batches, which are smaller if the directions interact.
     spec = ModelSpec()
     if directions_interact(variables):
         spec = ModelSpec(direction="both", partner="gold")
@@ -150,6 +153,7 @@ def _encoded(
     if "pairs" in needs:
         both_real = mask[:, None] & mask[..., None]
         fields["pairs"] = both_real & ~np.eye(n, dtype=bool)
+    # The sentences' vectors also serve as the pointer's keys.
     return Encoded(sentences, sentences, mask, start, **fields)  # type: ignore[arg-type]
 
 
@@ -178,7 +182,7 @@ def through_buckets(
                 sentences = np.pad(sentences, ((0, empty_rows), (0, empty_slots), (0, 0)))
                 start = np.pad(start, ((0, empty_rows), (0, 0)))
             found = search(_encoded(spec, sentences, mask, start), bucket)
-            return np.asarray(found.orders)[:, 0, :length]
+            return np.asarray(found.orders)[:, 0, :length]  # each paragraph's best, unpadded
 
         orders = parallel_map(run_batch, range(0, count, bucket.batch))
         return np.concatenate(orders)[:count]
@@ -204,6 +208,7 @@ def ours(decoder: TimedDecoder, beam_size: int, batched: bool, partners: int = 0
 
 def _registered_search(predictor: Predictor) -> Callable[[Encoded, Bucket], NBest]:
     """Return a function that finds a batch's best orders by the predictor's own search."""
+    # `None` sets no constraints on the order, and item 0 of the result merges both directions.
     return lambda paragraphs, bucket: predictor.search(paragraphs, None, bucket.compact)[0]
 
 

@@ -50,7 +50,7 @@ def _protect_file_name(argument: str) -> str:
 
     pre-commit passes such names as they are.
     """
-    if re.match(r"-.*\.", argument) and os.path.isfile(argument):
+    if re.match(r"-.*\.", argument) and os.path.isfile(argument):  # a leading "-" and a later "."
         return f"./{argument}"
     return argument
 
@@ -64,7 +64,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
-        if name in arguments:
+        if name in arguments:  # To save time, only a command that may be the chosen one is loaded.
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_flags(command)
             _add_import_flag(command, "imports_after")

@@ -23,7 +23,7 @@ def check(output: str, suffixes: Collection[str], inputs: Iterable[str | None]) 
     if suffix and suffix not in suffixes:
         raise UserError(f"{output}: cannot write {suffix}; choose one of {', '.join(suffixes)}")
     target = Path(output).expanduser()
-    if not files.is_local(output) or not target.is_file():
+    if not files.is_local(output) or not target.is_file():  # Only local files are compared.
         return
     real_target = target.resolve()
     # An input folder may hold an earlier report, which may be replaced. Its other files may not.

@@ -142,6 +142,7 @@ def chunks(paragraphs: Iterable[Paragraph], size: int) -> Iterator[list[Paragrap
     try:
         for paragraph in paragraphs:
             held.append(paragraph)
+            # A chunk is held back until enough paragraphs follow it to make a chunk of their own.
             if len(held) == size + shortest_last_chunk:
                 yield held[:size]
                 held = held[size:]

@@ -63,6 +63,7 @@ def run(flags: Namespace) -> None:
         raise UserError(f"--figure is for a PDF; add -o {flags.figure}.pdf")
     paths, names = _paths_and_names(flags.runs)
     baseline = flags.baseline
+    # A baseline that is a path, and not a row's name, joins the runs if it is not among them.
     if baseline and baseline not in names.values() and files.resolve(baseline).exists():
         baseline = _as_listed(_normalised(baseline), paths)
         if baseline not in paths:
@@ -88,6 +89,7 @@ def _paths_and_names(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
             path = _as_listed(match, paths)
             if path not in paths:
                 paths.append(path)
+            # A path keeps the first name that it is given, and a different one is an error.
             if name and names.setdefault(path, name) != name:
                 raise UserError(f"{path} is in both {names[path]} and {name}; a run has one row")
     return paths, names
@@ -118,6 +120,7 @@ def _matches(pattern: str) -> list[str]:
     if not _WILDCARD.search(pattern):
         return []
     path = files.resolve(re.sub(r"\*+", "*", pattern))  # As in a shell, ** means the same as *.
+    # etils joins the parent to the name before it matches, so the parent may have wildcards too.
     matches = path.parent.glob(path.name)
     if pattern.endswith("/"):
         matches = (match for match in matches if match.is_dir())

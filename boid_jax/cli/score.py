@@ -54,6 +54,8 @@ def run(flags: Namespace) -> None:
             predictions_by_name[f"{file} ({side})"] = predictions
             scores.append(metrics.score(list(predictions.values())) | counts)
     outcomes = paired(predictions_by_name)  # a list for each system
+    # `paired` has checked that the systems have the same paragraphs, so one count serves for both.
+    # "paragraphs" counts only those that were scored, which have two or more sentences.
     if skipped := len(outcomes[0]) - scores[0]["paragraphs"]:
         log.warning("warning: left out %d paragraph(s) of fewer than two sentences", skipped)
     if not flags.other:

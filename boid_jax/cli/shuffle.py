@@ -24,7 +24,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--key", required=True, metavar="FILE", help="a new file for the solutions")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     reading.add_reading_flags(parser)
-    parser.set_defaults(overrides=[])
+    parser.set_defaults(overrides=[])  # The main parser puts the `--config.*` flags here.
 
 
 def run(flags: Namespace) -> None:

@@ -45,6 +45,7 @@ def run(flags: Namespace) -> None:
             orderer = Orderer.load(flags.model, fast=flags.fast)
         model = orderer.model
 
+        # A lesson is the settings of training, with the tokens to train and to validate on.
         checkpoint_folder, lesson = unfinished.begin_or_resume(folder, command, model)
         featuriser = orderer.predictor.featuriser.with_cache(DiskCache())
         job = adapting.job_of(model, lesson, featuriser)
@@ -55,7 +56,7 @@ def run(flags: Namespace) -> None:
 
         adapted = adapting.conclude(model, job, weights)
         write_model(folder, adapted.model)
-        (folder / unfinished.NAME).rmtree()
+        (folder / unfinished.NAME).rmtree()  # the checkpoints, and all else kept for resuming
     log.info("saved the model in %s", folder)
     print(f"before: {metrics.describe(adapted.before)}")
     print(f"after:  {metrics.describe(adapted.after)}")
