@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boid_jax.errors import Parser, UserError, command_line
-from boid_jax.runtime.memory import keep_freed_memory
 
 if TYPE_CHECKING:  # The rest is imported late, so that --help answers at once.
     from etils import epath
@@ -76,6 +75,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with command_line():
         from boid_jax import files
         from boid_jax.config.loading import read_request
+        from boid_jax.runtime.memory import keep_freed_memory
 
         request = read_request(flags.config, overrides)
         config = request.config

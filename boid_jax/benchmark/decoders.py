@@ -58,7 +58,7 @@ class Choices(NamedTuple):
     def read(self, settings: ConfigDict, key: str) -> list[Any]:
         """Parse a comma-separated setting, and refuse any item that is not among the choices."""
         text = settings[key]
-        items = [int(item) if item.isdigit() else item for item in split_list(text)]
+        items = [int(item) if item.isdecimal() else item for item in split_list(text)]
         if not self.allow(items):
             raise UserError(f"benchmark.{key} is {text!r}; it takes {self}, separated by commas")
         return items

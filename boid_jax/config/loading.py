@@ -89,9 +89,12 @@ def _parse_flags(words: list[str]) -> dict[str, str]:
         if not flag.startswith(("--config.", "--noconfig.")):
             raise UserError(f"unknown flag {flag}; see --help")
         prefix, _, key = flag.partition(".")
+        has_next_word = bool(remaining) and not remaining[0].startswith("--")
+        if prefix == "--noconfig" and (equals or has_next_word):
+            raise UserError(f"{flag} takes no value; write --config.{key}=VALUE")
         if equals:
             flags[key] = value
-        elif remaining and not remaining[0].startswith("--"):
+        elif has_next_word:
             flags[key] = remaining.pop(0)
         else:
             flags[key] = "True" if prefix == "--config" else "False"

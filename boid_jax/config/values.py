@@ -46,10 +46,10 @@ def check(key: str, value: Any) -> None:
     least = _AT_LEAST.get(key, 0)
     if type(value) in (int, float) and not least <= value < math.inf:
         raise UserError(f"{key} is {value}, and must be at least {least}")
-    rate_is_too_high = key.endswith(_BELOW_ONE) and value >= 1
-    noise_is_too_high = key == "data.noise" and value > 1  # At 1, every paragraph has an intruder.
-    if rate_is_too_high or noise_is_too_high:
+    if key.endswith(_BELOW_ONE) and value >= 1:
         raise UserError(f"{key} is {value}, and must be a probability below 1")
+    if key == "data.noise" and value > 1:  # At 1, every paragraph has an intruder.
+        raise UserError(f"{key} is {value}, and must be a probability of at most 1")
 
 
 def check_record(section: str, record: Any) -> None:

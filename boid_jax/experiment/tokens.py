@@ -204,31 +204,38 @@ def _kept_for_training(
 ) -> epath.Path | None:
     """Return the folder of the arrays that a run has kept of its corpus `index`, if it is whole."""
     recorded = record["data_summary"]
-    digest = recorded["source_hashes"][index]
+    digest_of_folder = {folder: _main_digest(folder) for folder in _kept(workdir)}
+    wanted_digest = recorded["source_hashes"][index]
+    candidates = [folder for folder, digest in digest_of_folder.items() if digest == wanted_digest]
     # A command that failed before its first checkpoint may have left other tokens of the same text.
-    own_names = _recorded_names(workdir, recorded)
-    recorded_first = sorted(_kept(workdir), key=lambda folder: folder.name not in own_names)
-    for folder in recorded_first:
-        if _main_digest(folder) == digest and _has_training_text(folder) and is_whole(folder):
+    own_names = _recorded_names(digest_of_folder, recorded)
+    candidates.sort(key=lambda folder: folder.name not in own_names)
+    for folder in candidates:
+        if _has_training_text(folder) and is_whole(folder):
             return folder
     return None
 
 
-def _recorded_names(workdir: epath.Path, recorded: dict[str, Any]) -> tuple[str, ...]:
+def _recorded_names(
+    digest_of_folder: dict[epath.Path, str], recorded: dict[str, Any]
+) -> tuple[str, ...]:
     """Return the names of the folders of arrays that a run's `data_summary` stands for.
 
     A folder is named after its corpus's hash. A mixture records only one hash of all of those, so
     its folders are the combination that gives the recorded hash.
+
+    Args:
+        digest_of_folder: The run's kept folders, each with the digest of its corpus's files.
+        recorded: The run's `data_summary`.
     """
-    kept = list(_kept(workdir))
     names_of_corpus = [
-        [folder.name for folder in kept if _main_digest(folder) == digest]
-        for digest in recorded["source_hashes"]
+        [folder.name for folder, digest in digest_of_folder.items() if digest == wanted_digest]
+        for wanted_digest in recorded["source_hashes"]
     ]
     for names in itertools.product(*names_of_corpus):
         if files.fingerprint(list(names)) == recorded["hash"]:
             return names
-    return (recorded["hash"],)  # For a single corpus, the recorded hash is the folder's name.
+    return (recorded["hash"],)
 
 
 def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:

@@ -38,7 +38,9 @@ def prepare(stages: list[Stage]) -> Corpus:
     A later stage's data must wait, since its tokenizer comes from the model before it.
     """
     folder, config = stages[0].folder, stages[0].config
-    spec, tokenizer, *_ = hosts.on_primary(lambda: start.find_initialisation(config))
+    spec, tokenizer, *_ = hosts.on_primary(
+        lambda: start.for_stage(stages[0], previous_record(folder))
+    )
     corpus = tokens.open_corpus(config, folder, spec, tokenizer, task_of(spec).mix)
     if not files.is_local(folder):
         hosts.on_primary(lambda: tokens.keep(corpus, folder))

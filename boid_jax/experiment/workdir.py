@@ -153,10 +153,9 @@ def check_same_run(
 def _changed_keys(folder: epath.Path, config: ConfigDict, before: Settings) -> Settings:
     """Return the values of a stage's config that differ from its record, and may not."""
     fixed = {key: x for key, x in flatten(config.to_dict()) if not key.startswith(_MAY_CHANGE)}
-    if folder.name in FIRST_STAGES:
-        stage_folders = [str(folder.parent / name) for name in FIRST_STAGES]
-        if config.train.init_from in stage_folders:
-            del fixed["train.init_from"]  # It is a path within the workdir, which may have moved.
+    follows_tuning = folder.name == "pretrain" and config.tune.steps
+    if follows_tuning:
+        del fixed["train.init_from"]  # It is a path within the workdir, which may have moved.
     return {key: x for key, x in fixed.items() if key in before and before[key] != x}
 
 

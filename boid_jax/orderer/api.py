@@ -404,6 +404,7 @@ class Orderer:
         """
         fork.check()
         limits.check_length(max_sentences, "warm_up")
+        queries.tokenise(self.model, [])  # The first call indexes the vocabulary.
         self.predictor.warm_up(max_sentences, batches, constraints)
 
     def _tokenise(

@@ -1,4 +1,4 @@
-"""All that we do differently on a CPU, a GPU and a TPU. Nothing else asks JAX which one it has.
+"""All that we do differently on a CPU, a GPU and a TPU.
 
 Every choice is about speed, so a test can make a CPU take an accelerator's by replacing `current`.
 """

@@ -2,7 +2,7 @@ import pytest
 
 from boid_jax.config import make_config
 from boid_jax.config.keys import split_preset, split_presets
-from boid_jax.config.loading import load_config
+from boid_jax.config.loading import load_config, read_request
 from boid_jax.errors import UserError
 
 
@@ -50,3 +50,8 @@ def test_each_spelling_of_the_papers_sizes_works_in_a_list_of_presets(suffix):
         ("berson_paper", ["train.epochs=2"]),
         ("tgcm_paper", []),
     ]
+
+
+def test_a_negated_flag_takes_no_value():
+    with pytest.raises(UserError, match="takes no value"):
+        read_request("configs/nips.py", ["--noconfig.train.score_test=True"])

@@ -98,6 +98,7 @@ def test_early_stopping_keeps_the_best_and_the_test_split_can_wait(corpus, tmp_p
         ("", {"decode__beam_size": 0}, "at least 1"),
         ("", {"model__partner": "silver"}, "one of none, gold"),
         ("", {"model__decoder": "gru"}, "unknown model.decoder"),
+        ("", {"data__noise": 1.5}, "a probability of at most 1"),
         ("", {"data__noise": 1}, "need a one-way preset"),
         ("", {"data__path": "absent"}, "absent: no such file"),
         ("", {"train__micro_batch_size": 3}, "must divide"),

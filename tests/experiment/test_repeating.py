@@ -191,3 +191,10 @@ def test_tokens_that_a_failed_command_left_are_not_taken_for_the_runs_own(tmp_pa
     assert read(workdir / "eval-1/metrics.json") == read(workdir / "metrics.json")
     main(bare(workdir))
     assert "resumed from step" in capsys.readouterr().err
+
+
+def test_a_workdir_named_tune_refuses_another_first_model(corpus, trained, tmp_path, capsys):
+    workdir = tmp_path / "tune"
+    main(flags(corpus, workdir, train__init_from=trained, train__max_steps=1))
+    other = shutil.copytree(trained, tmp_path / "pretrain")
+    assert "holds another run" in refusal(capsys, flags(corpus, workdir, train__init_from=other))

@@ -89,7 +89,7 @@ def has_words(cell: Any) -> bool:
     return _SHORTEST_REPLY <= len(text) < _SHORTEST_PROSE and ends_sentence(text)
 
 
-def is_sentence(cell: Any, language: str) -> bool:
+def is_one_sentence(cell: Any, language: str) -> bool:
     """Whether a cell holds exactly one sentence, and not several, a list or several lines."""
     if not isinstance(cell, str) or _SEVERAL_TEXTS.search(cell):
         return False
@@ -193,7 +193,7 @@ def _rival_text_columns(
     longer = [i for i in prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
     if not longer or key(sample.names[best[0]]) == "sentence":
         return None
-    may_be_titles = all(is_sentence(cell, language) for cell in sample.cells(best))
+    may_be_titles = all(is_one_sentence(cell, language) for cell in sample.cells(best))
     return [longer[0]] if may_be_titles else None
 
 
@@ -230,7 +230,7 @@ def _guess_group_columns(sample: Sample, text: int, language: str) -> list[int] 
     rows = [row for row in sample.rows if row[text]]
     # A row is "single" if its text is exactly one sentence. In a column named "sentence", one
     # such row speaks for all the rows.
-    single_count = sum(is_sentence(row[text], language) for row in rows)
+    single_count = sum(is_one_sentence(row[text], language) for row in rows)
     is_named_sentence = key(sample.names[text]) == "sentence"
     all_single = single_count == len(rows) or (is_named_sentence and single_count > 0)
     mostly_single = single_count > len(rows) / 2

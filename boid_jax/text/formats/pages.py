@@ -215,7 +215,8 @@ class _Page(html.parser.HTMLParser):
         if "display" in style:  # The element's own style outranks the sheet.
             return False
         selectors = [f".{name}" for name in attributes.get("class", "").split()]
-        selectors.append(f"#{attributes.get('id')}")
+        if "id" in attributes:
+            selectors.append(f"#{attributes['id']}")
         # A rule may name the class or the id alone, as ".note", or with the tag, as "p.note".
         return any({each, tag + each} & self._hidden_selectors for each in selectors)
 

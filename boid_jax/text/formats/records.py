@@ -159,7 +159,11 @@ def _read_records(records: _Values, name: str, options: ReadOptions) -> list[Cho
     # The records are a table's rows if the user groups them, if the text is named "sentence", or
     # if the first record holds exactly one sentence and shares an id with the second.
     is_table = bool(options.group_by) or text_keys[0] == "sentence"
-    if not is_table and len(text) == 1 and columns.is_sentence(cells[text[0]], options.language):
+    if (
+        not is_table
+        and len(text) == 1
+        and columns.is_one_sentence(cells[text[0]], options.language)
+    ):
         first_two, records = tables.peek(records, 2)
         is_table = any(_share_an_id(first, second) for _, second in first_two[1:])
     if is_table:

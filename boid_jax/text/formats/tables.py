@@ -185,7 +185,7 @@ def _has_titles(rows: list[Row], column: int, options: ReadOptions) -> bool:
     if any(map(is_prose, _column(rows, column))):
         return False
     longest_cells = (max(row.cells, key=len) for row in rows)
-    return not any(columns.is_sentence(cell, options.language) for cell in longest_cells)
+    return not any(columns.is_one_sentence(cell, options.language) for cell in longest_cells)
 
 
 def _find_header(start: list[Row], first: Row, name: str, options: ReadOptions) -> Row | None:
@@ -205,7 +205,7 @@ def _find_header(start: list[Row], first: Row, name: str, options: ReadOptions) 
     if not below or any(map(_is_statement, phrases)):
         return None
     answers = below[:_ANSWERS_TRIED]
-    if phrases and any(columns.is_sentence(cell, options.language) for cell in answers):
+    if phrases and any(columns.is_one_sentence(cell, options.language) for cell in answers):
         return None
     log.warning("warning: %s: took line %d for a header; --header no keeps it", name, first.line)
     return first
