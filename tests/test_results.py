@@ -117,8 +117,8 @@ def differences(tmp_path, monkeypatch):
         trained.append(stages[-1].recorded)
         return {}
 
-    monkeypatch.setattr("boid_jax.experiment.modes.train", train)
-    monkeypatch.setattr("boid_jax.main.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("boid_jax.experiment.train_mode.train", train)
+    monkeypatch.setattr("boid_jax.runtime.memory.keep_freed_memory", lambda: None)
 
     def of_run(folder):
         recipe, seed = folder.split("_seed")
