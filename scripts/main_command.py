@@ -1,9 +1,10 @@
 """Time the README's training commands, and write results/measurements/main_command.json.
 
-usage: python -m scripts.main_command MIRROR [RECIPE...]
+usage: python -m scripts.main_command SAMPLE FULL [RECIPE...]
 
-MIRROR is a local copy of arXiv in full, so no time goes into downloading. Each command starts
-with an empty cache, so its time includes preparing the text, compiling and scoring.
+SAMPLE and FULL are local copies of arXiv's sample and of arXiv in full, so no time goes into
+downloading. Each command starts with an empty cache, so its time includes preparing the text,
+compiling and scoring.
 """
 
 import os
@@ -19,7 +20,6 @@ from scripts.published import MEASUREMENTS, ROOT
 
 FLAGS_OF_RECIPE = {
     "arxiv_default": "--config=configs/arxiv.py",
-    "arxiv_cohesion_boid": "--config=configs/arxiv.py:cohesion_boid",
     "arxiv_default+data.size=full": "--config=configs/arxiv.py --config.data.size=full",
     "arxiv_cohesion_boid+data.size=full": (
         "--config=configs/arxiv.py:cohesion_boid --config.data.size=full"
@@ -29,12 +29,12 @@ FLAGS_OF_RECIPE = {
 _OUTPUT = MEASUREMENTS / "main_command.json"
 
 
-def measure(flags: str, mirror: Path) -> dict[str, Any]:
+def measure(flags: str, corpus: Path) -> dict[str, Any]:
     """Run a command to its end, and return its time, its peak memory and what it printed."""
     with tempfile.TemporaryDirectory() as scratch:
         workdir = Path(scratch, "run")
         command = [sys.executable, "-m", "boid_jax.main", *flags.split()]
-        command += [f"--config.data.path={mirror}", f"--workdir={workdir}"]
+        command += [f"--config.data.path={corpus}", f"--workdir={workdir}"]
         environment = os.environ | {"BOID_JAX_CACHE": str(Path(scratch, "cache"))}
         printed = Path(scratch, "printed.txt")
 
@@ -54,11 +54,12 @@ def measure(flags: str, mirror: Path) -> dict[str, Any]:
         }
 
 
-def main(mirror: str, *recipes: str) -> None:
+def main(sample: str, full: str, *recipes: str) -> None:
     """Time some recipes, or else all of them. The file is written after each."""
     measured = files.read_json(_OUTPUT) if _OUTPUT.exists() else {}
     for recipe in recipes or FLAGS_OF_RECIPE:
-        measured[recipe] = measure(FLAGS_OF_RECIPE[recipe], Path(mirror).absolute())
+        corpus = Path(full if "data.size=full" in recipe else sample)
+        measured[recipe] = measure(FLAGS_OF_RECIPE[recipe], corpus.absolute())
         files.write_json(_OUTPUT, measured)
 
 
