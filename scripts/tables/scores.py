@@ -111,16 +111,15 @@ def main_command() -> Table:
         "Tau",
         "The paper's tau",
     ]
-    timed = published.measurement("main_command")
-    for recipe, flags in FLAGS_OF_RECIPE.items():
+    for recipe, timed in published.measurement("main_command").items():
         runs = find(recipe)
         in_full = runs[0].config["data.size"] == "full"
         papers_row = _papers_row(runs[0])
         assert papers_row is not None
         yield [
-            f"`{flags}`",
+            f"`{FLAGS_OF_RECIPE[recipe]}`",
             "arXiv in full" if in_full else "the sample",
-            f"{timed[recipe]['seconds'] / 60:.0f}",
+            f"{timed['seconds'] / 60:.0f}",
             f"{metrics.score(*outcomes(runs))['tau']:.2f}",
             papers_row["tau"],
         ]
@@ -135,12 +134,11 @@ def main_output() -> str:
 def main_costs() -> Table:
     """Yield the time and the peak memory of each of the README's commands."""
     yield ["After `python -m boid_jax.main`", "Minutes", "Peak memory, GB"]
-    timed = published.measurement("main_command")
-    for recipe, flags in FLAGS_OF_RECIPE.items():
+    for recipe, timed in published.measurement("main_command").items():
         yield [
-            f"`{flags}`",
-            f"{timed[recipe]['seconds'] / 60:.1f}",
-            f"{timed[recipe]['peak_gb']:.1f}",
+            f"`{FLAGS_OF_RECIPE[recipe]}`",
+            f"{timed['seconds'] / 60:.1f}",
+            f"{timed['peak_gb']:.1f}",
         ]
 
 
