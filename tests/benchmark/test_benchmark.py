@@ -204,7 +204,7 @@ def test_the_cores_timings_become_a_table(tmp_path, monkeypatch):
     monkeypatch.setattr(measure, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(measure, "matmul_gflops", lambda: 1.0)
     monkeypatch.setattr(published, "MEASUREMENTS", tmp_path)
-    monkeypatch.setattr("boid_jax.main.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("boid_jax.runtime.memory.keep_freed_memory", lambda: None)
     settings = {"core": 2, "decoders": "", "implementations": "boid_jax", "seconds": 0.001}
     flags = [f"--config.benchmark.{key}={value}" for key, value in settings.items()]
     main(["--config=configs/nips.py", "--mode=benchmark", f"--workdir={tmp_path}", *flags])
