@@ -14,14 +14,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 from boid_jax import Orderer
 from boid_jax.benchmark import measure
 from boid_jax.text.paragraph import ReadOptions
 from boid_jax.text.reader import read_paragraphs
+from scripts.processes import Cost, cost_of
 from scripts.published import MEASUREMENTS, ROOT
 
 _TURNS = 5
@@ -31,24 +30,12 @@ _LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-360M"
 _FLAGS_OF_MODEL = {"default": [], "fast": ["--fast"]}
 
 
-class _Cost(NamedTuple):
-    seconds: float
-    peak_gb: float
-
-
-def _run_boid(checkout: Path, cache: Path, *arguments: object) -> _Cost:
+def _run_boid(checkout: Path, cache: Path, *arguments: object) -> Cost:
     """Run a checkout's `boid` command in a new process, and return its time and memory."""
     command = [sys.executable, "-m", "boid_jax", *map(str, arguments)]
     environment = os.environ | {"BOID_JAX_CACHE": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        command, cwd=checkout, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed in {checkout}")
-    peak_kilobytes = usage.ru_maxrss
-    return _Cost(time.perf_counter() - start, peak_kilobytes / 1e6)
+    silent = subprocess.DEVNULL
+    return cost_of(command, checkout, env=environment, stdout=silent, stderr=silent)
 
 
 def _write_paragraph(path: Path, sentences: list[str]) -> Path:

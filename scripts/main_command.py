@@ -8,14 +8,13 @@ compiling and scoring.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from boid_jax import files
+from scripts.processes import cost_of
 from scripts.published import MEASUREMENTS, ROOT
 
 FLAGS_OF_RECIPE = {
@@ -38,16 +37,11 @@ def measure(flags: str, corpus: Path) -> dict[str, Any]:
         environment = os.environ | {"BOID_JAX_CACHE": str(Path(scratch, "cache"))}
         printed = Path(scratch, "printed.txt")
 
-        start = time.perf_counter()
         with printed.open("wb") as stdout:
-            process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=stdout)
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            raise SystemExit(f"{command} failed")
+            cost = cost_of(command, ROOT, env=environment, stdout=stdout)
         return {
-            "seconds": round(seconds),
-            "peak_gb": round(usage.ru_maxrss / 1e6, 2),  # Linux counts kilobytes.
+            "seconds": round(cost.seconds),
+            "peak_gb": round(cost.peak_gb, 2),
             "cores": len(os.sched_getaffinity(0)),
             "commit": files.read_json(workdir / "config.json")["versions"]["commit"],
             "printed": printed.read_text().splitlines(),

@@ -14,16 +14,18 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 class ConfigFile(NamedTuple):
-    """The two functions that a config file may define.
+    """A config file, with the two functions that it may define.
 
     Attributes:
         get_config: Takes a preset's name, and returns the config.
         get_later_defaults: Takes the config after the flags, and returns further defaults by dotted
             key. If the file does not define it, it returns no defaults.
+        path: Where the file was found.
     """
 
     get_config: Callable[..., "ConfigDict"]
     get_later_defaults: Callable[["ConfigDict"], dict[str, Any]]
+    path: Path
 
 
 def import_config(path: str) -> ConfigFile:
@@ -44,13 +46,14 @@ def import_config(path: str) -> ConfigFile:
         >>> import_config("configs/nips.py").get_config("attnet").train.batch_size
         16
     """
-    names = runpy.run_path(str(find_config(Path(path).expanduser())))
+    found = _find(Path(path).expanduser())
+    names = runpy.run_path(str(found))
     if "get_config" not in names:
         raise UserError(f"{path}: it defines no get_config()")
-    return ConfigFile(names["get_config"], names.get("get_later_defaults", _no_defaults))
+    return ConfigFile(names["get_config"], names.get("get_later_defaults", _no_defaults), found)
 
 
-def find_config(path: Path) -> Path:
+def _find(path: Path) -> Path:
     """Return where a config file is: at its path, or else among the package's own configs."""
     places = [path]
     if path.parent.name == "configs":

@@ -1,14 +1,13 @@
 """Reads what a user asks for: a config file, a preset and `--config.KEY=VALUE` flags."""
 
 import inspect
-import runpy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from boid_jax.config.defaults import assign, chosen_keys
-from boid_jax.config.importing import find_config
+from boid_jax.config.importing import import_config
 from boid_jax.config.keys import flatten
 from boid_jax.config.sections import validate
 from boid_jax.errors import UserError
@@ -38,11 +37,8 @@ def read_request(argument: str, words: list[str]) -> Request:
         words: The rest of the command line, which must all be `--config.KEY=VALUE` flags.
     """
     path, preset = _split_argument(argument)
-    found = find_config(path)
-    definitions = runpy.run_path(str(found))
-    get_config = definitions.get("get_config")
-    if get_config is None:
-        raise UserError(f"{path}: it defines no get_config()")
+    config_file = import_config(str(path))
+    get_config = config_file.get_config
     if preset and not inspect.signature(get_config).parameters:
         raise UserError(f"{path}: its get_config() takes no preset; leave out ':{preset}'")
     config = get_config(preset) if preset else get_config()
@@ -55,11 +51,10 @@ def read_request(argument: str, words: list[str]) -> Request:
         assign(config, key, value)
 
     # A file may have defaults that depend on the flags. They yield to whatever the user chose.
-    if "get_later_defaults" in definitions:
-        for key, value in definitions["get_later_defaults"](config).items():
-            if key not in chosen:
-                assign(config, key, value)
-    return Request(config, chosen, set(flags), found)
+    for key, value in config_file.get_later_defaults(config).items():
+        if key not in chosen:
+            assign(config, key, value)
+    return Request(config, chosen, set(flags), config_file.path)
 
 
 def load_config(argument: str, words: list[str]) -> ConfigDict:
