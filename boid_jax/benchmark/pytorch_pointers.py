@@ -62,18 +62,18 @@ class _TorchPointer(nn.Module):
         inputs: Float[Tensor, "b d"],
         state: tuple[Tensor, Tensor] | None,
         beam_size: int,
-        steps: int,
-    ) -> tuple[Int[Tensor, "b k steps"], Float[Tensor, "b k"]]:
-        """Return each set's likeliest choices of `steps` items, and their log probabilities.
+    ) -> tuple[Int[Tensor, "b k n"], Float[Tensor, "b k"]]:
+        """Return each set's likeliest orders, and their log probabilities.
 
         The cell starts from `inputs` and `state`. All sets and their hypotheses form one batch.
+        The last item is certain, so there are n - 1 steps.
         """
         batch, count, width = items.shape
         keys = (items @ self.w1)[:, None]
         rows = torch.arange(batch, device=DEVICE)[:, None]
         scores = items.new_zeros(batch, 1)
         orders = items.new_zeros(batch, 1, 0, dtype=torch.long)
-        for step in range(steps):
+        for step in range(count - 1):
             hidden, cell = self.cell(inputs, state)
             logits = (keys + (hidden @ self.w2).view(batch, -1, 1, width)).tanh_() @ self.g
             # An item that a hypothesis has placed gets the logit -inf. `totals` is [b, live, n].
@@ -87,7 +87,9 @@ class _TorchPointer(nn.Module):
             flat_parents = (rows * live + parents).flatten()
             inputs = items[rows, placed].flatten(0, 1)
             state = hidden[flat_parents], cell[flat_parents]
-        return orders, scores
+        # The item that is left over is the one that completes the sum of all indices.
+        left_over = sum(range(count)) - orders.sum(2, keepdim=True)
+        return torch.cat([orders, left_over], 2), scores
 
 
 class _AttNetPointer(_TorchPointer):
@@ -112,7 +114,7 @@ class _AttNetPointer(_TorchPointer):
         state = start[None], torch.zeros_like(start[None])
         scores = start.new_zeros(1)
         orders = start.new_zeros(1, 0, dtype=torch.long)
-        for step in range(count):
+        for step in range(count - 1):  # The last sentence is certain.
             hidden, cell = self.cell(inputs, state)
             logits = torch.tanh(keys + (hidden @ self.w2)[:, None]) @ self.g
             # A sentence that a hypothesis has placed is ruled out. `totals` is [hypotheses, n].
@@ -123,7 +125,9 @@ class _AttNetPointer(_TorchPointer):
             orders = torch.cat([orders[parents], placed[:, None]], 1)
             inputs = sentences[placed]
             state = hidden[parents], cell[parents]
-        return orders[0].tolist()
+        best = orders[0].tolist()
+        left_over = sum(range(count)) - sum(best)
+        return [*best, left_over]
 
     @torch.inference_mode()
     def best_orders(
@@ -132,7 +136,7 @@ class _AttNetPointer(_TorchPointer):
         """Return the best order of each paragraph of a batch. They all have the same length."""
         inputs = torch.zeros_like(start)
         state = start, torch.zeros_like(start)
-        orders, _ = self.beam_search(sentences, inputs, state, beam_size, steps=sentences.shape[1])
+        orders, _ = self.beam_search(sentences, inputs, state, beam_size)
         return orders[:, 0]
 
 
@@ -248,11 +252,7 @@ class _CorePointer(_TorchPointer):
         self, items: Float[Tensor, "b n d"], beam_size: int
     ) -> tuple[Int[Tensor, "b k n"], Float[Tensor, "b k"]]:
         """Return each set's best orders by beam search, and their log probabilities."""
-        count = items.shape[1]
-        orders, scores = self.beam_search(items, items.mean(1), None, beam_size, steps=count - 1)
-        # The item that is left over is the one that completes the sum of all indices.
-        left_over = sum(range(count)) - orders.sum(2, keepdim=True)
-        return torch.cat([orders, left_over], 2), scores
+        return self.beam_search(items, items.mean(1), None, beam_size)
 
 
 def torch_jobs(variables: PyTree, beam_size: int) -> dict[str, CoreJob]:

@@ -163,7 +163,8 @@ def backbone_inputs(model: SavedModel, paragraph: list[str]) -> list[list[int]]:
     sentences = _tokenise(model, paragraph)
     if parts.uses_pair_features(model.spec):
         chosen = pairs.gather(sentences, pairs.choose(sentences))
-        return [[shape.cls_id, *a, shape.sep_id, *b, shape.sep_id] for a, b in chosen]
+        middle = [shape.sep_id] * shape.separators
+        return [[shape.cls_id, *a, *middle, *b, shape.sep_id] for a, b in chosen]
     sequence = []
     for sentence in sentences:
         sequence += [shape.cls_id, *sentence]
