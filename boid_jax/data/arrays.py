@@ -149,13 +149,16 @@ class Split:
         for split in splits:
             paragraphs += [split[index] for index in range(len(split))]
             ids += split.ids
-            if split.intruded is not None:
-                intruded.extend(split.intruded)
-        return cls.of(paragraphs, ids, intruded or None)
+            intruded.extend([False] * len(split) if split.intruded is None else split.intruded)
+        is_augmented = any(split.intruded is not None for split in splits)
+        return cls.of(paragraphs, ids, intruded if is_augmented else None)
 
     def select(self, indices: Sequence[int]) -> "Split":
-        """Return the paragraphs at these indices, with their ids but without `intruded`."""
-        return Split.of([self[index] for index in indices], [self.ids[index] for index in indices])
+        """Return the paragraphs at these indices."""
+        paragraphs = [self[index] for index in indices]
+        ids = [self.ids[index] for index in indices]
+        intruded = None if self.intruded is None else [self.intruded[index] for index in indices]
+        return Split.of(paragraphs, ids, intruded)
 
     def where(self, keep: Callable[[str], bool]) -> "Split":
         """Return the paragraphs whose ids pass a test."""

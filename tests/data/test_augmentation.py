@@ -99,3 +99,12 @@ def test_markers_rise_along_the_paragraph():
         assert numbers == sorted(set(numbers))
         with_numbers += bool(numbers)
     assert with_numbers > 10
+
+
+def test_the_marks_of_intruders_follow_their_paragraphs():
+    plain = Split.of([[[1], [2]]])
+    augmented = Split.of([[[3], [4]], [[5], [6]]], intruded=[True, False])
+    joined = Split.joined([plain, augmented])
+    assert joined.intruded.tolist() == [False, True, False]
+    assert joined.select([1, 2]).intruded.tolist() == [True, False]
+    assert Split.joined([plain, plain]).intruded is None
