@@ -14,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from etils import epath
 from tqdm import tqdm
 
@@ -166,10 +167,18 @@ class Source:
                     if passage.id in seen_ids:
                         continue
                     seen_ids.add(passage.id)
-                paragraph = SPLITTERS[self.splitter](passage, self.language)
+                paragraph = self._divide(passage)
                 split = _choose_split(paragraph, destinations[part.split])
                 paragraph_id = paragraph.id or f"{split}-{file_label}{paragraph.line}"
                 yield split, Example(paragraph_id, paragraph.sentences)
+
+    def _divide(self, passage: Passage) -> Paragraph:
+        """Split a passage into sentences. Any that brought their own vectors keep them."""
+        paragraph = SPLITTERS[self.splitter](passage, self.language)
+        if own_vectors := vectors.vectors_of([line.text for line in passage.lines]):
+            embedded = vectors.with_vectors(paragraph.sentences, own_vectors)
+            return paragraph._replace(sentences=embedded)
+        return paragraph
 
     def _file_labels(self) -> list[str]:
         """Return for each file what tells it from the others of its split, in a paragraph's id."""
@@ -191,21 +200,35 @@ class Source:
         with files.building(cached) as folder:
             if folder:  # `folder` is None if the cache has the sentences already.
                 self._write(folder)
-        with (cached / f"{split}.jsonl").open() as lines:
+        with (
+            (cached / f"{split}.jsonl").open() as lines,
+            (cached / f"{split}.vectors").open("rb") as tables,
+        ):
             for line in lines:
-                yield Example(*json.loads(line))
+                paragraph_id, sentences, has_vectors = json.loads(line)
+                if has_vectors:
+                    sentences = vectors.with_vectors(sentences, np.load(tables))
+                yield Example(paragraph_id, sentences)
 
     def _write(self, folder: Path) -> None:
-        """Write each split's paragraphs into a file of JSON Lines in the folder."""
+        """Write two files for each split: its paragraphs as JSON Lines, and any of their vectors.
+
+        The second file has a NumPy array for each paragraph with vectors, one after another.
+        """
         with contextlib.ExitStack() as stack:
-            outputs = {
-                split: stack.enter_context((folder / f"{split}.jsonl").open("w"))
-                for split in SPLITS
-            }
+            lines = {}
+            tables = {}
+            for split in SPLITS:
+                lines[split] = stack.enter_context((folder / f"{split}.jsonl").open("w"))
+                tables[split] = stack.enter_context((folder / f"{split}.vectors").open("wb"))
             examples = tqdm(self.examples(), "reading", unit=" paragraphs", disable=None)
             for split, example in examples:
-                outputs[split].write(json.dumps(example) + "\n")
-            if not any(output.tell() for output in outputs.values()):
+                own_vectors = vectors.vectors_of(example.sentences)
+                row = [example.id, example.sentences, bool(own_vectors)]
+                lines[split].write(json.dumps(row) + "\n")
+                if own_vectors:
+                    np.save(tables[split], own_vectors)
+            if not any(output.tell() for output in lines.values()):
                 raise UserError(f"{self.label}: the corpus is empty")
 
 
@@ -224,7 +247,7 @@ def _choose_split(paragraph: Paragraph, splits: list[str]) -> str:
     """
     if len(splits) == 1:
         return splits[0]
-    key = paragraph.id or "\n".join(map(vectors.without_vector, paragraph.sentences))
+    key = paragraph.id or "\n".join(paragraph.sentences)
     bucket = int(hashlib.sha256(key.encode()).hexdigest(), 16) % _HASH_BUCKETS
     if bucket == 0 and "test" in splits:
         return "test"

@@ -8,6 +8,7 @@ from jaxtyping import Int
 
 from boid_jax.text.sentences import split_sentences
 from boid_jax.text.tokenizer import Tokenizer
+from boid_jax.text.vectors import EmbeddedSentence
 
 Sentence = Int[np.ndarray, " tokens"]
 """A tokenised sentence or passage."""
@@ -23,6 +24,13 @@ def both_ends(sentence: Sentence, limit: int) -> Sentence:
         return sentence
     from_end = limit // 3
     return np.concatenate([sentence[: limit - from_end], sentence[len(sentence) - from_end :]])
+
+
+def _without_ligatures(text: str) -> str:
+    """Spell out ligatures such as "ﬁ", except where the new string would lack a vector."""
+    if text.isascii() or isinstance(text, EmbeddedSentence):
+        return text
+    return text.translate(_LIGATURES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +50,7 @@ class Preprocessor:
 
     def tokenise(self, texts: Sequence[str]) -> list[Sentence]:
         """Return all the tokens of each text."""
-        plain = [text if text.isascii() else text.translate(_LIGATURES) for text in texts]
-        encoded = self.tokenizer.encode(plain)
+        encoded = self.tokenizer.encode([_without_ligatures(text) for text in texts])
         return [np.array(ids, np.int32) for ids in encoded]
 
     def truncate(self, tokens: Sentence, text: str) -> Sentence:

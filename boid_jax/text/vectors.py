@@ -1,20 +1,13 @@
 """Sentences that bring their own vectors, from any embedding model.
 
-The readers, the cache and `Orderer` all take a sentence to be a string. So a vector is written at
-the end of its sentence's string, as the hex digits of its float32 entries between two brackets:
+An `EmbeddedSentence` is a `str` that also has a vector, so it goes wherever a sentence's text goes.
 
-    with_vectors(["It rained."], [[1.0, 2.0]]) == ["It rained. ⟦0000803f00000040⟧"]
-
-Such a string can be copied, shuffled or stored as JSON, and keeps its exact vector. Only this file
-knows the notation: `with_vectors` writes it, `without_vector` removes it, and `VectorTokenizer`
-reads it.
-
-That tokenizer makes one token of each entry, namely the float32's bits read as an int32, and the
-`vectors` encoder reads the bits as floats again. So batches hold vectors just as they hold text.
+`VectorTokenizer` makes one token of each entry of that vector: the float32's bits, read as an
+int32. The `vectors` encoder reads the bits as floats again. So batches hold vectors just as they
+hold text.
 """
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -29,9 +22,12 @@ from boid_jax.text.lines import read_lines
 from boid_jax.text.paragraph import Line, Passage
 
 FIELD = "vectors"
-_ATTACHED = re.compile(r" ⟦((?:[0-9a-f]{8})+)⟧$")  # eight hex digits for each float32
-_FLOAT32 = "<f4"  # little-endian on every machine
-_INT32 = "<i4"
+
+
+class EmbeddedSentence(str):
+    """A sentence's text, which prints and compares as any string does, and its `vector`."""
+
+    vector: Float[np.ndarray, " size"]
 
 
 def with_vectors(sentences: Sequence[str], vectors: ArrayLike) -> list[str]:
@@ -42,7 +38,8 @@ def with_vectors(sentences: Sequence[str], vectors: ArrayLike) -> list[str]:
         vectors: A vector for each sentence, `[n, size]`.
 
     Returns:
-        A string for each sentence, which holds its text and its vector.
+        A string for each sentence, which has its text and carries its vector. A string that is
+        derived from it, as by `strip` or by way of JSON, has no vector.
 
     Raises:
         ValueError: Unless there is one vector of finite numbers for each sentence, all of one size.
@@ -50,7 +47,7 @@ def with_vectors(sentences: Sequence[str], vectors: ArrayLike) -> list[str]:
     if isinstance(sentences, str) or not all(isinstance(text, str) for text in sentences):
         raise UserError("the sentences must be a list of strings")
     try:
-        table = np.asarray(vectors, _FLOAT32)
+        table = np.array(vectors, np.float32)
     except (TypeError, ValueError, OverflowError):
         raise UserError("the vectors must be lists of numbers, all of one size") from None
     has_a_vector_each = table.ndim == 2 and len(table) == len(sentences) and table.size > 0
@@ -58,17 +55,17 @@ def with_vectors(sentences: Sequence[str], vectors: ArrayLike) -> list[str]:
         raise UserError(f"there are {len(sentences)} sentences, and vectors of shape {table.shape}")
     if not np.isfinite(table).all():
         raise UserError("a vector holds a number that is missing, NaN or infinite")
-    return [_attach(table[index], text) for index, text in enumerate(sentences)]
+    embedded: list[str] = []
+    for index, text in enumerate(sentences):
+        sentence = EmbeddedSentence(text)
+        sentence.vector = table[index]
+        embedded.append(sentence)
+    return embedded
 
 
-def _attach(vector: Float[np.ndarray, " size"], text: str) -> str:
-    """Return a sentence's text with the hex digits of its float32 vector at the end."""
-    return f"{text} ⟦{vector.tobytes().hex()}⟧"
-
-
-def without_vector(sentence: str) -> str:
-    """Return a sentence's own text, without any vector that `with_vectors` attached."""
-    return _ATTACHED.sub("", sentence)
+def vectors_of(sentences: Sequence[str]) -> list[Float[np.ndarray, " size"]]:
+    """Return the vectors that `with_vectors` gave some sentences. Plain text has none."""
+    return [sentence.vector for sentence in sentences if isinstance(sentence, EmbeddedSentence)]
 
 
 class VectorTokenizer:
@@ -86,14 +83,13 @@ class VectorTokenizer:
         return [self._bits(sentence) for sentence in sentences]
 
     def _bits(self, sentence: str) -> list[int]:
-        """Return the vector at a sentence's end, with each float32's bits read as an int32."""
-        attached = _ATTACHED.search(sentence)
-        if not attached:
+        """Return a sentence's vector, with each float32's bits read as an int32."""
+        if not isinstance(sentence, EmbeddedSentence):
             raise UserError(
                 "this model reads sentence vectors, and no plain text; in Python, pass it "
                 "boid_jax.text.vectors.with_vectors(sentences, vectors)"
             )
-        bits = np.frombuffer(bytes.fromhex(attached[1]), _INT32)
+        bits = sentence.vector.view(np.int32)
         if len(bits) != self.size:
             raise UserError(
                 f"a vector has {len(bits)} entries, and model.embedding_size is {self.size}"
@@ -105,7 +101,7 @@ class VectorTokenizer:
 
 
 def read_passages(stream: IO[bytes], name: str) -> Iterator[Passage]:
-    """Yield a paragraph, with its vectors attached, for each row of JSON Lines or Parquet.
+    """Yield a paragraph of `EmbeddedSentence`s for each row of JSON Lines or Parquet.
 
     A row has `sentences`, `vectors`, and maybe an `id`. `name` is the file's name.
     """
@@ -128,11 +124,12 @@ def read_passages(stream: IO[bytes], name: str) -> Iterator[Passage]:
 
 
 def _sentences_of(row: Any, where: str) -> list[str]:
-    """Return a row's sentences with their vectors attached. `where` names the row in messages."""
+    """Return a row's sentences that are not blank, with their vectors. `where` names the row."""
     has_sentences = isinstance(row, dict) and isinstance(row.get("sentences"), list)
     if not has_sentences or FIELD not in row:
         raise UserError(f"{where}: expected a list of `sentences`, and their `{FIELD}`")
     try:
-        return with_vectors(row["sentences"], row[FIELD])
+        sentences = with_vectors(row["sentences"], row[FIELD])
     except UserError as error:
         raise UserError(f"{where}: {error}") from None
+    return [sentence for sentence in sentences if sentence.strip()]

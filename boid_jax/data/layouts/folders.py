@@ -13,7 +13,6 @@ from boid_jax.data.layouts.names import Splits, splits_of_paths
 from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
-from boid_jax.text.vectors import without_vector
 
 _CARD = "README.md"
 _MARKS = re.compile(r"<eos>|[\W_]")
@@ -142,5 +141,5 @@ def _hashes(parts: list[CorpusPart]) -> Iterator[int]:
     """Yield a hash of the letters and digits of each paragraph in some files."""
     for part in parts:
         for passage in part.read():
-            text = "".join(without_vector(line.text) for line in passage.lines)
+            text = "".join(line.text for line in passage.lines)
             yield hash(_MARKS.sub("", text))
