@@ -34,7 +34,7 @@ _OBJECTS_PER_COLLECTION = 1_000_000
 
 
 def _add_import_flag(parser: argparse.ArgumentParser, dest: str) -> None:
-    """Add `--import`. It may stand before or after the subcommand, with a `dest` for each."""
+    """Add the flag `--import`, whose files are collected in the attribute named `dest`."""
     parser.add_argument(
         "--import",
         dest=dest,
@@ -60,7 +60,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     arguments = [_protect_file_name(argument) for argument in arguments]
     parser = Parser("boid", description="Put shuffled sentences back in order.")
     parser.add_argument("--version", action="version", version=f"boid_jax {boid_jax.__version__}")
-    _add_import_flag(parser, "imports_before")
+    _add_import_flag(parser, "imports_before")  # It may stand before or after the subcommand.
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
@@ -73,7 +73,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     if "overrides" in flags:  # The command takes --config.KEY=VALUE flags, and checks them itself.
         flags.overrides = unknown
         return flags
-    return parser.parse_args(arguments)  # This refuses an unknown flag.
+    return parser.parse_args(arguments)  # Unlike `parse_known_args`, this refuses an unknown flag.
 
 
 def _save_time() -> None:

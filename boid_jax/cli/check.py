@@ -118,9 +118,11 @@ def _read_prose(file: str, flags: Namespace) -> list[_Piece]:
 
 
 def _print_findings(pieces: list[_Piece], flags: Namespace) -> int:
-    """Have the model check each piece, print the findings, and return their number."""
+    """Have the model check each (file name, prose) piece, print the findings, and count them."""
     paragraphs = [Paragraph(piece.sentences, piece.lines[0]) for _, piece in pieces]
-    finding_count = truncated = unreadable = 0
+    finding_count = 0
+    truncated = 0
+    unreadable = 0
     with running.load_orderer(flags) as orderer:
         orderer.check([])  # A model that cannot check says so, even if there is no prose.
         reports = running.with_results(orderer, orderer.check_batch, paragraphs, "checking")

@@ -16,7 +16,9 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace) -> None:
     """Print each text's coherence and id. A text of under two sentences has no coherence."""
     texts = reading.read(flags.file, flags, keep_blank=True)
-    truncated = unreadable = unjudged = 0
+    truncated = 0
+    unreadable = 0
+    unjudged = 0
     with running.load_orderer(flags) as orderer:
         for text, report in running.with_results(orderer, orderer.check_batch, texts, "scoring"):
             judged = not math.isnan(report.coherence)

@@ -43,7 +43,9 @@ def run(flags: Namespace) -> None:
     """Order and print each paragraph of the file, and then warn of any problems with the input."""
     paragraphs = reading.to_order(flags, flags.first, flags.last, flags.before)
     paragraphs = reading.read_ahead(paragraphs)  # A bad file is refused before JAX is imported.
-    truncated = unreadable = left_out = 0
+    truncated = 0
+    unreadable = 0
+    left_out = 0
     with running.load_orderer(flags) as orderer:
         order_batch = functools.partial(
             orderer.order_batch,

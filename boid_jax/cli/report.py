@@ -1,4 +1,4 @@
-"""`boid report`."""
+"""`boid report`: compare runs in an HTML page, or in a table or figures for a paper."""
 
 import logging
 import os
@@ -89,14 +89,16 @@ def _paths_and_names(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
             path = _as_listed(match, paths)
             if path not in paths:
                 paths.append(path)
-            # A path keeps the first name that it is given, and a different one is an error.
-            if name and names.setdefault(path, name) != name:
-                raise UserError(f"{path} is in both {names[path]} and {name}; a run has one row")
+            if not name:
+                continue
+            first_name = names.setdefault(path, name)
+            if name != first_name:
+                raise UserError(f"{path} is in both {first_name} and {name}; a run has one row")
     return paths, names
 
 
 def _expand(argument: str) -> tuple[str, list[str]]:
-    """Return the name in an argument, which may be empty, and the paths that the rest matches.
+    """Return the NAME of an argument `[NAME=]PATTERN`, or "", and the paths that PATTERN matches.
 
     Both a name and a path may hold "=". So the argument is first tried whole, and then divided at
     each "=" in turn, until the part on the right matches something.
@@ -120,7 +122,7 @@ def _matches(pattern: str) -> list[str]:
     if not _WILDCARD.search(pattern):
         return []
     path = files.resolve(re.sub(r"\*+", "*", pattern))  # As in a shell, ** means the same as *.
-    # etils joins the parent to the name before it matches, so the parent may have wildcards too.
+    # Unlike pathlib, etils also expands any wildcards in the path on which `glob` is called.
     matches = path.parent.glob(path.name)
     if pattern.endswith("/"):
         matches = (match for match in matches if match.is_dir())

@@ -59,7 +59,10 @@ def add_flags(parser: ArgumentParser, searches: bool = False, reranks: bool = Fa
 
 @contextlib.contextmanager
 def load_orderer(flags: Namespace) -> Iterator["Orderer"]:
-    """Load the model that the flags name, and silence its warnings, for `warn_of_input` to sum."""
+    """Load the model that the flags name, and silence its warnings about the input.
+
+    A command makes many calls, so it adds up the problems itself and calls `warn_of_input` once.
+    """
     from boid_jax.orderer import InputWarning, Orderer
 
     with warnings.catch_warnings():

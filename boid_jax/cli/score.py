@@ -53,10 +53,11 @@ def run(flags: Namespace) -> None:
             predictions, counts = read(file, flags.key)
             predictions_by_name[f"{file} ({side})"] = predictions
             scores.append(metrics.score(list(predictions.values())) | counts)
-    outcomes = paired(predictions_by_name)  # a list for each system
-    # `paired` has checked that the systems have the same paragraphs, so one count serves for both.
-    # "paragraphs" counts only those that were scored, which have two or more sentences.
-    if skipped := len(outcomes[0]) - scores[0]["paragraphs"]:
+    # This gives a list for each system, and checks that both have the same paragraphs.
+    outcomes = paired(predictions_by_name)
+    read_count = len(outcomes[0])
+    scored_count = scores[0]["paragraphs"]
+    if skipped := read_count - scored_count:
         log.warning("warning: left out %d paragraph(s) of fewer than two sentences", skipped)
     if not flags.other:
         print(json.dumps(scores[0]) if flags.json else _describe(scores[0]))

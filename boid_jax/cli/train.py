@@ -39,8 +39,8 @@ def run(flags: Namespace) -> None:
             flags.model, flags.fast, flags.epochs, flags.seed, paragraphs, validation
         )
         # An interrupted run has kept a copy of the model that it began with.
-        if kept_model := unfinished.first_model(folder, command):
-            orderer = Orderer.load(kept_model)
+        if kept_copy := unfinished.first_model(folder, command):
+            orderer = Orderer.load(kept_copy)
         else:
             orderer = Orderer.load(flags.model, fast=flags.fast)
         model = orderer.model

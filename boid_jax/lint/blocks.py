@@ -60,7 +60,7 @@ class Block(NamedTuple):
 
 def blocks_of(document: Document) -> list[Block]:
     """Return a document's paragraphs, without those that a comment says to ignore."""
-    # Either way, `found` pairs each paragraph with its last line, or its last sentence's first.
+    found: list[tuple[Block, int]] = []  # each paragraph, with the number of its last line
     if document.format == "markdown":
         tokens = markdown.parse(document.source, document.name)
         comments = list(_markdown_comments(tokens, document.name))
@@ -69,11 +69,9 @@ def blocks_of(document: Document) -> list[Block]:
         comments = documents.find_ignore_comments(document.source, document.name)
         if comments:
             document = document._replace(content=documents.without_ignore_comments(document.source))
-        found = [
-            (block, block.lines[-1])
-            for paragraph in _paragraphs(document)
-            for block in _plain_blocks(paragraph, document.options.language)
-        ]
+        for paragraph in _paragraphs(document):
+            for block in _plain_blocks(paragraph, document.options.language):
+                found.append((block, block.lines[-1]))
     ignored = documents.ignored_paragraphs(comments, [last_line for _, last_line in found])
     return [block for index, (block, _) in enumerate(found) if index not in ignored]
 
@@ -87,9 +85,10 @@ def _paragraphs(document: Document) -> list[Paragraph]:
 
 
 def _plain_blocks(paragraph: Paragraph, language: str) -> Iterator[Block]:
-    """A paragraph is one block. A list gives a block for each item."""
+    """Yield a paragraph of prose as one block, and a list as a block for each item."""
     lines = list(paragraph.lines)
-    if paragraph.prefixes:
+    is_list = bool(paragraph.prefixes)  # The reader gives a list's items as its `sentences`.
+    if is_list:
         for item, line in zip(paragraph.sentences, lines, strict=True):
             if sentences := split_sentences(item, language):
                 yield Block(sentences, [line] * len(sentences), "item")
@@ -98,55 +97,64 @@ def _plain_blocks(paragraph: Paragraph, language: str) -> Iterator[Block]:
 
 
 def _markdown_comments(tokens: list[Any], name: str) -> Iterator[documents.IgnoreComment]:
-    """Find the ignore comments. A comment that is only shown, as code, does not count."""
+    """Yield the ignore comments among a Markdown file's tokens. Those within code do not count."""
     for token in tokens:
+        if not token.map:
+            continue
+        first_line = token.map[0] + 1  # The parser counts lines from 0.
         if token.type in ("html_block", "directive"):
-            yield from documents.find_ignore_comments(token.content, name, token.map[0] + 1)
+            yield from documents.find_ignore_comments(token.content, name, first_line)
         for child in token.children or ():
-            if child.type == "html_inline" and token.map:
-                yield from documents.find_ignore_comments(child.content, name, token.map[0] + 1)
+            if child.type == "html_inline":
+                yield from documents.find_ignore_comments(child.content, name, first_line)
 
 
 def _markdown_blocks(tokens: list[Any], language: str) -> Iterator[tuple[Block, int]]:
-    """Yield each paragraph with its last line. Headings, tables and HTML blocks are left out."""
-    parents: list[str] = []  # the types of the open tokens
+    """Yield each paragraph among markdown-it's tokens, with the number of its last line.
+
+    Headings, tables and HTML blocks are left out.
+    """
+    parents: list[str] = []  # the types of the tokens that have opened, and not yet closed
     heading = ""
-    continues = False
+    follows_display = False  # whether code, a formula, a list or a table came just before
     for token in tokens:
         if token.nesting > 0:
             parents.append(token.type)
         elif token.nesting < 0:
             parents.pop()
         if token.type in _DISPLAYS:
-            continues = True
+            follows_display = True
         elif token.type == "inline" and parents[-1] == "heading_open":
             heading = token.content
-            continues = False
+            follows_display = False
         elif token.type == "inline" and parents[-1] == "paragraph_open":
             containers = [_CONTAINERS[parent] for parent in parents if parent in _CONTAINERS]
             container = containers[-1] if containers else ""
             if block := _markdown_block(token, language):
-                block = block._replace(container=container, heading=heading, continues=continues)
-                _, last_line = token.map  # The exclusive end from 0 is the last line from 1.
+                block = block._replace(
+                    container=container, heading=heading, continues=follows_display
+                )
+                _, last_line = token.map  # a range of lines from 0, so its end counts from 1
                 yield block, last_line
-            continues = False
+            follows_display = False
 
 
 def _markdown_block(inline: Any, language: str) -> Block | None:
     """Split a paragraph's inline token into sentences. A paragraph with no text gives None."""
-    text, linked = _inline_text(inline)
+    text, link_characters = _inline_text(inline)
     sentences = [without_code_marks(each) for each in split_sentences(text, language)]
     if not sentences:
         return None
-    # The tokens do not say where code or a link wrapped, so the lines come from the source.
+    # Tokens lose the line breaks within code and links, so each sentence is found in the source.
     source = inline.content
     first_line = inline.map[0] + 1
     spans = positions.locate(sentences, source)
     breaks = [found.start() for found in re.finditer("\n", source)]
-    # The bisection counts the line breaks before a sentence's start.
-    lines = [first_line + bisect.bisect_left(breaks, span.start) for span in spans]
+    breaks_before = [bisect.bisect_left(breaks, span.start) for span in spans]
+    lines = [first_line + count for count in breaks_before]
+    link_share = link_characters / len(text)
     opens_with_name = source.lstrip("*_").startswith(("`", "[", "<"))
-    return Block(sentences, lines, link_share=linked / len(text), opens_with_name=opens_with_name)
+    return Block(sentences, lines, link_share=link_share, opens_with_name=opens_with_name)
 
 
 def _inline_text(inline: Any) -> tuple[str, int]:

@@ -65,7 +65,7 @@ def load(stream: IO[bytes], name: str, options: ReadOptions) -> Document:
         return Document(name, kind, options, data)
     file = Text(io.BytesIO(data), name, options.encoding)
     verbatim = file.verbatim(limit)
-    text = file.tidy(verbatim)
+    text = file.tidy(verbatim)  # with LF line ends, and no byte-order mark
     if kind == "auto":
         kind = reader.guess_format(without_ignore_comments(text[:HEAD_LENGTH]), name, options)
     # `Document.paragraphs` hands the text to the reader as UTF-8, whatever the file's encoding.

@@ -55,13 +55,10 @@ def _intruder(piece: Block, report: "Report") -> Finding:
 
 
 def _move(piece: Block, report: "Report") -> Finding:
-    """Name the best move, with the probability that some move is needed.
-
-    The report gives every paragraph the same prior probability of a fault. Here the prior grows
-    with the number of gaps between sentences, or faults in long paragraphs would go unreported.
-    The odds are then lowered, since edited prose often reads well in another order too.
-    """
+    """Suggest the report's best move of a sentence, with the probability that any is needed."""
     move = report.moves[0]
+    # A long paragraph has more places to go wrong, so its odds of a fault are raised. All odds are
+    # lowered, since edited prose often reads well in another order too.
     gap_count = len(piece.sentences) - 1
     factor = gap_count / _ORDER_DISCOUNT
     changes_opening = move.sentence == 0 or move.place == 0
@@ -71,7 +68,8 @@ def _move(piece: Block, report: "Report") -> Finding:
     any_move = sum(each.confidence for each in report.moves)
     confidence = _scale_odds(any_move, factor)
     side = "before" if move.place < move.sentence else "after"
-    moved, other = piece.sentences[move.sentence], piece.sentences[move.place]
+    moved = piece.sentences[move.sentence]
+    other = piece.sentences[move.place]
     message = f"{_quote(moved)} may belong {side} {_quote(other)}"
     return Finding(piece.lines[move.sentence], "move", confidence, message)
 

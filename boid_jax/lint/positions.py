@@ -46,9 +46,11 @@ def locate(sentences: Sequence[str], source: str) -> list[Span]:
     in_source = list(_TOKEN.finditer(masked))
     spans = []
     previous_end = 0
-    for indices in _align(sentences, [token[0] for token in in_source]):
+    for indices in _align(sentences, [token.group() for token in in_source]):
         if indices:
-            words = Span(in_source[indices[0]].start(), in_source[indices[-1]].end())
+            first_token = in_source[indices[0]]
+            last_token = in_source[indices[-1]]
+            words = Span(first_token.start(), last_token.end())
             span = _with_marks(words, masked, earliest=previous_end)
         else:
             span = Span(previous_end, previous_end)
@@ -69,7 +71,7 @@ def _with_marks(words: Span, masked: str, earliest: int) -> Span:
 
 
 def _align(sentences: Sequence[str], source: list[str]) -> Iterator[list[int]]:
-    """Yield the indices of the source's tokens that each sentence matches."""
+    """Yield for each sentence in turn the indices of its tokens in `source`, a list of tokens."""
     known = set(source)
     start = 0  # the first of the source's tokens after the last match
     for sentence in sentences:
@@ -90,7 +92,7 @@ def _nearest_match(tokens: list[str], source: list[str], start: int) -> list[int
     """
     end = start
     for token in tokens:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):  # The token is not within reach.
             end = source.index(token, end, start + _REACH) + 1
     matcher = difflib.SequenceMatcher(a=tokens, b=source[start:end], autojunk=False)
     indices: list[int] = []
@@ -101,7 +103,10 @@ def _nearest_match(tokens: list[str], source: list[str], start: int) -> list[int
 
 
 def _mask(markup: re.Match[str]) -> str:
-    """Blank out markup and keep its length. NUL stands for what belongs to a sentence."""
+    """Return a filler of the same length for a piece of markup, so that no position shifts.
+
+    Inline markup, which belongs to its sentence, becomes NULs. Any other markup becomes spaces.
+    """
     length = len(markup[0])
     if markup["address"]:  # In <https://a.org>, the address is text, and only the brackets go.
         return f"\0{markup['address']}\0"

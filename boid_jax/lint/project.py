@@ -33,13 +33,17 @@ class Settings:
 
 
 def find_settings(paths: Sequence[str]) -> Settings:
-    """Use the nearest `[tool.boid]` at or above `paths`, or else above the working directory."""
+    """Return the settings of the nearest pyproject.toml that has a `[tool.boid]`, or the defaults.
+
+    The search goes up from the folder that holds all `paths`, and then from the working directory.
+    """
     here = Path.cwd()
     absolute = [os.path.abspath(os.path.expanduser(path)) for path in paths]
     common = Path(os.path.commonpath(absolute or [str(here)]))
     for folder in (common, *common.parents, here, *here.parents):
         file = folder / "pyproject.toml"
-        if file.is_file() and (table := _read_table(file)) is not None:
+        table = _read_table(file) if file.is_file() else None
+        if table is not None:
             _check(table, file)
             return Settings(folder, **table)
     return Settings(here)

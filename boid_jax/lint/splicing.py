@@ -32,16 +32,16 @@ def paragraphs_of(document: Document) -> Iterator[Paragraph]:
 def text_with(document: Document, paragraphs: list[Paragraph], place: int, sentence: str) -> str:
     """Return the document with `sentence` before the text's sentence number `place`.
 
-    A format that has no source, such as Word, gives a sentence a line.
+    Word files and tables cannot be edited as text, so they are written out as a sentence a line.
     """
     if not paragraphs:
         return _with_last_line(document, sentence)
-    row, index = _paragraph_for(paragraphs, place)
+    chosen, index = _paragraph_for(paragraphs, place)
     if document.source:
-        offset, addition = _splice(document, paragraphs, row, index, sentence)
+        offset, addition = _splice(document, paragraphs, chosen, index, sentence)
         return _add(document, offset, addition)
     texts = [paragraph.written for paragraph in paragraphs]
-    texts[row].insert(index, sentence)
+    texts[chosen].insert(index, sentence)
     return "\n\n".join(map("\n".join, texts)) + "\n"
 
 
@@ -74,21 +74,25 @@ def _add(document: Document, offset: int, addition: str) -> str:
 
 
 def _splice(
-    document: Document, paragraphs: list[Paragraph], row: int, index: int, sentence: str
+    document: Document, paragraphs: list[Paragraph], chosen: int, index: int, sentence: str
 ) -> tuple[int, str]:
-    """Return the offset and the text to add, to put `sentence` at `index` in paragraph `row`."""
+    """Return an offset in the document's source, and the text to add there.
+
+    The addition makes `sentence` number `index` of `paragraphs[chosen]`, and includes a separator.
+    """
     source = document.source
     sentence = " ".join(sentence.strip().splitlines())
     if document.format == "html":
         sentence = html.escape(sentence, quote=False)
     spans = _locate(paragraphs, source)
     # The new sentence goes after the sentence before it or, at index 0, before the first sentence.
-    neighbour = spans[row][max(index - 1, 0)]
-    marker = _list_marker(source, neighbour) if paragraphs[row].prefixes else ""
+    own_spans = spans[chosen]
+    neighbour = own_spans[max(index - 1, 0)]
+    marker = _list_marker(source, neighbour) if paragraphs[chosen].prefixes else ""
     if marker and document.format != "html":
         separator = "\n" + marker
     else:  # the paragraph's usual separator, or else the document's
-        separators = _separators(source, [spans[row]]) or _separators(source, spans)
+        separators = _separators(source, [own_spans]) or _separators(source, spans)
         separator = statistics.mode(separators) if separators else " "
     if index == 0:
         return neighbour.start, sentence + separator
@@ -96,29 +100,30 @@ def _splice(
 
 
 def _paragraph_for(paragraphs: list[Paragraph], place: int) -> tuple[int, int]:
-    """Return the paragraph that holds the text's sentence number `place`, and the index there.
+    """Turn a place among all sentences into a paragraph's index, and a place in that paragraph.
 
     A place between two paragraphs ends the first, unless the first leads on with a colon.
     """
-    for row, paragraph in enumerate(paragraphs[:-1]):
+    for index, paragraph in enumerate(paragraphs[:-1]):
         count = len(paragraph.sentences)
-        if place < count or (place == count and not paragraph.sentences[-1].endswith(":")):
-            return row, place
+        leads_on = paragraph.sentences[-1].endswith(":")
+        if place < count or (place == count and not leads_on):
+            return index, place
         place -= count
     return len(paragraphs) - 1, place
 
 
 def _locate(paragraphs: list[Paragraph], source: str) -> list[list[Span]]:
-    """Find each paragraph's sentences, between its first line and the next paragraph's."""
+    """Return the span in `source` of each sentence, by paragraph."""
     sizes = (len(line) + len("\n") for line in source.split("\n"))
-    line_starts = list(itertools.accumulate(sizes, initial=0))
+    edges = list(itertools.accumulate(sizes, initial=0))
+    line_starts = dict(enumerate(edges, 1))  # by the number of the line
     # Two paragraphs may share a line, so a search runs to the end of the next one's first line.
-    # Lines count from 1, so line n runs from `line_starts[n - 1]` to `line_starts[n]`.
-    limits = [line_starts[following.line] for following in paragraphs[1:]] + [len(source)]
+    limits = [line_starts[following.line + 1] for following in paragraphs[1:]] + [len(source)]
     found: list[list[Span]] = []
     for paragraph, limit in zip(paragraphs, limits, strict=True):
         previous_end = found[-1][-1].end if found else 0
-        offset = max(line_starts[paragraph.line - 1], previous_end)
+        offset = max(line_starts[paragraph.line], previous_end)
         spans = positions.locate(paragraph.sentences, source[offset:limit])
         found.append([Span(offset + start, offset + end) for start, end in spans])
     return found
@@ -129,13 +134,14 @@ def _list_marker(source: str, item: Span) -> str:
     line_start = source.rfind("\n", 0, item.start) + 1
     before = source[line_start : item.start].lstrip("\f")
     after = source[item.end :].partition("\n")[0]
-    return before if _LIST_MARKER.fullmatch(before) and not after.strip() else ""
+    has_own_line = _LIST_MARKER.fullmatch(before) and not after.strip()
+    return before if has_own_line else ""
 
 
 def _separators(source: str, paragraphs: list[list[Span]]) -> list[str]:
-    """Return the gaps between neighbouring sentences, less any gap that holds text or markup.
+    """Return the text between each two neighbouring sentences, given their spans by paragraph.
 
-    A page break is not copied.
+    A gap that holds words or markup is left out, and a page break becomes a line break.
     """
     pairs = (pair for spans in paragraphs for pair in itertools.pairwise(spans))
     gaps = (source[first.end : second.start] for first, second in pairs)
