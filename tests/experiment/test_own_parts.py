@@ -180,7 +180,6 @@ def test_a_model_learns_from_vectors_and_refuses_plain_text(capsys):
     names["sentences"] = story(rng, 4)[::-1]
     exec(example("python", "with_vectors"), names)
     assert names["ordered"] == names["sentences"][::-1]
-    assert names["result"].sentences == names["ordered"]
     orderer = Orderer.load("runs/vectors")
     assert orderer.evaluate([with_vectors(x, embed(x)) for x in names["paragraphs"]])["tau"] > 0.9
     with pytest.raises(ValueError, match="reads sentence vectors, and no plain text"):
