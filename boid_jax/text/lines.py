@@ -48,24 +48,26 @@ class Text:
     """
 
     def __init__(self, stream: IO[bytes], name: str, encoding: str = "") -> None:
+        """Read the start of a file, to detect gzip and, unless it is given, the `encoding`."""
         self.name = name
         self._encoding = encoding
-        size = _FILE_SAMPLE if stream.seekable() else _PIPE_SAMPLE
-        with self._errors():
-            buffered = _replay(b"", stream)  # A raw stream may give less than it is asked for.
-            sample, self._bytes = _peek(buffered, size)
+        sample_size = _FILE_SAMPLE if stream.seekable() else _PIPE_SAMPLE
+        with self._reporting_errors():
+            # A raw stream may return fewer bytes than are asked for, and a buffered one does not.
+            buffered = _buffered(stream)
+            sample, self._bytes = _peek(buffered, sample_size)
             if sample.startswith(_GZIP_START):
                 unpacked = cast(IO[bytes], gzip.GzipFile(fileobj=self._bytes))
-                sample, self._bytes = _peek(unpacked, size)
+                sample, self._bytes = _peek(unpacked, sample_size)
             self._encoding = encoding or _detect_encoding(sample, name)
-            start = io.TextIOWrapper(io.BytesIO(sample), self._encoding, "replace")
-            self.head = start.read(HEAD_LENGTH).lstrip(BYTE_ORDER_MARK)
+            sample_text = io.TextIOWrapper(io.BytesIO(sample), self._encoding, "replace")
+            self.head = sample_text.read(HEAD_LENGTH).lstrip(BYTE_ORDER_MARK)
 
     def lines(self, lenient: bool = False) -> Iterator[Line]:
         """Stream the lines, without their ends. If `lenient`, undecodable bytes become U+FFFD."""
         errors = "replace" if lenient else "surrogateescape"
         stream = io.TextIOWrapper(self._bytes, self._encoding, errors)
-        with self._errors():
+        with self._reporting_errors():
             for number in itertools.count(1):
                 if not (text := stream.readline(MAX_LINE + 1)):
                     return
@@ -74,58 +76,64 @@ class Text:
                 yield Line(number, self._checked(text, number))
 
     def whole(self, megabytes: int, quote: bytes = b"") -> str:
-        """Return the whole text, checked and with LF line ends. See `verbatim`."""
+        """Return the whole text with LF line ends. A file of over `megabytes` is refused.
+
+        `quote` is the character that the format puts around each string, if there is one.
+        """
         return self.tidy(self.verbatim(megabytes, quote))
 
     def verbatim(self, megabytes: int, quote: bytes = b"") -> str:
-        """Return every character of the file, unchecked.
+        """Return the whole text exactly as it is, even with NUL or undecodable bytes.
 
         Args:
             megabytes: The size past which the file is refused.
-            quote: The mark that the format puts around each text, if it has such a mark. An
-                overlong text is then refused before the file is decoded.
+            quote: The character that the format puts around each string, if there is one. An
+                overlong string is then refused before the file is decoded.
         """
-        with self._errors():
+        with self._reporting_errors():
             data = read_whole(self._bytes, self.name, megabytes)
             if quote:
                 self._refuse_overlong_text(data, quote)
             return data.decode(self._encoding, "surrogateescape")
 
     def tidy(self, verbatim: str) -> str:
-        """Check the text that `verbatim` gave, and end its lines with LF."""
+        """Give a file's `verbatim` text LF line ends, and refuse NUL and undecodable bytes."""
         return self._checked(verbatim.replace("\r\n", "\n").replace("\r", "\n"))
 
     def _refuse_overlong_text(self, data: bytes, quote: bytes) -> None:
-        """Refuse a chunk of `MAX_LINE` bytes without a quote, which is too long for a text."""
+        """Refuse a file that has a chunk of `MAX_LINE` bytes without a `quote` character.
+
+        The format puts quotes around every string, so such a chunk lies inside an overlong string.
+        """
         for end in range(MAX_LINE, len(data), MAX_LINE):
             start = end - MAX_LINE
             if data.find(quote, start, end) < 0:
                 line = data.count(b"\n", 0, start) + 1
-                # This always raises, since `MAX_LINE` is the larger limit.
+                # This always raises, since the chunk is longer than `MAX_PARAGRAPH`.
                 check_size(end - start, MAX_PARAGRAPH, "a text", self.name, line)
 
     def _checked(self, text: str, first_line: int = 1) -> str:
         """Refuse NUL and undecodable bytes. Drop a byte-order mark and DOS's end-of-file mark."""
-        is_suspect = "\x00" in text or not text.isascii()  # Both are quicker than the search.
+        is_suspect = "\x00" in text or not text.isascii()  # This is quicker than the regex.
         if is_suspect and (found := _NOT_TEXT.search(text)):
             line = first_line + text.count("\n", 0, found.start())
             cause = "a NUL byte, so this is not" if found[0] == "\x00" else "this is not"
-            raise UserError(f"{self.name}, line {line}: {cause} {self._expected()}")
+            raise UserError(f"{self.name}, line {line}: {cause} {self._encoding_advice()}")
         return text.lstrip(BYTE_ORDER_MARK).removesuffix(_DOS_END_OF_FILE)
 
-    def _expected(self) -> str:
+    def _encoding_advice(self) -> str:
         """Return the end of a message that begins "this is not"."""
         return f"{self._encoding} text; if it is text, name its encoding with {flag('encoding')}"
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         """Turn errors of decoding and decompression into messages that name the file."""
         try:
             yield
         except LookupError as error:
             raise UserError(f"unknown encoding {self._encoding!r}") from error
         except UnicodeError as error:
-            raise UserError(f"{self.name}: this is not {self._expected()}") from error
+            raise UserError(f"{self.name}: this is not {self._encoding_advice()}") from error
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UserError(f"{self.name}: damaged gzip data ({error})") from error
 
@@ -145,36 +153,38 @@ def read_whole(stream: IO[bytes], name: str, megabytes: int) -> bytes:
 
 
 def _detect_encoding(head: bytes, name: str) -> str:
-    """Name the encoding of a file's start. chardet follows a page's own declaration."""
+    """Return the encoding of the file `name`, which starts with `head`. Refuse a binary file."""
+    # An HTML or XML page may declare any encoding, and chardet then follows the declaration.
     is_declared = _DECLARATION.search(head[:_DECLARATION_WITHIN])
-    found = chardet.detect(
+    detected = chardet.detect(
         head,
-        max_bytes=2 * _FILE_SAMPLE,  # the sample, and the rest of its last line
+        max_bytes=2 * _FILE_SAMPLE,  # enough for all of `head`
         include_encodings=None if is_declared else _COMMON_ENCODINGS,
         prefer_superset=True,
     )
-    encoding = found["encoding"]
-    kind = found["mime_type"]
-    # chardet says "application/octet-stream" if it knows neither an encoding nor a type of file.
-    if not encoding and kind != "application/octet-stream":
-        raise UserError(f"{name}: this is not a text file but {kind}; see {flag('format')}")
-    if encoding and encoding.lower().startswith("utf"):
-        # The codec "utf-8-sig" would drop the byte-order mark, which `Text.verbatim` must keep.
+    encoding = detected["encoding"]
+    mime_type = detected["mime_type"]
+    if not encoding:
+        # Text with many control characters gets no encoding and this generic type.
+        if mime_type == "application/octet-stream":
+            return "utf-8"
+        raise UserError(f"{name}: this is not a text file but {mime_type}; see {flag('format')}")
+    if encoding.lower().startswith("utf"):
+        # The codec "utf-8-sig" would drop a byte-order mark, which some callers need to keep.
         return encoding.lower().removesuffix("-sig")
-    # chardet finds none in a text of many control codes.
-    if not encoding or head.isascii() or _is_damaged_utf8(head):
+    if head.isascii() or _is_damaged_utf8(head):
         return "utf-8"
     log.warning("warning: reading %s as %s; --encoding names another", name, encoding)
     return encoding
 
 
 def _is_damaged_utf8(head: bytes) -> bool:
-    """Whether bytes are UTF-8 but for a few. chardet rules UTF-8 out for a single bad byte."""
+    """Whether bytes are UTF-8 with a few bad bytes, which chardet takes for another encoding."""
     text = head.decode("utf-8", "replace")
-    not_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    broken = text.count("\N{REPLACEMENT CHARACTER}")
-    intact = not_ascii - broken
-    return broken > 0 and intact >= _INTACT_PER_BROKEN * broken
+    non_ascii_count = len(text) - len(text.encode("ascii", "ignore"))
+    broken_count = text.count("\N{REPLACEMENT CHARACTER}")
+    intact_count = non_ascii_count - broken_count
+    return broken_count > 0 and intact_count >= _INTACT_PER_BROKEN * broken_count
 
 
 class _Replay(io.RawIOBase):
@@ -193,12 +203,15 @@ class _Replay(io.RawIOBase):
         return len(data)
 
 
-def _replay(head: bytes, rest: IO[bytes]) -> IO[bytes]:
-    """Return a buffered stream that gives `head`, and then what `rest` holds."""
-    return io.BufferedReader(_Replay(head, rest))
+def _buffered(stream: IO[bytes], already_read: bytes = b"") -> IO[bytes]:
+    """Return a buffered stream that gives the bytes `already_read`, then the rest of `stream`."""
+    return io.BufferedReader(_Replay(already_read, stream))
 
 
 def _peek(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:
-    """Return a stream's first `size` bytes and the rest of that line, and the whole stream."""
+    """Return a stream's first bytes, and a new stream that still gives all of its bytes.
+
+    The first bytes are `size` bytes, and then the rest of the line in which they end.
+    """
     head = stream.read(size) + stream.readline(size)
-    return head, _replay(head, stream)
+    return head, _buffered(stream, already_read=head)

@@ -80,8 +80,8 @@ class Paragraph(NamedTuple):
     @property
     def labels(self) -> list[str]:
         """Each sentence's label, or "". The prefix "- A. " gives the label "A."."""
-        names = [_OUTER_BULLET.sub("", prefix).strip() for prefix in self.prefixes]
-        return names or [""] * len(self.sentences)
+        labels = [_OUTER_BULLET.sub("", prefix).strip() for prefix in self.prefixes]
+        return labels or [""] * len(self.sentences)
 
     @property
     def written(self) -> list[str]:

@@ -27,7 +27,10 @@ def both_ends(sentence: Sentence, limit: int) -> Sentence:
 
 
 def _without_ligatures(text: str) -> str:
-    """Spell out ligatures such as "ﬁ", except where the new string would lack a vector."""
+    """Spell out ligatures such as "ﬁ".
+
+    An `EmbeddedSentence` is left as it is, since a changed copy would lose the sentence's vector.
+    """
     if text.isascii() or isinstance(text, EmbeddedSentence):
         return text
     return text.translate(_LIGATURES)

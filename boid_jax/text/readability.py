@@ -16,7 +16,7 @@ _WORD = re.compile(
 )
 _LETTER = re.compile(r"[^\W\d_]")
 _NOT_LATIN_LETTER = re.compile(r"[^\W\d_\0-\u024f]")
-_ENGLISH = frozenset(
+_COMMON_ENGLISH_WORDS = frozenset(
     "the and of to is that it for with are this from be by or at not you he she they we his her "  # noqa: SIM905
     "have has had were which their but when if your into its can then my".split()
 )
@@ -25,9 +25,9 @@ _OTHER_SCRIPT_SHARE = 1 / 3  # of the letters, above which a text is in another 
 
 # The signs of another language in the Latin script.
 _FEWEST_WORDS = 6
-_MOST_ENGLISH = 0.06  # the share of the words that are in `_ENGLISH`
-_BREAKS_PER_WORD = 0.3  # English has no more breaks between word pieces than this,
-_SPARE_BREAKS = 2  # and these few.
+_MAX_ENGLISH_SHARE = 0.06  # the share of the words that are in `_COMMON_ENGLISH_WORDS`
+_SPLITS_PER_WORD = 0.3  # English words are split into pieces no more often than this,
+_SPARE_SPLITS = 2  # plus these few times in a text.
 _SHORTEST_LONG_WORD = 4  # letters
 
 
@@ -63,21 +63,20 @@ class Readability:
         return _is_in_another_script(text) or self._is_foreign(_WORD.findall(text))
 
     def _is_foreign(self, words: list[str]) -> bool:
-        """Whether words in the Latin script are not English.
+        """Whether words in the Latin script are in a language other than English.
 
-        Word pieces can spell out German, but German has no "the", and its words break into pieces.
-        Jargon breaks too, and a list of steps may have no "the", so both signs are needed. Even
-        with both, English keeps most of its long lower-case words whole.
+        Three signs must agree, since English jargon or a list of steps may show one or two. Common
+        words such as "the" are rare, the tokenizer splits words into many pieces, and it splits at
+        least half of the long lower-case words.
         """
-        english = sum(word.lower() in _ENGLISH for word in words)
-        if len(words) < _FEWEST_WORDS or english > _MOST_ENGLISH * len(words):
+        english_count = sum(word.lower() in _COMMON_ENGLISH_WORDS for word in words)
+        if len(words) < _FEWEST_WORDS or english_count > _MAX_ENGLISH_SHARE * len(words):
             return False
-        breaks = np.array([len(pieces) - 1 for pieces in self._tokenizer.encode(words)])
-        breaks_often = breaks.sum() > _BREAKS_PER_WORD * len(words) + _SPARE_BREAKS
+        splits_per_word = np.array([len(pieces) - 1 for pieces in self._tokenizer.encode(words)])
+        splits_often = splits_per_word.sum() > _SPLITS_PER_WORD * len(words) + _SPARE_SPLITS
         is_long = [len(word) >= _SHORTEST_LONG_WORD and word.islower() for word in words]
-        whole_count = (breaks[is_long] == 0).sum()
-        mostly_whole = whole_count > sum(is_long) / 2
-        return bool(breaks_often and not mostly_whole)
+        long_words_split = (splits_per_word[is_long] != 0).sum()
+        return bool(splits_often and long_words_split >= sum(is_long) / 2)
 
 
 def _is_in_another_script(text: str) -> bool:

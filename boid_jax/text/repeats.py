@@ -18,62 +18,68 @@ _FILLERS = frozenset(
     "definitely certainly absolutely extremely highly greatly much lot lots such fact overall "
     "moreover furthermore additionally addition basically essentially every each single all".split()
 )
-_NAME = re.compile(r"\d+|(?<= )[A-HJ-Z]\b")  # which tell steps apart: "tube A", "wash 2 of 3"
+_NUMBER_OR_LETTER = re.compile(r"\d+|(?<= )[A-HJ-Z]\b")  # as in "tube A" or "wash 2 of 3"
 _ENDING = re.compile(r"(?<=\w{3})(e?s|ed|ing|ly|e)$")
 _Words = tuple[str, ...]
 
 
 def find_repeats(sentences: Sequence[str]) -> list[bool]:
-    """Return whether each sentence copies an earlier sentence, or is part of a loop."""
-    texts = [tuple(words(sentence)) for sentence in sentences]
-    contents = list(map(_content, sentences))
-    refrains = _refrains(texts)
+    """Return whether each sentence copies an earlier one, or is part of a run of rewordings.
+
+    A refrain, which comes back on purpose, is not a repeat.
+    """
+    wordings = [tuple(words(sentence)) for sentence in sentences]
+    contents = list(map(_content_words, sentences))
+    refrains = _refrains(wordings)
     seen: set[_Words] = set()
     repeats = []
-    for index, text in enumerate(texts):
-        is_copy = text in seen and len(text) >= _MIN_COPY_WORDS
-        repeats.append(text not in refrains and (is_copy or _is_in_loop(contents, index)))
-        seen.add(text)
+    for index, wording in enumerate(wordings):
+        is_copy = wording in seen and len(wording) >= _MIN_COPY_WORDS
+        repeats.append(wording not in refrains and (is_copy or _is_rewording(contents, index)))
+        seen.add(wording)
     return repeats
 
 
-def _refrains(texts: list[_Words]) -> set[_Words]:
+def _refrains(sentences: list[_Words]) -> set[_Words]:
     """Return the sentences that keep coming back, always with something new in between."""
     last_seen_at: dict[_Words, int] = {}
     last_new_at = 0
     back_with_nothing_new = set()
-    for index, text in enumerate(texts):
-        if text not in last_seen_at:
+    for index, sentence in enumerate(sentences):
+        if sentence not in last_seen_at:
             last_new_at = index
-        elif last_new_at <= last_seen_at[text]:  # Nothing new came since this one was last seen.
-            back_with_nothing_new.add(text)
-        last_seen_at[text] = index
-    counts = collections.Counter(texts)
-    frequent = {text for text, count in counts.items() if count >= _MIN_REFRAIN}
+        elif last_new_at <= last_seen_at[sentence]:  # Nothing new came since it was last seen.
+            back_with_nothing_new.add(sentence)
+        last_seen_at[sentence] = index
+    counts = collections.Counter(sentences)
+    frequent = {sentence for sentence, count in counts.items() if count >= _MIN_REFRAIN}
     return frequent - back_with_nothing_new
 
 
-def _content(sentence: str) -> set[str]:
-    """Return what a sentence says: its words' stems less fillers, and its names as one entry."""
+def _content_words(sentence: str) -> set[str]:
+    """Return the stems of a sentence's words, without fillers such as "the" and "really".
+
+    The numbers and letters that tell steps apart, as in "tube A, wash 2", form one more entry.
+    """
     meaningful = [word for word in words(sentence) if word.isalpha() and word not in _FILLERS]
     content = {_ENDING.sub("", word) for word in meaningful}
-    if names := _NAME.findall(sentence):
-        content.add(" ".join(names))
+    if identifiers := _NUMBER_OR_LETTER.findall(sentence):
+        content.add(" ".join(identifiers))
     return content
 
 
-def _is_in_loop(contents: list[set[str]], index: int) -> bool:
-    """Whether sentence `index` adds nothing to a sentence just before, and resembles another too.
+def _is_rewording(contents: list[set[str]], index: int) -> bool:
+    """Whether sentence `index` is part of a run of sentences that all say the same.
 
-    `contents` has each sentence's set of word stems. The parallel steps of a recipe also resemble
-    each other, but each step has a word of its own.
+    `contents` has each sentence's set of word stems. The sentence must add no word to a similar
+    sentence shortly before it, and at least two sentences nearby must be similar to it.
     """
-    own = contents[index]
+    stems = contents[index]
     before = contents[max(index - _NEARBY, 0) : index]
     after = contents[index + 1 : index + 1 + _NEARBY]
-    adds_nothing = any(own <= other and _are_alike(own, other) for other in before)
-    alike_count = sum(_are_alike(own, other) for other in before + after)
-    return len(own) >= _MIN_CONTENT and adds_nothing and alike_count > 1
+    adds_nothing = any(stems <= other and _are_alike(stems, other) for other in before)
+    alike_count = sum(_are_alike(stems, other) for other in before + after)
+    return len(stems) >= _MIN_CONTENT and adds_nothing and alike_count > 1
 
 
 def _are_alike(first: set[str], second: set[str]) -> bool:

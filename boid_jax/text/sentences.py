@@ -14,7 +14,7 @@ from boid_jax.text.wrapping import unwrap
 CODE_START, CODE_END = "\ufdd0", "\ufdd1"
 _CODE = re.compile(f"{CODE_START}[^{CODE_START}{CODE_END}]*{CODE_END}")
 # Marks that end a sentence in one language only: the Greek question mark, the Armenian full stop.
-_OWN_STOPS = {"el": str.maketrans(";\u037e", "??"), "hy": str.maketrans(":", "։")}
+_LANGUAGE_STOPS = {"el": str.maketrans(";\u037e", "??"), "hy": str.maketrans(":", "։")}
 
 _STOP = r"[.!?…。．！？｡؟۔।॥։።፧။។]"
 _CLOSING_MARK = r"[\"'“”‘’«»)\]}」』）*_\s¹²³⁰-⁹]"
@@ -37,7 +37,7 @@ _MATH = re.compile(
     r"|(?![\d,.]+[kKmMB]?\s[A-Za-z]{2})[^$]{1,150}\$(?!\d))"  # or is not "$5k or" or "$5-$6"
 )
 # Unusual spaces, a terminal's colour codes, and lone surrogates, which sentencex rejects.
-_SPACE = re.compile(r"[\t\xa0\u202f\ud800-\udfff]|\x1b\[[\d;]*m")
+_ODD_SPACE = re.compile(r"[\t\xa0\u202f\ud800-\udfff]|\x1b\[[\d;]*m")
 # Apostrophes, LaTeX accents and LaTeX quotes, which would pair up as one long quotation.
 _FALSE_QUOTE = re.compile(r"""`|"(?<=\\")|'(?<![.!?]')(?<![.!?]'')""")
 _APOSTROPHE = re.compile(r"(?<=\w)['’](?=\w)")
@@ -47,10 +47,10 @@ _ENCLOSING_PAIRS = ('""', "''", "“”", "‘’", "„“", "«»", "»«", "�
 
 
 def _enclosed_by(opening: str, closing: str) -> str:
-    """Return a pattern for text between two marks, which may hold further pairs of the marks."""
-    no_mark = f"[^{opening}{closing}]"
-    inner_pair = rf"(?<=[\s(—])[{opening}](?=\S){no_mark}*[{closing}]"
-    return rf"[{opening}](?:{no_mark}|{inner_pair})*+[{closing}]\.?"
+    """Return a pattern for text in quotes or brackets, which may hold further pairs of them."""
+    other_character = f"[^{opening}{closing}]"
+    inner_pair = rf"(?<=[\s(—])[{opening}](?=\S){other_character}*[{closing}]"
+    return rf"[{opening}](?:{other_character}|{inner_pair})*+[{closing}]\.?"
 
 
 # A paragraph that is all one quotation, or all in brackets.
@@ -61,10 +61,12 @@ OPENER = (
     r"|A|An|In|As|For|But|When|What|Why|How|If|After|Here|However)[ ,'’]"
 )
 # Short last words that sentencex mistakes for abbreviations, as in "past me. I".
-_LAST_WORD = re.compile(rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {OPENER}))")
+_MISTAKEN_FOR_ABBREVIATION = re.compile(
+    rf" (?:[a-z]{{2,5}}(?=\. [A-Z])|[A-Za-z]{{2,4}}(?=\. {OPENER}))"
+)
 
 # Boundaries that sentencex misses. Each pattern starts with its stop, which makes the search quick.
-_MISSED = re.compile(
+_MISSED_BOUNDARY = re.compile(
     r"[.!?](?<=[a-z]{4}.)[)\]] (?=[A-Z])"  # after a sentence in brackets
     r"|\.(?<=[a-zß-ÿ]{5}\.) (?=\d)|[。！？](?=\d)"  # before a number
     rf"|\.(?<=[ /-]\w\.) (?={OPENER})"  # after a symbol: "of order p. We"
@@ -90,14 +92,16 @@ BEFORE_A_NUMBER = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[\d(\[$~\\]|[IVX]+\b(?! [a-z])|[A-Z]\.?\d")  # "3", "(3)", "IV", "A.3"
-_NEVER_LAST = re.compile(r"\b(e\.g|i\.e|cf|vs?|viz|resp|w\.r\.t|a\.k\.a|incl|esp|feat|Mrs?|Dr)\.$")
-_SELDOM_LAST = re.compile(
+_NEVER_ENDS_SENTENCE = re.compile(
+    r"\b(e\.g|i\.e|cf|vs?|viz|resp|w\.r\.t|a\.k\.a|incl|esp|feat|Mrs?|Dr)\.$"
+)
+_SELDOM_ENDS_SENTENCE = re.compile(
     r"(\b(et al|Phys|Rev|Lett|Math|Nucl|Proc|Ann|Adv|Comput|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad"
     r"|Commun|Int|Amer|Mech|Stat)|\b[A-Z]\.[ -]?[A-Z])\.$"
 )
 # An ending that is no abbreviation: a word of three letters or more, a bracket, or a year.
 _FULL_WORD = re.compile(r"(?:(?<![.\w])(?!etc)[^\W\dA-Z]{3}|[^\W\dA-Z]{4}|\)|\d{4})\.$")
-_GOES_ON = re.compile(r"(of|and|or|in|to|for|at|per|with|which|is|are) ")
+_CONNECTIVE = re.compile(r"(of|and|or|in|to|for|at|per|with|which|is|are) ")
 # The next two patterns span a boundary, which a line break stands for.
 _DOUBLED_INITIALS = re.compile(r"\b([A-Z])\1\.\n([A-Z])\2\b")  # inside "EE. UU."
 # Who spoke, after a question or a cry: `"Is it you?" Maria asked.`
@@ -109,7 +113,7 @@ _SPEECH_TAG = re.compile(
     r"|sa(?:id|ys)|(?:cr|repl)ie[ds]|thought|told|wanted to know)\b(?! (?:no|nothing|that)\b)"
 )
 # A word that starts a sentence even with no space before it, as in "noon.However".
-_GLUED_START = re.compile(r"[A-ZÀ-ÞА-Я][a-zß-ÿа-я]*,? |[\u0590-\u06ff]{2}")
+_SURE_SENTENCE_START = re.compile(r"[A-ZÀ-ÞА-Я][a-zß-ÿа-я]*,? |[\u0590-\u06ff]{2}")
 # Full stops that end no sentence in one language: "am 3. Mai", "M. Dupont".
 _ABBREVIATION = {
     "de": r"(?i)\b(am|im|vom|zum|zur|beim|ins|d(er|ie|as|e[mns])|([ms]?ein|ihr|jed)\w*) \d{1,3}\.$",
@@ -126,7 +130,10 @@ def language_code(language: str) -> str:
 
 
 def ends_sentence(text: str) -> bool:
-    """Whether a text ends with a stop, and then at most quotes, brackets, footnotes or emoji."""
+    """Whether a text ends with a full stop, a question mark or the like.
+
+    Closing quotes, brackets, footnote marks and emoji may follow it.
+    """
     return bool(_END.search(text.rstrip()[-_LONGEST_END:]))
 
 
@@ -134,12 +141,13 @@ def split_sentences(text: str, language: str = "en") -> list[str]:
     """Split one paragraph. Only whitespace and hyphens that broke a word are removed."""
     text = unwrap(text)
     language = language_code(language)
-    masked = _masked(text, language)  # This is as long as `text`, so their positions agree.
+    masked = _mask_for_splitter(text, language)  # Its positions are the same as in `text`.
     has_capitals = text != text.lower()
     cuts = [0]
     for cut in _proposed_cuts(masked, language):
         before = masked[max(cuts[-1], cut - _LOOK_BEHIND) : cut]
-        if trailer := _TRAILER.match(text, cut):  # Emoji and footnote marks stay with the stop.
+        # Emoji and footnote marks after a full stop belong to the sentence that it ends.
+        if trailer := _TRAILER.match(text, cut):
             cut = trailer.end()
         after = masked[cut : cut + _LOOK_AHEAD]
         if _is_boundary(before, after, language, has_capitals):
@@ -153,69 +161,80 @@ def without_code_marks(text: str) -> str:
     return text.replace(CODE_START, "").replace(CODE_END, "")
 
 
-def _masked(text: str, language: str) -> str:
-    """Replace what would mislead sentencex, and keep every other character at its position."""
+def _mask_for_splitter(text: str, language: str) -> str:
+    """Replace the characters that would mislead sentencex, the library that splits sentences.
+
+    The result is as long as `text`, so that a position in one is the same position in the other.
+    """
     text = _CODE.sub(lambda found: "X".ljust(len(found[0]), "x"), text)  # Code becomes "Xxxx".
-    text = _SPACE.sub(lambda found: " " * len(found[0]), text)
-    text = text.translate(_OWN_STOPS.get(language, {}))
+    text = _ODD_SPACE.sub(lambda found: " " * len(found[0]), text)
+    text = text.translate(_LANGUAGE_STOPS.get(language, {}))  # The Greek ";" becomes "?".
     text = _MATH.sub(_hide_math, text)
-    # An inch mark becomes "x". A whole quotation matches too, and is put back unchanged.
+    # The inch mark in 12" becomes "x". The pattern also matches quotations, to leave them alone.
     text = _INCHES.sub(lambda found: found["quotation"] or "x", text)
-    if _ENCLOSED.fullmatch(_APOSTROPHE.sub("x", text)):
-        text = " " + text[1:]  # sentencex splits no quotation, so hide the opening mark.
+    is_all_in_quotes_or_brackets = _ENCLOSED.fullmatch(_APOSTROPHE.sub("x", text))
+    if is_all_in_quotes_or_brackets:
+        text = " " + text[1:]  # sentencex never splits inside these, so hide the opening one.
     return _FALSE_QUOTE.sub("x", text)
 
 
 def _proposed_cuts(masked: str, language: str) -> list[int]:
-    """Return the sorted positions where sentencex, or a pattern of ours, would end a sentence."""
-    cuts = {found.end() for found in _MISSED.finditer(masked)}
+    """Return the sorted positions at which a sentence may end.
+
+    They are the boundaries that the sentencex library finds, and some that it is known to miss.
+    """
+    cuts = {found.end() for found in _MISSED_BOUNDARY.finditer(masked)}
     if language == "en":
         # sentencex would take some short words before a full stop for abbreviations.
-        masked = _LAST_WORD.sub(_hide_word, masked)
-    for window in _WINDOW.finditer(masked):
+        masked = _MISTAKEN_FOR_ABBREVIATION.sub(_hide_word, masked)
+    for window in _WINDOW.finditer(masked):  # sentencex can be slow on a long text.
         for boundary in sentencex.get_sentence_boundaries(language, window[0]):
             cuts.add(window.start() + boundary["end_index"])
     return sorted(cuts)
 
 
 def _hide_math(found: re.Match[str]) -> str:
-    """Replace a formula by a word of the same length. A closing full stop is kept."""
-    stop = "." if found[0].rstrip("$\\)] ").endswith(".") else "x"
-    return "$" + "x" * (len(found[0]) - 2) + stop
+    """Replace a LaTeX formula by "$xxx" of the same length, but keep a closing full stop."""
+    without_closing_delimiter = found[0].rstrip("$\\)] ")
+    last_character = "." if without_closing_delimiter.endswith(".") else "x"
+    return "$" + "x" * (len(found[0]) - 2) + last_character
 
 
 def _hide_word(found: re.Match[str]) -> str:
-    """Replace a space and a word by a space and a word of the same length that is unknown."""
+    """Replace a matched space and word by " zzz" of the same length, which is no abbreviation."""
     return " " + "z" * (len(found[0]) - 1)
 
 
 def _is_boundary(before: str, after: str, language: str, has_capitals: bool) -> bool:
     """Whether a sentence ends between the texts `before` and `after`.
 
-    Lower case after the boundary counts against it only if the paragraph `has_capitals`.
+    `has_capitals` says whether the paragraph uses capitals at all. If it does, a lower-case start
+    of `after` suggests that the sentence goes on.
     """
-    is_glued = before.endswith(".") and not after[:1].isspace()  # as in "noon.However"
+    lacks_space = before.endswith(".") and not after[:1].isspace()  # as in "noon.However"
     before = before.strip()
     after = after.lstrip()
     has_text_on_both_sides = _LETTER.search(before) and _LETTER_OR_DIGIT.search(after)
     if not has_text_on_both_sides or not ends_sentence(before):
         return False
-    last = before[-_ENDING_LENGTH:]
-    if after[0] in ".,;:)]" or _NEVER_LAST.search(last):
+    ending = before[-_ENDING_LENGTH:]
+    if after[0] in ".,;:)]" or _NEVER_ENDS_SENTENCE.search(ending):  # "e.g."
         return False
-    across = f"{before[-_STOP_LENGTH:]}\n{after}"  # The line break marks the boundary.
-    if _DOUBLED_INITIALS.search(across) or _SPEECH_TAG.search(across):
+    both_sides = f"{before[-_STOP_LENGTH:]}\n{after}"  # The line break marks the boundary.
+    # No sentence ends inside "EE. UU.", or before the speaker in `"Is it you?" Maria asked.`
+    if _DOUBLED_INITIALS.search(both_sides) or _SPEECH_TAG.search(both_sides):
         return False
-    if is_glued and not _GLUED_START.match(after):
+    if lacks_space and not _SURE_SENTENCE_START.match(after):
         return False
-    # Lower case starts a sentence only after a full word, and never with a word such as "and".
+    # A sentence in lower case cannot start with a word such as "and", or follow an abbreviation.
     starts_in_lower_case = has_capitals and _LOWER_CASE_WORD.match(after)
-    if starts_in_lower_case and (_GOES_ON.match(after) or not _FULL_WORD.search(last)):
+    if starts_in_lower_case and (_CONNECTIVE.match(after) or not _FULL_WORD.search(ending)):
         return False
-    if BEFORE_A_NUMBER.search(last) and _NUMBER.match(after):  # "Fig. 2"
+    if BEFORE_A_NUMBER.search(ending) and _NUMBER.match(after):  # "Fig. 2"
         return False
-    if language in _ABBREVIATION and re.search(_ABBREVIATION[language], last):
+    if language in _ABBREVIATION and re.search(_ABBREVIATION[language], ending):
         return False
-    if _SELDOM_LAST.search(last):  # "et al." ends a sentence only before a word such as "The".
+    # An abbreviation such as "et al." ends a sentence only before a word such as "The".
+    if _SELDOM_ENDS_SENTENCE.search(ending):
         return bool(re.match(OPENER, after))
     return True

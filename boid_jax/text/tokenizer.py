@@ -16,11 +16,11 @@ from boid_jax.text import vectors
 # A Chinese or Japanese character, a run of other letters, a run of digits, or any one mark.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+|\d+|\S")
 _ASCII_WORD = re.compile(r"[a-z]+|[0-9]+|\S")  # gives the same for ASCII, and sooner
-_NEVER = -1e4  # the log probability of a piece that no text should be cut into
+_IMPOSSIBLE_SCORE = -1e4  # the log probability of a piece that no text should be cut into
 
 
 def words(text: str) -> list[str]:
-    """Return a text's words, numbers and single marks, in lower case."""
+    """Return a text's words, numbers and punctuation marks, in lower case."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     return _WORD.findall(unicodedata.normalize("NFC", text.lower()))
@@ -97,7 +97,9 @@ class PieceTokenizer:
         vocab = model["vocab"]
         if isinstance(vocab, list):  # A unigram model lists [piece, log probability] by id.
             special = {token["content"] for token in added if token["special"]}
-            pieces = [[piece, _NEVER if piece in special else score] for piece, score in vocab]
+            pieces = [
+                [piece, _IMPOSSIBLE_SCORE if piece in special else score] for piece, score in vocab
+            ]
             self._definition["model"] = {**model, "vocab": pieces}
             self.vocabulary = [piece for piece, _ in vocab]
             self.unknown = model["unk_id"]
@@ -108,29 +110,31 @@ class PieceTokenizer:
         if added_words:
             self._add_to_vocabulary(added)
         self._encoder: Any = tokenizers.Tokenizer.from_str(self.to_json())
-        if hasattr(self._encoder, "compile"):  # Not every version of the library has this step.
+        if hasattr(self._encoder, "compile"):  # Only some versions of `tokenizers` have this.
             self._encoder = self._encoder.compile()
 
     def _add_to_vocabulary(self, added: list[dict]) -> None:
-        """Append the definition's `added` tokens whose ids are past the end of the vocabulary.
+        """Extend the vocabulary with those `added` tokens of `tokenizer.json` that it lacks.
 
-        The library numbers added tokens in turn. So a special token, which is disabled, leaves a
-        placeholder that ordinary text never holds, and the tokens after it keep their ids.
+        Hugging Face's tokenizers library numbers added tokens consecutively, whatever ids they
+        state. Leaving a special token out would shift the ids after it, so a placeholder that no
+        ordinary text contains takes its place.
         """
         by_id = operator.itemgetter("id")
-        new = sorted((token for token in added if token["id"] >= len(self.vocabulary)), key=by_id)
-        self.vocabulary = self.vocabulary + [token["content"] for token in new]
+        new_tokens = [token for token in added if token["id"] >= len(self.vocabulary)]
+        new_tokens.sort(key=by_id)
+        self.vocabulary = self.vocabulary + [token["content"] for token in new_tokens]
         placeholders = [
             {**token, "content": f"\0{token['id']}", "special": False}
-            for token in new
+            for token in new_tokens
             if token["special"]
         ]
-        kept = self._definition["added_tokens"] + placeholders
-        self._definition["added_tokens"] = sorted(kept, key=by_id)
+        with_placeholders = self._definition["added_tokens"] + placeholders
+        self._definition["added_tokens"] = sorted(with_placeholders, key=by_id)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """Return the ids of each sentence's pieces. A sentence with none gets the unknown token."""
-        # The library refuses half of a surrogate pair, so that becomes "?".
+        # A lone surrogate would make `encode_batch` raise, so each becomes "?".
         texts = [text.encode("utf-8", "replace").decode() for text in sentences]
         encodings = self._encoder.encode_batch(texts, add_special_tokens=False)
         return [list(encoding.ids) or [self.unknown] for encoding in encodings]

@@ -74,12 +74,12 @@ class VectorTokenizer:
     unknown = 1
 
     def __init__(self, size: int) -> None:
-        """Expect vectors of `size` entries. The vocabulary is never used to encode."""
+        """Expect vectors of `size` entries. The vocabulary exists only to fit `Tokenizer`."""
         self.size = size
         self.vocabulary = ["[PAD]", "[UNK]"]
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Return for each sentence a token for each entry of its vector."""
+        """Return each sentence's vector as tokens: the bits of each float32, read as an int32."""
         return [self._bits(sentence) for sentence in sentences]
 
     def _bits(self, sentence: str) -> list[int]:

@@ -52,26 +52,26 @@ def _broken_word(line: str, following: str) -> tuple[str, str] | None:
     return (start[1], end[0]) if start and end else None
 
 
-def _is_compound(start: str, end: str, context: str) -> bool:
+def _is_compound(first_half: str, second_half: str, context: str) -> bool:
     """Whether a hyphen belongs between the halves of a broken word.
 
     The spelling elsewhere in `context` decides. Failing that, the hyphen stays if each half is a
     word and the two together are not.
     """
-    if f"{start}-{end}" in context:
+    if f"{first_half}-{second_half}" in context:
         return True
-    if start + end in context:
+    if first_half + second_half in context:
         return False
     # A half may hold hyphens of its own, so take only the pieces that touch the break.
-    left = start.rpartition("-")[2]
-    right = end.partition("-")[0]
+    left = first_half.rpartition("-")[2]
+    right = second_half.partition("-")[0]
     changes_case = left[-1:].isupper() != right[0].isupper()
     if changes_case or not (left + right).isalpha():
         return True  # "DNA-bound", "anti-Hermitian", "3-fold"
     left, right = left.lower(), right.lower()
     if _is_word(left + right):
         return False
-    has_more_hyphens = "-" in start + end
+    has_more_hyphens = "-" in first_half + second_half
     if has_more_hyphens or _COMPOUND.fullmatch(f"{left}-{right}"):
         return True
     if _PREFIXES.fullmatch(left) or _SUFFIXES.fullmatch(right):
@@ -81,21 +81,24 @@ def _is_compound(start: str, end: str, context: str) -> bool:
 
 def _stands_alone(half: str) -> bool:
     """Whether half of a broken word is a word itself."""
-    if len(half) <= 2:  # The word list has most pairs of letters.
+    if len(half) <= 2:  # The English word list would accept almost any two letters.
         return half in _SHORT_WORDS
     return _is_word(half)
 
 
 def _is_word(word: str) -> bool:
-    """Whether the word list has a word, or the word's stem."""
+    """Whether the English word list has a word, as it is or without an ending such as "ing"."""
     if word in _english_words():
         return True
     stem = _ENDING.sub("", word)
     if stem == word or len(stem) < _SHORTEST_STEM:
         return False
-    # An ending may change a stem's last letter: "lifted", "shaping", "carried", "planning".
-    without_last = stem[:-1] + "y" if stem.endswith("i") else stem[:-1]
-    return any(spelling in _english_words() for spelling in (stem, stem + "e", without_last))
+    spellings = (
+        stem,  # "lifted"
+        stem + "e",  # "shaping"
+        stem[:-1] + "y" if stem.endswith("i") else stem[:-1],  # "carried", or "planning"
+    )
+    return any(spelling in _english_words() for spelling in spellings)
 
 
 @functools.cache
