@@ -48,7 +48,7 @@ _HAS_HEADING = r"(?=(.*\n)?#{1,6} [^a-z])"
 _FENCE_QUOTE_TABLE_OR_LINK = r"(\n```|\n> |\n\|? ?:?---+:? ?\||\]\(http)"
 _MARKDOWN_BODY = f"(?s:{_HAS_HEADING}.*{_FENCE_QUOTE_TABLE_OR_LINK})"
 # How the files of each suffix begin, for standard input and for files whose name does not say.
-_SIGNS = {
+_START_PATTERNS = {
     "json": _JSON_START,
     "html": r"(?i)(<\?xml.*>\s*)?<(!doctype html|html|body|div|p|h[1-6]|[ou]l)[\s>]",
     "markdown": f"{markdown.FRONT_MATTER.pattern}|{_MARKDOWN_BODY}",
@@ -58,7 +58,7 @@ _SIGNS = {
     "srt": r"WEBVTT|\d+\s*\n[\d:,.]+ --> ",
 }
 _FENCE = re.compile(r"```\w*\s*")  # left by a paste from Markdown
-_BINARY = {
+_BINARY_READERS = {
     "docx": binary.read_docx,
     "xlsx": binary.read_xlsx,
     "parquet": binary.read_parquet,
@@ -77,7 +77,7 @@ def read_paragraphs(
     keep_blank: bool = False,
     true_order: bool = False,
 ) -> Iterator[Paragraph]:
-    """Stream the paragraphs of a file. `name` serves for messages, and its suffix as the format.
+    """Stream the paragraphs of a file. The suffix of the file's `name` may give its format.
 
     With `keep_blank`, a table's row whose text cell is empty gives a paragraph of no sentences.
     With `true_order`, a table that states the order of its sentences is put in that order.
@@ -98,29 +98,37 @@ def read_string(text: str, language: str = "en") -> Paragraph:
     lines = list(_numbered(text.splitlines()))
     language = language_code(language)
     layout = _layout_of_string(text, lines, language)
-    texts: list[str] = []
+    sentences: list[str] = []
     prefixes: list[str] = []
     for passage in plain.read_plain(lines, layout, "the text"):
-        part = divide(passage, language)
-        texts += part.sentences
-        prefixes += part.prefixes or [""] * len(part.sentences)
-    return Paragraph(texts, 1, prefixes=prefixes)
+        paragraph = divide(passage, language)
+        sentences += paragraph.sentences
+        prefixes += paragraph.prefixes or [""] * len(paragraph.sentences)
+    return Paragraph(sentences, 1, prefixes=prefixes)
 
 
 def _layout_of_string(text: str, lines: list[Line], language: str) -> str:
-    """Guess the layout of a string. Unlike a file's line, a string's line is always split."""
+    """Guess the layout of a string that holds one paragraph, and has these `lines`.
+
+    Any line of a string may hold several sentences, so the layout is never a sentence a line.
+    """
     try:
         layout = plain.guess_layout(lines[:_HEAD_LINES], "the text", language)
-    except UserError:  # All the lines belong to one paragraph, so the doubt matters little.
+    except UserError:  # The layout is ambiguous, which matters little within one paragraph.
         return "list"
-    # These layouts split their lines. An empty text is guessed to be "eos", though it has no mark.
-    if layout in ("prose", "paragraphs", "list") or (layout == "eos" and "<eos>" in text):
+    if layout in ("prose", "paragraphs", "list"):
         return layout
-    return "list" if len(labels.from_text(text)) > 1 else "paragraphs"
+    if layout == "eos" and "<eos>" in text:  # The guess is also "eos" for an empty text.
+        return layout
+    has_labelled_items = len(labels.from_text(text)) > 1
+    return "list" if has_labelled_items else "paragraphs"
 
 
 def read_passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Stream a file's paragraphs in their true order, for a caller with a splitter of its own."""
+    """Stream a file's paragraphs, without splitting their text into sentences.
+
+    A table that states the order of its sentences is put in that order.
+    """
     for passage in orders.in_true_order(_passages(stream, name, options), name):
         if passage.kind not in ("blank", "heading"):
             lines = [Line(number, without_code_marks(text)) for number, text in passage.lines]
@@ -139,7 +147,7 @@ def named_format(name: str, options: ReadOptions) -> str:
     for option, allowed in (("format", FORMATS), ("header", HEADERS)):
         if getattr(options, option) not in allowed:
             raise UserError(f"{flag(option)} must be one of {', '.join(allowed)}")
-    language_code(options.language)  # This refuses what is no language code.
+    language_code(options.language)  # This raises if the code is invalid.
     if options.format != "auto":
         return options.format
     return _format_of_suffix(_suffix(name), name)
@@ -147,24 +155,24 @@ def named_format(name: str, options: ReadOptions) -> str:
 
 def _passages(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
     """Settle a file's format, and hand the file to that format's reader."""
-    kind = named_format(name, options)
-    if kind in _BINARY:
-        return _BINARY[kind](stream, name, options)
+    file_format = named_format(name, options)
+    if file_format in _BINARY_READERS:
+        return _BINARY_READERS[file_format](stream, name, options)
     text = Text(stream, name, options.encoding)
-    if kind == "auto":
-        kind = guess_format(text.head, name, options)
-    if kind in ("html", "markdown"):
-        read = pages.read_html if kind == "html" else markdown.read_markdown
-        return read(text.whole(MAX_MEGABYTES[kind]), name, options.language)
-    if kind == "json":
-        values = records.json_documents(text.whole(MAX_MEGABYTES[kind], quote=b'"'), name)
+    if file_format == "auto":
+        file_format = guess_format(text.head, name, options)
+    if file_format in ("html", "markdown"):
+        read = pages.read_html if file_format == "html" else markdown.read_markdown
+        return read(text.whole(MAX_MEGABYTES[file_format]), name, options.language)
+    if file_format == "json":
+        values = records.json_documents(text.whole(MAX_MEGABYTES[file_format], quote=b'"'), name)
         return records.read_values(values, name, options)
     lines = _unfenced(text.lines())
-    if kind == "jsonl":
+    if file_format == "jsonl":
         return records.read_values(records.json_lines(lines, name), name, options)
-    if kind == "table":
+    if file_format == "table":
         return delimited.read_delimited(_first_lines(text.head), lines, name, options)
-    return plain.read_plain(lines, kind, name)
+    return plain.read_plain(lines, file_format, name)
 
 
 def _numbered(texts: Iterable[str]) -> Iterator[Line]:
@@ -172,7 +180,7 @@ def _numbered(texts: Iterable[str]) -> Iterator[Line]:
 
 
 def _first_lines(text: str) -> list[Line]:
-    """Return the lines to guess from, which start with the first line that is not blank."""
+    """Return a text's first lines, to guess its format from. Leading blank lines are skipped."""
     lines = _unfenced(_numbered(text.split("\n")))
     from_first_text = itertools.dropwhile(lambda line: not line.text.strip(), lines)
     return list(itertools.islice(from_first_text, _HEAD_LINES))
@@ -198,34 +206,34 @@ def _format_of_suffix(suffix: str, name: str) -> str:
     return SUFFIXES.get(suffix, "auto")
 
 
-def guess_format(raw: str, name: str, options: ReadOptions) -> str:
-    """Guess a format or a plain layout from the start of a text, its name and the options."""
-    head = _first_lines(raw)
+def guess_format(file_start: str, name: str, options: ReadOptions) -> str:
+    """Guess a format, such as "json" or "prose", from the start of a file's text and its name."""
+    first_lines = _first_lines(file_start)
     suffix = _suffix(name)
-    texts = [line.text for line in head if line.text.strip()]
-    # This is the text from its first line that is neither blank nor a code fence.
-    start = raw[raw.find(texts[0]) :].lstrip() if texts else ""
-    apparent_suffix = _suffix_by_content(start)
+    filled_lines = [line.text for line in first_lines if line.text.strip()]
+    # Skip any blank lines and code fences at the start.
+    content = file_start[file_start.find(filled_lines[0]) :].lstrip() if filled_lines else ""
+    apparent_suffix = _suffix_by_content(content)
     if apparent_suffix == "json" or suffix in ("json", "jsonl", "ndjson"):
-        return "jsonl" if _is_json_lines(texts, suffix) else "json"
+        return "jsonl" if _is_json_lines(filled_lines, suffix) else "json"
     if options.delimiter or options.field or options.group_by or options.header != "auto":
         return "table"
-    # Lines with <eos> marks are plain text, even in a .csv or if they look like markup or a table.
-    is_eos = sum(" <eos> " in text for text in texts) >= len(texts) / 2
+    # Lines with <eos> are plain text, even in a .csv or if they look like markup or a table.
+    is_eos = sum(" <eos> " in text for text in filled_lines) >= len(filled_lines) / 2
     if not is_eos:
         if suffix in ("csv", "tsv", "tab"):
             return "table"
         if apparent_suffix:
             return _format_of_suffix(apparent_suffix, name)
-        if delimited.looks_like_table(head):
+        if delimited.looks_like_table(first_lines):
             return "table"
-    return plain.guess_layout(head, name, options.language)
+    return plain.guess_layout(first_lines, name, options.language)
 
 
 def _suffix_by_content(start: str) -> str:
-    """Return the suffix of the files that begin as the text `start` does, or ""."""
-    for suffix, sign in _SIGNS.items():
-        if re.match(sign, start):
+    """Return the usual suffix, such as "html", of a file with this `start`, or "" if unknown."""
+    for suffix, pattern in _START_PATTERNS.items():
+        if re.match(pattern, start):
             return suffix
     return ""
 
@@ -247,30 +255,36 @@ def _is_json(text: str) -> bool:
 
 
 def divide(passage: Passage, language: str) -> Paragraph:
-    """Set a passage's labels apart, and split it into sentences unless it is split already."""
+    """Turn a passage into a paragraph of sentences, with labels such as "A. " set apart.
+
+    The passage's lines are split into sentences, unless each line is a sentence already.
+    """
     if passage.kind in ("sentences", "heading"):
-        filled = [line for line in passage.lines if line.text.strip()]
-        items = labels.from_sentences([line.text for line in filled])
-        numbers = [line.number for line in filled]
+        filled_lines = [line for line in passage.lines if line.text.strip()]
+        items = labels.from_sentences([line.text for line in filled_lines])
+        line_numbers = [line.number for line in filled_lines]
     else:
         items = _split_passage(passage, language)
-        numbers = _line_numbers(passage.lines, items)
+        line_numbers = _line_numbers(passage.lines, items)
     prefixes = [prefix for prefix, _ in items]
     return Paragraph(
         sentences=[without_code_marks(text) for _, text in items],
         line=passage.lines[0].number,
         id=passage.id,
         prefixes=prefixes if any(prefixes) else (),
-        lines=numbers,
+        lines=line_numbers,
     )
 
 
 def _split_passage(passage: Passage, language: str) -> list[tuple[str, str]]:
-    """Return the (prefix, text) of each item of a list, or of each sentence of other text."""
+    """Return the (prefix, text) of each item of a list, or of each sentence of other text.
+
+    A prefix is a label such as "A. ", or "".
+    """
     joined = "\n".join(line.text for line in passage.lines)
     items = labels.from_text(joined, language_code(language))
     first_prefix, _ = items[0]
-    if first_prefix and len(items) > 1:  # a list, whose items are each ordered as a whole
+    if first_prefix and len(items) > 1:  # This is a list, and its items are not split further.
         return [(prefix, unwrap(text)) for prefix, text in items]
     split = _split_text if passage.kind == "text" else split_sentences
     sentences = []
@@ -287,13 +301,17 @@ def _split_text(text: str, language: str) -> list[str]:
     lines = [line for line in map(str.strip, text.split("\n")) if line]
     if len(lines) < 2:
         return split_sentences(text, language)
-    # TFDS's scientific_papers has a tokenised sentence a line.
+    # Lines that end in " ." are tokenised sentences, as in the scientific_papers data set.
     if sum(line.endswith(" .") for line in lines) > len(lines) / 2:
         return lines
-    is_wide = max(map(len, lines)) >= _WRAPPED_WIDTH and ends_sentence(text)
-    leads_on = text.rstrip().endswith((":", "：", ","))  # into code, a formula or a list
-    # In wrapped prose, a line break ends no sentence. In other text, every line break does.
-    if is_wide or leads_on or plain.broken_off(list(_numbered(lines)), language):
+    has_wide_lines = max(map(len, lines)) >= _WRAPPED_WIDTH and ends_sentence(text)
+    introduces_something = text.rstrip().endswith((":", "：", ","))  # such as code or a list
+    # Each of these is a sign of wrapped prose, in which a line break does not end a sentence.
+    if (
+        has_wide_lines
+        or introduces_something
+        or plain.lines_broken_mid_sentence(list(_numbered(lines)), language)
+    ):
         return split_sentences(text, language)
     return [sentence for line in lines for sentence in split_sentences(line, language)]
 

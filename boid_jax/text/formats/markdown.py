@@ -42,7 +42,7 @@ _TAG = re.compile(r"</?(?P<name>\w+)")
 # So that prices and stray dollar signs do not open a formula.
 _STRICT_MATH = {"allow_space": False, "allow_digits": False, "allow_blank_lines": False}
 # The HTML for tokens whose text is not read. The HTML reader skips a footer.
-_RENDERED = {
+_HTML_OF_UNREAD_TOKENS = {
     **dict.fromkeys(("directive", "math_block", "math_block_label", "amsmath"), "<p></p>"),
     **dict.fromkeys(("footnote_reference_open", "admonition_title_open"), "<footer>"),
     **dict.fromkeys(("footnote_reference_close", "admonition_title_close"), "</footer>"),
@@ -51,15 +51,18 @@ _RENDERED = {
 
 
 def parse(text: str, name: str) -> list[Any]:
-    """Return markdown-it's tokens. Inline code is text between `CODE_START` and `CODE_END`."""
+    """Parse the Markdown of the file `name` into markdown-it's tokens, without any front matter.
+
+    Inline code becomes a text token, with the characters `CODE_START` and `CODE_END` around it.
+    """
     if front := FRONT_MATTER.match(text):
         blank_lines = "\n" * front[0].count("\n")  # These keep the line numbers.
         text = blank_lines + text[front.end() :]
-    for _ in plain.read_plain(map(Line, itertools.count(1), text.split("\n")), "lines", name):
-        pass  # This refuses an overlong paragraph before the much slower parser sees it.
+    _refuse_overlong_paragraphs(text, name)
     is_mdx = name.lower().endswith(".mdx")
-    text = _TAB.sub(r"\1!!! tab ", text)  # MkDocs lays out a tab as it does an admonition.
-    text = _TEMPLATE_LINK.sub("](#)", text)
+    # The parser lacks MkDocs's content tabs, so turn them into admonitions, which indent alike.
+    text = _TAB.sub(r"\1!!! tab ", text)
+    text = _TEMPLATE_LINK.sub("](#)", text)  # "[text]({{ url }})" would not parse as a link.
     tokens = _parser(is_mdx).parse(text)
     for token in tokens:
         if token.level > MAX_DEPTH and token.map:
@@ -70,12 +73,19 @@ def parse(text: str, name: str) -> list[Any]:
     return tokens
 
 
+def _refuse_overlong_paragraphs(text: str, name: str) -> None:
+    """Check the size of each paragraph with the plain reader, which is far quicker than parsing."""
+    lines = map(Line, itertools.count(1), text.split("\n"))
+    for _ in plain.read_plain(lines, "lines", name):
+        pass  # The reader raises when it comes to an overlong paragraph.
+
+
 def _parser(is_mdx: bool) -> Any:
     """Return a markdown-it parser that knows the extensions."""
     from markdown_it import MarkdownIt
     from mdit_py_plugins import admon, amsmath, attrs, deflist, dollarmath, footnote
 
-    # markdown-it silently drops what is nested deeper, so it must see a little past our limit.
+    # markdown-it silently drops what is past `maxNesting`. The margin lets us see and refuse it.
     parser = MarkdownIt("js-default", {"html": True, "maxNesting": MAX_DEPTH + 2})
     parser.use(admon.admon_plugin)
     parser.use(amsmath.amsmath_plugin)
@@ -90,11 +100,11 @@ def _parser(is_mdx: bool) -> Any:
 
 
 def _directive_rule(state: Any, first_line: int, _end_line: int, silent: bool) -> bool:
-    """A block rule for markdown-it that makes one token of each match of `_DIRECTIVE`.
+    """A block rule for markdown-it that makes one token of markup without prose, such as "[TOC]".
 
-    Returns whether a directive starts on `first_line`. If `silent`, no token is made.
+    Returns whether such markup starts on `first_line`. If `silent`, no token is made.
     """
-    after_indent = state.bMarks[first_line] + state.tShift[first_line]
+    after_indent = state.bMarks[first_line] + state.tShift[first_line]  # line start + indent
     found = _DIRECTIVE.match(state.src, after_indent)
     if found and not silent:
         state.line = first_line + found[0].count("\n") + 1
@@ -105,7 +115,10 @@ def _directive_rule(state: Any, first_line: int, _end_line: int, silent: bool) -
 
 
 def _normalise_inline(token: Any, is_mdx: bool) -> None:
-    """Turn code, formulas and what only looks like a tag, as in List<int>, into text."""
+    """Turn a token of inline code, a formula or a false tag into a text token, in place.
+
+    A false tag is the "<int>" of "List<int>". Comments and attributes in braces are removed.
+    """
     if token.type == "text":
         token.content = _INLINE_DIRECTIVE.sub("", token.content)
     elif token.type == "code_inline":
@@ -114,7 +127,7 @@ def _normalise_inline(token: Any, is_mdx: bool) -> None:
         _make_text(token, token.markup + token.content + token.markup)
     elif token.type == "html_inline" and (tag := _TAG.match(token.content)):
         if is_mdx and tag["name"] not in pages.TEXT_TAGS:
-            _make_text(token, "")  # a component; case matters in MDX, so <Table> is no HTML tag
+            _make_text(token, "")  # In MDX, a tag such as <Table> is a component, with no text.
         elif tag["name"].lower() not in pages.TEXT_TAGS:
             _make_text(token, token.content)
 
@@ -125,14 +138,18 @@ def _make_text(token: Any, content: str) -> None:
 
 
 def read_markdown(text: str, name: str, language: str) -> Iterator[Passage]:
-    """Render the text as HTML, with a `<line>` tag where each block starts, and read the HTML."""
+    """Read the paragraphs of a Markdown file, by rendering it as HTML for the HTML reader.
+
+    The HTML keeps each paragraph's line number, and each list item's label as it was typed.
+    """
     tokens = parse(text, name)
     _mark_adjacent_lists(tokens, text.split("\n"))
     for index, token in enumerate(tokens):
         if token.type == "list_item_open":
             token.attrSet("data-label", token.info + token.markup)  # "1" and ".", or "" and "-"
         elif token.type == "heading_open" and token.markup == "-":  # underlined with dashes
-            if tokens[index + 1].content.endswith("."):  # prose above a rule, and no heading
+            heading_text = tokens[index + 1].content
+            if heading_text.endswith("."):  # This is prose with a horizontal rule below it.
                 token.tag = "p"
         elif token.type == "code_block":  # indented text, which may be prose and not code
             token.type = "html_block"
@@ -158,30 +175,35 @@ def _add_line_tag(token: Any) -> None:
 
 
 def _render(tokens: list[Any]) -> str:
-    """Return the HTML of the tokens that `parse` gave."""
+    """Render markdown-it's tokens as HTML, without the text of footnotes and other non-prose."""
     from markdown_it import MarkdownIt
 
     printer = MarkdownIt("js-default")
-    for kind, shown in _RENDERED.items():
-        printer.add_render_rule(kind, lambda *_, shown=shown: shown)
+    for token_type, fixed_html in _HTML_OF_UNREAD_TOKENS.items():
+        # The default argument gives each rule its own `fixed_html`, and not the loop's last.
+        printer.add_render_rule(token_type, lambda *_, fixed_html=fixed_html: fixed_html)
     return printer.renderer.render(tokens, printer.options, {})
 
 
 def _mark_adjacent_lists(tokens: list[Any], source: list[str]) -> None:
-    """Mark where a second list starts, since Markdown joins two lists that a blank line separates.
+    """Set `data-first` on each list item that starts a new list, for the HTML reader.
 
-    A list starts after a blank line if its numbers restart, or if other bullets have no such gap.
+    Markdown joins two lists that only a blank line separates. An item after a blank line starts a
+    new list if its number is 1 again, or if it is a bullet and other items have no blank line
+    between them. `source` has the lines of the Markdown.
     """
     for items in _outer_lists(tokens):
-        pairs = list(itertools.pairwise(items))
-        # These pairs have a blank line between them. `map[0]` is the index of an item's first line.
-        parted = [(above, item) for above, item in pairs if not source[item.map[0] - 1].strip()]
-        has_tight_items = len(parted) < len(pairs)
-        for above, item in parted:
+        neighbours = list(itertools.pairwise(items))
+        # `map[0]` is the index of an item's first line, so this tests the line above the item.
+        separated = [
+            (above, item) for above, item in neighbours if not source[item.map[0] - 1].strip()
+        ]
+        has_tight_items = len(separated) < len(neighbours)
+        for above, item in separated:
             is_bullet = not item.info  # `info` is an item's number.
             restarts = item.info == "1" and above.info != "1"
             if restarts or (is_bullet and has_tight_items):
-                item.attrSet("data-first", "")  # The HTML reader starts a new list here.
+                item.attrSet("data-first", "")
 
 
 def _outer_lists(tokens: list[Any]) -> Iterator[list[Any]]:

@@ -22,13 +22,13 @@ _BLOCKS |= {"dt", "dd", "figure", "figcaption", "address", "details", "form", "t
 _INLINE = {"a", "abbr", "b", "br", "cite", "code", "em", "font", "i", "img", "ins", "kbd", "mark"}
 _INLINE |= {"q", "s", "small", "span", "strong", "sub", "sup", "u"}
 TEXT_TAGS = _HEADINGS | _BLOCKS | _INLINE | {"ol", "ul", "li", "td", "th"}
-_BREAKING = _BLOCKS | _HEADINGS
+_BLOCKS_AND_HEADINGS = _BLOCKS | _HEADINGS
 # Elements that have no content and no end tag.
 _VOID = {"area", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
 # Elements whose end tag may be left out, with the start tags that end them.
-_ENDED_BY = {"p": TEXT_TAGS - _INLINE, "li": {"li"}, "tr": {"tr"}}
-_ENDED_BY |= dict.fromkeys(("td", "th", "dt", "dd"), {"td", "th", "tr", "dt", "dd"})
-_ENDED_BY |= dict.fromkeys(("rt", "rp"), {"rt", "rp", "rb"})
+_IMPLICITLY_ENDED_BY = {"p": TEXT_TAGS - _INLINE, "li": {"li"}, "tr": {"tr"}}
+_IMPLICITLY_ENDED_BY |= dict.fromkeys(("td", "th", "dt", "dd"), {"td", "th", "tr", "dt", "dd"})
+_IMPLICITLY_ENDED_BY |= dict.fromkeys(("rt", "rp"), {"rt", "rp", "rb"})
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _SHOWING_STYLE = re.compile(r"display\s*:\s*+(?!none)")
 _CSS_COMMENT_OR_AT_RULE = re.compile(r"/\*.*?(\*/|$)|@[^{;]*\{.*?(\}\s*\}|$)", re.DOTALL)
@@ -37,17 +37,18 @@ _BULLET = "•"
 _ITEM_DIGITS = 3  # A longer number would not be taken for a label.
 _ALPHABETS = {"a": string.ascii_lowercase, "A": string.ascii_uppercase}  # by a list's `type`
 _LINE_DIGITS = 9  # the most that are read of a line's number
-# Two of Unicode's noncharacters enclose raised text until its line is complete.
-_UP, _DOWN = "\ufdd2", "\ufdd3"
-_RAISED = f"{_UP}[^{_UP}]*?{_DOWN}"
+# Two of Unicode's noncharacters enclose the text of a <sup> until its line is complete.
+_SUP_START, _SUP_END = "\ufdd2", "\ufdd3"
+_RAISED = f"{_SUP_START}[^{_SUP_START}]*?{_SUP_END}"
 _CITATION = re.compile(
-    rf" ?{_UP} ?\[[^{_UP}]*?\] ?{_DOWN}"  # in brackets
+    rf" ?{_SUP_START} ?\[[^{_SUP_START}]*?\] ?{_SUP_END}"  # in brackets
     rf"|(?<=[.,;:!?…。\"”])(?:{_RAISED}| {_RAISED}(?!\w))"  # after punctuation
-    rf"|(?:(?<=[^\W\d]{{4}})|(?<=[.!?][)’'])){_UP}[\d, –*†‡-]+{_DOWN}"  # after a long word
+    # After a long word, or after the bracket or quote that closes a sentence.
+    rf"|(?:(?<=[^\W\d]{{4}})|(?<=[.!?][)’'])){_SUP_START}[\d, –*†‡-]+{_SUP_END}"
 )
 # A soft hyphen at a line's end stays, so that its word is joined later.
-_INVISIBLE = re.compile(f"[{_UP}{_DOWN}]|\xad(?!$)")
-_EXPONENT = re.compile(rf"{_UP}([-−+]?\d+){_DOWN}")
+_INVISIBLE = re.compile(f"[{_SUP_START}{_SUP_END}]|\xad(?!$)")
+_EXPONENT = re.compile(rf"{_SUP_START}([-−+]?\d+){_SUP_END}")
 _SUPERSCRIPTS = str.maketrans("0123456789-−+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺")
 
 
@@ -61,7 +62,10 @@ class _OpenTag(NamedTuple):
 
 
 def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
-    """Yield a page's paragraphs. If each is one sentence, those under one heading are joined."""
+    """Yield the paragraphs of an HTML page.
+
+    If every paragraph is a single sentence, the sentences under each heading form one paragraph.
+    """
     sections = [list(plain.gather_lists(blocks, name)) for blocks in _parse(text, name)]
     passages = list(itertools.chain.from_iterable(sections))
     if text.strip() and not passages:
@@ -77,7 +81,7 @@ def read_html(text: str, name: str, language: str) -> Iterator[Passage]:
 
 
 def _parse(text: str, name: str) -> list[list[Passage]]:
-    """Return the blocks of text in each section of a page, or refuse the page as broken."""
+    """Return the paragraphs under each heading of an HTML page, or refuse the page as broken."""
     page = _Page()
     try:
         page.feed(text)
@@ -87,11 +91,11 @@ def _parse(text: str, name: str) -> list[list[Passage]]:
         page.close()
     except AssertionError as error:  # The parser raises this for a bad declaration.
         raise UserError(f"{name}, line {page.line}: broken HTML ({error})") from error
-    page.end_block()
-    # A skipped element that is still open has hidden the rest of the page. That is a fault unless
-    # the element's end tag may be left out.
-    for tag in page.skipping:
-        if tag.name not in _ENDED_BY:
+    page.end_passage()
+    # An unclosed <script>, or another element whose content is skipped, hides all that follows.
+    for tag in page.skipped_tags:
+        needs_end_tag = tag.name not in _IMPLICITLY_ENDED_BY
+        if needs_end_tag:
             raise UserError(f"{name}, line {tag.line}: <{tag.name}> is not closed")
     return page.sections
 
@@ -102,7 +106,7 @@ def _join(lines: list[Line]) -> Line:
 
 
 def _is_one_sentence(passage: Passage, language: str) -> bool:
-    """Whether a passage is a single sentence. Several lines with no closing stop are not."""
+    """Whether a passage is a single sentence, and not a list or some unpunctuated lines."""
     if passage.kind != "text":
         return False
     if len(passage.lines) > 1 and not ends_sentence(passage.lines[-1].text):
@@ -113,7 +117,7 @@ def _is_one_sentence(passage: Passage, language: str) -> bool:
 def _clean(text: str) -> str:
     """Collapse spaces, drop citation marks and soft hyphens, and write exponents as in "m²"."""
     text = re.sub("[ \t]+", " ", text)
-    text = text.replace(_DOWN + _UP, "")  # Two raised pieces that touch become one piece.
+    text = text.replace(_SUP_END + _SUP_START, "")  # Merge adjacent <sup> elements.
     text = _CITATION.sub("", text)
     text = _EXPONENT.sub(lambda found: found[1].translate(_SUPERSCRIPTS), text)
     return _INVISIBLE.sub("", text).strip()
@@ -122,26 +126,27 @@ def _clean(text: str) -> str:
 class _Page(html.parser.HTMLParser):
     """Collects passages, in sections that headings divide.
 
-    A *block* is a paragraph, a list or a table's row, and becomes a passage. A *part* of a block is
-    a list's item, a row's cell, or the whole of a paragraph.
+    A paragraph, a list or a table's row becomes a passage. Its text is pending until the end of
+    each list item, cell or paragraph.
 
     In converted Markdown, `<line n=...>` gives the line in the source, `data-label` gives a list
     item's label, and `data-first` starts a new list.
 
     Attributes:
         sections: The passages so far.
-        skipping: The open tags, from the outermost tag whose content is not read.
+        skipped_tags: The open tags, from the outermost tag whose content is not read.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.sections: list[list[Passage]] = [[]]
-        self.skipping: list[_OpenTag] = []
+        self.skipped_tags: list[_OpenTag] = []
         self._hidden_selectors = {".sr-only", ".visually-hidden"}
-        self._part: list[tuple[int, list[str]]] = []  # each line's number and pieces of text
-        self._block: list[Line] = []  # the finished parts
-        self._lists: list[Iterator[str]] = []  # the labels to come, for each open list
-        self._label = ""  # of the current item
+        # The current list item, cell or paragraph, as each line's number and pieces of text.
+        self._pending_lines: list[tuple[int, list[str]]] = []
+        self._passage_lines: list[Line] = []  # the finished lines of the current passage
+        self._open_lists: list[Iterator[str]] = []  # the labels to come, for each open list
+        self._item_label = ""
         self._line_offset = 0  # from a line of the HTML to the line of its Markdown
         self._in_heading = False
         self._in_cell = False
@@ -156,53 +161,54 @@ class _Page(html.parser.HTMLParser):
         """Skip an element that is not read, or else open a list, an item or another element."""
         attributes = {name: value or "" for name, value in attrs}
         # A start tag may end a skipped element that needs no end tag, as one <li> ends another.
-        while self.skipping and tag in _ENDED_BY.get(self.skipping[-1].name, ()):
-            self.skipping.pop()
-        if tag == "line" and attributes.get("n", "").isdecimal():  # from the Markdown reader
+        while self.skipped_tags and tag in _IMPLICITLY_ENDED_BY.get(self.skipped_tags[-1].name, ()):
+            self.skipped_tags.pop()
+        if tag == "line" and attributes.get("n", "").isdecimal():  # our tag in converted Markdown
             source_line = int(attributes["n"][:_LINE_DIGITS])
             self._line_offset = source_line - self.getpos()[0]
-        elif self.skipping or tag in _SKIPPED or self._is_hidden(tag, attributes):
+        elif self.skipped_tags or tag in _SKIPPED or self._is_hidden(tag, attributes):
             if tag not in _VOID:
-                self.skipping.append(_OpenTag(tag, self.line))
+                self.skipped_tags.append(_OpenTag(tag, self.line))
         elif tag in ("ol", "ul"):
             self._start_list(_labels(tag, attributes))
         elif tag == "li":
             self._start_item(attributes)
         else:
-            self._boundary(tag, opens=True)
+            self._handle_other_tag(tag, opens=True)
 
     def handle_endtag(self, tag: str) -> None:
-        skipped = [each.name for each in self.skipping]
-        if tag in skipped:
-            while self.skipping.pop().name != tag:
+        """Close an element. `skipped_tags` has the open elements whose content is not read."""
+        skipped_names = [each.name for each in self.skipped_tags]
+        if tag in skipped_names:
+            while self.skipped_tags.pop().name != tag:
                 pass  # The tags that were left open inside this tag end with it.
             return
-        if skipped:
-            # A parent's end tag also ends a skipped child that needs no end tag of its own.
-            ends_skipping = skipped[0] in _ENDED_BY and tag not in _INLINE | _VOID
+        if skipped_names:
+            # A hidden <li> or <p> needs no end tag, so the end of its parent closes it too.
+            ends_skipping = skipped_names[0] in _IMPLICITLY_ENDED_BY and tag not in _INLINE | _VOID
             if not ends_skipping:
                 return
-            self.skipping.clear()
-        if tag in ("ol", "ul") and self._lists:
+            self.skipped_tags.clear()
+        if tag in ("ol", "ul") and self._open_lists:
             self._end_list()
         else:
-            self._boundary(tag, opens=False)
+            self._handle_other_tag(tag, opens=False)
 
     def handle_data(self, data: str) -> None:
         """Add text to the lines of the current item, cell or paragraph, unless it is skipped."""
-        if self.skipping and self.skipping[-1].name == "style":
+        if self.skipped_tags and self.skipped_tags[-1].name == "style":
             self._hidden_selectors.update(_hidden_selectors(data))
-        if self.skipping or self._in_heading:
+        if self.skipped_tags or self._in_heading:
             return
         for number, text in enumerate(data.split("\n"), self.line):
-            if self._part and not self._after_line_break:
-                last_number, pieces = self._part[-1]
-                # The line goes on unless the number has grown. The number may even have fallen: a
-                # `<line>` tag resets the count, and the parser does not count "&#10;" as a line.
+            if self._pending_lines and not self._after_line_break:
+                last_number, pieces = self._pending_lines[-1]
+                # Only a higher number starts a new line. A lower one is possible, for example after
+                # "&#10;", which is a line break in `data` but not in the source.
                 if number <= last_number:
                     pieces.append(text)
                     continue
-            self._part.append((number, [text]))
+            self._pending_lines.append((number, [text]))
             self._after_line_break = False
 
     def _is_hidden(self, tag: str, attributes: dict[str, str]) -> bool:
@@ -221,77 +227,92 @@ class _Page(html.parser.HTMLParser):
         return any({each, tag + each} & self._hidden_selectors for each in selectors)
 
     def _start_list(self, labels: Iterator[str]) -> None:
-        """Open a list. The items of a nested list join the outer list's block."""
-        if self._lists:
-            self._end_part()
+        """Open a list. The items of a nested list join the outer list's passage."""
+        if self._open_lists:
+            self._flush_text()
         else:
-            self.end_block()
-        self._lists.append(labels)
+            self.end_passage()
+        self._open_lists.append(labels)
 
     def _end_list(self) -> None:
-        """Close the innermost list. Only the outermost list ends a block."""
-        if len(self._lists) > 1:
-            self._end_part()
+        """Close the innermost list. Only the outermost list ends a passage."""
+        if len(self._open_lists) > 1:
+            self._flush_text()
         else:
-            self.end_block()
-        self._lists.pop()
+            self.end_passage()
+        self._open_lists.pop()
 
     def _start_item(self, attributes: dict[str, str]) -> None:
-        """Finish the item before, and choose the label of the item that an `<li>` opens."""
-        if "data-first" in attributes:
-            self.end_block()
-        else:
-            self._end_part()
-        if attributes.get("data-label"):
-            self._label = attributes["data-label"]
-        elif self._lists:
-            self._label = next(self._lists[-1])
-        else:
-            self._label = _BULLET
+        """Finish the item before, and choose the label of the item that an `<li>` opens.
 
-    def _boundary(self, tag: str, opens: bool) -> None:
-        """Handle a tag that may start or end raised text, a line, a cell or a block."""
+        In HTML that was converted from Markdown, `read_markdown` sets two attributes: `data-first`
+        on an item that starts a new list, and `data-label` to the label that the author typed.
+        """
+        if "data-first" in attributes:
+            self.end_passage()
+        else:
+            self._flush_text()
+        if attributes.get("data-label"):
+            self._item_label = attributes["data-label"]
+        elif self._open_lists:
+            self._item_label = next(self._open_lists[-1])  # Each open list yields its labels.
+        else:
+            self._item_label = _BULLET
+
+    def _handle_other_tag(self, tag: str, opens: bool) -> None:
+        """Handle a tag that delimits a superscript, a line, a cell, a paragraph or a heading.
+
+        `opens` is true for a start tag, and false for an end tag.
+        """
         if tag == "sup":
-            self.handle_data(_UP if opens else _DOWN)
-        elif tag == "br" or (self._lists and tag in _BREAKING):
-            self._after_line_break = True  # Inside a list, a block only starts a line of its item.
+            self.handle_data(_SUP_START if opens else _SUP_END)
+        elif tag == "br" or (self._open_lists and tag in _BLOCKS_AND_HEADINGS):
+            self._after_line_break = True  # Inside a list item, even <p> only starts a line.
         elif tag in ("td", "th"):
-            self._end_part()
+            self._flush_text()
             self._in_cell = opens
             self._in_heading = False
-        elif tag in _BREAKING:
-            self.end_block()
+        elif tag in _BLOCKS_AND_HEADINGS:
+            self.end_passage()
             self._in_heading = opens and tag in _HEADINGS and tag != "hr"
             if tag in ("tr", "table"):
                 self._in_cell = False
             if tag in _HEADINGS:
                 self.sections.append([])
 
-    def _end_part(self) -> None:
-        """Add the current part to its block. A cell counts only if it ends like a sentence."""
-        cleaned = [Line(number, _clean("".join(pieces))) for number, pieces in self._part]
-        self._part = []
+    def _flush_text(self) -> None:
+        """Move the text of the current list item, cell or paragraph into the current passage.
+
+        A table's cell is dropped unless it ends like a sentence.
+        """
+        cleaned = [Line(number, _clean("".join(pieces))) for number, pieces in self._pending_lines]
+        self._pending_lines = []
         lines = [line for line in cleaned if line.text]
         if not lines:
             return
-        if self._lists or self._label:  # An item becomes one line, which starts with its label.
+        if self._open_lists or self._item_label:
+            # A list item becomes one line, which starts with its label.
             number, text = _join(lines)
-            self._block.append(Line(number, f"{self._label or _BULLET} {text}"))
-            self._label = ""
+            self._passage_lines.append(Line(number, f"{self._item_label or _BULLET} {text}"))
+            self._item_label = ""
         elif not self._in_cell or ends_sentence(lines[-1].text):
-            self._block += lines
+            self._passage_lines += lines
 
-    def end_block(self) -> None:
-        """Finish a paragraph, a list or a table's row."""
-        self._end_part()
-        if self._block:
-            self.sections[-1].append(Passage("sentences" if self._lists else "text", self._block))
-        self._block = []
-        self._label = ""
+    def end_passage(self) -> None:
+        """Finish the current paragraph, list or table row, and add it to the current section."""
+        self._flush_text()
+        if self._passage_lines:
+            passage = Passage("sentences" if self._open_lists else "text", self._passage_lines)
+            self.sections[-1].append(passage)
+        self._passage_lines = []
+        self._item_label = ""
 
 
 def _hidden_selectors(css: str) -> Iterator[str]:
-    """Yield the selectors that a style sheet hides outside `@media`, and that no rule shows."""
+    """Yield the selectors whose elements a style sheet always hides.
+
+    A selector does not count if only a rule under `@media` hides it, or if any rule shows it.
+    """
     showing_rules = "".join(rule for rule in css.split("}") if _SHOWING_STYLE.search(rule))
     unconditional = _CSS_COMMENT_OR_AT_RULE.sub("", css)
     for rule in unconditional.split("}"):

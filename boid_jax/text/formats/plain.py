@@ -19,11 +19,11 @@ _CHEN_CATEGORIES = r"([a-z-]+(\.[\w-]+)? *)+"
 _CHEN_RECORD = re.compile(rf"{_CHEN_ID}\n{_CHEN_CATEGORIES}", re.DOTALL)
 
 # Shares of the line breaks that fall in mid-sentence.
-_BROKEN_IN_PROSE = Fraction(1, 5)
-_BROKEN_IN_DOUBT = Fraction(1, 20)
+_PROSE_BREAK_SHARE = Fraction(1, 5)
+_AMBIGUOUS_BREAK_SHARE = Fraction(1, 20)
 # Shares of the lines that hold several sentences.
-_SEVERAL_IN_PARAGRAPHS = Fraction(2, 3)
-_SEVERAL_IN_LINES = Fraction(1, 3)
+_MIN_SHARE_FOR_PARAGRAPHS = Fraction(2, 3)
+_MAX_SHARE_FOR_LINES = Fraction(1, 3)
 # How much text is split to see whether it has several sentences.
 _SAMPLE_CHARACTERS = 2000
 _SAMPLE_LINES = 9
@@ -34,22 +34,21 @@ _GREATEST_WIDTH = 160
 
 
 def guess_layout(head: list[Line], name: str, language: str) -> str:
-    """Guess the layout of a text from its first lines, by the rules in docs/files.md.
+    """Guess the layout of the plain text file `name` from its first lines, `head`.
 
     Returns:
-        A plain format, or `spaced` for one paragraph with a blank line after each sentence.
+        A format, such as `prose` or `list`, or else `spaced` for one paragraph with a blank line
+        after each sentence. docs/files.md gives the rules.
     """
     body = (Line(number, "" if _is_divider(text) else text) for number, text in head)
-    blocks = list(_blocks(body, name))
+    blocks = list(_blocks(body, name))  # the runs of lines between blank lines
     lines = [line for block in blocks for line in block]
-    # A text with no lines passes this test too, so the tests below always have a block.
+    # An empty text also returns here, so the code below always has a block to look at.
     if sum("<eos>" in line.text for line in lines) >= len(lines) / 2:
         return "eos"
     if _are_chen_records(blocks):
         return "chen"
-    # Each line may be a whole list, as in "A. One. B. Two.", so that the lines start alike.
-    labels_repeat = len({labels.leading(line.text) for line in lines}) < len(lines)
-    if labels_repeat and all(_is_list([line]) for line in lines):
+    if _has_a_list_per_line(lines):
         return "paragraphs"
     labelled = [block for block in blocks if labels.leading(block[0].text) or _is_list(block)]
     if len(labelled) >= len(blocks) / 2 and _is_list(lines):
@@ -57,58 +56,76 @@ def guess_layout(head: list[Line], name: str, language: str) -> str:
     return _layout_by_sentences(blocks, name, language)
 
 
+def _has_a_list_per_line(lines: list[Line]) -> bool:
+    """Whether each line is a whole list, as "A. One. B. Two." is, and not part of a longer list."""
+    first_labels = [labels.leading(line.text) for line in lines]
+    # A single list that runs over several lines would start each of them with another label.
+    some_lines_start_alike = len(set(first_labels)) < len(first_labels)
+    return some_lines_start_alike and all(_is_list([line]) for line in lines)
+
+
 def _layout_by_sentences(blocks: list[list[Line]], name: str, language: str) -> str:
-    """Guess the layout of a text without marks or labels, from where its sentences end."""
+    """Guess the layout of a text from where its sentences end, or raise if that is ambiguous.
+
+    `blocks` has the runs of lines between the text's blank lines.
+    """
     lines = [line for block in blocks for line in block]
-    with_several = [
+    multi_sentence_lines = [
         line for line in lines if _has_several_sentences(line.text[:_SAMPLE_CHARACTERS], language)
     ]
     break_count = len(lines) - len(blocks)  # the line breaks inside blocks
     if break_count == 0:
-        return "prose" if with_several else "spaced"
+        return "prose" if multi_sentence_lines else "spaced"
 
-    broken = [line for block in blocks for line in broken_off(block, language)]
-    if len(broken) >= _BROKEN_IN_PROSE * break_count:
+    broken_lines = [line for block in blocks for line in lines_broken_mid_sentence(block, language)]
+    if len(broken_lines) >= _PROSE_BREAK_SHARE * break_count:
         return "prose"
-    if len(broken) >= _BROKEN_IN_DOUBT * break_count:
+    if len(broken_lines) >= _AMBIGUOUS_BREAK_SHARE * break_count:
         raise UserError(
-            f"{name}, line {broken[0].number}: this line breaks off in mid-sentence and most do "
-            f"not; set {flag('format')} to prose to join the lines, or else to lines or paragraphs"
+            f"{name}, line {broken_lines[0].number}: this line breaks off in mid-sentence and "
+            f"most do not; set {flag('format')} to prose to join the lines, or else to lines or "
+            "paragraphs"
         )
 
-    with_stop_count = sum(map(_ends_with_stop, lines))  # Titles do not count.
-    if with_several and len(with_several) >= _SEVERAL_IN_PARAGRAPHS * with_stop_count:
+    punctuated_count = sum(map(_ends_like_sentence, lines))  # This leaves out titles.
+    fewest_for_paragraphs = _MIN_SHARE_FOR_PARAGRAPHS * punctuated_count
+    if multi_sentence_lines and len(multi_sentence_lines) >= fewest_for_paragraphs:
         return "paragraphs"
-    if len(with_several) <= _SEVERAL_IN_LINES * len(lines):
+    if len(multi_sentence_lines) <= _MAX_SHARE_FOR_LINES * len(lines):
         return "lines"
     raise UserError(
-        f"{name}, line {with_several[0].number}: this line holds several sentences and others hold "
-        f"one, so a line may be a sentence or a paragraph; set {flag('format')} to lines or "
-        "paragraphs"
+        f"{name}, line {multi_sentence_lines[0].number}: this line holds several sentences and "
+        f"others hold one, so a line may be a sentence or a paragraph; set {flag('format')} to "
+        "lines or paragraphs"
     )
 
 
 def _are_chen_records(blocks: list[list[Line]]) -> bool:
-    """Whether blocks start with an id and a line of categories, and the first has sentences too."""
-    starts = [_text(block[:2]) for block in blocks if len(block) >= 2]
-    return len(blocks[0]) > 2 and all(map(_CHEN_RECORD.fullmatch, starts))
+    """Whether runs of lines are the records of Chen et al.'s arXiv corpus.
 
-
-def broken_off(block: list[Line], language: str) -> list[Line]:
-    """Return the lines whose last sentence clearly continues on the next line.
-
-    Such a line has no stop, and shows one of two signs. Either the next line starts in lower case
-    though the block does not, or the line is as long as a wrapped line and one of the two lines
-    holds several sentences. A block with no sign of punctuation has no such lines.
+    A record has a line for the paper's id, a line for its categories, and then its sentences.
     """
-    is_punctuated = any(map(_ends_with_stop, block)) or block[-1].text.endswith(":")
-    if not is_punctuated and not _has_several_sentences(_text(block[:_SAMPLE_LINES]), language):
-        return []
-    width = max(len(line.text) for line in block)
+    starts = [_joined_text(block[:2]) for block in blocks if len(block) >= 2]
+    first_has_sentences = len(blocks[0]) > 2
+    return first_has_sentences and all(map(_CHEN_RECORD.fullmatch, starts))
+
+
+def lines_broken_mid_sentence(lines: list[Line], language: str) -> list[Line]:
+    """Return those of a paragraph's lines whose last sentence clearly goes on in the next line."""
+    is_punctuated = (
+        any(map(_ends_like_sentence, lines))
+        or lines[-1].text.endswith(":")
+        or _has_several_sentences(_joined_text(lines[:_SAMPLE_LINES]), language)
+    )
+    if not is_punctuated:
+        return []  # Text without punctuation does not show where its sentences end.
+    width = max(len(line.text) for line in lines)
+    # A line that was wrapped fills most of the page's width.
     shortest_full_line = max(_FILLED_SHARE * min(width, _USUAL_WIDTH), width / 2)
-    uses_capitals = not block[0].text[0].islower()
+    uses_capitals = not lines[0].text[0].islower()
 
     def runs_on(line: str, following: str) -> bool:
+        """Whether the next line starts in lower case, or the two look like wrapped prose."""
         if uses_capitals and following[0].islower():
             return True
         is_full = shortest_full_line <= len(line) <= _GREATEST_WIDTH
@@ -116,8 +133,8 @@ def broken_off(block: list[Line], language: str) -> list[Line]:
 
     return [
         line
-        for line, following in itertools.pairwise(block)
-        if not _ends_with_stop(line) and runs_on(line.text, following.text)
+        for line, following in itertools.pairwise(lines)
+        if not _ends_like_sentence(line) and runs_on(line.text, following.text)
     ]
 
 
@@ -140,16 +157,22 @@ def _is_divider(text: str) -> bool:
 
 
 def _read_section(lines: Iterable[Line], layout: str, name: str) -> Iterator[Passage]:
-    """Read the lines between two headings. `spaced` is one paragraph with blank lines in it."""
+    """Yield the paragraphs in the lines between two headings, as the `layout` divides them.
+
+    "paragraphs" and "eos" have a paragraph a line. "spaced" has one paragraph, with a blank line
+    after each sentence. In the other layouts, a blank line ends a paragraph.
+    """
     if layout in ("spaced", "paragraphs", "eos"):
         lines = (line for line in lines if line.text.strip())
     if layout == "paragraphs":
         yield from (Passage("prose", [line]) for line in lines)
     elif layout == "eos":
         for number, text in lines:
-            parts = [Line(number, part.strip()) for part in text.split("<eos>") if part.strip()]
-            if parts:
-                yield Passage("sentences", parts)
+            sentences = [
+                Line(number, piece.strip()) for piece in text.split("<eos>") if piece.strip()
+            ]
+            if sentences:
+                yield Passage("sentences", sentences)
     elif layout == "list":
         yield from gather_lists((Passage("text", block) for block in _blocks(lines, name)), name)
     elif layout == "chen":
@@ -161,12 +184,12 @@ def _read_section(lines: Iterable[Line], layout: str, name: str) -> Iterator[Pas
                 yield Passage("prose", block[1:])
             else:
                 yield Passage("prose", block)
-    else:
+    else:  # "lines" and "spaced" have a sentence a line.
         yield from (Passage("sentences", block) for block in _blocks(lines, name))
 
 
 def _chen_record(block: list[Line]) -> Passage:
-    """Read a block of an id line, a line of categories, and then a sentence a line."""
+    """Read a record of Chen et al.'s corpus: an id, categories, and then a sentence a line."""
     id_line = block[0]
     sentences = block[2:] or [Line(id_line.number, "")]  # A passage needs at least one line.
     return Passage("sentences", sentences, id_line.text)
@@ -174,55 +197,57 @@ def _chen_record(block: list[Line]) -> Passage:
 
 def gather_lists(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
     """Join a list's items across blank lines, and separate each list from its introduction."""
-    held: list[Passage] = []  # the passages that may be one list
-    held_labels: list[str] = []
+    current_list: list[Passage] = []  # the latest passages, which may form one list
+    list_labels: list[str] = []
     size = 0
     for passage in passages:
         line_labels = []  # "" for a line that has no label
         if passage.kind == "text":
             line_labels = [labels.leading(line.text) for line in passage.lines]
-        if not _continues_list(line_labels, held_labels, len(held)):
-            yield from _as_list(held)
-            held, held_labels = [], []
+        if not _continues_list(line_labels, list_labels, len(current_list)):
+            yield from _as_list(current_list)
+            current_list, list_labels = [], []
             size = 0
-        held.append(passage)
-        held_labels += [label for label in line_labels if label]
+        current_list.append(passage)
+        list_labels += [label for label in line_labels if label]
         size += sum(len(line.text) + len("\n") for line in passage.lines)
-        check_size(size, MAX_PARAGRAPH, "the paragraph", name, held[0].lines[0].number)
-    yield from _as_list(held)
+        check_size(size, MAX_PARAGRAPH, "the paragraph", name, current_list[0].lines[0].number)
+    yield from _as_list(current_list)
 
 
-def _continues_list(line_labels: list[str], list_labels: list[str], block_count: int) -> bool:
-    """Whether a block goes on with the list above.
+def _continues_list(line_labels: list[str], list_labels: list[str], passage_count: int) -> bool:
+    """Whether a passage continues the list above it, across a blank line.
 
     Args:
-        line_labels: The label of each of the block's lines, or "".
+        line_labels: The label, such as "2." or "-", of each of the passage's lines, or "".
         list_labels: The labels of the list so far.
-        block_count: The number of blocks in the list so far.
+        passage_count: The number of passages in the list so far.
     """
-    first = line_labels[0] if line_labels else ""
-    if not first or not list_labels:
+    first_label = line_labels[0] if line_labels else ""
+    if not first_label or not list_labels:
         return False
     is_one_item = not any(line_labels[1:])
-    is_bullet = not any(map(str.isalnum, first))
-    if is_bullet:  # Bullets have no order, so a list goes on only if each item has its own block.
-        return is_one_item and len(list_labels) == block_count
-    # A lone item may have any new label. A block of several items must start with the next label.
-    is_next = is_one_item or labels.follows(list_labels[-1], first)
-    return is_next and first not in list_labels
+    is_bullet = not any(map(str.isalnum, first_label))
+    if is_bullet:  # Bullets have no sequence, so only the spacing can show that the list goes on.
+        has_one_item_per_passage = len(list_labels) == passage_count
+        return is_one_item and has_one_item_per_passage
+    # A lone item may have any new label. Several items must start with the next label in sequence.
+    fits_sequence = is_one_item or labels.follows(list_labels[-1], first_label)
+    return fits_sequence and first_label not in list_labels
 
 
 def _as_list(passages: list[Passage]) -> Iterator[Passage]:
     """Yield the passages as an introduction and a list, or unchanged if they hold no list."""
     lines = [line for passage in passages for line in passage.lines]
     is_text = bool(passages) and passages[0].kind == "text"
-    items = labels.from_text(_text(lines)) if is_text else []
+    items = labels.from_text(_joined_text(lines)) if is_text else []
     if len(items) < 2:
         yield from passages
         return
-    label, introduction = items[0]
-    if not label and introduction.rstrip(" \t").endswith("\n"):  # It has lines of its own.
-        line_count = introduction.count("\n")
+    first_label, first_text = items[0]
+    has_introduction = not first_label
+    if has_introduction and first_text.rstrip(" \t").endswith("\n"):  # The list starts a new line.
+        line_count = first_text.count("\n")
         yield Passage("text", lines[:line_count])
         lines = lines[line_count:]
     yield Passage("list", lines)
@@ -248,25 +273,25 @@ def _blocks(lines: Iterable[Line], name: str) -> Iterator[list[Line]]:
 
 
 def _is_title(line: Line, following: Line) -> bool:
-    """Whether a line has no stop and is much shorter than the next, which starts a sentence."""
+    """Whether a line is unpunctuated and much shorter than the next, which starts a sentence."""
     next_word = following.text.split()[0]
-    # Twice the line, and the next word too, would fit in the next line, so this is no wrapping.
+    # A wrapped line would be nearly as long as the next, or lack room for the next word.
     is_short = 2 * len(line.text) + len(next_word) < len(following.text)
     return is_short and line.text[-1].isalnum() and following.text[0].isupper()
 
 
 def _is_list(lines: list[Line]) -> bool:
-    """Whether labels cut the lines into several items."""
-    return len(labels.from_text(_text(lines))) > 1
+    """Whether labels, such as "A." or bullets, cut the lines into several items."""
+    return len(labels.from_text(_joined_text(lines))) > 1
 
 
 def _has_several_sentences(text: str, language: str) -> bool:
     return len(split_sentences(text, language)) > 1
 
 
-def _ends_with_stop(line: Line) -> bool:
+def _ends_like_sentence(line: Line) -> bool:
     return ends_sentence(line.text)
 
 
-def _text(lines: list[Line]) -> str:
+def _joined_text(lines: list[Line]) -> str:
     return "\n".join(line.text for line in lines)

@@ -20,44 +20,47 @@ _REMOVED = ("footnoteReference", "endnoteReference", "rt", "rubyPr", "tblPrEx")
 _RENAMED = dict.fromkeys(("fldSimple", "dir", "bdo", "ruby", "rubyBase"), "smartTag")
 _RENAMED |= {"cr": "br", "ptab": "tab"}
 # How to write the parts of an equation on one line.
-_MATH = {"sup": "^{}", "sub": "_{}", "num": "{}/", "den": "{}", "rad": "√{}"}
-_MAIN_PART = re.compile(r"word/document\d*\.xml")
+_MATH_TEMPLATES = {"sup": "^{}", "sub": "_{}", "num": "{}/", "den": "{}", "rad": "√{}"}
+_DOCUMENT_XML = re.compile(r"word/document\d*\.xml")
 _NAMESPACE = re.compile(r"\{.*?\}")
 _BLOCK_END = re.compile(r"</(p|li|h\d|tr)>")
 _LONGEST_WARNING = 500  # characters
-_MOST_INHERITED = 50  # styles; this ends a cycle
+_MAX_STYLE_DEPTH = 50  # styles; this ends a cycle
 
 
 def to_html(archive: zipfile.ZipFile, name: str) -> str:
-    """Return a document as HTML, a paragraph a line. What mammoth had to drop is logged."""
+    """Convert a .docx archive to HTML with a paragraph a line, and log what had to be dropped."""
     import mammoth
 
     result = mammoth.convert_to_html(
-        _as_seen(archive), style_map=_STYLE_MAP, convert_image=lambda image: []
+        _visible_copy(archive), style_map=_STYLE_MAP, convert_image=lambda image: []
     )
     if dropped := [each.message for each in result.messages if "ignored" in each.message]:
         warning = _NAMESPACE.sub("", "; ".join(dropped))
         log.warning("warning: %s: %s", name, warning[:_LONGEST_WARNING])
     page = result.value.replace("\n", " ")
-    page = page.replace("<td><p>", "<td>").replace("</p></td>", "</td>")  # A row is one block.
+    # Without a <p> in each cell, a table's row stays on one line and is read as one paragraph.
+    page = page.replace("<td><p>", "<td>").replace("</p></td>", "</td>")
     return _BLOCK_END.sub(lambda end_tag: end_tag[0] + "\n", page)
 
 
-def _as_seen(archive: zipfile.ZipFile) -> io.BytesIO:
-    """Return a copy of a document without images, whose XML holds what a reader sees."""
-    parts = {part: archive.read(part) for part in archive.namelist() if "/media/" not in part}
-    sheet = ElementTree.fromstring(parts.get("word/styles.xml", b"<styles/>"))
-    styles = {_value(style, ".", "styleId"): style for style in sheet.iterfind("{*}style")}
+def _visible_copy(archive: zipfile.ZipFile) -> io.BytesIO:
+    """Return a copy of a .docx archive without images, whose XML holds only what a reader sees."""
+    files = {path: archive.read(path) for path in archive.namelist() if "/media/" not in path}
+    style_sheet = ElementTree.fromstring(files.get("word/styles.xml", b"<styles/>"))
+    styles = {
+        _attribute(style, ".", "styleId"): style for style in style_sheet.iterfind("{*}style")
+    }
     hidden_styles = {style_id for style_id in styles if _style_hides(style_id, styles)}
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as rewritten:
-        for part, data in parts.items():
-            if _MAIN_PART.fullmatch(part):
+        for path, data in files.items():
+            if _DOCUMENT_XML.fullmatch(path):
                 root = ElementTree.fromstring(data)
                 namespace = root.tag.removesuffix("document")  # The tag is "{namespace}document".
                 _rewrite(root, namespace, hidden_styles, hidden=False)
                 data = ElementTree.tostring(root)
-            rewritten.writestr(part, data)
+            rewritten.writestr(path, data)
     return copy
 
 
@@ -69,9 +72,10 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
     """
     tag = _local_name(element)
     if tag in ("p", "r"):
-        style = _value(element, "{*}pPr/{*}pStyle" if tag == "p" else "{*}rPr/{*}rStyle")
-        hidden = _is_hidden(element, inherited=hidden or style in hidden_styles)
-    is_page_break = tag == "br" and _value(element, ".", "type") in ("page", "column")
+        style_path = "{*}pPr/{*}pStyle" if tag == "p" else "{*}rPr/{*}rStyle"
+        has_hidden_style = _attribute(element, style_path) in hidden_styles
+        hidden = _is_hidden(element, inherited=hidden or has_hidden_style)
+    is_page_break = tag == "br" and _attribute(element, ".", "type") in ("page", "column")
     if tag in _REMOVED or (tag == "r" and hidden):  # The element becomes empty text.
         element.clear()
         element.tag = f"{namespace}t"
@@ -79,7 +83,7 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
         element.text = _equation(element) or " "
         element.tag = f"{namespace}t"
         del element[:]
-    elif tag in _RENAMED:
+    elif tag in _RENAMED:  # The converter to HTML would drop it, so it gets a similar tag.
         element.tag = namespace + _RENAMED[tag]
     for child in element:
         _rewrite(child, namespace, hidden_styles, hidden)
@@ -87,24 +91,29 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
 
 def _style_hides(style_id: str, styles: dict[str, Element], depth: int = 0) -> bool:
     """Whether a style hides text, by its own format or by that of a style that it is based on."""
-    if depth == _MOST_INHERITED or style_id not in styles:
+    if depth == _MAX_STYLE_DEPTH or style_id not in styles:
         return False
     style = styles[style_id]
-    parent_hides = _style_hides(_value(style, "{*}basedOn"), styles, depth + 1)
+    parent_hides = _style_hides(_attribute(style, "{*}basedOn"), styles, depth + 1)
     return _is_hidden(style, inherited=parent_hides)
 
 
 def _is_hidden(element: Element, inherited: bool) -> bool:
-    """Whether a run or a style is formatted as hidden text, or `inherited` if it does not say."""
-    if element.find("{*}rPr/{*}vanish") is None:
+    """Whether Word's element is formatted as hidden text, or `inherited` if it does not say."""
+    hidden_property = "{*}rPr/{*}vanish"
+    if element.find(hidden_property) is None:
         return inherited
-    return _value(element, "{*}rPr/{*}vanish") not in ("0", "false", "off")
+    is_switched_off = _attribute(element, hidden_property) in ("0", "false", "off")
+    return not is_switched_off
 
 
-def _value(element: Element, path: str, attribute: str = "val") -> str:
-    """An attribute, in any namespace, of the element at `path`, or "" if there is none."""
-    attributes = (pair for found in element.iterfind(path) for pair in found.items())
-    return next((value for key, value in attributes if key.endswith("}" + attribute)), "")
+def _attribute(element: Element, path: str, name: str = "val") -> str:
+    """Return the attribute `name`, in any namespace, of the element at `path`, or "" if none."""
+    for found in element.iterfind(path):
+        for qualified_name, value in found.items():
+            if qualified_name.endswith("}" + name):  # It has the form "{namespace}name".
+                return value
+    return ""
 
 
 def _local_name(element: Element) -> str:
@@ -113,20 +122,20 @@ def _local_name(element: Element) -> str:
 
 
 def _equation(element: Element) -> str:
-    """An equation as it would be typed, such as "x^2+(a+b)/2"."""
+    """Return an element of Word's equation XML as it would be typed, such as "x^2+(a+b)/2"."""
     tag = _local_name(element)
     if tag == "t":  # text
         return element.text or ""
     parts = [text for text in map(_equation, element) if text]
     if tag == "d":  # delimiters
-        opening = _value(element, "{*}dPr/{*}begChr") or "("
-        closing = _value(element, "{*}dPr/{*}endChr") or ")"
+        opening = _attribute(element, "{*}dPr/{*}begChr") or "("
+        closing = _attribute(element, "{*}dPr/{*}endChr") or ")"
         return opening + ",".join(parts) + closing
     if tag == "nary":  # a sum, a product or an integral
-        operator = _value(element, "{*}naryPr/{*}chr") or "∫"
+        operator = _attribute(element, "{*}naryPr/{*}chr") or "∫"
         return operator + " ".join(parts)
     text = "".join(parts)
-    if tag in _MATH and text:
+    if tag in _MATH_TEMPLATES and text:
         operand = text if text.isalnum() else f"({text})"
-        return _MATH[tag].format(operand)
+        return _MATH_TEMPLATES[tag].format(operand)
     return text
