@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _MAX_MEGABYTES = 200
 _MAX_UNPACKED = {"docx": 20, "xlsx": 200}  # MB, not counting images
 _EXCEL_COLUMNS = 16_384  # the most that a sheet can have
-_ARROW_FILE = b"ARROW1"  # how a file begins, and a stream does not
+_ARROW_FILE_START = b"ARROW1"  # how a file begins, and a stream does not
 _PARQUET_BATCH = 64  # rows
 # The names of Arrow's types that hold neither text nor ids. A "<" opens a list's type.
 _NOT_TEXT_OR_ID = re.compile("struct|map|binary|extension|time|duration|<.*(float|double|date)")
@@ -28,7 +28,7 @@ _LONGEST_CAUSE = 200  # characters of a library's error, in a message
 
 
 def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Read a Word document. A paragraph's number stands for its line."""
+    """Read a Word document. It has no lines, so its paragraphs are numbered in their place."""
     with _reporting_damage(name, "docx"):
         archive = zipfile.ZipFile(_zip_bytes(stream, name, "docx"))
         page = word.to_html(archive, name)
@@ -39,9 +39,11 @@ def read_xlsx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Pa
     """Read the visible sheets whose header names a text column or, failing that, every sheet."""
     with _reporting_damage(name, "xlsx"):
         sheets = dict(_visible_sheets(_zip_bytes(stream, name, "xlsx"), name))
-    named = [title for title, rows in sheets.items() if tables.named_header(rows, options.field)]
+    titles_with_text = [
+        title for title, rows in sheets.items() if tables.named_header(rows, options.field)
+    ]
     for title, rows in sheets.items():
-        if title in named or not named:
+        if title in titles_with_text or not titles_with_text:
             where = f"{name}, sheet {title!r}" if len(sheets) > 1 else name
             yield from tables.report(tables.read_grid(rows, where, options), where)
         elif rows:
@@ -60,46 +62,57 @@ def _visible_sheets(data: IO[bytes], name: str) -> Iterator[tuple[str, list[tabl
             log.warning("warning: %s: skipped the hidden rows and columns of %r", name, title)
         worksheet = book.get_sheet_by_name(title, load_merged_cells=False)
         grid = worksheet.to_python(skip_empty_area=False)
-        for number in hidden_columns:
-            grid = _without_words_in(number - 1, grid)
+        for column_number in hidden_columns:
+            grid = _blank_if_it_has_words(column_number - 1, grid)
         rows = (tables.make_row(n, map(_excel_cell, cells)) for n, cells in enumerate(grid, 1))
         yield title, [row for row in rows if any(row.cells) and row.line not in hidden_rows]
 
 
 def _visible_sheet_paths(archive: zipfile.ZipFile) -> Iterator[tuple[str, str]]:
-    """Yield each visible sheet's title, and the path of the sheet's XML in the archive."""
-    # The workbook names each sheet's file by an id, and this second file maps the ids to paths.
-    paths = {}
-    for link in ElementTree.parse(archive.open("xl/_rels/workbook.xml.rels")).getroot():
-        absolute = posixpath.join("/xl", link.get("Target", ""))
-        paths[link.get("Id")] = absolute.removeprefix("/")
+    """Yield each visible sheet's title, and the path of the sheet's XML in an .xlsx archive."""
+    path_by_id = _paths_by_relationship_id(archive)
     for sheet in ElementTree.parse(archive.open("xl/workbook.xml")).iterfind(".//{*}sheet"):
         title = sheet.attrib["name"]
-        [path] = [paths[link] for attribute, link in sheet.items() if attribute.endswith("}id")]
+        # The sheet's relationship id is in the attribute "{namespace}id". The namespace varies.
+        ids = [value for attribute, value in sheet.items() if attribute.endswith("}id")]
+        [path] = [path_by_id[relationship_id] for relationship_id in ids]
         if sheet.get("state", "visible") == "visible" and "chartsheets/" not in path:
             yield title, path
 
 
+def _paths_by_relationship_id(archive: zipfile.ZipFile) -> dict[str | None, str]:
+    """Map the ids by which a workbook refers to its files to their paths in the .xlsx archive."""
+    paths = {}
+    for relationship in ElementTree.parse(archive.open("xl/_rels/workbook.xml.rels")).getroot():
+        # A target is either absolute, or relative to the folder "/xl".
+        absolute = posixpath.join("/xl", relationship.get("Target", ""))
+        paths[relationship.get("Id")] = absolute.removeprefix("/")
+    return paths
+
+
 def _hidden_rows_and_columns(sheet: IO[bytes]) -> tuple[set[int], set[int]]:
-    """Return the numbers, from 1, of what a sheet's XML hides. calamine does not report them."""
+    """Return the numbers, from 1, of the rows and of the columns that a sheet's XML hides."""
     hidden: dict[str, set[int]] = {"row": set(), "col": set()}
     for _, element in ElementTree.iterparse(sheet):
-        tag = element.tag.rpartition("}")[2]
+        tag = element.tag.rpartition("}")[2]  # without its "{namespace}"
         if tag in hidden and element.get("hidden") in ("1", "true"):
             # A row has its number in "r". Columns come as a range from "min" to "max".
             row_number = element.get("r", "0")
             first = int(element.get("min") or row_number)
             last = int(element.get("max") or row_number)
-            # No real range is longer than this, and a false one could fill the memory.
+            # A damaged file could state a range so long that it would fill the memory.
             last = min(last, first + _EXCEL_COLUMNS)
             hidden[tag].update(range(first, last + 1))
         element.clear()
     return hidden["row"], hidden["col"]
 
 
-def _without_words_in(column: int, grid: list[list[Any]]) -> list[list[Any]]:
-    """Empty a hidden column if it holds words. A hidden column of ids still groups the rows."""
-    cells = (cell for row in grid for cell in row[column : column + 1])
+def _blank_if_it_has_words(column: int, grid: list[list[Any]]) -> list[list[Any]]:
+    """Return a sheet's cells with a hidden `column` emptied, if that column holds words.
+
+    A hidden column without words is kept, since it may hold the ids that group the rows.
+    """
+    cells = (cell for row in grid for cell in row[column : column + 1])  # A row may be too short.
     if not any(map(columns.has_words, cells)):
         return grid
     return [[*row[:column], "", *row[column + 1 :]] for row in grid]
@@ -113,31 +126,32 @@ def _excel_cell(value: Any) -> Any:
 
 
 def read_parquet(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Read the columns that may hold text or ids. A row's number stands for its line."""
+    """Read a Parquet file's paragraphs, loading only the columns that may hold text or ids."""
     with _reporting_damage(name, "parquet"):
         file = _ParquetFile(_seekable(stream, name))
         oversized = file.oversized_columns()
         if any(columns.is_text_name(column, options.field) for column in oversized):
             raise UserError(f"{name}: the row size is past the limit of {MAX_LINE:,} characters")
+        # Of several columns with one name, only the last is considered.
         fields = {field.name: field for field in file.schema}
-        names = [
+        column_names = [
             column
             for column in _useful_columns(fields.values(), options)
             if column not in oversized or column == options.group_by
         ]
-        batches = file.batches(names)
-    return _read_batches(batches, names, name, "parquet", options)
+        batches = file.batches(column_names)
+    return _read_batches(batches, column_names, name, "parquet", options)
 
 
 def parquet_records(
-    stream: IO[bytes], name: str, wanted: Collection[str]
+    stream: IO[bytes], name: str, column_names: Collection[str]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each row's number, from 1, and the row's values in the `wanted` columns, as stored."""
+    """Yield the number, from 1, of each row of a Parquet file, and the row's named columns."""
     import pyarrow
 
     try:
         file = _ParquetFile(stream)
-        batches = file.batches([column for column in file.schema.names if column in wanted])
+        batches = file.batches([column for column in file.schema.names if column in column_names])
         records = (record for batch in batches for record in batch.to_pylist())
         yield from enumerate(records, 1)
     except pyarrow.ArrowException as error:
@@ -158,7 +172,7 @@ class _ParquetFile:
         return self._file.iter_batches(_PARQUET_BATCH, columns=names, use_threads=False)
 
     def oversized_columns(self) -> set[str]:
-        """Return the columns whose mean cell, in some group of rows, is past a row's limit."""
+        """Return the columns whose mean cell size, in some row group, is past `MAX_LINE`."""
         oversized = set()
         for group in map(self._file.metadata.row_group, range(self._file.num_row_groups)):
             limit = MAX_LINE * max(group.num_rows, 1)
@@ -170,21 +184,21 @@ class _ParquetFile:
 
 
 def read_arrow(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Read an Arrow stream, as `datasets` saves one, or an Arrow file. Rows stand for lines."""
+    """Read the paragraphs of a table in Arrow's file format or in its streaming format."""
     import pyarrow.ipc
 
     with _reporting_damage(name, "arrow"):
         source = _seekable(stream, name)
-        is_file = source.read(len(_ARROW_FILE)) == _ARROW_FILE
+        has_file_format = source.read(len(_ARROW_FILE_START)) == _ARROW_FILE_START
         source.seek(0)
-        if is_file:
+        if has_file_format:
             reader = pyarrow.ipc.open_file(source)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             reader = pyarrow.ipc.open_stream(source)
             batches = reader
-    names = _useful_columns(reader.schema, options)
-    return _read_batches(batches, names, name, "arrow", options)
+    column_names = _useful_columns(reader.schema, options)
+    return _read_batches(batches, column_names, name, "arrow", options)
 
 
 def _seekable(stream: IO[bytes], name: str) -> IO[bytes]:
@@ -204,24 +218,30 @@ def _useful_columns(fields: Iterable[Any], options: ReadOptions) -> list[str]:
 
 
 def _read_batches(
-    batches: Iterable[Any], names: list[str], name: str, kind: str, options: ReadOptions
+    batches: Iterable[Any],
+    column_names: list[str],
+    file_name: str,
+    file_format: str,
+    options: ReadOptions,
 ) -> Iterator[Passage]:
-    """Read the columns `names` of Arrow's record batches."""
+    """Stream the paragraphs in the named columns of Arrow's record batches."""
 
     def rows() -> Iterator[tables.Row]:
-        with _reporting_damage(name, kind):
-            records = itertools.chain.from_iterable(_records(batch, names) for batch in batches)
+        with _reporting_damage(file_name, file_format):
+            records = itertools.chain.from_iterable(
+                _batch_rows(batch, column_names) for batch in batches
+            )
             for line, record in enumerate(records, 1):
                 yield tables.make_row(line, map(_decoded, record))
 
-    header = tables.Row(1, names)
-    return tables.report(tables.read_columns(header, rows(), name, options), name)
+    header = tables.Row(1, column_names)
+    return tables.report(tables.read_columns(header, rows(), file_name, options), file_name)
 
 
-def _records(batch: Any, names: list[str]) -> Iterator[tuple]:
-    """Return a batch's rows, with a value for each of the columns `names`.
+def _batch_rows(batch: Any, names: list[str]) -> Iterator[tuple]:
+    """Return the rows of an Arrow record batch, with only the values in the columns `names`.
 
-    The batch may hold other columns: pyarrow also takes "a.b" for the field b of a column a.
+    The batch may hold other columns, since pyarrow also reads the name "a.b" as part of column "a".
     """
     values = []
     for name in names:
@@ -233,29 +253,33 @@ def _records(batch: Any, names: list[str]) -> Iterator[tuple]:
 
 
 def _decoded(value: Any) -> Any:
-    """Decode text that is stored as bytes. Invalid UTF-8 is refused later, in a text column."""
+    """Decode a cell, or a list of cells, whose text is stored as bytes.
+
+    Invalid UTF-8 does not raise here, since it matters only if the column is chosen as the text.
+    """
     if isinstance(value, list):
         return list(map(_decoded, value))
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
-def _zip_bytes(stream: IO[bytes], name: str, kind: str) -> IO[bytes]:
+def _zip_bytes(stream: IO[bytes], name: str, file_format: str) -> IO[bytes]:
     """Read a zip archive into memory, unless it is too large packed or unpacked.
 
     The images, which are under "/media/", do not count towards the unpacked size.
     """
     data = io.BytesIO(read_whole(stream, name, _MAX_MEGABYTES))
-    limit = _MAX_UNPACKED[kind]
-    parts = (part for part in zipfile.ZipFile(data).infolist() if "/media/" not in part.filename)
-    if sum(part.file_size for part in parts) > limit * MEGABYTE:
-        raise UserError(f"{name}: unpacked, it is past the limit of {limit} MB for .{kind}")
+    limit = _MAX_UNPACKED[file_format]
+    members = zipfile.ZipFile(data).infolist()
+    unpacked_size = sum(member.file_size for member in members if "/media/" not in member.filename)
+    if unpacked_size > limit * MEGABYTE:
+        raise UserError(f"{name}: unpacked, it is past the limit of {limit} MB for .{file_format}")
     data.seek(0)
     return data
 
 
 @contextlib.contextmanager
 def _reporting_damage(name: str, kind: str) -> Iterator[None]:
-    """Report any error as a damaged file. The libraries raise errors of many types for damage."""
+    """Report any error as damage to the file, since parsers raise many types of error for that."""
     try:
         yield
     except UserError:

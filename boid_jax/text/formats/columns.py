@@ -18,9 +18,18 @@ from boid_jax.text.paragraph import ReadOptions, flag
 from boid_jax.text.sentences import ends_sentence, split_sentences
 
 # Names of text columns, in order of preference. "sentence1" stands for sentence1, sentence2...
-SURE_NAMES = ("sentence1", "sent1", "s1", "sentences", "text", "abstract", "content", "body")
-# These three may instead hold an id, a title, or the context of the text.
-TEXT_NAMES = (*SURE_NAMES, "sentence", "paragraph", "story")
+_CERTAIN_TEXT_NAMES = (
+    "sentence1",
+    "sent1",
+    "s1",
+    "sentences",
+    "text",
+    "abstract",
+    "content",
+    "body",
+)
+# The last three may instead hold an id, a title, or the context of the text.
+TEXT_NAMES = (*_CERTAIN_TEXT_NAMES, "sentence", "paragraph", "story")
 GROUP_FLAG = flag("group_by")
 _PARAGRAPH_ID = re.compile(
     r"(u|uu|pm)?id|(doc|document|para|paragraph|story|article|passage)"
@@ -44,32 +53,36 @@ _COMPARED_ROWS = 10
 
 
 @functools.lru_cache(1024)
-def key(name: str) -> str:
+def normalised(name: str) -> str:
     """A column's name without its case and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
 @functools.lru_cache(1024)
-def stem(name: str) -> str:
-    """Return a column's `key` with any closing number set to 1, so that a series shares one name.
+def series_name(name: str) -> str:
+    """Return the name that a series of numbered columns shares: "sentence1" for "Sentence 3".
 
-    An "input" before a numbered name is dropped: "Sentence 3" and "InputSentence4" both give
-    "sentence1".
+    "InputSentence4" gives "sentence1" too. A name with no number only loses its case and
+    punctuation.
     """
-    return re.sub(r"^(?:input)?(\D+)\d{1,4}$", r"\g<1>1", key(name))
+    return re.sub(r"^(?:input)?(\D+)\d{1,4}$", r"\g<1>1", normalised(name))
 
 
 def is_text_name(name: str, field: str = "") -> bool:
-    """Whether `field` lists this column or, with no `field`, the name is usual for text."""
+    """Whether a column's name says that it holds the text.
+
+    `field` is the user's own choice of columns, as one name or several with commas between. Without
+    it, a usual name such as "text" or "sentence 2" counts.
+    """
     if field:
-        return key(name) in map(key, [field, *field.split(",")])
-    return stem(name) in TEXT_NAMES
+        return normalised(name) in map(normalised, [field, *field.split(",")])
+    return series_name(name) in TEXT_NAMES
 
 
 def is_id_name(name: str) -> bool:
-    """Whether a column's name says that it may identify a paragraph. "valid" does not."""
-    is_id = _PARAGRAPH_ID.fullmatch(key(name)) or _OTHER_ID.fullmatch(name)
-    return bool(is_id) and not _NOT_PARAGRAPH_ID.match(key(name))
+    """Whether a column's name, such as "doc_id" but not "user_id", may name a paragraph's id."""
+    is_id = _PARAGRAPH_ID.fullmatch(normalised(name)) or _OTHER_ID.fullmatch(name)
+    return bool(is_id) and not _NOT_PARAGRAPH_ID.match(normalised(name))
 
 
 def is_prose(cell: Any) -> bool:
@@ -109,7 +122,10 @@ class Sample:
         return [row[i] for row in self.rows for i in columns if row[i]]
 
     def letters(self, columns: list[int]) -> list[str]:
-        """The sorted letters in the top rows, to compare texts however they are split."""
+        """The sorted letters in the top rows of these columns.
+
+        They are equal for two copies of one text, even if one copy is split or shuffled.
+        """
         text = "".join(str(row[i]) for row in self.rows[:_COMPARED_ROWS] for i in columns)
         return sorted(filter(str.isalpha, text.lower()))
 
@@ -122,147 +138,149 @@ class Sample:
         names = printable(", ".join(filter(None, self.names))[:_LONGEST_LISTING])
         return UserError(f"{self.where}: of the columns {names}, {problem}; set {option}")
 
-    def find(self, wanted: str, option: str) -> list[int]:
-        """The columns named by `wanted`, the value of the flag `option`. Commas separate names."""
-        keys = [key(name) for name in self.names]
+    def find(self, requested: str, option: str) -> list[int]:
+        """The indices of the columns that the user `requested`, with commas between their names.
+
+        `option` is the flag that took the names, for the error if a column is missing.
+        """
+        header = [normalised(name) for name in self.names]
         # A column's own name may hold a comma, so the whole value is tried first.
-        parts = [wanted] if key(wanted) in keys else wanted.split(",")
-        if missing := [part for part in parts if key(part) not in keys]:
+        names = [requested] if normalised(requested) in header else requested.split(",")
+        if missing := [name for name in names if normalised(name) not in header]:
             raise self.error(f"none is named {missing[0]!r}", option)
-        return [i for part in parts for i, found in enumerate(keys) if found == key(part)]
+        return [i for name in names for i, each in enumerate(header) if each == normalised(name)]
 
 
 def in_number_order(names: Sequence[str], columns: Iterable[int]) -> list[int]:
-    """Sort columns by their names, so that "s2" comes before "s10"."""
-    return sorted(columns, key=lambda i: (len(key(names[i])), key(names[i])))
+    """Sort the indices `columns` by their `names`, shortest first, so that "s2" precedes "s10"."""
+    return sorted(columns, key=lambda i: (len(normalised(names[i])), normalised(names[i])))
 
 
-def text_columns(sample: Sample, options: ReadOptions) -> list[int]:
-    """Return the column that holds the text, or the numbered columns that hold a sentence each."""
+def choose_text_columns(sample: Sample, options: ReadOptions) -> list[int]:
+    """Return the index of the text column, or the indices of columns with a sentence each."""
     if options.field:
         return sample.find(options.field, flag("field"))
     ordered = in_number_order(sample.names, range(len(sample.names)))
     # The columns in which some cell has words, and those in which some cell ends like a sentence.
-    wordy = [i for i in ordered if any(map(has_words, sample.cells([i])))]
-    prose = {i for i in wordy if any(map(is_prose, sample.cells([i])))}
+    with_words = [i for i in ordered if any(map(has_words, sample.cells([i])))]
+    with_prose = {i for i in with_words if any(map(is_prose, sample.cells([i])))}
 
     # A candidate is one column, or a series of numbered columns.
     candidates = []
     for name in TEXT_NAMES:
-        if named := [i for i in ordered if stem(sample.names[i]) == name]:
+        if named := [i for i in ordered if series_name(sample.names[i]) == name]:
             candidates.append(named)
     if not candidates:
-        if len(wordy) != 1:
+        if len(with_words) != 1:
             raise sample.error("cannot tell which holds the text", flag("field"))
-        candidates = [wordy]
+        candidates = [with_words]
 
     def merit(candidate: list[int]) -> tuple[bool, bool]:
-        holds_prose = not prose.isdisjoint(candidate)
-        holds_words = candidate[0] in wordy
+        holds_prose = not with_prose.isdisjoint(candidate)
+        holds_words = candidate[0] in with_words
         return holds_prose, holds_words
 
     # Of equal candidates, `max` takes the first, whose name comes earlier in `TEXT_NAMES`.
     best = max(candidates, key=merit)
-    if rival := _rival_text_columns(sample, best, candidates, prose, options.language):
+    if rival := _rival_text_columns(sample, best, candidates, with_prose, options.language):
         both = f"{sample.quote(best)} or {sample.quote(rival)}"
         raise sample.error(f"either {both} may hold the text", flag("field"))
     return best
 
 
 def _rival_text_columns(
-    sample: Sample, best: list[int], candidates: list[list[int]], prose: set[int], language: str
+    sample: Sample,
+    best: list[int],
+    candidates: list[list[int]],
+    with_prose: set[int],
+    language: str,
 ) -> list[int] | None:
     """Return columns that are as likely to hold the text as the `best` candidate, if any are.
 
-    A candidate is the index of one column, or the indices of a series of numbered columns. `prose`
-    has the columns in which some cell ends like a sentence.
+    A candidate is the index of one column, or the indices of a series of numbered columns.
+    `with_prose` has the columns in which some cell ends like a sentence.
     """
     letters_of_best = sample.letters(best)
-    # A candidate is a rival if its name surely means text, it holds prose, and its text differs
-    # from the best candidate's. `stem` turns the name of any column of a series into the first's.
+    # One kind of rival has a name such as "text", and prose that is no copy of the best's text.
     for candidate in candidates:
-        has_sure_name = stem(sample.names[candidate[0]]) in SURE_NAMES
-        if (
-            has_sure_name
-            and prose.intersection(candidate)
-            and sample.letters(candidate) != letters_of_best
-        ):
+        has_text_name = series_name(sample.names[candidate[0]]) in _CERTAIN_TEXT_NAMES
+        has_prose = any(i in with_prose for i in candidate)
+        if has_text_name and has_prose and sample.letters(candidate) != letters_of_best:
             return candidate
-    # A column of prose with over twice the letters is a rival too, if the best candidate may hold
-    # only its titles: each cell is exactly one sentence, and the name is not just "sentence".
-    longer = [i for i in prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
-    if not longer or key(sample.names[best[0]]) == "sentence":
+    # The other kind has much longer prose, for which the best candidate may hold only the titles.
+    longer = [i for i in with_prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
+    if not longer or normalised(sample.names[best[0]]) == "sentence":
         return None
     may_be_titles = all(is_one_sentence(cell, language) for cell in sample.cells(best))
     return [longer[0]] if may_be_titles else None
 
 
-def group_columns(sample: Sample, text: list[int], options: ReadOptions) -> list[int] | None:
+def choose_group_columns(
+    sample: Sample, text_columns: list[int], options: ReadOptions
+) -> list[int] | None:
     """Return the columns whose values group a table's rows into paragraphs.
 
     Args:
         sample: The table's first rows.
-        text: The columns that hold the text.
+        text_columns: The columns that hold the text.
         options: The user's choices.
 
     Returns:
         None if each row is a whole paragraph, and an empty list if all rows are one paragraph.
     """
-    keys = [key(name) for name in sample.names]
+    names = [normalised(name) for name in sample.names]
     # "row" and "none" are keywords, unless the table has a column of that name.
-    if options.group_by == "row" and "row" not in keys:
+    if options.group_by == "row" and "row" not in names:
         return None
-    if options.group_by == "none" and "none" not in keys:
+    if options.group_by == "none" and "none" not in names:
         return []
     if options.group_by:
         return sample.find(options.group_by, GROUP_FLAG)
-    if len(text) > 1 or keys[text[0]] in _WHOLE_PARAGRAPH_NAMES:
+    if len(text_columns) > 1 or names[text_columns[0]] in _WHOLE_PARAGRAPH_NAMES:
         return None
-    return _guess_group_columns(sample, text[0], options.language)
+    return _guess_group_columns(sample, text_columns[0], options.language)
 
 
-def _guess_group_columns(sample: Sample, text: int, language: str) -> list[int] | None:
-    """Guess which columns group the rows into paragraphs, or ask the user if there is doubt.
+def _guess_group_columns(sample: Sample, text_column: int, language: str) -> list[int] | None:
+    """Guess which columns group the rows into paragraphs, or raise to ask the user if in doubt.
 
-    `text` is the index of the only text column. The result is None if each row is a whole
-    paragraph, and an empty list if all rows are one paragraph.
+    The result is None if each row is a whole paragraph, and an empty list if all rows are one
+    paragraph.
     """
-    rows = [row for row in sample.rows if row[text]]
-    # A row is "single" if its text is exactly one sentence. In a column named "sentence", one
-    # such row speaks for all the rows.
-    single_count = sum(is_one_sentence(row[text], language) for row in rows)
-    is_named_sentence = key(sample.names[text]) == "sentence"
-    all_single = single_count == len(rows) or (is_named_sentence and single_count > 0)
-    mostly_single = single_count > len(rows) / 2
-    values = [_filled_down([str(row[i]) for row in rows]) for i in range(len(sample.names))]
+    rows = [row for row in sample.rows if row[text_column]]
+    one_sentence_count = sum(is_one_sentence(row[text_column], language) for row in rows)
+    is_named_sentence = normalised(sample.names[text_column]) == "sentence"
+    rows_are_sentences = one_sentence_count == len(rows) or (
+        is_named_sentence and one_sentence_count > 0
+    )
+    column_values = [_filled_down([str(row[i]) for row in rows]) for i in range(len(sample.names))]
 
     def paragraph_count(columns: list[int]) -> int:
-        """The number of paragraphs that these columns would make."""
-        identities = zip(*(values[i] for i in columns), strict=True)
-        return len(list(itertools.groupby(identities)))
+        """The number of runs of neighbouring rows that agree in these columns."""
+        row_ids = zip(*(column_values[i] for i in columns), strict=True)
+        return len(list(itertools.groupby(row_ids)))
 
-    # A value that never repeats only numbers the sentences.
-    others = [i for i in range(len(values)) if i != text and any(values[i])]
-    repeating = [i for i in others if len(set(values[i])) < len(rows)]
-    ids = [i for i in repeating if is_id_name(sample.names[i])]
-    # Prefer the ids that join some neighbouring rows to the ids that only repeat far apart.
-    if joining_ids := [i for i in ids if paragraph_count([i]) < len(rows)]:
-        ids = joining_ids
+    # Only a column in which some value repeats can group rows.
+    others = [i for i, values in enumerate(column_values) if i != text_column and any(values)]
+    repeating = [i for i in others if len(set(column_values[i])) < len(rows)]
+    id_columns = [i for i in repeating if is_id_name(sample.names[i])]
+    # Prefer the ids that repeat in neighbouring rows to the ids that only repeat far apart.
+    id_columns = [i for i in id_columns if paragraph_count([i]) < len(rows)] or id_columns
 
-    if not all_single:
-        if mostly_single and ids:
-            raise _ask_for_grouping(sample, ids)
+    if not rows_are_sentences:
+        if id_columns and one_sentence_count > len(rows) / 2:
+            raise _ask_for_grouping(sample, id_columns)
         return None
-    if ids:
-        # The ids must join some rows, and cut no more paragraphs than the best-named ids do alone.
-        surest = [i for i in ids if _PARAGRAPH_ID.fullmatch(key(sample.names[i]))] or ids[:1]
-        ids_agree = paragraph_count(surest) == paragraph_count(ids)
-        if ids_agree and paragraph_count(ids) < len(rows):
-            return ids
-        raise _ask_for_grouping(sample, ids)
-    # With no id by name, a column may still be an id if its equal values stand together, it starts
-    # in the first row, and it has several values.
-    clustered = [i for i in repeating if paragraph_count([i]) == len(set(values[i]))]
+    if id_columns:
+        # All the ids together must group the rows as the main ids, such as "doc_id", do alone.
+        main_ids = [i for i in id_columns if _PARAGRAPH_ID.fullmatch(normalised(sample.names[i]))]
+        ids_agree = paragraph_count(main_ids or id_columns[:1]) == paragraph_count(id_columns)
+        if ids_agree and paragraph_count(id_columns) < len(rows):
+            return id_columns
+        raise _ask_for_grouping(sample, id_columns)
+    # No column is named like an id. One may still be an id if its equal values stand together, it
+    # is filled in the first row, and it has several values.
+    clustered = [i for i in repeating if paragraph_count([i]) == len(set(column_values[i]))]
     if doubtful := [i for i in clustered if rows[0][i] and paragraph_count([i]) > 1]:
         raise _ask_for_grouping(sample, doubtful)
     return []

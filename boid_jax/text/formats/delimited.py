@@ -13,9 +13,9 @@ from boid_jax.text.formats import columns, tables
 from boid_jax.text.paragraph import MAX_LINE, Line, Passage, ReadOptions, check_size, flag
 
 _DELIMITERS = "\t;|,"
-_DECLARED = re.compile(r'"?sep=(.)"?\W*')  # a first line that tells Excel the delimiter
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\W*')  # a first line that tells Excel the delimiter
 _LONGEST_SAMPLE = 2000  # characters of a line, to guess from
-_FEWEST_SPLIT = 0.5  # the share of the rows that a delimiter must split
+_MIN_SHARE_SPLIT = 0.5  # the share of the rows that a delimiter must split
 
 
 class _Evidence(NamedTuple):
@@ -42,14 +42,17 @@ def _is_header(text: str, delimiter: str) -> bool:
     if len(cells) < 2 or text.endswith((".", "!")):
         return False
     # Prose has a space after its commas. So may a header such as "id, text" or "s1, s2".
-    starts_like_header = columns.key(cells[0]).endswith(("id", "1"))
+    starts_like_header = columns.normalised(cells[0]).endswith(("id", "1"))
     if f"{delimiter} " in text and not starts_like_header:
         return False
     return any(map(columns.is_text_name, cells))
 
 
 def _is_list_item(text: str) -> bool:
-    """Whether a line's only tab follows a list's label. A bare number there is a row's id."""
+    """Whether a line's only tab follows a list's label, such as "1." or a bullet.
+
+    A number without punctuation is not a label, but the id of a table's row.
+    """
     label, _, rest = text.partition("\t")
     return "\t" not in rest and labels.leading(text) == label.strip() and not label.isdecimal()
 
@@ -57,7 +60,10 @@ def _is_list_item(text: str) -> bool:
 def read_delimited(
     head: list[Line], lines: Iterable[Line], name: str, options: ReadOptions
 ) -> Iterator[Passage]:
-    """Read a table's paragraphs. `head` repeats the first `lines`, to guess the delimiter from."""
+    """Read the paragraphs in the `lines` of a CSV or TSV file.
+
+    `head` is a copy of the first lines, from which the delimiter is guessed.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     delimiter = options.delimiter.replace("\\t", "\t") or _guess_delimiter(head, options.field)
     if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -68,49 +74,50 @@ def read_delimited(
 
 def _is_preamble(line: Line) -> bool:
     """Whether a line above the table is blank, or only declares the delimiter."""
-    return not line.text.strip() or bool(_DECLARED.fullmatch(line.text))
+    return not line.text.strip() or bool(_DECLARED_DELIMITER.fullmatch(line.text))
 
 
 def _rows(lines: Iterator[Line], delimiter: str, name: str) -> Iterator[tables.Row]:
-    """Parse rows by CSV's rules.
+    """Parse the lines of a CSV or TSV file into rows. A quoted cell may span several lines.
 
-    A quote that breaks the rules, in TSV or within one line, is text. The row is then one line,
-    and the further lines that the parser took for the row are put back.
+    A row with a stray quote is read as a single line in which the quote is text, and any further
+    lines that the parser took for it are parsed again. Only TSV allows this for a row of several
+    lines: in CSV, that is an error.
     """
     is_tsv = delimiter == "\t"
-    put_back: collections.deque[Line] = collections.deque()
-    taken: list[Line] = []  # the lines of the current row
+    put_back: collections.deque[Line] = collections.deque()  # the lines to parse again
+    row_lines: list[Line] = []
 
-    def lines_of_row() -> Iterator[str]:
-        """Give the parser as many lines as it asks for, and note them in `taken`."""
+    def feed_parser() -> Iterator[str]:
+        """Give the parser as many lines as it asks for, and note them in `row_lines`."""
         size = 0
         while line := (put_back.popleft() if put_back else next(lines, None)):
-            taken.append(line)
-            if is_tsv and len(taken) > 1 and "\t" in line.text and '"' not in line.text:
+            row_lines.append(line)
+            if is_tsv and len(row_lines) > 1 and "\t" in line.text and '"' not in line.text:
                 raise csv.Error  # This is the next row, so the quote above was a stray one.
             size += len(line.text)
-            check_size(size, MAX_LINE, "the row", name, taken[0].number)
+            check_size(size, MAX_LINE, "the row", name, row_lines[0].number)
             size += len("\n")
             yield line.text + "\n"
 
     while True:
-        taken.clear()
-        parser = csv.reader(lines_of_row(), delimiter=delimiter, strict=True, skipinitialspace=True)
+        row_lines.clear()
+        parser = csv.reader(feed_parser(), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
             if (cells := next(parser, None)) is None:
                 return
             # A stray quote closed by another, rows later, would swallow the rows between.
-            if is_tsv and len(taken) > 1 and any("\t" in cell for cell in cells):
+            if is_tsv and len(row_lines) > 1 and any("\t" in cell for cell in cells):
                 raise csv.Error
         except csv.Error as error:
-            if len(taken) > 1 and not is_tsv:
+            if len(row_lines) > 1 and not is_tsv:
                 raise UserError(
-                    f"{name}, line {taken[0].number}: a quoted cell is not closed ({error}); "
+                    f"{name}, line {row_lines[0].number}: a quoted cell is not closed ({error}); "
                     'inside one, write a quote as ""'
                 ) from error
-            cells = _literal_cells(taken[0].text, delimiter)
-            put_back.extendleft(reversed(taken[1:]))
-        yield tables.make_row(taken[0].number, cells)
+            cells = _literal_cells(row_lines[0].text, delimiter)
+            put_back.extendleft(reversed(row_lines[1:]))
+        yield tables.make_row(row_lines[0].number, cells)
 
 
 def _literal_cells(text: str, delimiter: str) -> list[str]:
@@ -125,13 +132,14 @@ def _literal_cells(text: str, delimiter: str) -> list[str]:
 
 
 def _guess_delimiter(head: list[Line], field: str) -> str:
-    """Return the delimiter that gives a header, or else splits most rows.
+    """Return the delimiter that reveals a header in a file's first lines, or splits most of them.
 
-    Failing both, return the tab, which leaves the commas of a single column alone.
+    If none does, return the tab, so that a table of one column is not split at its commas. `field`
+    is the name of the text column, if the user gave one.
     """
     texts = [line.text + "\n" for line in head if line.text.strip()]
-    if texts and (declared := _DECLARED.fullmatch(texts[0])):
-        return declared[1]
+    if texts and (declared := _DECLARED_DELIMITER.fullmatch(texts[0])):
+        return declared[1]  # Excel's first line "sep=;" gives ";".
     # The tab comes first in `_DELIMITERS`, so it wins a tie.
     return max(_DELIMITERS, key=lambda delimiter: _evidence(delimiter, texts, field))
 
@@ -148,7 +156,7 @@ def _evidence(delimiter: str, lines: list[str], field: str) -> _Evidence:
     return _Evidence(
         splits_header=header is not None and len(header.cells) > 1,
         finds_header=header is not None,
-        share_of_rows_split=share if share >= _FEWEST_SPLIT else 0,
+        share_of_rows_split=share if share >= _MIN_SHARE_SPLIT else 0,
     )
 
 

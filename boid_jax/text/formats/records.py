@@ -16,90 +16,102 @@ from boid_jax.text.paragraph import MAX_DEPTH, Line, Passage, ReadOptions, flag
 # What may stand between two top-level values: spaces, commas, byte-order marks and code fences.
 _SEPARATOR = re.compile(r"(?:[\s,\ufeff]|```\w*)*+")
 _TOO_DEEP = f"the JSON is nested past the limit of {MAX_DEPTH} levels"
-_Values = Iterable[tuple[int, Any]]  # each with its line, or with its position in a list
+_NumberedValues = Iterable[tuple[int, Any]]  # each with its line, or with its position in a list
 
 
 @contextlib.contextmanager
-def _parsing(name: str, line: int, whole_file: bool = False) -> Iterator[None]:
+def _parsing(file_name: str, line: int, whole_file: bool = False) -> Iterator[None]:
     """Turn the JSON parser's errors into messages that name the file and the line.
 
-    `line` is where the value starts. A parser that sees the `whole_file` can name the exact line.
+    `line` is where the value starts. If the parser was given the `whole_file`, a syntax error's own
+    line number is used instead.
     """
     try:
         yield
     except json.JSONDecodeError as error:
         line = error.lineno if whole_file else line
-        raise UserError(f"{name}, line {line}: broken JSON ({error.msg})") from error
+        raise UserError(f"{file_name}, line {line}: broken JSON ({error.msg})") from error
     except ValueError as error:
-        raise UserError(f"{name}, line {line}: broken JSON (a number is too long)") from error
+        raise UserError(f"{file_name}, line {line}: broken JSON (a number is too long)") from error
     except RecursionError:
-        raise UserError(f"{name}, line {line}: {_TOO_DEEP}") from None
+        raise UserError(f"{file_name}, line {line}: {_TOO_DEEP}") from None
 
 
-def json_lines(lines: Iterable[Line], name: str) -> Iterator[tuple[int, Any]]:
+def json_lines(lines: Iterable[Line], file_name: str) -> Iterator[tuple[int, Any]]:
     """The value on each line that is not blank, with the line's number."""
     for number, text in lines:
         if text.strip():
-            with _parsing(name, number):
+            with _parsing(file_name, number):
                 value = json.loads(text, strict=False)
             yield number, value
 
 
-def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def json_documents(text: str, file_name: str) -> Iterator[tuple[int, Any]]:
     """Yield each top-level value of a text, with the line on which the value starts."""
     decoder = json.JSONDecoder(strict=False)
     line = 1
-    start = end = 0  # of the last value
+    start = end = 0  # where the previous value starts and ends in the text
     while (gap := _SEPARATOR.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
-        with _parsing(name, line, whole_file=True):
+        with _parsing(file_name, line, whole_file=True):
             value, end = decoder.raw_decode(text, start)
         yield line, value
 
 
-def read_values(values: _Values, name: str, options: ReadOptions) -> Iterator[Passage]:
+def read_values(values: _NumberedValues, file_name: str, options: ReadOptions) -> Iterator[Passage]:
     """Stream the paragraphs in a file's parsed values."""
-    return tables.report(_chosen_texts(values, name, options, depth=0), name)
+    return tables.report(_read_each(values, file_name, options, depth=0), file_name)
 
 
-def _chosen_texts(
-    values: _Values, name: str, options: ReadOptions, depth: int
+def _read_each(
+    values: _NumberedValues, file_name: str, options: ReadOptions, depth: int
 ) -> Iterator[ChosenText]:
-    """Read records that have the same text fields together, and other values one by one."""
-    for fields, run in itertools.groupby(values, lambda pair: _text_fields(pair[1], options)):
-        if fields:
-            yield from _read_records(run, name, options)
+    """Read the text in JSON values, each given with its line. They are nested `depth` levels deep.
+
+    Consecutive records with the same text fields are read together, as they may form a table.
+    """
+
+    def text_fields_of(numbered_value: tuple[int, Any]) -> set[str]:
+        _, value = numbered_value
+        return _text_fields(value, options)
+
+    for text_fields, run in itertools.groupby(values, text_fields_of):
+        if text_fields:
+            yield from _read_records(run, file_name, options)
         else:
             for line, value in run:
-                yield from _read_value(value, line, name, options, depth)
+                yield from _read_value(value, line, file_name, options, depth)
 
 
 def _read_value(
-    value: Any, line: int, name: str, options: ReadOptions, depth: int
+    value: Any, line: int, file_name: str, options: ReadOptions, depth: int
 ) -> Iterator[ChosenText]:
-    """Read any value but a record, by its shape. `depth` counts the values around it."""
+    """Read the text in a JSON value that has no text field of its own, going by its shape.
+
+    `depth` is the number of lists and objects that the value is nested in.
+    """
     if depth >= MAX_DEPTH:
-        raise UserError(f"{name}, line {line}: {_TOO_DEEP}")
+        raise UserError(f"{file_name}, line {line}: {_TOO_DEEP}")
     match value:
         case [str(key), {"description": list(texts)}]:  # a record of arXiv's OAI metadata
             abstract = texts[0] if texts else ""
-            yield ChosenText([tables.passage(abstract, line, name, key)])
-        case {"annotations": [[{"story_id": _}], *_] as annotations}:
-            yield ChosenText(_sind_stories(annotations, name))
+            yield ChosenText([tables.passage(abstract, line, file_name, key)])
+        case {"annotations": [[{"story_id": _}], *_] as annotations}:  # the SIND corpus
+            yield ChosenText(_sind_stories(annotations, file_name))
         case {"columns": [*names], "data": [*rows]} if all(type(row) is list for row in rows):
-            yield from _read_table(names, enumerate(rows, 1), name, options)
+            yield from _read_table(names, enumerate(rows, 1), file_name, options)
         case str() | [] | [str(), *_]:  # a text, or a list of sentences
-            yield ChosenText([tables.passage(value, line, name)])
+            yield ChosenText([tables.passage(value, line, file_name)])
         case list():
-            yield from _chosen_texts(enumerate(value, 1), name, options, depth + 1)
+            yield from _read_each(enumerate(value, 1), file_name, options, depth + 1)
         case dict() if _is_by_column(value):
-            yield from _read_table(value, enumerate(_rows_of(value), 1), name, options)
-        case dict():
-            content = _wrapped_list(value, f"{name}, line {line}", options)
-            yield from _chosen_texts([(line, content)], name, options, depth + 1)
+            yield from _read_table(value, enumerate(_rows_of(value), 1), file_name, options)
+        case dict():  # a wrapper, such as {"data": [...]}
+            content = _wrapped_list(value, f"{file_name}, line {line}", options)
+            yield from _read_each([(line, content)], file_name, options, depth + 1)
         case _:
-            raise UserError(f"{name}, line {line}: expected a text, a list or an object")
+            raise UserError(f"{file_name}, line {line}: expected a text, a list or an object")
 
 
 def _wrapped_list(wrapper: dict[str, Any], where: str, options: ReadOptions) -> list[Any]:
@@ -108,36 +120,38 @@ def _wrapped_list(wrapper: dict[str, Any], where: str, options: ReadOptions) -> 
     nested = [each for each in lists if isinstance(each[0], dict | list)]
     if len(nested) != 1:
         missing = options.field or "sentences, text or abstract"
-        fields = columns.Sample(where, list(wrapper), rows=[])
-        raise fields.error(f"none is named {missing}", flag("field"))
+        empty_table = columns.Sample(where, names=list(wrapper), rows=[])
+        raise empty_table.error(f"none is named {missing}", flag("field"))
     return nested[0]
 
 
 def _text_fields(value: Any, options: ReadOptions) -> set[str]:
-    """Return the keys of the fields that may hold a record's text, or none for another value.
+    """Return the normalised names of the fields that may hold the text of a JSON object.
 
-    An empty field is left out, unless it is named "sentence" or no text field would remain.
+    The set is empty if the value is not a single record. An empty field counts only if it is named
+    "sentence", or if all the text fields are empty.
     """
     if not isinstance(value, dict) or _is_by_column(value):
         return set()
     names = [name for name in value if columns.is_text_name(name, options.field)]
-    filled = [name for name in names if value[name] or columns.key(name) == "sentence"]
-    return set(map(columns.key, filled or names))
+    filled = [name for name in names if value[name] or columns.normalised(name) == "sentence"]
+    return set(map(columns.normalised, filled or names))
 
 
 def _is_by_column(value: dict[str, Any]) -> bool:
-    """Whether an object is a whole table, with a field a column, as pandas may write a table."""
+    """Whether a JSON object is a whole table with a field for each column, as pandas writes one."""
     # A table's columns are lists or objects, all of one length, and none is empty.
     lengths = {len(each) if isinstance(each, list | dict) else 0 for each in value.values()}
     is_rectangular = len(lengths) == 1 and 0 not in lengths
     if not is_rectangular or not any(map(columns.is_text_name, value)):
         return False
-    if all(isinstance(each, dict) for each in value.values()):  # Cells are named by their rows.
+    if all(isinstance(each, dict) for each in value.values()):  # {column: {row: cell}}
         return True
-    first_entry = next(iter(_by_key(value).get("sentences", [None])))
+    sentences = _by_normalised_name(value).get("sentences", [])
+    first_entry = next(iter(sentences), None)
     if isinstance(first_entry, str):
         return False  # A list of `sentences` beside a list of their labels is one paragraph.
-    # A lone list is one paragraph too, unless it is `sentences` and holds a list for each row.
+    # An object of one field is a table only if that field is `sentences`, with a list for each row.
     return len(value) > 1 or isinstance(first_entry, list)
 
 
@@ -147,30 +161,37 @@ def _rows_of(by_column: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     return zip(*cells, strict=True)
 
 
-def _read_records(records: _Values, name: str, options: ReadOptions) -> list[ChosenText]:
-    """Read records as a paragraph each or, if they hold a sentence each, as a table's rows."""
+def _read_records(
+    records: _NumberedValues, file_name: str, options: ReadOptions
+) -> list[ChosenText]:
+    """Read JSON objects as a paragraph each or, if they hold a sentence each, as a table's rows.
+
+    Each object comes with its line. The text fields are chosen from the first object.
+    """
     [(first_line, first)], records = tables.peek(records, 1)
     cells = tables.make_row(first_line, first.values()).cells
-    sample = columns.Sample(f"{name}, line {first_line}", list(first), [cells])
-    text = columns.text_columns(sample, options)  # indices into the first record's fields
-    keys = [columns.key(field) for field in first]
-    text_keys = [keys[i] for i in text]
+    sample = columns.Sample(f"{file_name}, line {first_line}", list(first), [cells])
+    text_columns = columns.choose_text_columns(sample, options)
+    fields = [columns.normalised(field) for field in first]
+    text_fields = [fields[i] for i in text_columns]
 
     # The records are a table's rows if the user groups them, if the text is named "sentence", or
     # if the first record holds exactly one sentence and shares an id with the second.
-    is_table = bool(options.group_by) or text_keys[0] == "sentence"
+    is_table = bool(options.group_by) or text_fields[0] == "sentence"
     if (
         not is_table
-        and len(text) == 1
-        and columns.is_one_sentence(cells[text[0]], options.language)
+        and len(text_columns) == 1
+        and columns.is_one_sentence(cells[text_columns[0]], options.language)
     ):
         first_two, records = tables.peek(records, 2)
-        is_table = any(_share_an_id(first, second) for _, second in first_two[1:])
+        if len(first_two) == 2:
+            _, second = first_two[1]
+            is_table = _share_an_id(first, second)
     if is_table:
-        rows = ((line, map(_by_key(record).get, keys)) for line, record in records)
-        return _read_table(first, rows, name, options, first_line)
-    passages = (_paragraph(record, text_keys, line, name) for line, record in records)
-    return [ChosenText(passages, f"text from {sample.quote(text)}, a paragraph a row")]
+        rows = ((line, map(_by_normalised_name(record).get, fields)) for line, record in records)
+        return _read_table(first.keys(), rows, file_name, options, first_line)
+    passages = (_paragraph(record, text_fields, line, file_name) for line, record in records)
+    return [ChosenText(passages, f"text from {sample.quote(text_columns)}, a paragraph a row")]
 
 
 def _share_an_id(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -178,39 +199,48 @@ def _share_an_id(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return any(second.get(field) == first[field] for field in first if columns.is_id_name(field))
 
 
-def _paragraph(record: dict[str, Any], text_keys: list[str], line: int, name: str) -> Passage:
-    """Return a record's paragraph, from its one text field or from a field a sentence."""
-    fields = _by_key(record)
-    texts = [fields[key] or "" for key in text_keys]
-    value = texts if len(texts) > 1 else texts[0]
-    ids = (str(fields[key]) for key in tables.ID_NAMES if fields.get(key) is not None)
-    passage = tables.passage(value, line, name, identity=next(ids, None))
-    text_columns = [i for i, field in enumerate(record) if columns.key(field) in text_keys]
-    stated = orders.stated_in_row(list(record), list(record.values()), text_columns)
-    return passage._replace(orders=stated)
+def _paragraph(
+    record: dict[str, Any], text_fields: list[str], line: int, file_name: str
+) -> Passage:
+    """Return a JSON object's paragraph, with its id and any order of sentences that it states.
+
+    `text_fields` has the normalised name of the one text field, or of a field for each sentence.
+    """
+    values = _by_normalised_name(record)
+    texts = [values[field] or "" for field in text_fields]
+    content = texts if len(texts) > 1 else texts[0]
+    ids = (str(values[field]) for field in tables.ID_NAMES if values.get(field) is not None)
+    passage = tables.passage(content, line, file_name, identity=next(ids, None))
+    text_columns = [i for i, field in enumerate(record) if columns.normalised(field) in text_fields]
+    stated_orders = orders.stated_in_row(list(record), list(record.values()), text_columns)
+    return passage._replace(orders=stated_orders)
 
 
-def _by_key(record: dict[str, Any]) -> dict[str, Any]:
-    return {columns.key(field): value for field, value in record.items()}
+def _by_normalised_name(record: dict[str, Any]) -> dict[str, Any]:
+    return {columns.normalised(field): value for field, value in record.items()}
 
 
 def _read_table(
-    names: Iterable[Any], rows: _Values, name: str, options: ReadOptions, line: int = 1
+    names: Iterable[Any], rows: _NumberedValues, file_name: str, options: ReadOptions, line: int = 1
 ) -> list[ChosenText]:
-    """Read rows of values under the column `names`, which stand on `line` of the file `name`."""
+    """Read numbered rows of JSON values as a table, whose column `names` stand on `line`."""
     header = tables.make_row(line, map(str, names))
-    return tables.read_columns(header, itertools.starmap(tables.make_row, rows), name, options)
+    return tables.read_columns(header, itertools.starmap(tables.make_row, rows), file_name, options)
 
 
-def _sind_stories(annotations: list[Any], name: str) -> Iterator[Passage]:
-    """The stories of a SIND file, whose annotations are captions in no particular order."""
+def _sind_stories(annotations: list[Any], file_name: str) -> Iterator[Passage]:
+    """Yield the stories of the SIND corpus, each with its photo captions in order.
+
+    Each annotation is a list that holds one caption, with its story's id and its place.
+    """
     stories = collections.defaultdict(list)
-    for index, entry in enumerate(annotations, 1):
+    for index, annotation in enumerate(annotations, 1):
         try:
-            place = int(entry[0]["worker_arranged_photo_order"])
-            text = entry[0].get("original_text") or entry[0]["text"]
-            stories[str(entry[0]["story_id"])].append((place, text.strip()))
+            caption = annotation[0]
+            place = int(caption["worker_arranged_photo_order"])
+            text = caption.get("original_text") or caption["text"]
+            stories[str(caption["story_id"])].append((place, text.strip()))
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise UserError(f"{name}: annotation {index} is not a SIND caption") from error
-    for index, (key, captions) in enumerate(stories.items(), 1):
-        yield tables.passage([text for _, text in sorted(captions)], index, name, key)
+            raise UserError(f"{file_name}: annotation {index} is not a SIND caption") from error
+    for index, (story_id, captions) in enumerate(stories.items(), 1):
+        yield tables.passage([text for _, text in sorted(captions)], index, file_name, story_id)

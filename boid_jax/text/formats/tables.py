@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import logging
+import operator
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from boid_jax.errors import UserError
 from boid_jax.text.formats import columns, orders
-from boid_jax.text.formats.columns import Sample, has_words, is_prose, key
+from boid_jax.text.formats.columns import Sample, has_words, is_prose, normalised
 from boid_jax.text.paragraph import (
     MAX_PARAGRAPH,
     Line,
@@ -57,9 +58,10 @@ def make_row(line: int, values: Iterable[Any]) -> Row:
 
 
 def _cell(value: Any) -> Any:
+    """Return a value as a cell: a list or a dict as it is, None or NaN as "", or else text."""
     if isinstance(value, list | dict):
         return value
-    is_nan = value != value
+    is_nan = value != value  # Only NaN differs from itself.
     return "" if value is None or is_nan else str(value).strip()
 
 
@@ -70,8 +72,11 @@ def peek(items: Iterable[Any], count: int = _SAMPLE_ROWS) -> tuple[list[Any], It
     return start, itertools.chain(start, rest)
 
 
-def report(texts: Iterable[ChosenText], name: str) -> Iterator[Passage]:
-    """Yield the passages of all texts. Then log what was chosen, and how many were read."""
+def report(texts: Iterable[ChosenText], file_name: str) -> Iterator[Passage]:
+    """Yield the passages of all `texts`, and then log how the file was read.
+
+    The log says which columns and grouping were chosen, and how many paragraphs they gave.
+    """
     choices = set()
     count = 0
     for passages, choice in texts:
@@ -83,19 +88,23 @@ def report(texts: Iterable[ChosenText], name: str) -> Iterator[Passage]:
             yield each
     if choices:
         chosen = "; ".join(sorted(choices)[:_MOST_CHOICES_LOGGED])
-        log.info("%s: %s: %d paragraph%s", name, chosen, count, "" if count == 1 else "s")
+        log.info("%s: %s: %d paragraph%s", file_name, chosen, count, "" if count == 1 else "s")
 
 
-def passage(value: Any, line: int, name: str, identity: str | None = None) -> Passage:
+def passage(value: Any, line: int, file_name: str, identity: str | None = None) -> Passage:
     """A passage from a text or a list of sentences, even a list printed as "['A.', 'B.']"."""
     if isinstance(value, str) and _PRINTED_LIST.fullmatch(value):
         value = [_unquote(text) for text in re.findall(_STRING, value)]
     texts = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) for text in texts):
-        raise UserError(f"{name}, line {line}: the sentences must be a text or a list of texts")
-    check_size(sum(map(len, texts)), MAX_PARAGRAPH, "the paragraph", name, line)
+        raise UserError(
+            f"{file_name}, line {line}: the sentences must be a text or a list of texts"
+        )
+    check_size(sum(map(len, texts)), MAX_PARAGRAPH, "the paragraph", file_name, line)
     if _SURROGATE.search("".join([*texts, identity or ""])):
-        raise UserError(f"{name}, line {line}: invalid UTF-8, or half of a Unicode surrogate pair")
+        raise UserError(
+            f"{file_name}, line {line}: invalid UTF-8, or half of a Unicode surrogate pair"
+        )
     lines = [Line(line, text) for text in texts or [""]]
     return Passage("sentences" if isinstance(value, list) else "text", lines, identity)
 
@@ -109,78 +118,85 @@ def _unquote(text: str) -> str:
 
 
 def named_header(rows: list[Row], field: str) -> Row | None:
-    """Return the row near the top that names a text column, or the column `field`, if any does."""
+    """Return the row near the top that has the name of a text column, if any does.
+
+    That name is `field` if the user gave one, and otherwise a usual name such as "text".
+    """
     headers = []
     for index, row in enumerate(rows[:TITLE_ROWS]):
         names = [cell[:_LONGEST_NAME] for cell in row.cells]
-        named = [i for i, each in enumerate(names) if columns.is_text_name(each, field)]
-        if not named:
+        text_columns = [i for i, each in enumerate(names) if columns.is_text_name(each, field)]
+        if not text_columns:
             continue
-        below = [cell for i in named for cell in _column(rows[index + 1 :], i)]
-        if field or not _is_data(row, below):
+        cells_below = [cell for i in text_columns for cell in _column(rows[index + 1 :], i)]
+        if field or not _is_data(row, cells_below):
             headers.append(row)
     # A title such as "Abstract" also names a text column, so the fullest row wins.
     return max(headers, key=_filled_count, default=None)
 
 
-def _is_data(row: Row, below: list[str]) -> bool:
-    """Whether a row is data, although a cell reads "story" or another name of a text column.
+def _is_data(row: Row, cells_below: list[str]) -> bool:
+    """Whether a row is data and not a header, although a cell has a name such as "story".
 
-    `below` has the cells under each such name. The row is data if it has a long cell while none of
-    those cells is prose. With nothing below, the row is data if it holds a statement.
+    `cells_below` has the cells under that name. A true header would have prose there.
     """
-    if not below:
+    if not cells_below:
         return any(map(_is_statement, row.cells))
-    is_long = any(is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_HEADER for cell in row.cells)
-    return is_long and not any(map(is_prose, below))
+    if any(map(is_prose, cells_below)):
+        return False
+    return any(is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_HEADER for cell in row.cells)
 
 
-def read_grid(rows: Iterable[Row], name: str, options: ReadOptions) -> list[ChosenText]:
+def read_grid(rows: Iterable[Row], file_name: str, options: ReadOptions) -> list[ChosenText]:
     """Read rows as a spreadsheet holds them: maybe titles, maybe a header, and then the text."""
-    start, rows = peek(row for row in rows if any(row.cells))
-    if not start:
+    top_rows, rows = peek(row for row in rows if any(row.cells))
+    if not top_rows:
         return []
     # A title fills a single cell, so the table starts at the first row that fills several.
-    first = next((row for row in start[:TITLE_ROWS] if _filled_count(row) > 1), start[0])
-    if header := _find_header(start, first, name, options):
+    wide_rows = (row for row in top_rows[:TITLE_ROWS] if _filled_count(row) > 1)
+    first_row = next(wide_rows, top_rows[0])
+    if header := _find_header(top_rows, first_row, file_name, options):
         # A copy of the header further down is dropped too.
         body = (row for row in rows if row.line > header.line and row.cells != header.cells)
-        return read_columns(header, body, name, options)
-    above = [cell for row in start if row.line < first.line for cell in row.cells]
-    if not any(map(is_prose, above)):
-        rows = (row for row in rows if row.line >= first.line)  # Skip the titles.
-    return _read_headless(rows, first.line, name, options)
+        return read_columns(header, body, file_name, options)
+    cells_above = [cell for row in top_rows if row.line < first_row.line for cell in row.cells]
+    if not any(map(is_prose, cells_above)):
+        rows = (row for row in rows if row.line >= first_row.line)  # Skip the titles.
+    return _read_headless(rows, first_row.line, file_name, options)
 
 
 def _read_headless(
-    rows: Iterable[Row], first_line: int, name: str, options: ReadOptions
+    rows: Iterable[Row], first_line: int, file_name: str, options: ReadOptions
 ) -> list[ChosenText]:
-    """Read a table that has no header, by making up a header or by taking a sentence a cell.
+    """Read a table that has no header.
 
-    A lone column of words is named "text". Several columns of words hold a sentence a cell, unless
-    the first holds titles. In that case, or with `options.field`, the names are "column 1" and on.
+    If only one column holds words, it is the text. If several do, each cell is a sentence, unless
+    the first of them holds titles. Then the user must choose a column with `options.field`, by a
+    made-up name such as "column 2".
     """
-    start, rows = peek(rows)
-    wordy = {i for row in start for i, cell in enumerate(row.cells) if has_words(cell)}
-    text = min(wordy, default=0)  # the first column that has words
-    width = max(len(row.cells) for row in start)
+    top_rows, rows = peek(rows)
+    columns_with_words = {
+        i for row in top_rows for i, cell in enumerate(row.cells) if has_words(cell)
+    }
+    text_column = min(columns_with_words, default=0)
+    width = max(len(row.cells) for row in top_rows)
     names = [f"column {i + 1}" for i in range(width)]
     if not options.field:
-        if len(wordy) <= 1:
-            names[text] = "text"
-            for i in range(text):  # The columns before the words can only be ids.
+        if len(columns_with_words) <= 1:
+            names[text_column] = "text"
+            for i in range(text_column):  # The columns before the words can only be ids.
                 names[i] = "id" if i == 0 else f"id {i + 1}"
-        elif not _has_titles(start, text, options):
-            passages = _cell_rows(rows, text, name)
+        elif not _has_titles(top_rows, text_column, options):
+            passages = _paragraphs_of_cells(rows, text_column, file_name)
             return [ChosenText(passages, "no header, a paragraph a row, a sentence a cell")]
-    return read_columns(Row(first_line, names), rows, name, options)
+    return read_columns(Row(first_line, names), rows, file_name, options)
 
 
 def _has_titles(rows: list[Row], column: int, options: ReadOptions) -> bool:
     """Whether a column seems to hold the titles of texts in other columns.
 
-    No cell of the column may end like a sentence, and no row's longest cell may be just one
-    sentence.
+    A title does not end like a sentence, and its text, the row's longest cell, is more than a
+    single sentence.
     """
     if any(map(is_prose, _column(rows, column))):
         return False
@@ -188,154 +204,207 @@ def _has_titles(rows: list[Row], column: int, options: ReadOptions) -> bool:
     return not any(columns.is_one_sentence(cell, options.language) for cell in longest_cells)
 
 
-def _find_header(start: list[Row], first: Row, name: str, options: ReadOptions) -> Row | None:
-    """Return the header among a table's `start`, if any. `first` is the row below any titles."""
+def _find_header(
+    top_rows: list[Row], first_row: Row, file_name: str, options: ReadOptions
+) -> Row | None:
+    """Return the header among a table's `top_rows`, if any. `first_row` follows any titles."""
     if options.header == "no":
         return None
-    if header := named_header(start, options.field):
+    if header := named_header(top_rows, options.field):
         return header
-    if options.field or options.header == "yes" or key(first.cells[0]) in ("id", "docid"):
-        return first
-    # With no known name, `first` is a header only if it stands above prose. Its cells must be short
-    # or, as in a survey, be questions or other phrases above answers of several sentences.
-    below = [cell for row in start if row.line > first.line for cell in row.cells if is_prose(cell)]
-    phrases = [
-        cell for cell in first.cells if is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_NAME
+    starts_with_id = normalised(first_row.cells[0]) in ("id", "docid")
+    if options.field or options.header == "yes" or starts_with_id:
+        return first_row
+    rows_below = [row for row in top_rows if row.line > first_row.line]
+    if not _looks_like_header(first_row, rows_below, options.language):
+        return None
+    log.warning(
+        "warning: %s: took line %d for a header; --header no keeps it", file_name, first_row.line
+    )
+    return first_row
+
+
+def _looks_like_header(row: Row, rows_below: list[Row], language: str) -> bool:
+    """Whether a row that has no known column name still seems to be a header.
+
+    It must stand above prose. Its cells must be short or, as in a survey, be questions or other
+    phrases above answers of several sentences.
+    """
+    prose_below = [cell for below in rows_below for cell in below.cells if is_prose(cell)]
+    long_cells = [
+        cell for cell in row.cells if is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_NAME
     ]
-    if not below or any(map(_is_statement, phrases)):
-        return None
-    answers = below[:_ANSWERS_TRIED]
-    if phrases and any(columns.is_one_sentence(cell, options.language) for cell in answers):
-        return None
-    log.warning("warning: %s: took line %d for a header; --header no keeps it", name, first.line)
-    return first
+    if not prose_below or any(map(_is_statement, long_cells)):
+        return False
+    if not long_cells:
+        return True
+    answers = prose_below[:_ANSWERS_TRIED]
+    return not any(columns.is_one_sentence(answer, language) for answer in answers)
 
 
-def _cell_rows(rows: Iterable[Row], first: int, name: str) -> Iterator[Passage]:
-    """Yield a paragraph for each row, with a sentence in each cell from the column `first` on."""
+def _paragraphs_of_cells(
+    rows: Iterable[Row], first_column: int, file_name: str
+) -> Iterator[Passage]:
+    """Yield a paragraph for each row, with a sentence in each cell from `first_column` on.
+
+    The first filled cell before that column is the paragraph's id.
+    """
     for line, cells in rows:
-        if sentences := [cell for cell in cells[first:] if cell and not cell.isdigit()]:
-            identity = next((cell for cell in cells[:first] if cell), None)
-            yield passage(sentences, line, name, identity)
+        if sentences := [cell for cell in cells[first_column:] if cell and not cell.isdigit()]:
+            identity = next((cell for cell in cells[:first_column] if cell), None)
+            yield passage(sentences, line, file_name, identity)
 
 
 def read_columns(
-    header: Row, rows: Iterable[Row], name: str, options: ReadOptions
+    header: Row, rows: Iterable[Row], file_name: str, options: ReadOptions
 ) -> list[ChosenText]:
     """Read the rows under a header, as a paragraph a row or as a sentence a row."""
     names = header.cells
     padded = (Row(line, cells + [""] * (len(names) - len(cells))) for line, cells in rows)
-    start, rows = peek(padded)
-    if not start:
+    first_rows, rows = peek(padded)
+    if not first_rows:
         return []
-    sample = Sample(f"{name}, line {header.line}", names, [row.cells for row in start])
-    text = columns.text_columns(sample, options)
-    _require_text(sample, text)
-    groups = columns.group_columns(sample, text, options)
-    rows = _checked(rows, text, len(names), name)
-    if groups is None:
-        passages = _row_paragraphs(rows, names, text, name)
+    sample = Sample(f"{file_name}, line {header.line}", names, [row.cells for row in first_rows])
+    text_columns = columns.choose_text_columns(sample, options)
+    _require_text(sample, text_columns)
+    group_columns = columns.choose_group_columns(sample, text_columns, options)
+    rows = _checked_rows(rows, text_columns, len(names), file_name)
+    if group_columns is None:  # An empty list would mean that all rows are one paragraph.
+        passages = _row_paragraphs(rows, names, text_columns, file_name)
         layout = "a paragraph a row"
     else:
-        # These columns may give a row's place in its paragraph.
-        places = {i: names[i] for i in orders.row_columns(names, taken=text + groups)}
-        passages = _grouped(rows, text, groups, places, name)
-        layout = f"a sentence a row, grouped by {sample.quote(groups) or 'nothing'}"
-    return [ChosenText(passages, f"text from {sample.quote(text)}, {layout}")]
+        position_columns = orders.position_columns(names, taken=text_columns + group_columns)
+        position_names = {i: names[i] for i in position_columns}
+        passages = _grouped(rows, text_columns, group_columns, position_names, file_name)
+        layout = f"a sentence a row, grouped by {sample.quote(group_columns) or 'nothing'}"
+    return [ChosenText(passages, f"text from {sample.quote(text_columns)}, {layout}")]
 
 
-def _require_text(sample: Sample, text: list[int]) -> None:
-    """Refuse text columns that hold no letter, unless they are empty so far and more rows come."""
-    cells = sample.cells(text)
+def _require_text(sample: Sample, text_columns: list[int]) -> None:
+    """Refuse the chosen text columns if the sample of rows has no letter in them.
+
+    Columns that are empty in a full sample are allowed, since later rows may fill them.
+    """
+    cells = sample.cells(text_columns)
     if not cells and len(sample.rows) == _SAMPLE_ROWS:
         return
     if not any(character.isalpha() for cell in cells for character in str(cell)):
-        raise sample.error(f"the column {sample.quote(text)} holds no text", flag("field"))
+        raise sample.error(f"the column {sample.quote(text_columns)} holds no text", flag("field"))
 
 
-def _checked(rows: Iterable[Row], text: list[int], width: int, name: str) -> Iterator[Row]:
-    """Refuse a row that is wider than the header, and warn of prose outside the text columns."""
+def _checked_rows(
+    rows: Iterable[Row], text_columns: list[int], width: int, file_name: str
+) -> Iterator[Row]:
+    """Yield the rows, but refuse one that has more cells than the header's `width`.
+
+    A row that has prose only outside its text columns gets a warning.
+    """
     for row in rows:
         if any(row.cells[width:]):
             raise UserError(
-                f"{name}, line {row.line}: more cells than the table's {width} columns; put "
+                f"{file_name}, line {row.line}: more cells than the table's {width} columns; put "
                 f"quotes round text that holds the delimiter, or set {flag('delimiter')}"
             )
-        if not _has_text(row, text) and any(map(is_prose, row.cells)):
-            log.warning("warning: %s, line %d: skipped, as it has no text", name, row.line)
+        if not _has_text(row, text_columns) and any(map(is_prose, row.cells)):
+            log.warning("warning: %s, line %d: skipped, as it has no text", file_name, row.line)
         yield row
 
 
-def _has_text(row: Row, text: list[int]) -> bool:
-    """Whether a row fills any of the columns whose indices are in `text`."""
-    return any(row.cells[i] for i in text)
+def _has_text(row: Row, text_columns: list[int]) -> bool:
+    """Whether a row fills any of the text columns."""
+    return any(row.cells[i] for i in text_columns)
 
 
 def _row_paragraphs(
-    rows: Iterable[Row], names: list[str], text: list[int], name: str
+    rows: Iterable[Row], names: list[str], text_columns: list[int], file_name: str
 ) -> Iterator[Passage]:
-    """Yield each row's `text` columns as a paragraph. `names` has the header's cells."""
-    ids = [i for id_name in ID_NAMES for i, column in enumerate(names) if key(column) == id_name]
+    """Yield a paragraph for each row, with any order of its sentences that the row states.
+
+    `names` has the header's cells.
+    """
+    id_columns = [
+        i for id_name in ID_NAMES for i, column in enumerate(names) if normalised(column) == id_name
+    ]
     for row in rows:
-        paragraph = _paragraph(row, text, ids, name)
-        yield paragraph._replace(orders=orders.stated_in_row(names, row.cells, text))
+        paragraph = _row_paragraph(row, text_columns, id_columns, file_name)
+        yield paragraph._replace(orders=orders.stated_in_row(names, row.cells, text_columns))
 
 
-def _paragraph(row: Row, text: list[int], ids: list[int], name: str) -> Passage:
-    """Return a row's `text` columns, named by the first of the `ids` columns that is not empty."""
-    value = [row.cells[i] for i in text] if len(text) > 1 else row.cells[text[0]]
-    identity = next((str(row.cells[i]) for i in ids if row.cells[i]), None)
-    found = passage(value, row.line, name, identity)
-    return found if _has_text(row, text) else found._replace(kind="blank")
+def _row_paragraph(
+    row: Row, text_columns: list[int], id_columns: list[int], file_name: str
+) -> Passage:
+    """Return a row's text as a passage, whose id is the first filled cell in `id_columns`."""
+    texts = [row.cells[i] for i in text_columns]
+    value = texts if len(texts) > 1 else texts[0]
+    identity = next((str(row.cells[i]) for i in id_columns if row.cells[i]), None)
+    paragraph = passage(value, row.line, file_name, identity)
+    return paragraph if _has_text(row, text_columns) else paragraph._replace(kind="blank")
 
 
 def _grouped(
-    rows: Iterable[Row], text: list[int], ids: list[int], places: dict[int, str], name: str
+    rows: Iterable[Row],
+    text_columns: list[int],
+    id_columns: list[int],
+    position_names: dict[int, str],
+    file_name: str,
 ) -> Iterator[Passage]:
     """Join consecutive rows with equal ids into paragraphs.
 
     Args:
         rows: A sentence each.
-        text: The columns that hold the text.
-        ids: The columns that name the paragraph. An empty id repeats the id above, as when merged.
-        places: The name of each column that may give a row's place in its paragraph.
-        name: The file's name, for messages.
+        text_columns: The columns that hold the text.
+        id_columns: The columns that name the paragraph.
+        position_names: The name of each column that may give a row's place in its paragraph.
+        file_name: The file's name, for messages.
     """
-    finished = set()
-    current = ("",) * len(ids)
-
-    def identity(row: Row) -> tuple[str, ...]:
-        nonlocal current
-        current = tuple(str(row.cells[i]) or above for i, above in zip(ids, current, strict=True))
-        return current
-
-    rows_with_text = (row for row in rows if _has_text(row, text))
-    for group, members in itertools.groupby(rows_with_text, identity):
-        group_name = "/".join(group)
-        if group in finished:
-            line = next(members).line
+    seen_ids = set()
+    rows_with_text = (row for row in rows if _has_text(row, text_columns))
+    ids_and_rows = _with_ids(rows_with_text, id_columns)
+    for ids, group in itertools.groupby(ids_and_rows, key=operator.itemgetter(0)):
+        group_rows = (row for _, row in group)
+        group_name = "/".join(ids)
+        if ids in seen_ids:
+            line = next(group_rows).line
             raise UserError(
-                f"{name}, line {line}: the rows of {group_name!r} are not together; "
+                f"{file_name}, line {line}: the rows of {group_name!r} are not together; "
                 f"sort the table by its ids, or set {columns.GROUP_FLAG}"
             )
-        finished.add(group)
-        paragraph = _joined(members, text, places, name)  # noqa: B031 (the first use raised)
+        seen_ids.add(ids)
+        paragraph = _join_rows(group_rows, text_columns, position_names, file_name)
         yield paragraph._replace(id=group_name or None)
 
 
-def _joined(rows: Iterable[Row], text: list[int], places: dict[int, str], name: str) -> Passage:
-    """Join the `text` columns of rows into a passage, with the orders that `places` may state."""
+def _with_ids(rows: Iterable[Row], id_columns: list[int]) -> Iterator[tuple[tuple[str, ...], Row]]:
+    """Yield each row's ids and the row. An empty id repeats the id above, as a merged cell does."""
+    ids = ("",) * len(id_columns)
+    for row in rows:
+        ids = tuple(str(row.cells[i]) or above for i, above in zip(id_columns, ids, strict=True))
+        yield ids, row
+
+
+def _join_rows(
+    rows: Iterable[Row], text_columns: list[int], position_names: dict[int, str], file_name: str
+) -> Passage:
+    """Join the text of several rows into one passage.
+
+    `position_names` has, by index, the name of each column that may give a row's place in the
+    paragraph. The passage keeps the values of those columns, so that it can be sorted later.
+    """
     lines: list[Line] = []
-    values: dict[int, list[str]] = {i: [] for i in places}
+    positions: dict[int, list[str]] = {i: [] for i in position_names}
     size = 0
     for row in rows:
-        row_lines = _paragraph(row, text, ids=[], name=name).lines
+        row_lines = _row_paragraph(row, text_columns, id_columns=[], file_name=file_name).lines
         lines += row_lines
-        for i in places:  # Each of a row's sentences gets the row's value.
-            values[i] += [str(row.cells[i]) for line in row_lines if line.text.strip()]
-        size += sum(len(str(row.cells[i])) + len("\n") for i in text)
-        check_size(size, MAX_PARAGRAPH, "the paragraph", name, lines[0].number)
-    stated = [StatedOrder(places[i], values[i], by_row=True) for i in places if values[i]]
+        for i in position_names:  # Each of a row's sentences gets the row's value.
+            positions[i] += [str(row.cells[i]) for line in row_lines if line.text.strip()]
+        size += sum(len(str(row.cells[i])) + len("\n") for i in text_columns)
+        check_size(size, MAX_PARAGRAPH, "the paragraph", file_name, lines[0].number)
+    stated = [
+        StatedOrder(position_names[i], positions[i], by_row=True)
+        for i in position_names
+        if positions[i]
+    ]
     return Passage("sentences", lines, orders=stated)
 
 
@@ -345,7 +414,7 @@ def _column(rows: list[Row], index: int) -> list[Any]:
 
 
 def _is_statement(cell: str) -> bool:
-    """Whether a cell ends like a sentence and is no question, which a survey's header may be."""
+    """Whether a cell ends like a sentence, but not with a question mark."""
     return is_prose(cell) and not cell.endswith("?")
 
 
