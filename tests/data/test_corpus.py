@@ -141,7 +141,7 @@ def test_a_cache_file_that_is_cut_short_is_made_again(tmp_path, monkeypatch):
     request = preparation(three_splits(tmp_path / "a"))
     request.prepare()
     whole = {path: path.read_bytes() for path in (tmp_path / "cache").glob("*/*/train.*")}
-    assert len(whole) == 5
+    assert len(whole) == 6
     for path, content in whole.items():
         os.truncate(path, len(content) // 8 * 4)
     request.prepare()
