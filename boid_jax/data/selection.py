@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from boid_jax.data.overlap import Runs, find_matches, runs_of
+from boid_jax.data.overlap import NGrams, find_matches, runs_of
 from boid_jax.data.sources import SPLITS, Example, Source
 
 _HELD_OUT = ("validation", "test")
@@ -31,14 +31,14 @@ class Selection:
         data: ConfigDict,
         train: bool,
     ) -> None:
-        """Choose the training paragraphs, if `train` is set.
+        """Choose the training paragraphs, and count the held-out paragraphs that overlap them.
 
         Args:
             main: The corpus that gives all three splits.
             extras: Corpora that add their training splits.
             excluded: Corpora whose validation and test paragraphs must not be trained on.
             data: A config's `data` section.
-            train: Whether a training split is wanted.
+            train: If False, there are no training paragraphs, and nothing is chosen.
         """
         self.counts: dict[str, collections.Counter[str]] = {
             split: collections.Counter() for split in SPLITS
@@ -49,32 +49,32 @@ class Selection:
         if not train:
             return
 
-        validation = _word_runs(main, "validation")
-        test = _word_runs(main, "test")
-        self._own_count = len(validation) + len(test)
+        validation = _ngrams_of(main, "validation")
+        test = _ngrams_of(main, "test")
+        self._main_held_out_count = len(validation) + len(test)
         # The main corpus's own held-out paragraphs come first, and then the excluded corpora's.
         self._held_out = validation + test
         for corpus, split in itertools.product(excluded, _HELD_OUT):
-            self._held_out += _word_runs(corpus, split)
+            self._held_out += _ngrams_of(corpus, split)
 
-        self._is_trained_on = np.zeros(self._own_count, bool)
+        self._overlaps_training = np.zeros(self._main_held_out_count, bool)
         self._kept = [self._choose(corpus) for corpus in self._training_corpora]
         self._also_in_training = {
-            "validation": int(self._is_trained_on[: len(validation)].sum()),
-            "test": int(self._is_trained_on[len(validation) :].sum()),
+            "validation": int(self._overlaps_training[: len(validation)].sum()),
+            "test": int(self._overlaps_training[len(validation) :].sum()),
         }
 
     def _choose(self, corpus: Source) -> set[int]:
-        """Return the numbers of the training paragraphs that a corpus keeps.
+        """Return the indices of the paragraphs to keep from a corpus's training split.
 
         This also counts the paragraphs that are dropped, and notes which held-out paragraphs
         overlap a training paragraph that is kept.
         """
         counts = self.counts["train"]
         limit = self._data.max_train_paragraphs
-        keeps_own_overlap = corpus is self._main and not self._data.drop_overlap
+        may_overlap_main = corpus is self._main and not self._data.drop_overlap
         lengths = [len(example.sentences) for example in corpus.read("train")]
-        # This has an entry for each paragraph of two or more sentences.
+        # For each paragraph that is long enough, this yields the held-out ones that it overlaps.
         overlaps = find_matches(map(runs_of, _orderable(corpus, "train")), self._held_out)
         kept: set[int] = set()
         for number, length in enumerate(tqdm(lengths, "selecting", disable=None)):
@@ -87,13 +87,13 @@ class Selection:
                 continue
             matches = next(overlaps)
             if len(matches):
-                # `matches` indexes `_held_out`, where the main corpus's own `_own_count` paragraphs
-                # come ahead of the excluded corpora's.
-                overlaps_excluded = matches.max() >= self._own_count
-                if overlaps_excluded or not keeps_own_overlap:
+                # Among the held-out paragraphs, the main corpus's come before any other corpus's.
+                overlaps_only_main = matches.max() < self._main_held_out_count
+                if may_overlap_main and overlaps_only_main:
+                    self._overlaps_training[matches] = True
+                else:
                     counts["dropped_for_overlap"] += 1
                     continue
-                self._is_trained_on[matches] = True
             kept.add(number)
             counts["cut_to_max_sentences"] += length > self._data.max_sentences
         return kept
@@ -121,7 +121,7 @@ class Selection:
             counts["dropped_for_one_sentence"] += is_too_short
             if not is_too_short:
                 yield example
-        if self._training_corpora:
+        if self._training_corpora:  # Overlap is measured only if there is training text.
             counts["also_in_training"] = self._also_in_training[split]
 
 
@@ -132,6 +132,6 @@ def _orderable(corpus: Source, split: str) -> Iterator[list[str]]:
             yield example.sentences
 
 
-def _word_runs(corpus: Source, split: str) -> list[Runs]:
-    """Return the hashed runs of words, which show overlap, of a split's orderable paragraphs."""
+def _ngrams_of(corpus: Source, split: str) -> list[NGrams]:
+    """Return the hashed 5-grams of each paragraph in a split that has two or more sentences."""
     return [runs_of(sentences) for sentences in _orderable(corpus, split)]
