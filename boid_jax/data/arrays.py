@@ -55,22 +55,21 @@ def write_split(
     return counts
 
 
-def split_is_whole(folder: epath.Path, split: str, paragraphs: int) -> bool:
-    """Whether the files of `write_split` agree with each other, and hold so many paragraphs.
+def split_is_whole(folder: epath.Path, split: str, paragraph_count: int) -> bool:
+    """Whether a split's files have all the paragraphs, sentences and tokens that they should.
 
     Raises:
         FileNotFoundError: If a file is missing.
         ValueError: If a file ends in the middle of a value.
     """
     ids = json.loads((folder / f"{split}.ids").read_bytes())
-    lengths = np.frombuffer((folder / f"{split}.lengths").read_bytes(), np.int32)
-    sizes = np.frombuffer((folder / f"{split}.sizes").read_bytes(), np.int32)
+    sentence_counts = np.frombuffer((folder / f"{split}.lengths").read_bytes(), np.int32)
+    token_counts = np.frombuffer((folder / f"{split}.sizes").read_bytes(), np.int32)
     token_bytes = (folder / f"{split}.tokens").stat().length
-    return bool(
-        len(ids) == len(lengths) == paragraphs
-        and lengths.sum() == len(sizes)
-        and sizes.sum() * sizes.itemsize == token_bytes
-    )
+    has_all_paragraphs = len(ids) == len(sentence_counts) == paragraph_count
+    has_all_sentences = sentence_counts.sum() == len(token_counts)
+    has_all_tokens = token_counts.sum() * np.dtype(np.int32).itemsize == token_bytes
+    return bool(has_all_paragraphs and has_all_sentences and has_all_tokens)
 
 
 def _map_into_memory(path: Path) -> Int[np.ndarray, " values"]:
@@ -103,7 +102,15 @@ class Split:
         ids: Sequence[str],
         intruded: Bool[np.ndarray, " paragraphs"] | None = None,
     ) -> None:
-        """Take the arrays as they are. If `ids` is empty, the paragraphs are numbered from 0."""
+        """Keep the arrays without copying them, and work out where each sentence starts.
+
+        Args:
+            tokens: The tokens of all the paragraphs, end to end.
+            sizes: Each sentence's number of tokens.
+            lengths: Each paragraph's number of sentences.
+            ids: Each paragraph's id. If there are none, the paragraphs are numbered from 0.
+            intruded: Whether each paragraph's last sentence is an intruder.
+        """
         self.tokens = tokens
         self.sizes = sizes
         self.lengths = lengths
@@ -114,7 +121,8 @@ class Split:
             self.ids = [str(number) for number in range(len(lengths))]
         self.token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self.sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
-        self.token_counts = np.diff(self.token_starts[self.sentence_starts])
+        first_token_of_paragraph = self.token_starts[self.sentence_starts]
+        self.token_counts = np.diff(first_token_of_paragraph)
         self.longest_sentence = int(sizes.max(initial=0))
 
     @classmethod

@@ -18,9 +18,9 @@ from boid_jax.models import parts
 from boid_jax.text.preprocessing import Sentence, both_ends
 from boid_jax.text.tokenizer import Tokenizer
 
-_KINDS = {
+_CHANCE_OF_KIND = {
     "unchanged": 0.38,
-    "run": 0.08,
+    "extended": 0.08,
     "markers": 0.05,
     "other_document": 0.24,
     "same_document": 0.15,
@@ -28,20 +28,20 @@ _KINDS = {
     "all_scrambled": 0.03,
     "repeated": 0.03,
 }
-"""The share of each kind of change. A paragraph that cannot take its kind stays unchanged."""
-_RUN_SENTENCES = (10, 24)  # the range from which the length of a run of paragraphs is drawn
-_PASSAGES = (3, 5)  # the range from which the number of passages is drawn
-_NEVER_JOINED = 5  # A paragraph of at most so many sentences is never joined into passages.
+"""The chance of each kind of change. A paragraph that cannot take its kind stays unchanged."""
+_EXTENDED_LENGTHS = (10, 24)  # the range of sentences to which a paragraph may be extended
+_PASSAGE_COUNTS = (3, 5)  # the range from which the number of passages is drawn
+_LONGEST_NEVER_JOINED = 5  # sentences; only a longer paragraph may be joined into passages
 _JOIN_CHANCE_PER_SENTENCE = 1 / 8  # for each further sentence
 _MAX_JOIN_CHANCE = 0.7
-_MARKED_SHARE = 0.1  # A vocabulary marks the starts of words if more of its tokens have the mark.
+_MIN_PREFIXED_SHARE = 0.1  # of the tokens, in a vocabulary that prefixes the start of each word
 
 
 def for_training(
     split: Split,
     spec: ModelSpec,
     tokenizer: Tokenizer,
-    share: Sequence[int] | None = None,
+    indices: Sequence[int] | None = None,
     english: bool = False,
 ) -> Split:
     """Return training paragraphs, which are augmented if the model learns to find intruders.
@@ -50,12 +50,13 @@ def for_training(
         split: All the paragraphs, from which intruders are drawn too.
         spec: The model.
         tokenizer: The tokenizer that made `split`.
-        share: The indices of the paragraphs to return. By default, all.
+        indices: Which of the paragraphs to return. By default, all.
         english: Whether to add markers such as "Step 1", which are English.
     """
     if not parts.finds_intruders(spec):
-        return split if share is None else split.select(share)
-    indices = range(len(split)) if share is None else share
+        return split if indices is None else split.select(indices)
+    if indices is None:
+        indices = range(len(split))
     augment = _Augmenter(split, tokenizer, spec.max_tokens, english)
     paragraphs = []
     intruded = []
@@ -68,7 +69,7 @@ def for_training(
 
 def seed_of(paragraph_id: str) -> int:
     """Return a number that looks random, and depends on a paragraph's id alone."""
-    # "lesson" is only a salt: evaluation shuffles by the hash of the bare id.
+    # Evaluation shuffles by the hash of the bare id. The salt "lesson" makes this hash unrelated.
     return int(hashlib.sha256(f"lesson {paragraph_id}".encode()).hexdigest()[:16], 16)
 
 
@@ -76,16 +77,20 @@ class WordShuffler:
     """Turns a tokenised sentence into word salad. The pieces of a word stay together."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        """Find the tokens that start a word, in whichever way the vocabulary marks them."""
+        """Note, for each token of the vocabulary, whether it starts a word."""
         tokens = np.array(tokenizer.vocabulary)
-        has_start_mark = np.char.startswith(tokens, "▁") | np.char.startswith(tokens, "Ġ")
-        if has_start_mark.mean() > _MARKED_SHARE:  # SentencePiece, or byte-level BPE
-            self._starts_word = has_start_mark
-        else:  # WordPiece marks the pieces that continue a word.
+        # SentencePiece puts "▁" before the first piece of a word, and byte-level BPE puts "Ġ".
+        has_word_prefix = np.char.startswith(tokens, "▁") | np.char.startswith(tokens, "Ġ")
+        if has_word_prefix.mean() > _MIN_PREFIXED_SHARE:
+            self._starts_word = has_word_prefix
+        else:  # WordPiece puts "##" before every later piece of a word.
             self._starts_word = ~np.char.startswith(tokens, "##")
 
     def __call__(self, sentence: Sentence, rng: np.random.Generator) -> Sentence:
-        """Shuffle the words. Half of the time the last token, usually a stop, stays last."""
+        """Return a tokenised sentence with its words in a random order.
+
+        Half of the time the last token, which is usually a full stop, stays last.
+        """
         end = len(sentence)
         if rng.random() < 0.5:
             end -= 1
@@ -105,7 +110,7 @@ def join_into_passages(
 
 
 class _Augmenter:
-    """Gives each paragraph of a split the one kind of change that its id draws from `_KINDS`."""
+    """Gives each paragraph of a split one kind of change, which is drawn by the paragraph's id."""
 
     def __init__(self, split: Split, tokenizer: Tokenizer, max_tokens: int, english: bool) -> None:
         self._split = split
@@ -117,15 +122,19 @@ class _Augmenter:
         self._sources = documents.group_by_source(split.ids)
 
     def __call__(self, index: int) -> tuple[list[Sentence], bool]:
-        """Return a paragraph's altered sentences, and whether the last of them is an intruder."""
+        """Alter one paragraph, by a kind of change that is drawn with its id as the seed.
+
+        Returns:
+            The new sentences, and whether the last of them is an intruder, which does not belong.
+        """
         original = self._split[index]
         rng = np.random.default_rng(seed_of(self._split.ids[index]))
-        kind = rng.choice(list(_KINDS), p=list(_KINDS.values()))
-        if kind == "run":
+        kind = rng.choice(list(_CHANCE_OF_KIND), p=list(_CHANCE_OF_KIND.values()))
+        if kind == "extended":
             return self._with_following_paragraphs(index, rng), False
         if kind == "markers" and self._english:
             return markers.add_markers(original, rng, self._tokenizer, self._max_tokens), False
-        if kind == "all_scrambled":  # Any of the sentences counts as the intruder.
+        if kind == "all_scrambled":  # No sentence belongs, so the last serves as the intruder.
             order = rng.permutation(len(original))
             return [self._shuffle_words(original[i], rng) for i in order], True
 
@@ -137,7 +146,7 @@ class _Augmenter:
         elif kind == "repeated":
             intruder = sentences[rng.integers(len(sentences))]
         elif kind in ("other_document", "same_document"):
-            intruder = self._sentence_of_another(index, kind == "same_document", rng)
+            intruder = self._sentence_of_another(index, rng, same_document=kind == "same_document")
         if intruder is None:
             return sentences, False
         return [*sentences, intruder], True
@@ -147,15 +156,17 @@ class _Augmenter:
         return self._documents[documents.document_of(self._split.ids[index])]
 
     def _sentence_of_another(
-        self, index: int, same_document: bool, rng: np.random.Generator
+        self, index: int, rng: np.random.Generator, same_document: bool
     ) -> Sentence | None:
         """Draw a sentence of another paragraph, or return None if the draw hits paragraph `index`.
 
         The other paragraph is from the same document if that is asked for and the document has
-        several paragraphs. Otherwise it is from anywhere in the same collection.
+        several paragraphs. Otherwise it is from anywhere in the same source, such as Wikipedia.
         """
-        candidates = self._document_around(index)
-        if not same_document or len(candidates) == 1:
+        document = self._document_around(index)
+        if same_document and len(document) > 1:
+            candidates = document
+        else:
             candidates = self._sources[documents.source_of(self._split.ids[index])]
         other_index = candidates[rng.integers(len(candidates))]
         if other_index == index:
@@ -164,30 +175,35 @@ class _Augmenter:
         return other[rng.integers(len(other))]
 
     def _with_following_paragraphs(self, index: int, rng: np.random.Generator) -> list[Sentence]:
-        """Return a paragraph's sentences and those that follow it, up to a random number.
+        """Return a paragraph's sentences and those that follow it, up to a random length.
 
         The sentences end early where the document does, or where a paragraph is missing from it.
         """
         ids = self._split.ids
         sentences = self._split[index]
-        wanted = max(len(sentences), int(rng.integers(*_RUN_SENTENCES, endpoint=True)))
+        drawn_length = int(rng.integers(*_EXTENDED_LENGTHS, endpoint=True))
+        target_length = max(len(sentences), drawn_length)
         document = self._document_around(index)
         following = document[document.index(index) + 1 :]
         next_number = documents.number_of(ids[index]) + 1
         for other in following:
-            if len(sentences) >= wanted or documents.number_of(ids[other]) != next_number:
+            comes_after_gap = documents.number_of(ids[other]) != next_number
+            if comes_after_gap or len(sentences) >= target_length:
                 break
             sentences += self._split[other]
             next_number += 1
-        return sentences[:wanted]
+        return sentences[:target_length]
 
     def _maybe_as_passages(
         self, sentences: list[Sentence], rng: np.random.Generator
     ) -> list[Sentence]:
-        """Return the sentences as they are or, likelier if they are many, as a few passages."""
-        chance = (len(sentences) - _NEVER_JOINED) * _JOIN_CHANCE_PER_SENTENCE
+        """Return the sentences as they are, or by chance joined into a few longer passages.
+
+        The more sentences there are, the likelier they are to be joined.
+        """
+        chance = (len(sentences) - _LONGEST_NEVER_JOINED) * _JOIN_CHANCE_PER_SENTENCE
         if rng.random() >= min(chance, _MAX_JOIN_CHANCE):
             return sentences
-        count = int(rng.integers(*_PASSAGES, endpoint=True))
+        count = int(rng.integers(*_PASSAGE_COUNTS, endpoint=True))
         passages = join_into_passages(sentences, count, rng)
         return [both_ends(passage, self._max_tokens) for passage in passages]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int, PyTree
+from jaxtyping import Bool, Float, Int, PyTree
 
 from boid_jax.config.spec import TrainSpec
 from boid_jax.data.arrays import Split
@@ -49,47 +49,52 @@ Featurise = Callable[[Sequence[Sequence[Int[np.ndarray, " tokens"]]], int, int],
 def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) -> Shuffled:
     """Return one paragraph of a split, with its sentences in a random order.
 
-    With probability `noise`, a sentence of another paragraph intrudes (Gong et al., section 4.6).
+    With probability `noise`, a sentence of another paragraph is shuffled in among them, and has the
+    true position -1 (Gong et al., section 4.6).
     """
     sentences = split[index]
     positions = np.arange(len(sentences))
     if rng.random() < noise and len(split) > 1:
-        # A step of at least 1, around the split, reaches any paragraph but this one.
-        other_index = (index + int(rng.integers(1, len(split)))) % len(split)
-        other = split[other_index]
+        nonzero_offset = int(rng.integers(1, len(split)))
+        other = split[(index + nonzero_offset) % len(split)]
         sentences.append(other[rng.integers(len(other))])
         positions = np.append(positions, -1)
     order = rng.permutation(len(sentences))
     if split.intruded is not None and split.intruded[index]:
-        # The intruder that augmentation added stays last, where the loss expects it.
+        # Augmentation ended this paragraph with an intruder, and the loss expects that one last.
         last = len(order) - 1
         order = np.append(order[order != last], last)
     return Shuffled([sentences[i] for i in order], positions[order])
 
 
 def shuffle_for_evaluation(split: Split, index: int, seed: int, noise: float) -> Shuffled:
-    """Shuffle one paragraph by the seed and the paragraph's id alone.
+    """Shuffle one paragraph, in an order that depends only on the seed and the paragraph's id.
 
-    A model that saw the true order could score well merely by breaking ties from left to right.
+    Evaluation shuffles because a model that is given the sentences in their true order could score
+    well merely by breaking ties from left to right.
     """
     id_hash = int(hashlib.sha256(split.ids[index].encode()).hexdigest(), 16)
     return shuffle(split, index, np.random.default_rng([seed, id_hash]), noise)
 
 
 def target_of(positions: Int[np.ndarray, " real"], slots: int, stop: bool) -> Int[np.ndarray, " n"]:
-    """Return the order that a decoder is to produce, with the padding's slots last.
+    """Return the slots of a shuffled paragraph in the order in which a decoder should pick them.
+
+    A slot is a place in the decoder's input. It holds a sentence or padding, which is picked last.
 
     Args:
-        positions: The true position of each real slot's sentence; -1 for an intruder.
-        slots: The number of sentence slots, with the padding's.
-        stop: Whether the stop action is added as slot 0. It comes ahead of the intruder.
+        positions: The true position of each shuffled sentence; -1 for an intruder.
+        slots: The number of sentences that the paragraph is padded to.
+        stop: Whether to add a slot 0 that means "stop". It is picked after the paragraph's own
+            sentences, and before any intruder.
     """
-    target = np.argsort(positions)  # Intruders come first.
+    target = np.argsort(positions)  # An intruder's -1 sorts first.
     if stop:
+        stop_slot = 0
+        sentence_slots = target + 1
         intruder_count = (positions < 0).sum()
-        # The stop action takes slot 0, which moves every sentence up by one slot.
-        intruders, own = np.split(target + 1, [intruder_count])
-        target = np.concatenate([own, [0], intruders])
+        intruders, own_sentences = np.split(sentence_slots, [intruder_count])
+        target = np.concatenate([own_sentences, [stop_slot], intruders])
         slots += 1
     order = np.arange(slots, dtype=np.int32)
     order[: len(target)] = target
@@ -104,8 +109,6 @@ def choose_shapes(
 ) -> tuple[Int[np.ndarray, "shapes 2"], Int[np.ndarray, " paragraphs"]]:
     """Choose a few (sentences, tokens) shapes to pad paragraphs to, so that little is wasted.
 
-    The choice starts from the shape that fits all, and keeps adding the shape that saves the most.
-
     Args:
         lengths: Each paragraph's number of sentences.
         token_counts: Each paragraph's number of tokens.
@@ -116,32 +119,47 @@ def choose_shapes(
         The shapes, and for each paragraph the index of the cheapest shape that fits it.
     """
     rounded_tokens = np.ceil(token_counts / _TOKEN_MULTIPLE).astype(int) * _TOKEN_MULTIPLE
-    # A need is the smallest shape that fits a paragraph. Many paragraphs have the same need.
-    needs, need_of_paragraph, paragraphs_per_need = np.unique(
+    sizes, size_of_paragraph, paragraphs_per_size = np.unique(
         np.stack([lengths, rounded_tokens], 1), axis=0, return_inverse=True, return_counts=True
     )
-    grid = np.meshgrid(np.unique(needs[:, 0]), np.unique(needs[:, 1]))
+    # The candidates combine every number of sentences with every number of tokens.
+    grid = np.meshgrid(np.unique(sizes[:, 0]), np.unique(sizes[:, 1]))
     candidates = np.stack(grid, -1).reshape(-1, 2)
     candidate_costs = sentence_cost * candidates[:, 0] + candidates[:, 1]
-    fits = (candidates[:, None] >= needs).all(-1)
-    costs = np.where(fits, candidate_costs[:, None], np.inf)  # [candidates, needs]
+    fits = (candidates[:, None] >= sizes).all(-1)
+    costs = np.where(fits, candidate_costs[:, None], np.inf)  # [candidates, sizes]
 
-    chosen = [len(candidates) - 1]  # The last candidate is the largest.
+    chosen = _choose_greedily(costs, paragraphs_per_size, count)
+    cheapest_for_size = costs[chosen].argmin(0)
+    used, shape_of_size = np.unique(cheapest_for_size, return_inverse=True)
+    return candidates[chosen][used], shape_of_size[size_of_paragraph.ravel()]
+
+
+def _choose_greedily(
+    costs: Float[np.ndarray, "shapes sizes"],
+    paragraphs_per_size: Int[np.ndarray, " sizes"],
+    count: int,
+) -> list[int]:
+    """Return the indices of `count` shapes, given the cost of padding each size to each shape.
+
+    The last shape fits paragraphs of every size, and is chosen first. Each further choice is the
+    shape that lowers the total cost the most.
+    """
+    chosen = [len(costs) - 1]
     for _ in range(count - 1):
         cheapest_so_far = costs[chosen].min(0)
-        total_if_added = np.minimum(costs, cheapest_so_far) @ paragraphs_per_need
+        total_if_added = np.minimum(costs, cheapest_so_far) @ paragraphs_per_size
         chosen.append(int(total_if_added.argmin()))
-    # Each need takes its cheapest chosen shape. Shapes that no need takes are left out.
-    used, shape_of_need = np.unique(costs[chosen].argmin(0), return_inverse=True)
-    return candidates[chosen][used], shape_of_need[need_of_paragraph.ravel()]
+    return chosen
 
 
 def group_by_shape(
     split: Split, settings: TrainSpec
 ) -> tuple[Int[np.ndarray, "shapes 2"], Int[np.ndarray, " paragraphs"]]:
     """Return the (sentences, tokens) shapes of a split's batches, and each paragraph's shape."""
-    worth_compiling = 1 + len(split) // (_BATCHES_PER_SHAPE * settings.batch_size)
-    count = min(settings.shapes, worth_compiling)
+    # Each shape is compiled apart, which pays only if the shape has enough batches.
+    shapes_worth_compiling = 1 + len(split) // (_BATCHES_PER_SHAPE * settings.batch_size)
+    count = min(settings.shapes, shapes_worth_compiling)
     return choose_shapes(split.lengths, split.token_counts, count, settings.sentence_cost)
 
 
@@ -186,33 +204,40 @@ class Batches:
         self._stop = stop
         self._featurise = featurise
 
-        self.shapes, assigned = group_by_shape(split, settings)
-        self._members = [np.flatnonzero(assigned == shape) for shape in range(len(self.shapes))]
-        self.steps_per_epoch = count_steps(assigned, settings.batch_size)
-        padded_tokens = self.shapes[assigned, 1].sum()
+        self.shapes, shape_of_paragraph = group_by_shape(split, settings)
+        self._paragraphs_by_shape = [
+            np.flatnonzero(shape_of_paragraph == shape) for shape in range(len(self.shapes))
+        ]
+        self.steps_per_epoch = count_steps(shape_of_paragraph, settings.batch_size)
+        padded_tokens = self.shapes[shape_of_paragraph, 1].sum()
         self.padding = 1 - split.token_counts.sum() / padded_tokens
         if noise:
             room_for_an_intruder = [1, split.longest_sentence]
             self.shapes = self.shapes + room_for_an_intruder
-        self._plan = functools.lru_cache(1)(self._plan_epoch)
+        self._cached_plan = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
     def _plan_epoch(self, epoch: int) -> list[tuple[int, Int[np.ndarray, " rows"]]]:
-        """Return, for each step of an epoch, the index of its shape and those of its paragraphs."""
+        """Return an epoch's batches in a random order, as (shape's index, paragraphs' indices)."""
         rng = np.random.default_rng([self._settings.seed, epoch])
         batches = []
-        for shape, members in enumerate(self._members):
+        for shape, members in enumerate(self._paragraphs_by_shape):
             batch_count = math.ceil(len(members) / self._settings.batch_size)
             for paragraphs in np.array_split(rng.permutation(members), batch_count):
                 batches.append((shape, paragraphs))
         return [batches[i] for i in rng.permutation(len(batches))]
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
-        """Return some rows of a step's global batch. Every host arrives at the same shape."""
+        """Return the rows of a step's batch that one host needs, with their sentences shuffled.
+
+        Args:
+            step: The number of the training step, from 0.
+            rows: Ascending row numbers within the batch of all hosts. The rows past that batch's
+                last paragraph are returned empty.
+        """
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
-        shape, members = self._plan(epoch)[step_in_epoch]
+        shape, whole_batch = self._cached_plan(epoch)[step_in_epoch]
         slots, tokens = self.shapes[shape]
-        # The rows past the batch's last paragraph stay empty. `rows` must ascend, so they are last.
-        indices = [members[row] for row in rows if row < len(members)]
+        indices = [whole_batch[row] for row in rows if row < len(whole_batch)]
 
         paragraphs = []
         targets = []
@@ -225,7 +250,7 @@ class Batches:
         empty_rows = len(rows) - len(indices)
         for _ in range(empty_rows):
             paragraphs.append([])
-            targets.append(target_of(np.zeros(0, int), slots, self._stop))
+            targets.append(target_of(positions=np.zeros(0, int), slots=slots, stop=self._stop))
         intruded = None
         if self._split.intruded is not None:
             intruded = np.pad(self._split.intruded[indices], (0, empty_rows))

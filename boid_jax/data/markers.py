@@ -35,7 +35,7 @@ _COUNTED = [
 ]
 
 _YEARS = [str(year) for year in range(1900, 2031)]
-_AFTER = "..."  # A wording that starts with this goes after the sentence, and not before it.
+_TRAILING = "..."  # A wording that starts with this goes after the sentence, and not before it.
 
 
 class _MarkerSeries(NamedTuple):
@@ -64,37 +64,38 @@ _SERIES = [
     _MarkerSeries(_YEARS, ["In {}", "In {},", "{}:", "...in {}"], has_gaps=True),
     _MarkerSeries(_HOURS, ["At {}", "At {},", "By {},", "...at {}"], has_gaps=True),
 ]
-_KEPT_SENTENCES = (3, 20)  # the range from which the most sentences to keep are drawn
-_SPREADS = (1, 1, 2, 8)  # With gaps, the values come from a span of so many for each sentence.
+_SENTENCE_LIMITS = (3, 20)  # the range from which the most sentences to keep are drawn
+_SPREADS = (1, 1, 2, 8)  # With gaps, the values come from a window of so many for each sentence.
 
 _LANGUAGE_FOLDER = re.compile(r"(?:.*/)?([a-z]{2})(?:[-_][A-Z]\w+)?")  # de, wiki/de, pt-BR
 _ENGLISH_WORDS = frozenset({"the", "and", "of", "that", "with", "you", "it", "this", "she", "they"})
 _ENGLISH_SHARE = 0.05  # of the tokens; English prose has over 0.1, and French under 0.03
-_ENOUGH_WORDS = 100  # different ones; with fewer, the config's language is trusted
-_SAMPLE = 500  # paragraphs
+_ENOUGH_WORDS_TO_JUDGE = 100  # different ones; with fewer, the config's language is trusted
+_SAMPLE_PARAGRAPHS = 500  # paragraphs
 
 
 def is_english(name: str, language: str, split: Split, tokenizer: Tokenizer) -> bool:
-    """Whether the markers, which are English, suit one corpus of a mixture.
+    """Whether a corpus is in English, judged by its name, the config, or its common words.
 
     Args:
-        name: The corpus's folder. A folder that is named by a language's code has that language.
+        name: The corpus's folder. A name such as "de" or "wiki/de" settles the language.
         language: The config's language, which is English unless the user sets it.
-        split: The corpus's paragraphs. If nothing else tells, their common words decide.
+        split: The corpus's paragraphs, which are searched for words such as "the" and "of".
         tokenizer: The tokenizer that made `split`.
     """
     if code := _LANGUAGE_FOLDER.fullmatch(name):
         return code[1] == "en"
     if language_code(language) != "en" or not len(split):
         return False
-    stride = max(1, len(split) // _SAMPLE)
+    stride = max(1, len(split) // _SAMPLE_PARAGRAPHS)
     sample = range(0, len(split), stride)
     tokens = np.concatenate([sentence for index in sample for sentence in split[index]])
     # SentencePiece and byte-level BPE mark the start of a word with these characters.
     words = [tokenizer.vocabulary[token].lstrip("▁Ġ").lower() for token in tokens]
-    if len(set(words)) < _ENOUGH_WORDS:
+    if len(set(words)) < _ENOUGH_WORDS_TO_JUDGE:
         return True
-    return sum(word in _ENGLISH_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
+    english_count = sum(word in _ENGLISH_WORDS for word in words)
+    return english_count >= _ENGLISH_SHARE * len(words)
 
 
 def add_markers(
@@ -105,17 +106,18 @@ def add_markers(
     Half of the time the sentences are shuffled first, so that the markers alone give the order.
     A sentence with its marker has at most `limit` tokens.
     """
-    series = _SERIES[rng.integers(len(_SERIES))]
-    most_sentences = int(rng.integers(*_KEPT_SENTENCES, endpoint=True))
+    series = _SERIES[rng.integers(len(_SERIES))]  # such as numbered steps, weekdays or years
+    most_sentences = int(rng.integers(*_SENTENCE_LIMITS, endpoint=True))
     sentences = sentences[: min(len(series.values), most_sentences)]
     if rng.random() < 0.5:
         sentences = [sentences[i] for i in rng.permutation(len(sentences))]
 
     texts = _draw_markers(series, len(sentences), rng)
-    encoded = tokenizer.encode([text.removeprefix(_AFTER) for text in texts])
+    # A text that starts with `_TRAILING`, such as "...on Monday", goes at the sentence's end.
+    encoded = tokenizer.encode([text.removeprefix(_TRAILING) for text in texts])
     marked = []
     for sentence, text, marker in zip(sentences, texts, encoded, strict=True):
-        if text.startswith(_AFTER):  # The sentence's last token, usually a stop, stays last.
+        if text.startswith(_TRAILING):  # The last token, usually a full stop, stays last.
             tokens = np.concatenate([sentence[:-1], marker, sentence[-1:]])
         else:
             tokens = np.concatenate([marker, sentence])
@@ -124,17 +126,17 @@ def add_markers(
 
 
 def _draw_markers(series: _MarkerSeries, count: int, rng: np.random.Generator) -> list[str]:
-    """Return the text of `count` markers, in rising order.
+    """Return `count` markers of one series in rising order, such as "Step 1:" and "Step 2:".
 
-    A series with no gaps counts from its first value, in one wording. A series with gaps starts
-    anywhere, and each marker has a wording of its own.
+    A series with no gaps, such as steps, counts from its first value, in one wording. A series with
+    gaps, such as years, starts anywhere and may skip values, and each marker has its own wording.
     """
     if not series.has_gaps:
         (wording,) = rng.choice(series.wordings, 1)
         return [wording.format(value) for value in series.values[:count]]
-    span = min(len(series.values), count * rng.choice(_SPREADS))
-    offsets = np.sort(rng.choice(span, count, replace=False))
-    start = rng.integers(len(series.values) - span + 1)
-    values = [series.values[start + offset] for offset in offsets]
+    window_size = min(len(series.values), count * rng.choice(_SPREADS))
+    offsets = np.sort(rng.choice(window_size, count, replace=False))
+    window_start = rng.integers(len(series.values) - window_size + 1)
+    values = [series.values[window_start + offset] for offset in offsets]
     wordings = rng.choice(series.wordings, count)
     return [wording.format(value) for wording, value in zip(wordings, values, strict=True)]

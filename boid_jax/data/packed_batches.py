@@ -4,7 +4,7 @@ A word-level LSTM then takes as many steps as the longest sentence has tokens, a
 the longest paragraph has.
 
 An epoch is planned in two steps. The paragraphs are dealt into batches that have about as many
-tokens each. Then the sentences of each *share*, which is the part of a batch that one device
+tokens each. Then the sentences of each micro-batch, which is the part of a batch that one device
 computes at once, are fitted into rows.
 """
 
@@ -23,10 +23,10 @@ from boid_jax.models.records import PackedTokens, Tokens
 
 _NONE = -1  # the index of no paragraph, or of no sentence
 _PLANNED_EPOCHS = 8  # A later epoch that needs another row has its step compiled once more.
-_WIDTHS = (1, 1.25, 1.5, 2)  # of a row, against the longest sentence; narrow rows are faster
+_WIDTH_FACTORS = (1, 1.25, 1.5, 2)  # times the longest sentence's tokens; narrow rows are faster
 _LITTLE_PADDING = 0.09  # The first width that pads less than this is taken.
 _JITTER = 0.1  # the fraction by which chance alters a paragraph's size, when it is sorted
-_HAND = 8  # paragraphs
+_HAND_SIZE = 8  # paragraphs
 
 
 class _LengthGroup(NamedTuple):
@@ -34,16 +34,16 @@ class _LengthGroup(NamedTuple):
 
     Attributes:
         members: The paragraphs' indices in the split.
-        batches: How many batches the paragraphs fill in an epoch.
+        batch_count: How many batches the paragraphs fill in an epoch.
         slots: How many sentences each paragraph is padded to.
     """
 
     members: Int[np.ndarray, " paragraphs"]
-    batches: int
+    batch_count: int
     slots: int
 
 
-class _Deal(NamedTuple):
+class _GroupBatches(NamedTuple):
     """One epoch's batches of one group.
 
     Attributes:
@@ -62,7 +62,7 @@ class _RowSizes(NamedTuple):
 
     Attributes:
         width: The tokens in a row.
-        counts: For each group, the rows in one share of a batch.
+        counts: For each group, the rows in one micro-batch.
         padding: The fraction of the rows' tokens that are padding.
     """
 
@@ -77,14 +77,14 @@ class _PlannedBatch(NamedTuple):
     Attributes:
         sentences: Each sentence's index in the split, or `_NONE`.
         lengths: Each paragraph's number of sentences, without its intruder.
-        token_rows: The row that holds each sentence's tokens, counted within its share.
-        rows_per_share: How many rows of tokens each share has.
+        token_rows: The row that holds each sentence's tokens, counted within its micro-batch.
+        rows_per_micro_batch: How many rows of tokens each micro-batch has.
     """
 
     sentences: Int[np.ndarray, "batch n"]
     lengths: Int[np.ndarray, " batch"]
     token_rows: Int[np.ndarray, "batch n"]
-    rows_per_share: int
+    rows_per_micro_batch: int
 
 
 class PackedBatches:
@@ -96,7 +96,7 @@ class PackedBatches:
 
     Attributes:
         steps_per_epoch: As many as `Batches` takes, so that packing does not change a schedule.
-        shapes: The number of sentence slots in a paragraph, and of rows in a share, for each shape.
+        shapes: For each shape, the sentence slots in a paragraph and the rows in a micro-batch.
         width: The tokens in a row, which is at most twice those of the longest sentence.
         padding: The fraction of the rows' tokens that are padding.
     """
@@ -110,7 +110,7 @@ class PackedBatches:
         noise: float = 0.0,
         stop: bool = False,
     ) -> None:
-        """Group the paragraphs by length, and size the rows.
+        """Group the paragraphs by length, and choose the width and number of the token rows.
 
         Args:
             split: The training paragraphs.
@@ -124,10 +124,11 @@ class PackedBatches:
         self._noise = noise
         self._stop = stop
         per_device = settings.batch_size // devices
-        self._share_size = min(settings.micro_batch_size or per_device, per_device)
+        self._micro_batch_size = min(settings.micro_batch_size or per_device, per_device)
 
-        unpacked_shapes, assigned = group_by_shape(split, settings)
-        self.steps_per_epoch = count_steps(assigned, settings.batch_size)
+        # An epoch has as many steps as it would have without packing, and no more shapes.
+        unpacked_shapes, shape_of_paragraph = group_by_shape(split, settings)
+        self.steps_per_epoch = count_steps(shape_of_paragraph, settings.batch_size)
         self._groups = self._group_by_length(max_groups=len(unpacked_shapes))
 
         row_sizes = self._choose_row_sizes()
@@ -135,60 +136,68 @@ class PackedBatches:
         self.padding = row_sizes.padding
         slots = [group.slots for group in self._groups]
         self.shapes = list(zip(slots, row_sizes.counts, strict=True))
-        self._plan = functools.lru_cache(1)(self._plan_epoch)
+        self._cached_plan = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
         """Return part of a step's global batch, with each paragraph's sentences shuffled.
 
         Args:
             step: The number of the training step, from 0.
-            rows: The paragraphs' numbers in the global batch. They must make whole shares.
+            rows: The paragraphs' numbers in the global batch. They must make whole micro-batches.
         """
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
-        planned = self._plan(epoch)[step_in_epoch]
-        wanted = np.array(rows, np.int32)
-        sentences = planned.sentences[wanted]
-        lengths = planned.lengths[wanted]
+        planned = self._cached_plan(epoch)[step_in_epoch]
+        paragraph_rows = np.array(rows, np.int32)
+        sentences = planned.sentences[paragraph_rows]
+        lengths = planned.lengths[paragraph_rows]
 
-        # Sorting random keys shuffles each paragraph. They are under 1, so padding stays last.
+        # Each paragraph is shuffled by sorting random keys. Keys are drawn for the global batch,
+        # so that the order does not depend on `rows`.
         rng = np.random.default_rng([self._settings.seed, step])
-        keys = rng.random(planned.sentences.shape)[wanted]
-        keys[sentences == _NONE] = 1
+        keys = rng.random(planned.sentences.shape)[paragraph_rows]
+        keys[sentences == _NONE] = 1  # This is above every random key, so padding stays last.
         order = np.argsort(keys, axis=1, kind="stable")
         shuffled = np.take_along_axis(sentences, order, 1)
-        token_rows = np.take_along_axis(planned.token_rows[wanted], order, 1)
+        token_rows = np.take_along_axis(planned.token_rows[paragraph_rows], order, 1)
 
-        true_positions = np.where(order < lengths[:, None], order, -1)  # An intruder has none.
+        is_own_sentence = order < lengths[:, None]  # and neither an intruder nor padding
+        true_positions = np.where(is_own_sentence, order, -1)
         slots = sentences.shape[1]
         filled_slots = (sentences != _NONE).sum(1)
         targets = [
             target_of(positions[:filled], slots, self._stop)
             for positions, filled in zip(true_positions, filled_slots, strict=True)
         ]
-        inputs = self._pack(shuffled, token_rows, planned.rows_per_share)
-        return Batch(inputs, np.stack(targets), rows=wanted, real=lengths > 0)
+        inputs = self._pack(shuffled, token_rows, planned.rows_per_micro_batch)
+        return Batch(inputs, np.stack(targets), rows=paragraph_rows, real=lengths > 0)
 
     def _group_by_length(self, max_groups: int) -> list[_LengthGroup]:
-        """Cut the paragraphs, sorted by length, into batches, and join those into a few groups."""
+        """Return at most `max_groups` groups of paragraphs with similar numbers of sentences.
+
+        The paragraphs are sorted by length and cut into batches, so a group fills whole batches.
+        """
         lengths = self._split.lengths
         batches = np.array_split(np.argsort(lengths, kind="stable"), self.steps_per_epoch)
-        longest = np.array([lengths[batch[-1]] for batch in batches])
-        no_tokens = np.zeros_like(longest)  # Tokens are packed, so only sentences are padded.
-        shapes, assigned = choose_shapes(longest, no_tokens, max_groups, sentence_cost=1)
+        max_lengths = np.array([lengths[batch[-1]] for batch in batches])
+        no_tokens = np.zeros_like(max_lengths)  # Tokens are packed, so only sentences are padded.
+        shapes, shape_of_batch = choose_shapes(max_lengths, no_tokens, max_groups, sentence_cost=1)
         groups = []
-        for number, (slots, _) in enumerate(shapes.tolist()):
-            own_batches = [batches[i] for i in np.flatnonzero(assigned == number)]
+        for shape, (slots, _) in enumerate(shapes.tolist()):
+            own_batches = [batches[i] for i in np.flatnonzero(shape_of_batch == shape)]
             if self._noise:
                 slots += 1  # for the intruder
             groups.append(_LengthGroup(np.concatenate(own_batches), len(own_batches), slots))
         return groups
 
     def _choose_row_sizes(self) -> _RowSizes:
-        """Return the narrowest rows that pad little, or else the rows that pad least."""
+        """Choose the width and number of the token rows, by trying widths on the first epochs.
+
+        The first width that needs little padding is taken, or else the width that needs the least.
+        """
         planned_epochs = min(self._settings.epochs, _PLANNED_EPOCHS)
-        epochs = [self._deal_epoch(epoch) for epoch in range(planned_epochs)]
+        epochs = [self._draw_batches(epoch) for epoch in range(planned_epochs)]
         tried = []
-        for factor in _WIDTHS:
+        for factor in _WIDTH_FACTORS:
             width = int(factor * self._split.longest_sentence)
             row_sizes = self._measure_rows(epochs, width)
             if row_sizes.padding < _LITTLE_PADDING:
@@ -196,70 +205,83 @@ class PackedBatches:
             tried.append(row_sizes)
         return min(tried, key=lambda row_sizes: row_sizes.padding)
 
-    def _measure_rows(self, epochs: list[list[_Deal]], width: int) -> _RowSizes:
-        """Return how many rows of a width the batches of some epochs need, and what they waste."""
-        counts = [0] * len(self._groups)
+    def _measure_rows(self, epochs: list[list[_GroupBatches]], width: int) -> _RowSizes:
+        """Return how many token rows of a width each group needs, and how much of them is padding.
+
+        Args:
+            epochs: For each of some epochs, the batches of each group of paragraphs.
+            width: The number of tokens in a row.
+        """
+        row_counts = [0] * len(self._groups)  # the most that any micro-batch of a group needs
         real_tokens = 0
-        for deals in epochs:
-            for group, deal in enumerate(deals):
-                sizes = self._sizes_of(self._sentences_of(deal))
-                needed = int(self._fit_into_rows(sizes, width).max()) + 1
-                counts[group] = max(counts[group], needed)
-                real_tokens += int(sizes.sum())
-        shares = self._settings.batch_size // self._share_size
-        rows_per_epoch = shares * np.dot(counts, [group.batches for group in self._groups])
+        for epoch in epochs:
+            for group, batches in enumerate(epoch):
+                token_counts = self._sizes_of(self._sentences_of(batches))
+                rows_needed = int(self._fit_into_rows(token_counts, width).max()) + 1
+                row_counts[group] = max(row_counts[group], rows_needed)
+                real_tokens += int(token_counts.sum())
+        micro_batches_per_batch = self._settings.batch_size // self._micro_batch_size
+        batch_counts = [group.batch_count for group in self._groups]
+        rows_per_epoch = micro_batches_per_batch * np.dot(row_counts, batch_counts)
         all_tokens = len(epochs) * rows_per_epoch * width
-        return _RowSizes(width, counts, padding=1 - real_tokens / all_tokens)
+        return _RowSizes(width, row_counts, padding=1 - real_tokens / all_tokens)
 
     def _plan_epoch(self, epoch: int) -> list[_PlannedBatch]:
-        """Return the batch of each step of an epoch."""
+        """Return an epoch's batches in a random order, with each sentence given a row of tokens."""
         batches = []
-        for deal, (_, planned_rows) in zip(self._deal_epoch(epoch), self.shapes, strict=True):
-            sentences = self._sentences_of(deal)
-            lengths = self._lengths_of(deal.paragraphs)
+        for group, (_, usual_rows) in zip(self._draw_batches(epoch), self.shapes, strict=True):
+            sentences = self._sentences_of(group)
+            lengths = self._lengths_of(group.paragraphs)
             token_rows = self._fit_into_rows(self._sizes_of(sentences), self.width)
-            # `shapes` was sized on the first few epochs, and a later epoch may need more rows.
-            rows_per_share = max(planned_rows, int(token_rows.max()) + 1)
+            # `usual_rows` was measured on the first few epochs, and a later epoch may need more.
+            rows_per_micro_batch = max(usual_rows, int(token_rows.max()) + 1)
             for i in range(len(sentences)):
-                batch = _PlannedBatch(sentences[i], lengths[i], token_rows[i], rows_per_share)
+                batch = _PlannedBatch(sentences[i], lengths[i], token_rows[i], rows_per_micro_batch)
                 batches.append(batch)
         rng = np.random.default_rng([self._settings.seed, epoch, len(batches)])
         return [batches[i] for i in rng.permutation(len(batches))]
 
-    def _deal_epoch(self, epoch: int) -> list[_Deal]:
-        """Deal each group's paragraphs into the batches of an epoch, and draw their intruders."""
+    def _draw_batches(self, epoch: int) -> list[_GroupBatches]:
+        """Divide each group's paragraphs into an epoch's batches, and draw their intruders."""
         rng = np.random.default_rng([self._settings.seed, epoch])
-        deals = []
-        for members, batches, slots in self._groups:
-            intruders = self._draw_intruders(members, rng)
-            token_counts = self._split.token_counts[members] + self._sizes_of(intruders)
-            dealt = _deal_evenly(token_counts, batches, self._settings.batch_size, rng)
-            is_empty = dealt == _NONE
-            dealt_paragraphs = np.where(is_empty, _NONE, members[dealt])
-            dealt_intruders = np.where(is_empty, _NONE, intruders[dealt])
-            deals.append(_Deal(dealt_paragraphs, dealt_intruders, slots))
-        return deals
+        drawn = []
+        for paragraphs, batch_count, slots in self._groups:
+            intruders = self._draw_intruders(paragraphs, rng)
+            token_counts = self._split.token_counts[paragraphs] + self._sizes_of(intruders)
+            indices = _deal_evenly(token_counts, batch_count, self._settings.batch_size, rng)
+            is_empty = indices == _NONE
+            batched_paragraphs = np.where(is_empty, _NONE, paragraphs[indices])
+            batched_intruders = np.where(is_empty, _NONE, intruders[indices])
+            drawn.append(_GroupBatches(batched_paragraphs, batched_intruders, slots))
+        return drawn
 
     def _draw_intruders(
         self, paragraphs: Int[np.ndarray, " paragraphs"], rng: np.random.Generator
     ) -> Int[np.ndarray, " paragraphs"]:
-        """Draw for each paragraph a sentence of another, or `_NONE` (Gong et al., section 4.6)."""
+        """Return for each paragraph the index of a random sentence of another, or else `_NONE`.
+
+        A paragraph gets such an intruder with probability `noise` (Gong et al., section 4.6).
+        """
         split = self._split
         count = len(paragraphs)
         if not self._noise or len(split) == 1:
             return np.full(count, _NONE)
-        # A step of at least 1, around the split, reaches any paragraph but the one it starts from.
-        others = (paragraphs + rng.integers(1, len(split), count)) % len(split)
+        nonzero_offsets = rng.integers(1, len(split), count)
+        others = (paragraphs + nonzero_offsets) % len(split)
         sentences = split.sentence_starts[others] + rng.integers(split.lengths[others])
         return np.where(rng.random(count) < self._noise, sentences, _NONE)
 
-    def _sentences_of(self, deal: _Deal) -> Int[np.ndarray, "batches batch n"]:
-        """Return the indices of each paragraph's sentences, then its intruder's, then `_NONE`s."""
-        slots = np.arange(deal.slots, dtype=np.int32)
-        lengths = self._lengths_of(deal.paragraphs)[..., None]
-        first_sentences = self._split.sentence_starts[deal.paragraphs].astype(np.int32)
-        own = np.where(slots < lengths, first_sentences[..., None] + slots, _NONE)
-        return np.where(slots == lengths, deal.intruders.astype(np.int32)[..., None], own)
+    def _sentences_of(self, batches: _GroupBatches) -> Int[np.ndarray, "batches batch n"]:
+        """Return which sentence fills each slot of each paragraph, as an index into the split.
+
+        A paragraph's own sentences come first, then any intruder, and then `_NONE` as padding.
+        """
+        slots = np.arange(batches.slots, dtype=np.int32)
+        lengths = self._lengths_of(batches.paragraphs)[..., None]
+        first_sentences = self._split.sentence_starts[batches.paragraphs].astype(np.int32)
+        own_sentences = np.where(slots < lengths, first_sentences[..., None] + slots, _NONE)
+        intruders = batches.intruders.astype(np.int32)[..., None]
+        return np.where(slots == lengths, intruders, own_sentences)
 
     def _lengths_of(self, paragraphs: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
         """Return how many sentences each paragraph has, and 0 for `_NONE`."""
@@ -276,53 +298,57 @@ class PackedBatches:
     def _fit_into_rows(
         self, sizes: Int[np.ndarray, "batches batch n"], width: int
     ) -> Int[np.ndarray, "batches batch n"]:
-        """Return each sentence's row within its share, given each sentence's number of tokens."""
+        """Pack each micro-batch's sentences into rows of `width` tokens, and return each one's row.
+
+        `sizes` has the number of tokens in each sentence.
+        """
         slots = sizes.shape[-1]
-        by_share = sizes.reshape(-1, self._share_size * slots)
-        rows = _first_fit(by_share, width, self._max_sentences_per_row(width))
+        by_micro_batch = sizes.reshape(-1, self._micro_batch_size * slots)
+        rows = _first_fit(by_micro_batch, width, self._max_sentences_per_row(width))
         return rows.reshape(sizes.shape)
 
     def _pack(
         self,
         sentences: Int[np.ndarray, "batch n"],
         token_rows: Int[np.ndarray, "batch n"],
-        rows_per_share: int,
+        rows_per_micro_batch: int,
     ) -> PackedTokens:
-        """Copy each sentence's tokens into its row.
+        """Return a batch's tokens in rows of equal width, each of which holds several sentences.
 
         Args:
-            sentences: Each sentence's index in the split, or `_NONE`.
-            token_rows: Each sentence's row, counted within its share.
-            rows_per_share: How many rows each share has.
+            sentences: Each sentence's index in the split, or `_NONE` for padding.
+            token_rows: The row that each sentence goes into, counted within its micro-batch.
+            rows_per_micro_batch: How many rows each micro-batch has.
         """
         split = self._split
-        all_rows = len(sentences) // self._share_size * rows_per_share
-        per_row = self._max_sentences_per_row(self.width)
+        row_count = len(sentences) // self._micro_batch_size * rows_per_micro_batch
+        max_per_row = self._max_sentences_per_row(self.width)
 
         # List the real sentences row by row.
         paragraphs, slots = np.nonzero(sentences != _NONE)
-        shares = paragraphs // self._share_size
-        rows = shares * rows_per_share + token_rows[paragraphs, slots]
+        micro_batches = paragraphs // self._micro_batch_size
+        rows = micro_batches * rows_per_micro_batch + token_rows[paragraphs, slots]
         by_row = np.argsort(rows, kind="stable")
         paragraphs, slots, rows = paragraphs[by_row], slots[by_row], rows[by_row]
-        listed = sentences[paragraphs, slots]
-        # `rows` is sorted, so searching it for itself finds the first sentence of each one's row.
-        rank_in_row = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        first_of_same_row = np.searchsorted(rows, rows)
+        rank_in_row = np.arange(len(rows)) - first_of_same_row
 
-        sizes = np.zeros((all_rows, per_row), np.int32)
-        sizes[rows, rank_in_row] = split.sizes[listed]
+        # Note where each sentence lies in its micro-batch's rows. Padding points past the last row.
+        places = np.full(sentences.shape, rows_per_micro_batch * max_per_row, np.int32)
+        places[paragraphs, slots] = token_rows[paragraphs, slots] * max_per_row + rank_in_row
 
-        # Tell each slot where its sentence is among those of its share. Padding points past them.
-        places = np.full(sentences.shape, rows_per_share * per_row, np.int32)
-        places[paragraphs, slots] = token_rows[paragraphs, slots] * per_row + rank_in_row
+        real_sentences = sentences[paragraphs, slots]
+        token_counts = np.zeros((row_count, max_per_row), np.int32)
+        token_counts[rows, rank_in_row] = split.sizes[real_sentences]
 
-        token_indices = _joined_ranges(split.token_starts[listed], split.sizes[listed])
-        is_token = np.arange(self.width) < sizes.sum(1, keepdims=True)
-        ids = np.zeros((all_rows, self.width), np.int32)
-        ids[is_token] = split.tokens[token_indices]
-        numbers = np.zeros((all_rows, self.width), np.uint32)
-        numbers[is_token] = token_indices
-        return PackedTokens(Tokens(ids, sizes), numbers, places)  # type: ignore[arg-type]
+        # Copy the tokens into the rows, and with them their indices, which seed their dropout.
+        indices = _joined_ranges(split.token_starts[real_sentences], split.sizes[real_sentences])
+        is_token = np.arange(self.width) < token_counts.sum(1, keepdims=True)
+        ids = np.zeros((row_count, self.width), np.int32)
+        ids[is_token] = split.tokens[indices]
+        packed_indices = np.zeros((row_count, self.width), np.uint32)
+        packed_indices[is_token] = indices
+        return PackedTokens(Tokens(ids, token_counts), packed_indices, places)  # type: ignore[arg-type]
 
 
 def _deal_evenly(
@@ -333,15 +359,16 @@ def _deal_evenly(
 ) -> Int[np.ndarray, "batches batch_size"]:
     """Deal paragraphs into random batches that have nearly equal numbers of tokens.
 
-    A batch is made of hands of eight paragraphs if it can be, so that devices get even shares.
-    The paragraphs go in rounds, from the longest to the shortest. In each round every hand gets
-    one paragraph, and the hand with the fewest tokens so far gets the longest.
+    The paragraphs are dealt like cards into hands, from the longest to the shortest. In each turn
+    every hand gets one paragraph, and the hand with the fewest tokens so far gets the longest.
+    A batch is made of several small hands if it can be, so that it divides evenly among devices.
 
     Returns:
         Indices into `token_counts`, and `_NONE` where a hand falls short.
     """
-    hand_size = _HAND if batch_size % _HAND == 0 else batch_size
+    hand_size = _HAND_SIZE if batch_size % _HAND_SIZE == 0 else batch_size
     hand_count = batches * batch_size // hand_size
+    # The jitter makes other paragraphs meet in each epoch.
     jittered = token_counts * rng.uniform(1 - _JITTER, 1 + _JITTER, len(token_counts))
     longest_first = np.argsort(-jittered)
     hands = np.full((hand_count, hand_size), _NONE)
@@ -356,42 +383,53 @@ def _deal_evenly(
 
 
 def _first_fit(
-    sizes: Int[np.ndarray, "shares sentences"], width: int, max_sentences: int
-) -> Int[np.ndarray, "shares sentences"]:
+    sizes: Int[np.ndarray, "micro_batches sentences"], width: int, max_sentences: int
+) -> Int[np.ndarray, "micro_batches sentences"]:
     """Put each sentence, from the longest to the shortest, in the first row that has room for it.
 
-    Each share of a batch has rows of its own, and all the shares are filled at once.
+    Each micro-batch has rows of its own, and all the micro-batches are filled at once.
 
     Args:
-        sizes: The number of tokens in each sentence of each share; 0 for padding.
+        sizes: The number of tokens in each sentence of each micro-batch; 0 for padding.
         width: The tokens in a row. No sentence may be longer.
         max_sentences: The most sentences in a row.
 
     Returns:
-        Each sentence's row within its share. Padding gets row 0, and takes no room there.
+        Each sentence's row within its micro-batch. Padding gets row 0, and takes no room there.
     """
-    share_count, sentence_count = sizes.shape
-    # Bound the number of rows. A row is either crowded, with `max_sentences`, or over half full,
-    # but for at most one: first fit would have put the sentences of a second such row in the first.
-    half_full_rows = 2 * int(sizes.sum(1).max()) // width
-    crowded_rows = sentence_count // max_sentences
-    enough_rows = half_full_rows + crowded_rows + 1
-
-    free_tokens = np.full((share_count, enough_rows), width, np.int32)
-    sentences_held = np.zeros((share_count, enough_rows), np.int32)
+    micro_batch_count = len(sizes)
+    row_count = _most_rows_needed(sizes, width, max_sentences)
+    free_tokens = np.full((micro_batch_count, row_count), width, np.int32)
+    sentences_held = np.zeros((micro_batch_count, row_count), np.int32)
     rows = np.zeros(sizes.shape, np.int32)
-    shares = np.arange(share_count)
+    micro_batches = np.arange(micro_batch_count)
     longest_first = np.argsort(-sizes, axis=1, kind="stable")
-    for sentence in longest_first.T:  # one sentence of each share
-        size = sizes[shares, sentence]
-        if not size.any():
+    for sentence in longest_first.T:  # one sentence of each micro-batch
+        size = sizes[micro_batches, sentence]
+        if not size.any():  # Only padding is left.
             break
-        row = (free_tokens >= size[:, None]).argmax(1)
-        rows[shares, sentence] = row
-        sentences_held[shares, row] += size > 0
-        is_crowded = sentences_held[shares, row] >= max_sentences
-        free_tokens[shares, row] = np.where(is_crowded, 0, free_tokens[shares, row] - size)
+        has_room = free_tokens >= size[:, None]
+        row = has_room.argmax(1)
+        rows[micro_batches, sentence] = row
+        sentences_held[micro_batches, row] += size > 0
+        is_full = sentences_held[micro_batches, row] >= max_sentences
+        still_free = free_tokens[micro_batches, row] - size
+        free_tokens[micro_batches, row] = np.where(is_full, 0, still_free)
     return rows
+
+
+def _most_rows_needed(
+    sizes: Int[np.ndarray, "micro_batches sentences"], width: int, max_sentences: int
+) -> int:
+    """Return an upper bound on the rows that first-fit packing uses for any one micro-batch.
+
+    Every row but one ends up over half full of tokens, or with `max_sentences` sentences. If there
+    were two rows of neither kind, the sentences of the later would have fitted into the earlier.
+    """
+    most_tokens = int(sizes.sum(1).max())
+    rows_over_half_full = 2 * most_tokens // width
+    rows_with_max_sentences = sizes.shape[1] // max_sentences
+    return rows_over_half_full + rows_with_max_sentences + 1
 
 
 def _joined_ranges(
