@@ -22,7 +22,7 @@ from boid_jax import files
 from boid_jax.data import docstrings, first_splitter
 from boid_jax.data.download import checksums, download
 from boid_jax.data.layouts import folders, listing, published
-from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part, split_already
+from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part, passage_of_sentences
 from boid_jax.errors import UserError
 from boid_jax.text import reader, vectors
 from boid_jax.text.paragraph import Paragraph, Passage, ReadOptions
@@ -36,7 +36,7 @@ SPLITTERS = {1: first_splitter.divide, 2: reader.divide}
 _NAMES_SHOWN = 20  # of each split, in the log
 _HASH_BUCKETS = 20  # One is for the test split, one for validation, and the rest for training.
 _ARXIV_LISTS = ("arxiv", "arxiv_rest")
-_DAY = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
+_DAILY_FILE = re.compile(r"\d{4}-\d\d-\d\d(\.\d+)?\.json")
 # These are compared with the names of the mirror's daily files. An end is not included.
 _SAMPLE_START = "2016-01"
 _SAMPLE_END = "2016-07"
@@ -56,7 +56,7 @@ _READING_LIBRARIES = ("sentencex", "markdown-it-py", "mdit-py-plugins", "mammoth
 
 @functools.cache
 def reader_version() -> str:
-    """Return a name that changes with any code that turns files into sentences or tokens."""
+    """Return a fingerprint of our code and the libraries that turn files into tokens."""
     package = Path(files.__file__).parent
     code = sorted(path for pattern in _READING_CODE for path in package.glob(pattern))
     versions = [metadata.version(library) for library in _READING_LIBRARIES]
@@ -100,7 +100,7 @@ class Source:
 
     @property
     def given_splits(self) -> set[str | None]:
-        """The splits that the layout names, and None if it leaves any files to the hash."""
+        """The splits that the corpus's files belong to. None stands for files of no named split."""
         return {part.split for part in self.parts}
 
     def as_test(self) -> "Source":
@@ -112,7 +112,10 @@ class Source:
         return dataclasses.replace(self, digest=digest, parts=parts)
 
     def first(self, count: int) -> "Source":
-        """Return this corpus cut to `count` paragraphs of each split of the layout; 0 cuts none."""
+        """Return this corpus with only the first `count` paragraphs of each split, or all if 0.
+
+        The files that name no split count together as one split.
+        """
         if not count:
             return self
         digest = files.fingerprint([self.digest, count])
@@ -120,36 +123,35 @@ class Source:
 
     def report(self) -> None:
         """Log which file goes to which split."""
-        for given, splits in self._destinations().items():
-            places = [part.place for part in self.parts if part.split == given]
-            use = ", ".join(splits)
-            if len(splits) > 1:
-                use += " (by a hash)"
-            log.info("%s: %s from %s", self.label, use, _listed(places))
+        for file_split, destinations in self._destinations().items():
+            paths = [part.relative_path for part in self.parts if part.split == file_split]
+            described = ", ".join(destinations)
+            if len(destinations) > 1:
+                described += " (by a hash)"
+            log.info("%s: %s from %s", self.label, described, _listed(paths))
         if self.passed_over:
             log.info("%s: passed over %s", self.label, _listed(self.passed_over))
 
     def _destinations(self) -> dict[str | None, list[str]]:
-        """Return, for each split that the layout gives, the splits that its paragraphs go to.
+        """Return, for each split that has files, the splits that those files' paragraphs go to.
 
-        The splits that the layout lacks are cut from one donor: the files that name no split, or
+        A split with no files takes paragraphs from a donor: the files that name no split (None), or
         else the training files, or else the validation files. Test files are never divided.
         """
         given = self.given_splits
         destinations: dict[str | None, list[str]] = {
             split: [split] for split in SPLITS if split in given
         }
+        missing = set(SPLITS) - given
         for donor in (None, "train", "validation"):
             if donor in given:
-                # The donor feeds "train", its own split, and every split that the layout lacks.
-                destinations[donor] = [
-                    split for split in SPLITS if split in ("train", donor) or split not in given
-                ]
+                fed_by_donor = {"train", donor, *missing}
+                destinations[donor] = [split for split in SPLITS if split in fed_by_donor]
                 break
         return destinations
 
     def examples(self) -> Iterator[tuple[str, Example]]:
-        """Yield every paragraph, after the name of its split. Nothing is cached.
+        """Read the corpus's files, and yield each paragraph as (its split, the paragraph).
 
         A paragraph that has no id in its file gets one such as "test-12", from its line's number.
         """
@@ -173,7 +175,7 @@ class Source:
                 yield split, Example(paragraph_id, paragraph.sentences)
 
     def _divide(self, passage: Passage) -> Paragraph:
-        """Split a passage into sentences. Any that brought their own vectors keep them."""
+        """Split a passage into sentences. If its lines carry vectors, so do the sentences."""
         paragraph = SPLITTERS[self.splitter](passage, self.language)
         if own_vectors := vectors.vectors_of([line.text for line in passage.lines]):
             embedded = vectors.with_vectors(paragraph.sentences, own_vectors)
@@ -181,7 +183,10 @@ class Source:
         return paragraph
 
     def _file_labels(self) -> list[str]:
-        """Return for each file what tells it from the others of its split, in a paragraph's id."""
+        """Return a label for each file, which keeps its paragraphs' ids unique within its split.
+
+        A split's only file needs none. Any other has its name, or its path if that name recurs.
+        """
         files_in_split = collections.Counter(part.split for part in self.parts)
         namesakes = collections.Counter((part.split, part.name) for part in self.parts)
         labels = []
@@ -191,23 +196,23 @@ class Source:
             elif namesakes[part.split, part.name] == 1:
                 labels.append(f"{part.name}-")
             else:
-                labels.append(f"{part.place}-")
+                labels.append(f"{part.relative_path}-")
         return labels
 
     def read(self, split: str) -> Iterator[Example]:
-        """Yield one split's paragraphs, in the files' order. The split sentences are cached."""
+        """Yield one split's paragraphs in the files' order, from a cache that is built once."""
         cached = files.cache_dir() / "sentences" / f"{self.digest}_{reader_version()}"
         with files.building(cached) as folder:
             if folder:  # `folder` is None if the cache has the sentences already.
                 self._write(folder)
         with (
             (cached / f"{split}.jsonl").open() as lines,
-            (cached / f"{split}.vectors").open("rb") as tables,
+            (cached / f"{split}.vectors").open("rb") as vector_file,
         ):
             for line in lines:
                 paragraph_id, sentences, has_vectors = json.loads(line)
                 if has_vectors:
-                    sentences = vectors.with_vectors(sentences, np.load(tables))
+                    sentences = vectors.with_vectors(sentences, np.load(vector_file))
                 yield Example(paragraph_id, sentences)
 
     def _write(self, folder: Path) -> None:
@@ -216,19 +221,20 @@ class Source:
         The second file has a NumPy array for each paragraph with vectors, one after another.
         """
         with contextlib.ExitStack() as stack:
-            lines = {}
-            tables = {}
+            text_files = {}
+            vector_files = {}
             for split in SPLITS:
-                lines[split] = stack.enter_context((folder / f"{split}.jsonl").open("w"))
-                tables[split] = stack.enter_context((folder / f"{split}.vectors").open("wb"))
+                text_files[split] = stack.enter_context((folder / f"{split}.jsonl").open("w"))
+                vector_files[split] = stack.enter_context((folder / f"{split}.vectors").open("wb"))
             examples = tqdm(self.examples(), "reading", unit=" paragraphs", disable=None)
             for split, example in examples:
                 own_vectors = vectors.vectors_of(example.sentences)
                 row = [example.id, example.sentences, bool(own_vectors)]
-                lines[split].write(json.dumps(row) + "\n")
+                text_files[split].write(json.dumps(row) + "\n")
                 if own_vectors:
-                    np.save(tables[split], own_vectors)
-            if not any(output.tell() for output in lines.values()):
+                    np.save(vector_files[split], own_vectors)
+            bytes_written = sum(file.tell() for file in text_files.values())
+            if not bytes_written:
                 raise UserError(f"{self.label}: the corpus is empty")
 
 
@@ -278,10 +284,10 @@ def find_source(name: str, path: str, options: ReadOptions, splitter: int = 2) -
 
 def _layout_of(root: epath.Path, options: ReadOptions) -> Layout:
     """Recognise how a file or a folder holds its corpus, and return that layout."""
-    if pairs := published.find_sentence_pairs(root):
-        return published.sentence_pairs(pairs)
+    if pairs_file := published.find_sentence_pairs(root):
+        return published.sentence_pairs(pairs_file)
     if not root.is_dir():
-        return Layout([file_part(root, None, options)], used=[root])
+        return Layout([file_part(root, split=None, options=options)], used=[root])
     if published.has_document_lists(root):
         return published.document_lists(root, options)
     if published.is_tfds(root):
@@ -294,14 +300,16 @@ def _demo_source() -> Source:
 
     def read() -> Iterator[Passage]:
         for number, sentences in enumerate(docstrings.paragraphs(), 1):
-            yield split_already(sentences, number)
+            yield passage_of_sentences(sentences, number)
 
     splitter = 1
     sizes = [(file.name, file.stat().st_size) for file in docstrings.source_files()]
     return Source(
         label="the docstrings",
         digest=files.fingerprint([splitter, sizes]),
-        parts=[CorpusPart(None, "demo", read, "the installed libraries")],
+        parts=[
+            CorpusPart(split=None, name="demo", read=read, relative_path="the installed libraries")
+        ],
         splitter=splitter,
         language="en",
         is_standard=True,
@@ -309,10 +317,11 @@ def _demo_source() -> Source:
 
 
 def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
-    """Return arXiv in full: the mirror's daily files to the end of 2016.
+    """Return the full arXiv corpus, which has a file of papers for each day to the end of 2016.
 
-    Only the days of the sample give held-out papers. Those days are read first, and then the
-    others from the newest, so a revised paper is read once and never changes its split.
+    Validation and test papers come only from the sample, which is the first half of 2016. A revised
+    paper is in several files, and only its first reading counts. So the sample is read first, which
+    keeps its papers in their splits, and then the other days from the newest.
 
     Args:
         path: A folder of the daily files. If it is empty, they are downloaded, but only when their
@@ -331,7 +340,8 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
         found = list(pinned)
         root = found[0].parent
 
-    days = [file for file in found if _DAY.fullmatch(file.name) and file.name < _FULL_END]
+    # A file's name is its date, as in 2016-01-04.json, so names compare as dates do.
+    days = [file for file in found if _DAILY_FILE.fullmatch(file.name) and file.name < _FULL_END]
     sample = []
     rest = []
     for day in sorted(days, key=lambda file: file.name):
@@ -345,7 +355,7 @@ def full_arxiv(path: str, options: ReadOptions, splitter: int) -> Source:
             f"{root}: data.size=full needs a folder of the mirror's daily files, with those of "
             "the first half of 2016, such as 2016-01-04.json. Unset data.path to download them"
         )
-    # The split None leaves the sample's papers to the hash, which holds some of them out.
+    # With the split None, a hash of each paper's id sends it to training, validation or test.
     parts = [file_part(file, None, options) for file in sample]
     parts += [file_part(file, "train", options) for file in rest]
     source = from_layout(root, Layout(parts, sample + rest), options, splitter, pinned)
@@ -359,13 +369,16 @@ def from_layout(
     splitter: int,
     pinned: dict[epath.Path, str] | None = None,
 ) -> Source:
-    """Return the corpus of a layout. `pinned` has the checksums of files yet to be downloaded."""
+    """Return the corpus that a layout describes, with a digest of its files and how they are read.
+
+    For files that are yet to be downloaded, `pinned` gives the checksums that go into the digest.
+    """
     if pinned:
         content = [(file.name, pinned[file]) for file in layout.used]
     else:
         content = [(file.name, files.sha256(file)) for file in layout.used]
     splits = [(part.split, part.name) for part in layout.parts]
-    # Runs store the digest, so what goes into it must not change.
+    # Saved runs hold digests, which must stay valid. So these two options count only where used.
     settings = dataclasses.asdict(options)
     if splitter == 1:  # The first splitter has no language.
         del settings["language"]

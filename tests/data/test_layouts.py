@@ -28,7 +28,7 @@ def source(root):
 
 
 def layout(root):
-    return {part.place: part.split for part in source(root).parts}
+    return {part.relative_path: part.split for part in source(root).parts}
 
 
 @pytest.mark.parametrize(

@@ -14,93 +14,96 @@ from boid_jax.data.layouts.parts import CorpusPart, Layout, file_part
 from boid_jax.errors import UserError
 from boid_jax.text.paragraph import ReadOptions
 
-_CARD = "README.md"
-_MARKS = re.compile(r"<eos>|[\W_]")
+_README = "README.md"
+_NOT_LETTER_OR_DIGIT = re.compile(r"<eos>|[\W_]")
 _SUFFIX = re.compile(r"(\.[a-z]+)?(\.gz)?$")
 _NAMES_SHOWN = 5  # in an error
 
 
 def folder_layout(root: epath.Path, options: ReadOptions) -> Layout:
-    """Return a folder's files, in the splits that its README.md or else their names give.
+    """Return a folder's data files, in the splits that its README.md or else their names give.
 
-    A file's `place` is its path within the folder.
+    Raises:
+        UserError: If there are no data files, or if a file of text is left without a split.
     """
-    paths = listing.all_files(root)
-    reasons = {}  # why each file is passed over
-    for place, path in paths.items():
-        if not listing.is_data(place, path, options):
-            reasons[place] = "no data"
-    for place in _of_another_task(list(paths)):
-        reasons[place] = "another task's"
-    places = [place for place in paths if place not in reasons]
-    if not places:
+    paths = listing.all_files(root)  # by their paths within the folder
+    skip_reasons = {}
+    for file, path in paths.items():
+        if not listing.is_data(file, path, options):
+            skip_reasons[file] = "no data"
+    for file in _of_another_task(list(paths)):
+        skip_reasons[file] = "another task's"
+    data_files = [file for file in paths if file not in skip_reasons]
+    if not data_files:
         message = f"{root}: the folder holds no data files"
         if paths:
             message += f", only {', '.join(list(paths)[:_NAMES_SHOWN])}"
         raise UserError(message)
 
-    declared = published.declared_splits(paths[_CARD], places) if _CARD in paths else {}
-    splits = _as_declared(declared) if declared else splits_of_paths(places)
-    if "train" in splits.values():  # Beside named training text, no file is left to the hash.
-        splits = {place: split for place, split in splits.items() if split}
+    declared = published.declared_splits(paths[_README], data_files) if _README in paths else {}
+    splits = _as_declared(declared) if declared else splits_of_paths(data_files)
+    if "train" in splits.values():  # If any file is named for training, every file needs a split.
+        splits = {file: split for file, split in splits.items() if split}
     parts = []
-    for place in places:
-        if place in splits:
-            parts.append(file_part(paths[place], splits[place], options, place))
-        elif listing.may_hold_text(paths[place], options.encoding):
-            raise _in_no_split(paths[place], splits, has_card=bool(declared))
+    for file in data_files:
+        if file in splits:
+            parts.append(file_part(paths[file], splits[file], options, relative_path=file))
+        elif listing.may_hold_text(paths[file], options.encoding):
+            raise _in_no_split(paths[file], splits, readme_has_splits=bool(declared))
         else:
-            reasons[place] = "no sentences"
+            skip_reasons[file] = "no sentences"
 
-    for place in _in_a_second_format(parts):
-        reasons[place] = "the same text in another format"
-    parts = [part for part in parts if part.place not in reasons]
-    passed_over = [f"{place} ({reason})" for place, reason in reasons.items()]
-    return Layout(parts, [paths[part.place] for part in parts], passed_over)
+    for file in _in_a_second_format(parts):
+        skip_reasons[file] = "the same text in another format"
+    parts = [part for part in parts if part.relative_path not in skip_reasons]
+    passed_over = [f"{file} ({reason})" for file, reason in skip_reasons.items()]
+    return Layout(parts, [paths[part.relative_path] for part in parts], passed_over)
 
 
-def _of_another_task(places: list[str]) -> list[str]:
+def _of_another_task(paths: list[str]) -> list[str]:
     """Return the files that come with ROCStories or SIND, but are not for sentence ordering.
 
     ROCStories comes with the Story Cloze Test, and SIND's stories in `sis` with captions in `dii`.
     """
     found = []
-    cloze = [place for place in places if PurePosixPath(place).name.startswith("cloze_test")]
-    has_stories = any(place not in cloze and not listing.is_notice(place) for place in places)
+    cloze = [path for path in paths if PurePosixPath(path).name.startswith("cloze_test")]
+    others = (path for path in paths if path not in cloze)
+    has_stories = any(not listing.is_notice(path) for path in others)
     if has_stories:
         found += cloze
-    is_sind = any(place.startswith("sis/") for place in places)
+    is_sind = any(path.startswith("sis/") for path in paths)
     if is_sind:
-        found += [place for place in places if place.startswith("dii/")]
+        found += [path for path in paths if path.startswith("dii/")]
     return found
 
 
 def _as_declared(declared: Splits) -> Splits:
-    """Return the splits that a card declares, or those of the files' names if they say the same.
+    """Return each file's split as a README.md declares it, or as its name gives it if all agree.
 
-    The corpus then has the same digest with a card that adds nothing as without the card.
+    The two can agree and yet differ, since a name may give None where the README.md says "train".
+    Preferring the names means that a README.md which adds nothing leaves the corpus's digest alone.
     """
     named = splits_of_paths(list(declared))
     # A file whose name gives no split passes for training text, unless another is named as that.
     split_if_unnamed = None if "train" in named.values() else "train"
-    for place, declared_split in declared.items():
-        named_split = named[place] or split_if_unnamed
+    for file, declared_split in declared.items():
+        named_split = named[file] or split_if_unnamed
         if named_split != declared_split:
             return declared
     return named
 
 
-def _in_no_split(path: epath.Path, splits: Splits, has_card: bool) -> UserError:
+def _in_no_split(path: epath.Path, splits: Splits, readme_has_splits: bool) -> UserError:
     """Return the error for a file of text that is in none of a folder's `splits`."""
-    if has_card:
+    if readme_has_splits:
         return UserError(
-            f"{path}: the default configuration in {_CARD} puts this file in no split; add it "
+            f"{path}: the default configuration in {_README} puts this file in no split; add it "
             "there, move it out of the folder, or set data.path to one configuration's subfolder"
         )
-    training = next(place for place, split in splits.items() if split == "train")
+    training_file = next(file for file, split in splits.items() if split == "train")
     return UserError(
-        f"{path}: its name gives no split, while {training} is named as training text; put train, "
-        "validation or test in its name, or move it out of the folder"
+        f"{path}: its name gives no split, while {training_file} is named as training text; put "
+        "train, validation or test in its name, or move it out of the folder"
     )
 
 
@@ -115,31 +118,32 @@ def _in_a_second_format(parts: list[CorpusPart]) -> list[str]:
         assert suffix is not None  # The pattern also matches where there is no suffix.
         groups[part.split, suffix[0]].append(part)
 
-    copies: set[tuple[str | None, str]] = set()
+    redundant: set[tuple[str | None, str]] = set()
     for one, other in itertools.combinations(groups, 2):
         is_same_split = groups[one][0].split == groups[other][0].split
-        if not is_same_split or one in copies or other in copies:
+        if not is_same_split or one in redundant or other in redundant:
             continue
-        # Files that begin differently need not be read any further.
-        if next(_hashes(groups[one]), None) != next(_hashes(groups[other]), None):
+        first_of_one = next(_paragraph_hashes(groups[one]), None)
+        first_of_other = next(_paragraph_hashes(groups[other]), None)
+        if first_of_one != first_of_other:  # This saves reading the rest of the files.
             continue
-        in_one = set(_hashes(groups[one]))
-        in_other = set(_hashes(groups[other]))
-        if in_other <= in_one:
-            copies.add(other)
-        elif in_one <= in_other:
-            copies.add(one)
+        paragraphs_of_one = set(_paragraph_hashes(groups[one]))
+        paragraphs_of_other = set(_paragraph_hashes(groups[other]))
+        if paragraphs_of_other <= paragraphs_of_one:
+            redundant.add(other)
+        elif paragraphs_of_one <= paragraphs_of_other:
+            redundant.add(one)
 
-    places = []
+    paths = []
     for key, group in groups.items():
-        if key in copies:
-            places += [part.place for part in group]
-    return places
+        if key in redundant:
+            paths += [part.relative_path for part in group]
+    return paths
 
 
-def _hashes(parts: list[CorpusPart]) -> Iterator[int]:
+def _paragraph_hashes(parts: list[CorpusPart]) -> Iterator[int]:
     """Yield a hash of the letters and digits of each paragraph in some files."""
     for part in parts:
         for passage in part.read():
             text = "".join(line.text for line in passage.lines)
-            yield hash(_MARKS.sub("", text))
+            yield hash(_NOT_LETTER_OR_DIGIT.sub("", text))

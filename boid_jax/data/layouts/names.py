@@ -16,23 +16,29 @@ _KEYWORDS = {
     "test": "test|testing|devtest",
     _EVAL: "eval|evaluation|heldout|holdout",
 }
-_YEARS = {"2013le_papers": "train", "2014_papers": "validation", "2015_papers": "test"}  # NIPS
-_FILLER = "(?:data|dataset|set|split|file|corpus|text|part|shard)s?"
+_NIPS_YEARS = {"2013le_papers": "train", "2014_papers": "validation", "2015_papers": "test"}
+_GENERIC_WORD = "(?:data|dataset|set|split|file|corpus|text|part|shard)s?"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ANY_KEYWORD = re.compile(r"train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval")
 _SHARD = re.compile(r"\d+[-_]of[-_]\d+")
-_TITLE_WORDS = frozenset({"the", "a", "an", "of", "to", "on", "at", "and", "for", "from", "with"})
+_FUNCTION_WORDS = frozenset(
+    {"the", "a", "an", "of", "to", "on", "at", "and", "for", "from", "with"}
+)
 _DOCUMENT_SUFFIXES = ("", ".txt", ".md", ".markdown", ".html", ".htm", ".docx")
 
 
 def split_of(name: str) -> str | None:
-    """Return the split that one name gives. `eval` is the test split, as in `datasets`."""
+    """Return the split that a file's name gives, or None. "eval" is taken for the test split."""
     return splits_of_names([name])[name]
 
 
 def splits_of_names(names: Sequence[str]) -> Splits:
-    """Return the split that each name stands for. No name is taken for a document's title."""
-    return _settle_eval({name: _leading_split(_mentions(name)) for name in names})
+    """Return the split that each name stands for, such as "validation" for "dev", or else None.
+
+    Any word for a split counts, even in a name that reads like a title, such as "the-night-train".
+    """
+    splits = {name: _first_split_in(_count_split_words(name)) for name in names}
+    return _settle_eval(splits)
 
 
 def splits_of_paths(paths: Sequence[str]) -> Splits:
@@ -52,85 +58,97 @@ def _settle_eval(splits: Splits) -> Splits:
 def _in_folder(paths: Sequence[str]) -> Splits:
     """Return the splits of a folder's files at any depth, given their paths within the folder.
 
-    A subfolder's name gives the split of all its files, unless their own names divide them.
+    A subfolder's name gives its split to all the files in it. But if those files all name splits
+    themselves, and name more than one, their own names count.
     """
-    contents: dict[str, list[str]] = {}  # the paths within each of the folder's own entries
+    paths_by_child: dict[str, list[str]] = {}  # A child is a file or a subfolder of the folder.
     for path in paths:
-        entry, _, rest = path.partition("/")
-        contents.setdefault(entry, []).append(rest)
+        child, _, path_in_child = path.partition("/")
+        paths_by_child.setdefault(child, []).append(path_in_child)
 
     found: Splits = {}
-    for entry, entry_split in _among_siblings(list(contents)).items():
-        is_file = contents[entry] == [""]  # Nothing follows a file's name in its path.
+    for child, child_split in _among_siblings(list(paths_by_child)).items():
+        is_file = paths_by_child[child] == [""]  # Nothing follows a file's name in its path.
         if is_file:
-            found[entry] = entry_split
+            found[child] = child_split
             continue
-        inner = _in_folder(contents[entry])
-        is_divided = all(inner.values()) and len(set(inner.values())) > 1
-        if entry_split and not is_divided:
-            inner = dict.fromkeys(inner, entry_split)
-        for rest, split in inner.items():
-            found[f"{entry}/{rest}"] = split
+        inner_splits = _in_folder(paths_by_child[child])
+        all_name_a_split = all(inner_splits.values())
+        keep_own_splits = all_name_a_split and len(set(inner_splits.values())) > 1
+        if child_split and not keep_own_splits:
+            inner_splits = dict.fromkeys(inner_splits, child_split)
+        for path_in_child, split in inner_splits.items():
+            found[f"{child}/{path_in_child}"] = split
     return found
 
 
 def _among_siblings(names: list[str]) -> Splits:
     """Return the split that the name of each file or subfolder gives, among those of one folder."""
-    mentions = {name: _mentions(name) for name in names}
-    # A word that all have is the corpus's name, as in dev_notes_train and dev_notes_test.
-    shared = mentions[names[0]].copy()
-    for counts in mentions.values():
-        shared &= counts
+    split_words = {name: _count_split_words(name) for name in names}
+    # A word that every name has is part of the corpus's name, as "dev" is in dev_notes_train and
+    # dev_notes_test. It counts only in a name that has no other word for a split.
+    in_every_name = split_words[names[0]].copy()
+    for counts in split_words.values():
+        in_every_name &= counts
     splits = {}
-    for name, counts in mentions.items():
-        # A name that has only the shared words is judged by those.
-        splits[name] = _leading_split(counts - shared) or _leading_split(counts)
-    splits |= _run_together([name for name in names if not splits[name]])
+    for name, counts in split_words.items():
+        splits[name] = _first_split_in(counts - in_every_name) or _first_split_in(counts)
+    splits |= _splits_of_unspaced_names([name for name in names if not splits[name]])
     if all(splits.values()):
         return splits
+    # Some names give no split, so the others may be titles that happen to have a split's word.
+    return _discount_titles(splits)
 
-    # Some names give no split, so the others may be titles that happen to hold a split's word.
+
+def _discount_titles(splits: Splits) -> Splits:
+    """Return the split of each name in a folder, with None for the names that seem to be titles.
+
+    A phrase such as the-driving-test is always a title. A doubtful name such as night-train is one
+    only if all the names that give a split are doubtful, and all of them give "train".
+    """
     splits = {name: None if _is_title(name) else split for name, split in splits.items()}
-    named = [name for name in names if splits[name]]
-    unnamed = [name for name in names if not splits[name]]
-    # If the only split that is named is "train", and each such name may be a title, as night-train
-    # may, then no name counts as a split.
-    if all(splits[name] == "train" and _may_be_title(name, unnamed) for name in named):
-        return dict.fromkeys(names, None)
+    with_split = [name for name, split in splits.items() if split]
+    without_split = [name for name, split in splits.items() if not split]
+    if all(splits[name] == "train" and _may_be_title(name, without_split) for name in with_split):
+        return dict.fromkeys(splits, None)
     return splits
 
 
 def _words(name: str) -> list[str]:
     """Return a name's words in lower case, split at punctuation, digits and changes of case."""
-    name = _SHARD.sub("", name)
+    name = _SHARD.sub("", name)  # such as "00001-of-00004"
     name = re.sub(r"(?i)(held|hold)[-_ ]out", r"\1out", name)
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def _mentions(name: str) -> collections.Counter[str]:
-    """Count the words for each split in a name."""
-    found = collections.Counter(split for year, split in _YEARS.items() if year in name)
+def _count_split_words(name: str) -> collections.Counter[str]:
+    """Count, for each split, the words in a name that stand for it, such as "dev" or "testset"."""
+    # The NIPS corpus names its splits by year, as in "2014_papers".
+    found = collections.Counter(split for year, split in _NIPS_YEARS.items() if year in name)
     for word in _words(name):
         for split, keywords in _KEYWORDS.items():
-            if re.fullmatch(f"(?:{_FILLER})?(?:{keywords})(?:{_FILLER})?", word):
+            if re.fullmatch(f"(?:{_GENERIC_WORD})?(?:{keywords})(?:{_GENERIC_WORD})?", word):
                 found[split] += 1
     return found
 
 
-def _leading_split(mentions: collections.Counter[str]) -> str | None:
-    """Return the first of train, validation, test and eval that is mentioned, or else None."""
-    return next((split for split in _KEYWORDS if mentions[split]), None)
+def _first_split_in(word_counts: collections.Counter[str]) -> str | None:
+    """Return the first of train, validation, test and eval whose count is above 0, or else None."""
+    return next((split for split in _KEYWORDS if word_counts[split]), None)
 
 
-def _run_together(names: list[str]) -> Splits:
-    """Return the splits of names that differ only in a split's word, as roctrain and roctest do."""
-    # The names of a family have the same text before the split's word, and the same after.
+def _splits_of_unspaced_names(names: list[str]) -> Splits:
+    """Return the splits of names in which a split's word is not set apart, such as "roctrain".
+
+    Such a name counts only if another, such as "roctest", differs from it only in naming another
+    split. Names that have the same text before the split's word and after it are called a family.
+    """
     families: dict[tuple[str, str], Splits] = collections.defaultdict(dict)
     for name in names:
         for word in _ANY_KEYWORD.finditer(name.lower()):
             before = name[: word.start()]
             after = name[word.end() :]
-            families[before, after][name] = _leading_split(_mentions(word[0]))
+            families[before, after][name] = _first_split_in(_count_split_words(word[0]))
     found: Splits = {}
     for family in families.values():
         if len(set(family.values())) > 1:
@@ -139,7 +157,7 @@ def _run_together(names: list[str]) -> Splits:
 
 
 def _document_words(name: str) -> list[str]:
-    """Return the words of a document's or a folder's name. A table has no title, and gives none."""
+    """Return the words in the name of a folder or a text document, and [] for any other file."""
     path = PurePosixPath(name.removesuffix(".gz"))
     return _words(path.stem) if path.suffix.lower() in _DOCUMENT_SUFFIXES else []
 
@@ -152,20 +170,22 @@ def _is_title(name: str) -> bool:
     words = _document_words(name)
     if "the" in words:
         return True
-    return len(words) > 2 and any(word in _TITLE_WORDS for word in words[:-1])
+    return len(words) > 2 and any(word in _FUNCTION_WORDS for word in words[:-1])
 
 
-def _may_be_title(name: str, unnamed: list[str]) -> bool:
+def _may_be_title(name: str, siblings: list[str]) -> bool:
     """Whether a name that holds a split's word may be a title, judged by its other words.
 
-    It may if one of the `unnamed` names beside it lacks those words. So night-train beside
-    blue-sky may be a title, while roc_train beside roc_extra is a split of the corpus "roc".
+    `siblings` are the names in the same folder that give no split. If they all have those other
+    words, the words are the corpus's name. So roc_train beside roc_extra is a split of the corpus
+    "roc", while night-train beside blue-sky may be a title.
     """
     other_words = {
         word
         for word in _document_words(name)
-        if not _mentions(word) and not re.fullmatch(_FILLER, word)
+        if not _count_split_words(word) and not re.fullmatch(_GENERIC_WORD, word)
     }
     if not other_words:
         return False
-    return any(not other_words.issubset(_words(sibling)) for sibling in unnamed)
+    is_corpus_name = all(other_words.issubset(_words(sibling)) for sibling in siblings)
+    return not is_corpus_name

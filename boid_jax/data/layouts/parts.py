@@ -16,13 +16,13 @@ class CorpusPart(NamedTuple):
         split: "train", "validation" or "test". None leaves the choice to a hash of each paragraph.
         name: The file's own name, which goes into the corpus's digest.
         read: Yields the paragraphs.
-        place: The file's path within the corpus.
+        relative_path: The file's path within the corpus.
     """
 
     split: str | None
     name: str
     read: Callable[[], Iterator[Passage]]
-    place: str
+    relative_path: str
 
 
 class Layout(NamedTuple):
@@ -40,9 +40,9 @@ class Layout(NamedTuple):
 
 
 def file_part(
-    path: epath.Path, split: str | None, options: ReadOptions, place: str = ""
+    path: epath.Path, split: str | None, options: ReadOptions, relative_path: str = ""
 ) -> CorpusPart:
-    """Return the part of a corpus that is one file. `place` is the file's path in the corpus."""
+    """Describe one file of a corpus: its split, if that is known, and how to read its passages."""
 
     def read() -> Iterator[Passage]:
         with path.open("rb") as stream:
@@ -51,10 +51,12 @@ def file_part(
             else:
                 yield from reader.read_passages(stream, str(path), options)
 
-    return CorpusPart(split, path.name, read, place or path.name)
+    return CorpusPart(split, path.name, read, relative_path or path.name)
 
 
-def split_already(sentences: list[str], line: int, key: str | None = None) -> Passage:
-    """Return a passage of sentences that are not split again. `key` is its id, if it has one."""
+def passage_of_sentences(
+    sentences: list[str], line_number: int, paragraph_id: str | None = None
+) -> Passage:
+    """Return a passage that is already split into sentences, and will not be split again."""
     texts = sentences or [""]  # A passage has at least one line.
-    return Passage("sentences", [Line(line, text) for text in texts], key)
+    return Passage("sentences", [Line(line_number, text) for text in texts], paragraph_id)

@@ -17,7 +17,7 @@ from fsspec.utils import glob_translate
 from boid_jax import files
 from boid_jax.data.layouts import listing
 from boid_jax.data.layouts.names import Splits, splits_of_names, splits_of_paths
-from boid_jax.data.layouts.parts import CorpusPart, Layout, split_already
+from boid_jax.data.layouts.parts import CorpusPart, Layout, passage_of_sentences
 from boid_jax.errors import UserError
 from boid_jax.text.lines import read_lines
 from boid_jax.text.paragraph import MAX_LINE, Line, Passage, ReadOptions
@@ -25,7 +25,7 @@ from boid_jax.text.paragraph import MAX_LINE, Line, Passage, ReadOptions
 _CARD_HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\n---", re.DOTALL)
 _CARD_CONFIGS = re.compile(r"^configs\s*:", re.MULTILINE)
 _FIRST_YAML_LINE = 2  # The card's first line is "---".
-_UNNAMED = ""  # the split of the files that a card lists under no split's name
+_NO_SPLIT_NAME = ""  # the split of the files that a card lists under no split's name
 
 _PAIRS_FILE = "test_results.tsv"
 _PAIR = re.compile(
@@ -37,36 +37,37 @@ _PAIR = re.compile(
 )
 
 
-def declared_splits(card: epath.Path, places: Sequence[str]) -> Splits:
-    """Return the split of each file that a Hugging Face card's default configuration takes.
+def declared_splits(card: epath.Path, paths: Sequence[str]) -> Splits:
+    """Return the split of each file that the README.md of a Hugging Face data set declares.
 
     Args:
-        card: A README.md. If its YAML header declares no configuration, the result is empty.
-        places: The paths of the data files, from the card's folder.
+        card: The README.md. The default configuration in its YAML header lists each split's files.
+            If there is no configuration, the result is empty.
+        paths: The paths of the data files, from the card's folder.
     """
     patterns = _declared_patterns(card)
-    places_by_name = {name: _matching(globs, places) for name, globs in patterns.items()}
-    # If the card lists files under no split, only those count, and their paths give the splits.
-    if _UNNAMED in places_by_name:
-        unnamed = places_by_name[_UNNAMED]
+    paths_by_split_name = {name: _matching(globs, paths) for name, globs in patterns.items()}
+    # A card may list files without naming a split. Then only those count, split by their paths.
+    if _NO_SPLIT_NAME in paths_by_split_name:
+        unnamed = paths_by_split_name[_NO_SPLIT_NAME]
         return splits_of_paths(unnamed) if unnamed else {}
 
     found: Splits = {}
-    for name, split in splits_of_names(list(places_by_name)).items():
-        for place in places_by_name[name]:
+    for name, split in splits_of_names(list(paths_by_split_name)).items():
+        for path in paths_by_split_name[name]:
             if not split:
                 raise UserError(
-                    f"{card}: {place} is in the split {name!r}, which is none of train, validation "
+                    f"{card}: {path} is in the split {name!r}, which is none of train, validation "
                     "and test; rename that split, or move the file out of the folder"
                 )
-            if place in found and found[place] != split:
-                raise UserError(f"{card}: {place} is in both {found[place]} and {split}")
-            found[place] = split
+            if path in found and found[path] != split:
+                raise UserError(f"{card}: {path} is in both {found[path]} and {split}")
+            found[path] = split
     return found
 
 
 def _declared_patterns(card: epath.Path) -> dict[str, list[str]]:
-    """Return the glob patterns that a card's YAML header gives, by the name of their split."""
+    """Return the glob patterns in a README.md's YAML header, by the name of their split."""
     header = _CARD_HEADER.match(card.read_bytes().decode("utf-8-sig", "replace"))
     if not header or not _CARD_CONFIGS.search(header[1]):
         return {}
@@ -74,8 +75,8 @@ def _declared_patterns(card: epath.Path) -> dict[str, list[str]]:
         return _default_patterns(yaml.safe_load(header[1])["configs"] or [])
     except (yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
         where = str(card)
-        if mark := getattr(error, "problem_mark", None):
-            where += f", line {_FIRST_YAML_LINE + mark.line}"
+        if yaml_position := getattr(error, "problem_mark", None):
+            where += f", line {_FIRST_YAML_LINE + yaml_position.line}"
         raise UserError(
             f"{where}: its `configs` are not valid; each needs `data_files` that are paths, or a "
             "list of `split` and `path`"
@@ -83,7 +84,11 @@ def _declared_patterns(card: epath.Path) -> dict[str, list[str]]:
 
 
 def _default_patterns(configs: list[Any]) -> dict[str, list[str]]:
-    """Return each split's glob patterns in a card's default configuration, or else in its first."""
+    """Return each split's glob patterns, given the `configs` of a Hugging Face data set's card.
+
+    The default configuration is read, or else the first. Its `data_files` may be a path, a list of
+    paths, a list of {"split": ..., "path": ...}, or a mapping from splits to paths.
+    """
     configs = [each for each in configs if not isinstance(each, str)]  # A bare name has no files.
     if not configs:
         return {}
@@ -97,7 +102,7 @@ def _default_patterns(configs: list[Any]) -> dict[str, list[str]]:
     patterns: dict[str, list[str]] = {}
     for entry in _as_list(entries):
         if isinstance(entry, str):
-            entry = {"split": _UNNAMED, "path": entry}
+            entry = {"split": _NO_SPLIT_NAME, "path": entry}
         split = str(entry["split"])
         for path in _as_list(entry["path"]):
             pattern = posixpath.normpath(posixpath.join(folder, path))
@@ -110,15 +115,15 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _matching(globs: list[str], places: Sequence[str]) -> list[str]:
-    """Return the paths that match any of a card's glob patterns."""
+def _matching(globs: list[str], paths: Sequence[str]) -> list[str]:
+    """Return the paths that match any of the glob patterns, as Hugging Face reads those."""
     expressions = []
     for glob in globs:
-        # `datasets` allows "**" within a name, and fsspec refuses it.
+        # Hugging Face allows "**" within a name, but `glob_translate` refuses it.
         glob = re.sub(r"\*\*(?=[^/])", "**/*", glob)  # "**.csv" is "**/*.csv".
         glob = re.sub(r"(?<=[^/])\*\*", "*", glob)  # "train**" is "train*".
         expressions.append(re.compile(glob_translate(glob)))
-    return [place for place in places if any(each.match(place) for each in expressions)]
+    return [path for path in paths if any(each.match(path) for each in expressions)]
 
 
 def has_document_lists(root: epath.Path) -> bool:
@@ -132,9 +137,9 @@ def document_lists(root: epath.Path, options: ReadOptions) -> Layout:
     A document is one paragraph, with a sentence on each line.
     """
     documents = {path.name: path for path in listing.without_notices(root / "txt_tokenized")}
-    candidates = listing.without_notices(root / "split")
-    splits = splits_of_names([path.name for path in candidates])
-    lists = [path for path in candidates if splits[path.name]]
+    split_folder_files = listing.without_notices(root / "split")
+    splits = splits_of_names([path.name for path in split_folder_files])
+    list_paths = [path for path in split_folder_files if splits[path.name]]
 
     def document_name(entry: Line, list_path: epath.Path) -> str:
         """Return the name of the file that one line of a list stands for.
@@ -150,23 +155,25 @@ def document_lists(root: epath.Path, options: ReadOptions) -> Layout:
 
     def read(list_path: epath.Path) -> Iterator[Passage]:
         """Yield the documents that one list names."""
-        for entry in _filled_lines(list_path, options.encoding):
+        for entry in _nonblank_lines(list_path, options.encoding):
             document = documents[document_name(entry, list_path)]
-            sentences = [line.text for line in _filled_lines(document, options.encoding)]
-            yield split_already(sentences, entry.number, entry.text)
+            sentences = [line.text for line in _nonblank_lines(document, options.encoding)]
+            yield passage_of_sentences(sentences, entry.number, entry.text)
 
     parts = []
-    listed = set()
-    for path in lists:
+    listed_documents = set()
+    for path in list_paths:
         read_list = functools.partial(read, path)
         parts.append(CorpusPart(splits[path.name], path.name, read_list, f"split/{path.name}"))
-        listed |= {document_name(entry, path) for entry in _filled_lines(path, options.encoding)}
-    others = [f"split/{name} (names no split)" for name, split in splits.items() if not split]
-    others += [f"txt_tokenized/{name} (in no list)" for name in documents if name not in listed]
-    return Layout(parts, used=[*lists, *documents.values()], passed_over=others)
+        for entry in _nonblank_lines(path, options.encoding):
+            listed_documents.add(document_name(entry, path))
+    unlisted = [name for name in documents if name not in listed_documents]
+    passed_over = [f"split/{name} (names no split)" for name, split in splits.items() if not split]
+    passed_over += [f"txt_tokenized/{name} (in no list)" for name in unlisted]
+    return Layout(parts, used=[*list_paths, *documents.values()], passed_over=passed_over)
 
 
-def _filled_lines(path: epath.Path, encoding: str) -> list[Line]:
+def _nonblank_lines(path: epath.Path, encoding: str) -> list[Line]:
     """Return a text file's lines that are not blank, without the space around them."""
     with path.open("rb") as stream:
         lines = read_lines(stream, str(path), encoding)
@@ -174,7 +181,10 @@ def _filled_lines(path: epath.Path, encoding: str) -> list[Line]:
 
 
 def is_tfds(root: epath.Path) -> bool:
-    """Whether TFDS prepared a folder. The `datasets` library writes a dataset_info.json too."""
+    """Whether a folder holds a data set that TensorFlow Datasets has prepared.
+
+    A dataset_info.json is not proof enough, since Hugging Face's `datasets` writes one too.
+    """
     if not (root / "dataset_info.json").exists():
         return False
     names = [path.name for path in files.children(root)]
@@ -201,22 +211,26 @@ def prepared_tfds(root: epath.Path, options: ReadOptions) -> Layout:
             if isinstance(value, bytes):
                 yield Passage("text", [Line(number, value.decode())])
             else:
-                yield split_already([sentence.decode() for sentence in value], number)
+                yield passage_of_sentences([sentence.decode() for sentence in value], number)
 
     splits = splits_of_names(list(builder.info.splits))
     parts = [
-        CorpusPart(split, name, functools.partial(read, name), place=name)
+        CorpusPart(split, name, functools.partial(read, name), relative_path=name)
         for name, split in splits.items()
     ]
     return Layout(parts, used=listing.without_notices(root))
 
 
 def find_sentence_pairs(root: epath.Path) -> epath.Path | None:
-    """Return B-TSort's table of test pairs, if `root` is that file or a folder of nothing else."""
+    """Return the path of the test set that B-TSort published as sentence pairs, or else None.
+
+    `root` must be that file, or a folder that holds no other data.
+    """
     path = root if root.name == _PAIRS_FILE else root / _PAIRS_FILE
     if not path.exists() or path.is_dir():
         return None
-    if path != root and listing.without_notices(root) != [path]:
+    is_alone = path == root or listing.without_notices(root) == [path]
+    if not is_alone:
         return None
     with path.open("rb") as stream:
         first_line = stream.readline(MAX_LINE).decode("utf-8", "replace")
@@ -224,13 +238,14 @@ def find_sentence_pairs(root: epath.Path) -> epath.Path | None:
 
 
 def sentence_pairs(path: epath.Path) -> Layout:
-    """Return the layout of B-TSort's table of test pairs. All its paragraphs are test split."""
-    part = CorpusPart("test", path.name, functools.partial(_rebuild_paragraphs, path), path.name)
+    """Return the layout of the test set that B-TSort published as a table of sentence pairs."""
+    read = functools.partial(_rebuild_paragraphs, path)
+    part = CorpusPart(split="test", name=path.name, read=read, relative_path=path.name)
     return Layout([part], used=[path])
 
 
 def _rebuild_paragraphs(path: epath.Path) -> Iterator[Passage]:
-    """Yield the paragraphs of a table with a line for each two sentences of each paragraph.
+    """Yield whole paragraphs from a table that has a line for every pair of their sentences.
 
     A line gives both sentences' true positions. A paragraph keeps the id that the table gives it,
     since the id seeds its shuffle in evaluation.
@@ -238,7 +253,7 @@ def _rebuild_paragraphs(path: epath.Path) -> Iterator[Passage]:
     by_paragraph: dict[str, dict[int, str]] = {}  # each paragraph's sentences, by position
     lengths = {}
     first_lines: dict[str, int] = {}
-    for line in _filled_lines(path, "utf-8"):
+    for line in _nonblank_lines(path, "utf-8"):
         pair = _PAIR.fullmatch(line.text)
         if not pair:
             raise UserError(f"{path}, line {line.number}: expected a pair of sentences of B-TSort")
@@ -258,4 +273,4 @@ def _rebuild_paragraphs(path: epath.Path) -> Iterator[Passage]:
                 f"its {length} sentences"
             )
         sentences = [by_position[position] for position in range(length)]
-        yield split_already(sentences, first_line, paragraph_id)
+        yield passage_of_sentences(sentences, first_line, paragraph_id)
