@@ -70,7 +70,10 @@ class Corpus:
         return cls(tokenizer, summary, train, validation, test)
 
     def report(self) -> None:
-        """Log the counts of each split. Of the zeros, only that of `also_in_training` is shown."""
+        """Log each split's counts, such as of the paragraphs that were read and kept.
+
+        A count of 0 is left out, except that it is worth knowing that none is also in training.
+        """
         for split in SPLITS:
             shown = []
             for name, count in self.summary[split].items():
@@ -83,12 +86,13 @@ class Corpus:
 def is_whole(folder: epath.Path | Path) -> bool:
     """Whether a folder of token arrays has all its files in full.
 
-    The files are checked against each other, so the folder may be any release's, and in a bucket.
+    Only the files' agreement with each other is checked. So this also works on a folder that
+    another release wrote, or that is in a cloud bucket.
     """
     folder = epath.Path(folder)
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
-        json.loads((folder / "tokenizer.json").read_bytes())
+        json.loads((folder / "tokenizer.json").read_bytes())  # This raises if it is cut short.
         return all(split_is_whole(folder, split, summary[split]["kept"]) for split in SPLITS)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
         return False
@@ -101,9 +105,9 @@ def read_options(data: ConfigDict) -> ReadOptions:
 
 
 def main_source(data: ConfigDict, path: str = "") -> Source:
-    """Return the corpus of a config's `data` section, or that at `path`, read in the same way."""
+    """Return the corpus that a config's `data` section names. `path` can replace `data.path`."""
     options = read_options(data)
-    if data.size == "full":
+    if data.size == "full":  # Only arXiv has this size.
         source = full_arxiv(data.path, options, data.splitter)
     else:
         source = find_source(data.name, path or data.path, options, data.splitter)
@@ -111,8 +115,12 @@ def main_source(data: ConfigDict, path: str = "") -> Source:
 
 
 def options_for_others(language: str, field: str) -> ReadOptions:
-    """Return how to read extra and excluded corpora, given how the main one is read."""
-    if field == vectors.FIELD:  # A model of sentence vectors needs them from every corpus.
+    """Return how to read the corpora of `data.extra_paths` and `data.exclude_paths`.
+
+    They have the main corpus's `language`. Its `field` to read holds for them only if that is the
+    field of sentence vectors, which a model of such vectors needs from every corpus.
+    """
+    if field == vectors.FIELD:
         return ReadOptions(language=language, field=field)
     return ReadOptions(language=language)
 
@@ -154,23 +162,28 @@ class Preparation:
 
     @functools.cached_property
     def _sources(self) -> _Sources:
-        """The corpora that the config names. Without training, only the main corpus matters."""
+        """The main corpus, and in training also the extra corpora and the excluded ones."""
         data = self.data
         if not self.train:
-            main = main_source(data)
-            # A corpus with no splits of its own is scored whole. But if the model has trained on
-            # it, the corpus keeps the splits that it had then.
-            has_splits = main.is_standard or data.mixture or len(main.given_splits) > 1
-            if not has_splits and main.digest not in self.trained_on:
-                main = main.as_test()
-            return _Sources(main, extras=[], excluded=[])
+            return _Sources(self._source_to_score(), extras=[], excluded=[])
 
-        siblings = [(path, main_source(data, path)) for path in data.get("siblings", ())]
+        rest_of_mixture = [(path, main_source(data, path)) for path in data.get("siblings", ())]
         max_read = data.get("max_read", 0)
         extras = [self._find_other(path).first(max_read) for path in split_list(data.extra_paths)]
         main = main_source(data)
         excluded = [(path, self._find_other(path)) for path in split_list(data.exclude_paths)]
-        return _Sources(main, extras, excluded + siblings)
+        return _Sources(main, extras, excluded + rest_of_mixture)
+
+    def _source_to_score(self) -> Source:
+        """Return the main corpus for evaluation. If it has no splits, all of it is the test split.
+
+        A corpus that the model has trained on keeps the splits that it was divided into then.
+        """
+        source = main_source(self.data)
+        has_splits = source.is_standard or self.data.mixture or len(source.given_splits) > 1
+        if has_splits or source.digest in self.trained_on:
+            return source
+        return source.as_test()
 
     def _find_other(self, path: str) -> Source:
         """Return the extra or excluded corpus at a path."""
@@ -181,20 +194,21 @@ class Preparation:
     def _excluded(self) -> list[Source]:
         """The corpora whose validation and test paragraphs must not be trained on.
 
-        A corpus that sets no training text apart becomes all test split, and so is excluded whole,
-        unless the run also trains on that corpus.
+        A corpus keeps its splits if it has both training and held-out files, if it is a standard
+        data set, or if this run trains on it. Any other is made one test split, so that all of it
+        is excluded.
         """
         data = self.data
         trained_paths = [
             data.path,
             *split_list(data.extra_paths),
-            *data.get("siblings", ()),
-            *data.get("held_out_only", ()),
+            *data.get("siblings", ()),  # the other corpora of a mixture
+            *data.get("held_out_only", ()),  # corpora that are trained on elsewhere in the run
         ]
         trained = {files.resolve(path) for path in trained_paths}
         found = []
         for path, source in self._sources.excluded:
-            # Files of the split None are divided by a hash, which gives most of them to training.
+            # None stands for files that name no split. Most of their paragraphs go to training.
             has_training = source.given_splits & {"train", None}
             has_held_out = source.given_splits & {"validation", "test"}
             is_divided = has_training and has_held_out
@@ -206,7 +220,10 @@ class Preparation:
 
     @functools.cached_property
     def hash(self) -> str:
-        """A name for the files' content and the settings, which is the same in every release."""
+        """A fingerprint of the corpora's content and of the settings that turn it into tokens.
+
+        A run stores this to recognise its data, so it must be the same in every release.
+        """
         main, extras, excluded = self._sources
         digests = [
             [main.digest],
@@ -217,14 +234,15 @@ class Preparation:
         if self.train:
             settings = [self.data[key] for key in _SELECTION_KEYS]
             if self.data.mixture:
-                settings.append("ids")  # a fixed mark that sets a mixture's corpora apart
+                settings.append("ids")  # This word only makes the hash differ within a mixture.
         tokenizer = self.tokenizer.to_json() if self.tokenizer else None
         return files.fingerprint([_HASH_FORMAT, digests, settings, self.spec.max_tokens, tokenizer])
 
     def prepare(self) -> Path:
         """Return the cache's folder of the token arrays, and first make them if they are missing.
 
-        Arrays that other code for reading made, as in another release, are not used.
+        The folder's name depends on our code for reading text, so a change to that code has the
+        arrays made again.
         """
         for source in (self._sources.main, *self._sources.extras):
             source.report()

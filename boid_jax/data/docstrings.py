@@ -25,8 +25,8 @@ _MARKUP = re.compile(r":[\w:]+:(?=`)|[`*~]")
 # A blank line, a line that names a parameter and its type, or the underline of a heading.
 _BETWEEN_BLOCKS = re.compile(r"\n\s*\n|\n.* : .*\n|\n\s*-{3,}(?=\n)")
 _SEVERAL_SENTENCES = re.compile(r"[A-Z].*\. .*\.")
-_SENTENCES = range(2, 6)  # in a paragraph
-_WORDS = range(4, 40)  # in a sentence
+_SENTENCES_PER_PARAGRAPH = range(2, 6)
+_WORDS_PER_SENTENCE = range(4, 40)
 
 
 def source_files() -> list[Path]:
@@ -47,7 +47,10 @@ def _is_test(path: Path) -> bool:
 
 
 def paragraphs() -> Iterator[list[str]]:
-    """Yield the sentences of each distinct paragraph that has a few, all of ordinary length."""
+    """Yield each distinct paragraph of prose in the installed docstrings, as a list of sentences.
+
+    A paragraph is kept only if it has a few sentences, and each of them is of ordinary length.
+    """
     seen = set()
     for path in source_files():
         for text in _prose_in(path):
@@ -55,8 +58,9 @@ def paragraphs() -> Iterator[list[str]]:
                 continue
             seen.add(text)
             sentences = split_sentences(text)
-            are_ordinary = all(len(sentence.split()) in _WORDS for sentence in sentences)
-            if len(sentences) in _SENTENCES and are_ordinary:
+            word_counts = (len(sentence.split()) for sentence in sentences)
+            are_ordinary = all(count in _WORDS_PER_SENTENCE for count in word_counts)
+            if len(sentences) in _SENTENCES_PER_PARAGRAPH and are_ordinary:
                 yield sentences
 
 

@@ -7,13 +7,13 @@ _RESERVED_ONE_IN = 10  # documents
 
 
 def source_of(paragraph_id: str) -> str:
-    """Return the collection that a paragraph comes from, or "" if its id names none."""
+    """Return the source in an id of the form `source:document#number`, or "" if it has none."""
     source, colon, _ = paragraph_id.partition(":")
     return source if colon else ""
 
 
 def document_of(paragraph_id: str) -> str:
-    """Return a paragraph's document. A paragraph with no number is a document of its own."""
+    """Return a paragraph's id without its final `#number`, which leaves its document's id."""
     return paragraph_id.rpartition("#")[0] or paragraph_id
 
 

@@ -94,7 +94,7 @@ def _cause(error: Exception) -> str:
 def _fetch(url: str, checksum: str, target: Path) -> None:
     """Download one file to `target`, and check its SHA-256.
 
-    The file goes by way of a hidden folder, so that half a file is never read as data.
+    The file is written in a hidden folder and then moved, so that half a file is never read.
     """
     name = target.name
     fetcher = pooch.Pooch(
@@ -123,8 +123,8 @@ def _download_within_limits(url: str, output_file: str, fetcher: pooch.Pooch) ->
             response = error.response
             if response is None or response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
                 raise
-        asked = response.headers.get("Retry-After", "")
-        wait = max(1, int(asked)) if asked.isdecimal() else backoff
+        retry_after = response.headers.get("Retry-After", "")
+        wait = max(1, int(retry_after)) if retry_after.isdecimal() else backoff
         if waited + wait > _PATIENCE_SECONDS:
             raise _RateLimited
         log.info(

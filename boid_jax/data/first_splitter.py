@@ -15,6 +15,7 @@ _EOS = re.compile(r"\s*<eos>\s*")
 _CJK = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
 _CLOSERS = "\"'”’»)\\]}」』）*_"
 _SENTENCE_END = re.compile(rf"[.!?…。！？؟।][{_CLOSERS}\s]*$")
+_LINE_BREAK = re.compile(r"[^\S\n]*\n\s*")  # with the space around it
 _CJK_LINE_BREAK = re.compile(rf"(?<=[{_CJK}])\s*\n\s*(?=[{_CJK}])")
 # Bounded, so that one stray dollar sign cannot swallow a paragraph. A closing sign before a
 # digit is a second price.
@@ -24,36 +25,38 @@ _MATH = re.compile(
 )
 # Apostrophes, LaTeX accents and LaTeX quotes, which would pair up as one long quotation.
 _FALSE_QUOTE = re.compile(r"""(?<=\\)["`]|`|(?<![.!?])(?<![.!?]')'""")
-# sentencex takes a closing symbol or unit ("of order p.") for an initial.
 _AFTER_A_SYMBOL = re.compile(r"(?<=[\s/-])\w{1,2}\. (?=(We|The|This|These|In|It|Our|Here) )")
-_BEFORE_A_LABEL = re.compile(
+_REFERENCE_WORD = re.compile(
     r"\b(eqn?s?|refs?|thms?|figs?|secs?|sect|tab|lem|prop|cor|def|alg|app|chap|ch|vol|nos?|pp?"
     r"|approx|ca)\.$",
     re.IGNORECASE,
 )
-_LABEL = re.compile(r"[\d(\[$~\\]|[IVX]+\b|[A-Z]\.?\d")
-_NEVER_LAST = re.compile(
+_REFERENCE_NUMBER = re.compile(r"[\d(\[$~\\]|[IVX]+\b|[A-Z]\.?\d")
+_ABBREVIATION = re.compile(
     r"(\b(e\.g|i\.e|cf|vs|viz|resp|w\.r\.t|a\.k\.a|Phys|Rev|Lett|Math|Nucl|Proc|Ann|Adv|Comput"
     r"|Chem|Soc|Sci|Theor|Appl|Mod|Natl|Acad|Commun|Int|Amer|Mech|Stat)"
     r"|(^|[ .,(-])[A-Z]\.[ -]?[A-Z])"
     r"\.$"
 )
-_OPENER = re.compile(r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|An|As|For)\b[ ,]")
-_TAIL = 12  # characters at a sentence's end, which hold its stop or its last abbreviation
-_HEAD = 20  # characters at the next sentence's start, which hold its first word
+_COMMON_FIRST_WORD = re.compile(
+    r"(We|The|This|These|In|It|Our|They|He|She|However|Here|A|An|As|For)\b[ ,]"
+)
+_TAIL_LENGTH = 12  # characters at a sentence's end, which hold its stop or its last abbreviation
+_HEAD_LENGTH = 20  # characters at the next sentence's start, which hold its first word
 
 
 def divide(passage: Passage, language: str) -> Paragraph:
     """Split a passage into sentences, by rules for English.
 
-    A plain list is left to the general reader, which takes its labels off and uses `language`.
+    A list of labelled items, such as "1." and "2.", goes to `reader.divide` instead, which takes
+    the labels off. Only that case uses `language`.
     """
     if passage.kind == "list":
         return reader.divide(passage, language)
     lines = [line.text for line in passage.lines if line.text.strip()]
     if passage.kind == "sentences":
         sentences = lines
-    elif passage.kind == "text":
+    elif passage.kind == "text":  # It may be wrapped prose, or be split into sentences already.
         sentences = split_text("\n".join(lines))
     else:
         sentences = split_sentences("\n".join(lines))
@@ -61,7 +64,7 @@ def divide(passage: Passage, language: str) -> Paragraph:
 
 
 def split_text(text: str) -> list[str]:
-    """Return the sentences of a text field, which holds one paragraph, already split or not."""
+    """Return the sentences of one paragraph, which "<eos>" or line breaks may already separate."""
     if " <eos> " in text:
         return [part for part in _EOS.split(unwrap(text)) if part]
     lines = [line.strip() for line in text.strip().splitlines() if line.strip()]
@@ -72,7 +75,8 @@ def split_text(text: str) -> list[str]:
 
 def _is_a_sentence_a_line(lines: list[str]) -> bool:
     """Whether some lines are a sentence each, and not the wrapped lines of a paragraph."""
-    tokenised_ends = sum(line.endswith(" .") for line in lines)  # as in TFDS's scientific_papers
+    # Tokenised text, as in TFDS's scientific_papers, has a space before a sentence's full stop.
+    tokenised_ends = sum(line.endswith(" .") for line in lines)
     if tokenised_ends > len(lines) / 2:
         return True
     if any(line[0].islower() for line in lines):
@@ -81,29 +85,35 @@ def _is_a_sentence_a_line(lines: list[str]) -> bool:
 
 
 def ends_sentence(text: str) -> bool:
-    """Whether a text ends with a stop, apart from any closing quotes and brackets."""
-    return bool(_SENTENCE_END.search(text[-_TAIL:]))
+    """Whether a text ends with ".", "?" or the like, apart from closing quotes and brackets."""
+    return bool(_SENTENCE_END.search(text[-_TAIL_LENGTH:]))
 
 
 def unwrap(text: str) -> str:
-    """Join hard-wrapped lines with a space, or with nothing in scripts that use none."""
-    return re.sub(r"[^\S\n]*\n\s*", " ", _CJK_LINE_BREAK.sub("", text)).strip()
+    """Join hard-wrapped lines with a space, or with nothing between Chinese or Japanese text."""
+    text = _CJK_LINE_BREAK.sub("", text)
+    return _LINE_BREAK.sub(" ", text).strip()
 
 
 def split_sentences(text: str) -> list[str]:
-    """Split one paragraph. Only line breaks and the space between sentences are lost."""
+    """Split a paragraph into sentences. Only line breaks and the space between sentences are lost.
+
+    The sentencex library proposes where to cut, and our own rules accept or refuse each cut.
+    """
     text = unwrap(text)
-    # Formulas and false quotes become letters. The length stays, so a cut holds for both texts.
+    # Formulas and apostrophes mislead sentencex, so letters replace them. `masked` is as long as
+    # `text`, so a position in one is the same position in the other.
     masked = _MATH.sub(_hide_math, text)
     masked = _FALSE_QUOTE.sub("x", masked)
     proposed = {found["end_index"] for found in sentencex.get_sentence_boundaries("en", masked)}
+    # sentencex misses the end of a sentence such as "It has order p.", taking "p." for an initial.
     proposed |= {found.end() for found in _AFTER_A_SYMBOL.finditer(masked)}
 
     has_capitals = text != text.lower()
     cuts = [0]
     for cut in sorted(proposed):
         before = masked[cuts[-1] : cut]
-        after = masked[cut : cut + _HEAD]
+        after = masked[cut : cut + _HEAD_LENGTH]
         if _is_boundary(before, after, has_capitals):
             cuts.append(cut)
     cuts.append(len(text))
@@ -114,7 +124,7 @@ def split_sentences(text: str) -> list[str]:
 def _hide_math(match: re.Match[str]) -> str:
     """Return a word such as "$xxxx", as long as a matched formula, to stand in for it.
 
-    If the formula ends with a full stop inside its closing mark, the word ends with one too.
+    If the formula ends with a full stop before its closing "$" or bracket, so does the word.
     """
     formula = match[0]
     ends_with_stop = formula.rstrip("$\\)] ").endswith(".")
@@ -130,7 +140,7 @@ def _is_boundary(before: str, after: str, has_capitals: bool) -> bool:
         after: The first few characters after the cut.
         has_capitals: Whether the paragraph has any capital letter. If so, sentences start with one.
     """
-    has_no_space = before.endswith(".") and not after[:1].isspace()
+    lacks_space_after_stop = before.endswith(".") and not after[:1].isspace()
     before = before.strip()
     after = after.lstrip()
 
@@ -140,13 +150,15 @@ def _is_boundary(before: str, after: str, has_capitals: bool) -> bool:
         return False
     if not ends_sentence(before) or after[0] in ".,;:)]":
         return False
-    if has_no_space and not re.match(r"[A-Z][a-z]* ", after):  # as in "main.py"
+    next_word_is_capitalised = re.match(r"[A-Z][a-z]* ", after)
+    if lacks_space_after_stop and not next_word_is_capitalised:  # as in "main.py"
         return False
-    if has_capitals and re.match(r"[a-z]+\b", after):
+    next_word_is_lower_case = re.match(r"[a-z]+\b", after)
+    if has_capitals and next_word_is_lower_case:
         return False
-    if _BEFORE_A_LABEL.search(before[-_TAIL:]) and _LABEL.match(after):  # as in "Fig. 3"
+    tail = before[-_TAIL_LENGTH:]
+    if _REFERENCE_WORD.search(tail) and _REFERENCE_NUMBER.match(after):  # as in "Fig. 3"
         return False
-    ends_with_abbreviation = before.endswith("et al.") or _NEVER_LAST.search(before[-_TAIL:])
-    if ends_with_abbreviation:  # Only a common first word, such as "We", then shows a new sentence.
-        return bool(_OPENER.match(after))
+    if before.endswith("et al.") or _ABBREVIATION.search(tail):
+        return bool(_COMMON_FIRST_WORD.match(after))  # such as "We" or "The"
     return True

@@ -24,23 +24,24 @@ from boid_jax.text.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 _MAX_REPEATS = 3
 _LARGEST_TO_SMALLEST = 3  # the ratio of sizes at which repeating a small corpus stops
-_GOLDEN_RATIO = (1 + 5**0.5) / 2  # The fractional parts of its multiples spread most evenly.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 Mix = Callable[[dict[str, Corpus], ConfigDict, ModelSpec], Corpus]
 """A way to join the corpora of a mixture, such as `mix`."""
 _NamedSplits = list[tuple[str, Split]]
-"""Paragraphs, each lot with the name of the corpus or the source that it comes from."""
+"""Splits, each with the name of the corpus or the source that it comes from."""
 
 
 def shares(data: ConfigDict) -> dict[str, int | None]:
-    """Return how many paragraphs each corpus gives to the last stage, or None for all of them.
+    """Return how many training paragraphs to draw from each corpus of a mixture; None for all.
 
     For `data.mixture=wiki:2000,books`, that is {"wiki": 2000, "books": None}.
     """
     found: dict[str, int | None] = {}
     for entry in split_list(data.mixture):
         name, colon, count = (part.strip() for part in entry.partition(":"))
-        if not name or name in found or (colon and not count.isdecimal()):
+        has_bad_count = colon and not count.isdecimal()
+        if not name or name in found or has_bad_count:
             raise UserError(
                 f"data.mixture: {entry!r} must be a folder's name, given once, with or without "
                 "a number of paragraphs, as in wiki:2000"
@@ -50,9 +51,10 @@ def shares(data: ConfigDict) -> dict[str, int | None]:
 
 
 def if_one_corpus(data: ConfigDict) -> dict[str, Any]:
-    """Return the config values that drop the mixture if `data.path` is one corpus, and else {}.
+    """Return config overrides that switch `data.mixture` off, if `data.path` is a single corpus.
 
-    The path counts as one corpus if it is a file, or a folder with none of the mixture's names.
+    A mixture expects a subfolder for each corpus that it names. The path is a single corpus if it
+    is a file, or a folder with none of those subfolders. Otherwise the result is empty.
     """
     names = shares(data)
     if not names or not data.path:
@@ -68,14 +70,16 @@ def if_one_corpus(data: ConfigDict) -> dict[str, Any]:
 
 
 def sections(data: ConfigDict) -> dict[str, ConfigDict]:
-    """Return a `data` section for each corpus of a mixture, by the corpus's name.
+    """Return a copy of the config's `data` section for each corpus of a mixture, by its name.
 
-    The corpora of `data.extra_paths` come last, and their paths are their names. Each section
-    names the other corpora whose held-out text its own corpus must not train on.
+    Each copy has one corpus as its `path`. It also lists the other corpora, whose validation and
+    test text that corpus must not train on. The corpora of `data.extra_paths` come last, and their
+    paths are their names.
     """
     if not data.path:
         raise UserError(f"set data.path to the folder that holds {', '.join(shares(data))}")
     paths = {name: str(files.resolve(data.path) / name) for name in shares(data)}
+    mixture_paths = list(paths.values())
 
     def section(path: str, **changes: Any) -> ConfigDict:
         return ConfigDict(data.to_dict() | {"path": path, "extra_paths": ""} | changes)
@@ -84,37 +88,36 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
     for name, path in paths.items():
         siblings = []
         if data.drop_overlap and data.drop_mixture_overlap:
-            siblings = [other for other in paths.values() if other != path]
+            siblings = [other for other in mixture_paths if other != path]
         found[name] = section(path, siblings=siblings)
-    excluded = ",".join([*paths.values(), *split_list(data.exclude_paths)])
+    excluded = ",".join([*mixture_paths, *split_list(data.exclude_paths)])
     for path in split_list(data.extra_paths):
-        found[path] = section(path, exclude_paths=excluded, held_out_only=list(paths.values()))
+        # `held_out_only` narrows the exclusion of these corpora to their validation and test text.
+        found[path] = section(path, exclude_paths=excluded, held_out_only=mixture_paths)
     return found
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
-    """Join a mixture's corpora, with the training paragraphs that a model is to learn to order.
+    """Draw training paragraphs from each corpus of a mixture, and join them into one corpus.
 
-    These are each corpus's share, or under `data.unread` all that the shares leave over.
+    `data.mixture` says how many paragraphs to draw from each. In pretraining, `data.unread` is set,
+    and the paragraphs that are not drawn are taken instead.
 
     Args:
-        corpora: The corpus of each of the `sections`, by name.
+        corpora: The mixture's corpora and those of `data.extra_paths`, by name.
         data: The config's `data` section.
         spec: The model, which decides whether the paragraphs are augmented.
     """
-    pool = Mixture(corpora, data)
+    mixture = Mixture(corpora, data)
     counts = shares(data)
-    # An extra corpus goes whole into whichever stage still names it. Under `data.unread` the
-    # leftovers are taken, which with a share of 0 are all. Otherwise a share of None takes all.
-    share_of_extras = 0 if data.unread else None
     train = {}
-    for name, split in pool.trainable.items():
-        count = counts.get(name, share_of_extras)
-        share, leftovers = _divide(split, count, data.reserve_documents, data.mixture_seed)
-        chosen = leftovers if data.unread else share
-        is_english = name not in pool.foreign
-        train[name] = augmentation.for_training(split, spec, pool.tokenizer, chosen, is_english)
-    return pool.join(train)
+    for name, split in mixture.trainable.items():
+        count = counts.get(name)  # An extra corpus gets None, which sets no limit.
+        drawn, leftovers = _divide(split, count, data.reserve_documents, data.mixture_seed)
+        chosen = leftovers if data.unread else drawn
+        is_english = name not in mixture.foreign
+        train[name] = augmentation.for_training(split, spec, mixture.tokenizer, chosen, is_english)
+    return mixture.join(train)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,25 +165,29 @@ class Mixture:
 
         Args:
             train: The paragraphs to train on, by the name of their corpus.
-            with_held_out_splits: Whether to include the validation and test splits of each corpus
-                that has a share. The held-out sources are in the validation split regardless.
+            with_held_out_splits: Whether to include each corpus's validation and test splits. The
+                paragraphs of `data.held_out_sources` go into the validation split regardless.
         """
-        lots: dict[str, _NamedSplits] = {"train": list(train.items()), "validation": [], "test": []}
-        if self.data.unread:
-            lots["train"] = _repeat_small_corpora(lots["train"])
+        to_join: dict[str, _NamedSplits] = {
+            "train": list(train.items()),
+            "validation": [],
+            "test": [],
+        }
+        if self.data.unread:  # This is the stage of pretraining.
+            to_join["train"] = _repeat_small_corpora(to_join["train"])
         if with_held_out_splits:
-            for name, count in shares(self.data).items():
-                if count != 0:  # None, which stands for the whole corpus, is a share too.
-                    lots["validation"].append((name, self.corpora[name].validation))
-                    lots["test"].append((name, self.corpora[name].test))
+            for name, paragraphs_to_draw in shares(self.data).items():
+                if paragraphs_to_draw is None or paragraphs_to_draw > 0:  # None stands for all.
+                    to_join["validation"].append((name, self.corpora[name].validation))
+                    to_join["test"].append((name, self.corpora[name].test))
         for source in self.held_out_sources:
-            lots["validation"].append((source, self._sample_of(source)))
+            to_join["validation"].append((source, self._sample_of(source)))
 
         joined = {}
         origins = {}
-        for split, named in lots.items():
-            joined[split] = Split.joined([paragraphs for _, paragraphs in named])
-            origins[split] = [name for name, paragraphs in named for _ in paragraphs.ids]
+        for split, named_splits in to_join.items():
+            joined[split] = Split.joined([paragraphs for _, paragraphs in named_splits])
+            origins[split] = [name for name, paragraphs in named_splits for _ in paragraphs.ids]
         folders: dict[str, Path] = {}
         for corpus in self.corpora.values():
             folders |= corpus.folders
@@ -207,18 +214,19 @@ class Mixture:
         return total
 
     def _sample_of(self, source: str) -> Split:
-        """Return a source's training paragraphs: all, or `data.max_held_out` evenly spread.
+        """Return the training paragraphs whose ids start with `source` and a colon.
+
+        If they are more than `data.max_held_out`, that many are picked at even intervals.
 
         Raises:
             UserError: If the corpora have training paragraphs, and none is of this source.
         """
+
+        def is_from_source(paragraph_id: str) -> bool:
+            return source_of(paragraph_id) == source
+
         splits = [corpus.train for corpus in self.corpora.values()]
-        paragraphs = Split.joined(
-            [
-                split.where(lambda paragraph_id: source_of(paragraph_id) == source)
-                for split in splits
-            ]
-        )
+        paragraphs = Split.joined([split.where(is_from_source) for split in splits])
         if not len(paragraphs) and any(len(split) for split in splits):
             raise UserError(
                 f"data.held_out_sources: no paragraph's id starts with {source + ':'!r}"
@@ -233,21 +241,21 @@ class Mixture:
 def _divide(
     split: Split, count: int | None, only_reserved: bool, seed: int
 ) -> tuple[list[int], list[int]]:
-    """Divide a corpus's paragraphs into a random share, and those left over for the first stage.
+    """Draw some of a corpus's paragraphs at random, and leave the others for pretraining.
 
     Args:
         split: The corpus's training paragraphs.
-        count: The size of the share. If None, the share has all the eligible paragraphs, and the
-            first stage has the whole corpus too.
-        only_reserved: Whether only the paragraphs of reserved documents are eligible for the share.
-        seed: Each seed starts at another point of one random order, so the small shares of two
-            seeds have no paragraph in common.
+        count: How many to draw. If None, every eligible paragraph is drawn, and pretraining gets
+            the whole corpus too.
+        only_reserved: Whether to draw only from the documents that no backbone is tuned on.
+        seed: Where the draw starts, in a random order that is the same for every seed. Small draws
+            with different seeds therefore have no paragraph in common.
 
     Returns:
-        The indices of the share, and those of the leftovers.
+        The indices of the drawn paragraphs, and those of the paragraphs for pretraining.
     """
     order = sorted(range(len(split)), key=lambda index: augmentation.seed_of(split.ids[index]))
-    fraction = (seed * _GOLDEN_RATIO) % 1
+    fraction = (seed * _GOLDEN_RATIO) % 1  # This spreads successive seeds evenly from 0 to 1.
     start = int(fraction * len(order))
     order = order[start:] + order[:start]
 
@@ -256,17 +264,17 @@ def _divide(
         eligible = [index for index in order if is_reserved(split.ids[index])]
     if count is None:
         return eligible, order
-    share = eligible[:count]
-    taken = set(share)
-    return share, [index for index in order if index not in taken]
+    drawn = eligible[:count]
+    taken = set(drawn)
+    return drawn, [index for index in order if index not in taken]
 
 
 def _repeat_small_corpora(corpora: _NamedSplits) -> _NamedSplits:
     """List each small corpus up to three times, to approach a third of the size of the largest."""
-    wanted_size = max(len(split) for _, split in corpora) // _LARGEST_TO_SMALLEST
+    target_size = max(len(split) for _, split in corpora) // _LARGEST_TO_SMALLEST
     repeated = []
     for name, split in corpora:
-        times_it_fits = wanted_size // max(len(split), 1)
+        times_it_fits = target_size // max(len(split), 1)
         repeats = min(max(times_it_fits, 1), _MAX_REPEATS)
         repeated += [(name, split)] * repeats
     return repeated
