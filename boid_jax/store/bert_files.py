@@ -55,7 +55,7 @@ class _Family(NamedTuple):
         modules: The stored name of each module within a layer, by our name for the module.
         keys: The family's own name for a key of config.json, by BERT's name.
         extras: The stored names of the weights that BERT lacks, by our paths.
-        markers: The family's spellings of `[CLS]` and `[SEP]`.
+        cls_and_sep: The family's spellings of `[CLS]` and `[SEP]`.
         defaults: The defaults that differ from `_BERT_DEFAULTS`.
         first_position: The row of the table of positions at which a text starts. If None, that is
             the row after the pad token's id.
@@ -66,13 +66,13 @@ class _Family(NamedTuple):
     modules: dict[str, str] = _BERT_MODULES
     keys: dict[str, str] = {}
     extras: dict[str, str] = {}
-    markers: tuple[str, str] = ("[CLS]", "[SEP]")
+    cls_and_sep: tuple[str, str] = ("[CLS]", "[SEP]")
     defaults: dict[str, object] = {}
     first_position: int | None = 0
     shared_layer: bool = False
 
 
-_ROBERTA = _Family(markers=("<s>", "</s>"), first_position=None, defaults={"pad_token_id": 1})
+_ROBERTA = _Family(cls_and_sep=("<s>", "</s>"), first_position=None, defaults={"pad_token_id": 1})
 _FAMILIES = {
     "bert": _Family(),
     "albert": _Family(
@@ -133,7 +133,7 @@ _FAMILIES = {
             "attended_norm": "attention.LayerNorm",
         },
         extras={"distances": "encoder.relative_attention_bias.weight"},
-        markers=_ROBERTA.markers,
+        cls_and_sep=_ROBERTA.cls_and_sep,
         defaults={"relative_attention_num_buckets": 32},
         first_position=2,
     ),
@@ -153,7 +153,7 @@ def describe_bert(repository: Repository, layers: int = 0) -> tuple[BertShape, P
     """
     family, config = _read_config(repository)
     tokenizer = load_tokenizer(repository)
-    cls, sep = _markers(repository, family, tokenizer)
+    cls, sep = _find_cls_and_sep(repository, family, tokenizer)
     stored_layers = config["num_hidden_layers"]
     shape = BertShape(
         hidden_size=config["hidden_size"],
@@ -169,7 +169,8 @@ def describe_bert(repository: Repository, layers: int = 0) -> tuple[BertShape, P
         shared_layer=family.shared_layer,
         tanh_gelu=config["hidden_act"] == "gelu_new",
         distance_buckets=config.get("relative_attention_num_buckets", 0),
-        separators=2 if sep == "</s>" else 1,  # RoBERTa's pairs read "<s> A </s></s> B </s>".
+        # RoBERTa has two separators between a pair of sentences: "<s> A </s></s> B </s>".
+        separators=2 if sep == "</s>" else 1,
     )
     return upgrades.bert_shape_as_loaded(shape, repository.loader), tokenizer
 
@@ -196,7 +197,8 @@ def load_bert(repository: Repository, layers: int) -> dict[str, np.ndarray]:
         weights[path] = tensors[name].T if path.endswith("kernel") else tensors[name]
     weights["positions"] = weights["positions"][_first_position(family, config) :]
 
-    # `Bert` has two segments. A model with one segment, or none, starts with two that are alike.
+    # Our `Bert` has two segment embeddings. If the file has one, both start as that one, and if it
+    # has none, both start as zeros.
     width = weights["words"].shape[1]
     no_segments = np.zeros((1, width), np.float32)
     segments = tensors.get("embeddings.token_type_embeddings.weight", no_segments)
@@ -205,7 +207,10 @@ def load_bert(repository: Repository, layers: int) -> dict[str, np.ndarray]:
 
 
 def _read_config(repository: Repository) -> tuple[_Family, dict[str, Any]]:
-    """Return an encoder's family, and its config.json with defaults and under BERT's keys."""
+    """Return an encoder's family, such as ALBERT, and the content of its config.json.
+
+    Missing keys get their defaults, and a key that the family names differently gets BERT's name.
+    """
     stored = files.read_json(fetch(repository, "config.json"))
     kind = stored.get("model_type")
     if kind not in _FAMILIES:
@@ -213,7 +218,11 @@ def _read_config(repository: Repository) -> tuple[_Family, dict[str, Any]]:
             f"{repository.name}: its architecture is {kind!r}; we read {', '.join(_FAMILIES)}"
         )
     family = _FAMILIES[kind]
-    renamed = {key: stored[own] for key, own in family.keys.items() if own in stored}
+    renamed = {
+        bert_key: stored[family_key]
+        for bert_key, family_key in family.keys.items()
+        if family_key in stored
+    }
     config = _BERT_DEFAULTS | family.defaults | stored | renamed
     for key, supported in _SUPPORTED.items():
         if key in config and config[key] not in supported:
@@ -224,25 +233,28 @@ def _read_config(repository: Repository) -> tuple[_Family, dict[str, Any]]:
 
 def _first_position(family: _Family, config: dict[str, Any]) -> int:
     """Return the row of the stored table of positions that a text's first token uses."""
-    if family.first_position is None:
+    if family.first_position is None:  # RoBERTa counts positions on from its pad token's id.
         return config["pad_token_id"] + 1
     return family.first_position
 
 
-def _markers(repository: Repository, family: _Family, tokenizer: PieceTokenizer) -> tuple[str, str]:
+def _find_cls_and_sep(
+    repository: Repository, family: _Family, tokenizer: PieceTokenizer
+) -> tuple[str, str]:
     """Return a tokenizer's spellings of `[CLS]` and `[SEP]`.
 
-    Every family's are tried, since a distilled model may have the tokenizer of another family.
+    The spellings of the model's own family are tried first, and then those of the others, since a
+    distilled model may have the tokenizer of another family.
     """
     vocabulary = set(tokenizer.vocabulary)
     for candidate in (family, *_FAMILIES.values()):
-        if vocabulary.issuperset(candidate.markers):
-            return candidate.markers
-    raise UserError(f"{repository.name}: its tokenizer has no {' and '.join(family.markers)}")
+        if vocabulary.issuperset(candidate.cls_and_sep):
+            return candidate.cls_and_sep
+    raise UserError(f"{repository.name}: its tokenizer has no {' and '.join(family.cls_and_sep)}")
 
 
 def _plain_name(name: str) -> str:
-    """Return the name that a stored tensor has in an encoder with no head, in one spelling.
+    """Return a stored tensor's name in a standard spelling, without a prefix such as "bert.".
 
     For example, "bert.embeddings.LayerNorm.gamma" becomes "embeddings.LayerNorm.weight".
     """

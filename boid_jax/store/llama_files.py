@@ -47,7 +47,7 @@ _WORKING_MEMORY = 1 << 30  # bytes, beside the weights
 
 
 def read_config(repository: Repository) -> dict[str, Any]:
-    """Return a model's config.json, with its defaults and with the rotary settings at the top.
+    """Return a model's config.json, with defaults added and its rotary settings not nested.
 
     Raises:
         UserError: If we do not implement the architecture, or one of its settings.
@@ -94,16 +94,16 @@ def shape_of(config: dict[str, Any]) -> LlamaShape:
 
 
 def _rotary_frequencies(config: dict[str, Any]) -> Float[np.ndarray, " half_head"]:
-    """Return the angle by which each pair of a head's entries turns, from a token to the next."""
+    """Return the frequencies of the rotary position embedding, in radians per token."""
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     frequencies = config["rope_theta"] ** -(np.arange(0, head_size, 2) / head_size)
     if config["rope_type"] == "llama3":
-        # A pair that turns at most `low_freq_factor` times over the original context is slowed by
-        # `factor`. One that turns at least `high_freq_factor` times keeps its frequency. Between
-        # the two, `kept` is the share of the frequency that is not slowed.
-        turns = frequencies * config["original_max_position_embeddings"] / (2 * math.pi)
-        kept = np.interp(turns, [config["low_freq_factor"], config["high_freq_factor"]], [0, 1])
-        frequencies *= kept + (1 - kept) / config["factor"]
+        # Llama 3 stretches its context by dividing the low frequencies by `factor`. It keeps the
+        # high frequencies, and blends the two treatments in between.
+        turns_in_context = frequencies * config["original_max_position_embeddings"] / (2 * math.pi)
+        low_and_high = [config["low_freq_factor"], config["high_freq_factor"]]
+        kept_fraction = np.interp(turns_in_context, low_and_high, [0, 1])
+        frequencies *= kept_fraction + (1 - kept_fraction) / config["factor"]
     return frequencies
 
 
@@ -127,7 +127,7 @@ def start_tokens(repository: Repository, config: dict[str, Any]) -> list[int]:
     came before a text.
 
     Args:
-        repository: The model's files, of which tokenizer.json is known to load.
+        repository: Where the model's files are. Its tokenizer.json must be valid.
         config: The result of `read_config`.
 
     Raises:
@@ -138,21 +138,22 @@ def start_tokens(repository: Repository, config: dict[str, Any]) -> list[int]:
         return prefix
 
     added = definition.get("added_tokens", [])
-    ids = _vocabulary(definition["model"]) | {token["content"]: token["id"] for token in added}
+    id_of_token = _vocabulary(definition["model"])
+    id_of_token = id_of_token | {token["content"]: token["id"] for token in added}
     special_ids = {token["id"] for token in added if token["special"]}
-    # An id that stands for ordinary text is stale, if the tokenizer marks any as special.
-    credible_ids = special_ids or set(ids.values())
-    settings = _tokenizer_settings(repository)
+    # An id in config.json is trusted only if it is a special token's, where the tokenizer has any.
+    trusted_ids = special_ids or set(id_of_token.values())
+    tokenizer_config = _tokenizer_settings(repository)
     for role in ("bos_token", "eos_token"):
-        named = settings.get(role)
-        spelling = named.get("content") if isinstance(named, dict) else named
-        if spelling in ids:
-            return [ids[spelling]]
-        configured: Any = config.get(f"{role}_id")
-        configured_ids = configured if isinstance(configured, list) else [configured]
-        for token in configured_ids:
-            if token in credible_ids:
-                return [token]
+        entry = tokenizer_config.get(role)
+        spelling = entry.get("content") if isinstance(entry, dict) else entry
+        if spelling in id_of_token:
+            return [id_of_token[spelling]]
+        id_or_ids: Any = config.get(f"{role}_id")
+        configured_ids = id_or_ids if isinstance(id_or_ids, list) else [id_or_ids]
+        for token_id in configured_ids:
+            if token_id in trusted_ids:
+                return [token_id]
     raise UserError(
         f"{repository.name}: nothing says how a text starts; its tokenizer has no bos_token or "
         "eos_token, and its config.json has no bos_token_id or eos_token_id of a special token"
@@ -162,7 +163,8 @@ def start_tokens(repository: Repository, config: dict[str, Any]) -> list[int]:
 def _added_prefix(processor: dict[str, Any]) -> list[int]:
     """Return the ids that a post-processor of tokenizer.json puts ahead of a single text.
 
-    A post-processor is a sequence of others, or a template of special tokens around the text.
+    A post-processor either lists other "processors", or has under "single" a template of special
+    tokens around the text.
     """
     prefix: list[int] = []
     for inner in processor.get("processors", []):
@@ -177,7 +179,7 @@ def _added_prefix(processor: dict[str, Any]) -> list[int]:
 
 def _vocabulary(model: dict[str, Any]) -> dict[str, int]:
     """Return the id of each piece, given the `model` section of a tokenizer.json."""
-    if isinstance(model["vocab"], list):  # Unigram: [piece, log probability] by id
+    if isinstance(model["vocab"], list):  # Unigram lists [piece, log probability] in id order.
         return {piece: index for index, (piece, _) in enumerate(model["vocab"])}
     return model["vocab"]
 
@@ -208,28 +210,28 @@ def load_weights(
 ) -> tuple[LlamaShape, dict[str, Any]]:
     """Put `Llama`'s weights on the device, one at a time, with the matrices in `dtype`.
 
-    A model whose config.json ties its head to its embeddings may store that table under either
-    name. If it stores two that differ, both are used, as they are in transformers.
+    If config.json ties the output head to the embeddings, the files may store their one matrix
+    under either name. If they store two matrices that differ, both are used, as in transformers.
 
     Returns:
-        The shape, untied if need be, and the weights.
+        `shape`, with the tie removed if the two matrices differ, and the weights.
 
     Raises:
         UserError: If the weights would not fit in memory, or do not match config.json.
     """
-    wanted = _weight_shapes(shape)
-    _check_memory(repository, wanted, dtype)  # ahead of the download
+    weight_shapes = _weight_shapes(shape)
+    _check_memory(repository, weight_shapes, dtype)  # This comes first, to spare a download.
     stored = _locate_tensors(repository)
     if shape.tie_word_embeddings and _HEAD in stored:
         if _EMBEDDINGS not in stored:
             stored[_EMBEDDINGS] = stored[_HEAD]
         elif not np.array_equal(stored[_EMBEDDINGS].read(), stored[_HEAD].read()):
             shape = dataclasses.replace(shape, tie_word_embeddings=False)
-            wanted = _weight_shapes(shape)
-            _check_memory(repository, wanted, dtype)
+            weight_shapes = _weight_shapes(shape)
+            _check_memory(repository, weight_shapes, dtype)
 
     weights = {}
-    for name, expected in progress(wanted.items(), "loading the language model"):
+    for name, expected in progress(weight_shapes.items(), "loading the language model"):
         if name not in stored:
             raise UserError(f"{repository.name}: its weights are not whole; {name} is missing")
         tensor = stored[name].read()
@@ -250,7 +252,10 @@ def _weight_shapes(shape: LlamaShape) -> dict[str, jax.ShapeDtypeStruct]:
 def _check_memory(
     repository: Repository, shapes: dict[str, jax.ShapeDtypeStruct], dtype: str
 ) -> None:
-    """Refuse weights that would not fit on the device. Linux would kill us, with no message."""
+    """Raise a UserError if weights of these shapes would not fit in the device's memory.
+
+    Without this check, Linux would kill the process when memory runs out, with no message.
+    """
     weight_bytes = sum(weight.size for weight in shapes.values()) * jnp.dtype(dtype).itemsize
     # A small model is taken to need no more working memory than its weights take.
     needed = weight_bytes + min(weight_bytes, _WORKING_MEMORY)

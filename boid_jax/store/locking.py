@@ -27,7 +27,10 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 @contextlib.contextmanager
 def locked(folder: epath.Path) -> Iterator[None]:
-    """Hold a folder for this run, with a file lock or else with a lease.
+    """Keep other runs out of a folder for the length of a `with` block.
+
+    This takes a file lock. Where there are none, as in a bucket, it takes a lease, which is a file
+    that the run keeps rewriting to show that it is alive.
 
     Raises:
         UserError: If a living run holds the folder.
@@ -43,10 +46,10 @@ def locked(folder: epath.Path) -> Iterator[None]:
             except filelock.Timeout:
                 raise busy from None
         else:
-            # Each run writes its lease before it looks for others, so two never both go on.
-            own = stack.enter_context(_lease(folder))
+            # Our lease is written first, so of two runs that start together, one sees the other.
+            own_lease = stack.enter_context(_lease(folder))
             leases = [path for path in files.children(folder) if _LEASE_NAME.fullmatch(path.name)]
-            if any(_is_renewed(path) for path in leases if path.name != own.name):
+            if any(_is_renewed(path) for path in leases if path.name != own_lease.name):
                 raise busy
         yield
 
@@ -54,7 +57,8 @@ def locked(folder: epath.Path) -> Iterator[None]:
 def _has_file_locks(folder: epath.Path) -> bool:
     """Whether a folder's file system has locks that end with their process.
 
-    Without `flock`, filelock would leave a marker file, which only the same host can reclaim.
+    Without `flock`, the filelock library locks by creating a file. A killed run would leave that
+    file behind, and no other host could then take the lock.
     """
     if not files.is_local(folder):
         return False
@@ -103,7 +107,7 @@ def _lease(folder: epath.Path) -> Iterator[epath.Path]:
 
 
 def _was_removed(lease: epath.Path) -> bool:
-    """Whether a lease is gone. gcsfs may answer `exists` from a stale listing, so this reads."""
+    """Whether a file is gone. This tries to read it, since in a bucket `exists` can be stale."""
     try:
         lease.read_bytes()
     except FileNotFoundError:
@@ -112,9 +116,10 @@ def _was_removed(lease: epath.Path) -> bool:
 
 
 def _is_renewed(lease: epath.Path) -> bool:
-    """Wait to see whether another run rewrites its lease, and remove the lease if not.
+    """Whether another run is still rewriting its lease file, which shows that the run is alive.
 
-    The file's time would not tell, since the other run's clock may differ from ours.
+    This watches the file's content for a while, and removes the file if that never changes. The
+    time of modification would not tell, since the other run's clock may differ from ours.
     """
     log.info("waiting up to %d s, to see if the run that left %s lives", _DEAD_SECONDS, lease)
     with contextlib.suppress(FileNotFoundError):

@@ -93,11 +93,11 @@ def _hub_problem(error: Exception, repository: Repository, name: str) -> str:
     """Say why the hub did not give the file `name`, in the hub's own words where those may help."""
     from huggingface_hub import errors
 
-    said = " ".join(str(error).split()) or type(error).__name__
+    hub_message = " ".join(str(error).split()) or type(error).__name__
     if isinstance(error, errors.GatedRepoError):
         return (
             f"the model is gated. Accept its licence at https://huggingface.co/{repository.name}, "
-            f"and log in with `hf auth login` or set HF_TOKEN. The hub said: {said}"
+            f"and log in with `hf auth login` or set HF_TOKEN. The hub said: {hub_message}"
         )
     if isinstance(error, errors.RepositoryNotFoundError):
         return (
@@ -106,11 +106,14 @@ def _hub_problem(error: Exception, repository: Repository, name: str) -> str:
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return f"the model has no revision {repository.revision} on the Hugging Face hub"
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        said = " ".join(str(error.__cause__ or error).split())  # The hub was out of reach.
+    if isinstance(error, errors.LocalEntryNotFoundError):  # The hub was out of reach.
+        hub_message = " ".join(str(error.__cause__ or error).split())
     elif isinstance(error, errors.EntryNotFoundError):
         return f"the pretrained model has no {name}"
-    return f"it is no local folder, and its {name} cannot be had from the Hugging Face hub: {said}"
+    return (
+        f"it is no local folder, and its {name} cannot be had from the Hugging Face hub: "
+        f"{hub_message}"
+    )
 
 
 def load_tensors(repository: Repository) -> dict[str, np.ndarray]:

@@ -87,14 +87,14 @@ def write_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -
         _TOKENIZER: model.tokenizer.to_json().encode(),
     }
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    section = dataclasses.asdict(_without_local_path(model.spec))
+    spec_fields = dataclasses.asdict(_without_local_path(model.spec))
     description = {
         "format": FORMAT,
-        "model": section,
+        "model": spec_fields,
         "decode": dataclasses.asdict(model.decode),
         "calibration": model.calibration,
         "narrowest": model.min_dtype,
-        "sha256": digests | {"model": _digest(section)},
+        "sha256": digests | {"model": _digest(spec_fields)},
     }
 
     # Stage the new files, switch to them by writing model.json, and then give them their names.
@@ -108,24 +108,27 @@ def write_model(folder: epath.Path, model: SavedModel, quantise: bool = False) -
 
 
 def _without_local_path(spec: ModelSpec) -> ModelSpec:
-    """Keep only the name of a local pretrained model's folder, since a model may be shared."""
+    """Return a spec in which a local pretrained model's path is cut to its last name.
+
+    A saved model may be given to others, who should not see the paths on this machine.
+    """
     if spec.pretrained.startswith(("/", ".", "~")):
         return dataclasses.replace(spec, pretrained=epath.Path(spec.pretrained).name)
     return spec
 
 
 def _staged(folder: epath.Path, name: str, digest: str) -> epath.Path:
-    """Return the path at which a new file waits, until model.json has that file's digest."""
+    """Return the temporary path of a model's file during a save, given its content's digest."""
     return folder / f"{name}.{files.fingerprint(digest)}.new"
 
 
 def _digest(section: dict[str, Any]) -> str:
-    """Return the digest of model.json's `model` section, by which an edit to it shows."""
+    """Return the SHA-256 of model.json's `model` section, which reveals any later edit."""
     return hashlib.sha256(json.dumps(section, sort_keys=True).encode()).hexdigest()
 
 
 def locate(path: files.AnyPath | None, fast: bool = False) -> files.AnyPath:
-    """Return `path`, or with no path the folder of the bundled model: the default or the fast."""
+    """Return `path`, or if it is None the folder of the default or the fast bundled model."""
     if path is None:
         return BUNDLED / "fast" if fast else BUNDLED
     if fast:
@@ -149,7 +152,7 @@ def load_model(path: files.AnyPath) -> SavedModel:
     with _blaming_description(folder):
         description = upgrades.model_description(stored)
         spec, decode, calibration = _settings(description)
-        min_dtype = description["narrowest"]
+        min_dtype = description["narrowest"]  # the lowest precision that the model may run in
         if min_dtype:
             values.check("narrowest", min_dtype)
         digests = {name: description["sha256"][name] for name in (_WEIGHTS, _TOKENIZER)}
@@ -195,7 +198,8 @@ def _read_description(folder: epath.Path) -> dict[str, Any]:
 
 def _read_checked(folder: epath.Path, name: str, digest: str) -> bytes:
     """Return the content of a model's file, which must have the digest that model.json gives."""
-    path = _staged(folder, name, digest)  # It is still there if the save was killed.
+    # If the save was killed at its last step, the file still has its temporary name.
+    path = _staged(folder, name, digest)
     if not path.exists():
         path = folder / name
     content = path.read_bytes()
@@ -239,10 +243,10 @@ def _settings(description: dict[str, Any]) -> tuple[ModelSpec, DecodeSpec, tuple
 
 def _check_shapes(spec: ModelSpec, params: dict[str, np.ndarray]) -> None:
     """Refuse weights that lack the shapes that a spec needs. This traces the model, and is slow."""
-    for path, wanted in inventory(spec).shapes.items():
+    for path, expected in inventory(spec).shapes.items():
         found = params[path].shape if path in params else "missing"
-        if found != wanted.shape:
-            raise UserError(f"its settings need {path} of shape {wanted.shape}, which is {found}")
+        if found != expected.shape:
+            raise UserError(f"its settings need {path} of shape {expected.shape}, which is {found}")
 
 
 def check_format(found: int, known: int, folder: epath.Path) -> None:

@@ -38,15 +38,16 @@ def model_description(stored: dict[str, Any]) -> dict[str, Any]:
 
     decode = {**stored["decode"]}
     if version < 4 and decode.get("rerank") == "expected_tau":
-        # These formats used that setting only for scores, and served the likeliest order.
+        # Up to format 3, "expected_tau" applied only in evaluation, and users got the likeliest
+        # order. The values below give them that order still.
         has_two_directions = model.get("direction") == "both"
-        has_no_interaction = model.get("partner", "none") == "none"
-        if has_two_directions and has_no_interaction:
+        directions_are_independent = model.get("partner", "none") == "none"
+        if has_two_directions and directions_are_independent:
             decode["rerank"] = "rescore_guesses"
         else:
             decode["rerank"] = "none"
 
-    # Format 1 was never run in a lower precision than its own, unless it names one.
+    # "narrowest" is the lowest precision that the model may run in; "" keeps its own precision.
     narrowest = stored.get("narrowest", "" if version < 2 else "bfloat16")
     return {**stored, "model": model, "decode": decode, "narrowest": narrowest}
 
@@ -70,7 +71,7 @@ def model_weights(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _unpack_six_bits(
     packed: UInt8[np.ndarray, "rows 3 quarter"],
 ) -> Int8[np.ndarray, "rows 4*quarter"]:
-    """Return the signed integers of format 1's table of words, which has four in three bytes.
+    """Unpack a matrix of signed 6-bit integers, of which every four are stored in three bytes.
 
     The first three quarters of a row fill the low six bits of the bytes. Each value of the last
     quarter is spread over the high two bits of three bytes, with its lowest bits first.
@@ -86,12 +87,18 @@ def _unpack_six_bits(
 
 
 def loader_of(record: dict[str, Any]) -> int:
-    """Return the version of the loader that read a run's pretrained model. 1 was not recorded."""
+    """Return which version of our loader read a run's pretrained model, from its config.json.
+
+    The runs of version 1 did not record a version.
+    """
     return record["versions"].get("loader", 1)
 
 
 def tokenizer_as_loaded(definition: dict[str, Any], loader: int) -> dict[str, Any]:
-    """Return a tokenizer.json as a version of the loader read it. 1 dropped the added words."""
+    """Return a pretrained model's tokenizer.json as version `loader` of our code reads it.
+
+    Version 1 keeps only those of the added tokens that are special.
+    """
     if loader > 1:
         return definition
     special = [token for token in definition.get("added_tokens", []) if token["special"]]
@@ -99,18 +106,24 @@ def tokenizer_as_loaded(definition: dict[str, Any], loader: int) -> dict[str, An
 
 
 def bert_config_as_loaded(config: dict[str, Any], loader: int) -> dict[str, Any]:
-    """Return a config.json as a version of the loader read it. 1 assumed RoBERTa's usual pad id."""
+    """Return a pretrained model's config.json as version `loader` of our code reads it.
+
+    Version 1 takes the pad token's id to be RoBERTa's usual one, whatever the file says.
+    """
     return config if loader > 1 else config | {"pad_token_id": 1}
 
 
 def bert_shape_as_loaded(shape: BertShape, loader: int) -> BertShape:
-    """Return a shape as a version of the loader gave it. 1 put one separator in every pair."""
+    """Return a pretrained encoder's settings as version `loader` of our code reads them.
+
+    Version 1 always puts one separator token between a pair of sentences.
+    """
     return shape if loader > 1 else dataclasses.replace(shape, separators=1)
 
 
 # The record of a run, which is its config.json.
 
-_BEFORE_THE_KEY: dict[str, dict[str, Any]] = {
+_VALUES_FOR_OLDER_RUNS: dict[str, dict[str, Any]] = {
     "data": {"splitter": 1, "drop_mixture_overlap": False},
     "train": {"word_learning_rate": 0.0},
 }
@@ -125,29 +138,30 @@ _SET_BY_TUNING = (
     *("train.freeze", "train.weight_decay", "train.eval_every", "train.checkpoint_every"),
     *("train.patience", "train.pretrain_epochs"),
 )
-_SET_FOR_LEFTOVERS = (
+_SET_BY_PRETRAINING_ON_A_MIXTURE = (
     *("data.unread", "model.dropout", "model.direction", "model.partner", "train.epochs"),
     *("train.freeze", "train.weight_decay", "train.eval_every"),
 )
-_SET_FOR_EXTRA_CORPORA = (
+_SET_BY_PRETRAINING_ON_EXTRAS = (
     *("data.name", "data.size", "data.drop_overlap", "data.format", "data.encoding", "data.field"),
     *("data.group_by", "data.delimiter", "data.header", "train.epochs"),
 )
 
 
 def with_later_keys(record: dict[str, Any]) -> dict[str, Any]:
-    """Return a run's config.json with the keys that the file is too old to have."""
+    """Return a run's config.json, with values filled in for keys that are newer than the file."""
     upgraded = dict(record)
-    for section, later_keys in _BEFORE_THE_KEY.items():
+    for section, later_keys in _VALUES_FOR_OLDER_RUNS.items():
         upgraded[section] = later_keys | record[section]
     return upgraded
 
 
 def with_whole_run(stage: str, record: dict[str, Any]) -> dict[str, Any]:
-    """Return the record of a first stage with the key "run", which has the whole run's config.
+    """Return a stage's config.json, with the config of the whole run under the key "run".
 
-    If the record is too old to have that key, the stage's changes to the config are undone. A key
-    whose value the stage overwrote is left out.
+    A run may tune or pretrain in a first stage, which alters the config for itself. If the file is
+    too old to have "run", that config is rebuilt by undoing the stage's changes. A value that the
+    stage overwrote cannot be recovered, and is left out.
 
     Args:
         stage: The name of the stage's folder, "tune" or "pretrain".
@@ -159,10 +173,10 @@ def with_whole_run(stage: str, record: dict[str, Any]) -> dict[str, Any]:
     if stage == "tune":
         overwritten = list(_SET_BY_TUNING)
     elif run["data"].get("mixture"):
-        overwritten = list(_SET_FOR_LEFTOVERS)
+        overwritten = list(_SET_BY_PRETRAINING_ON_A_MIXTURE)
         run["train"]["shapes"] //= 2  # The stage doubled this value.
     else:
-        overwritten = list(_SET_FOR_EXTRA_CORPORA)
+        overwritten = list(_SET_BY_PRETRAINING_ON_EXTRAS)
         run["data"] |= _paths_of_the_run(record["data"])
     if stage == "pretrain":
         # The stage took its epochs from the run's `pretrain_epochs`.
@@ -183,11 +197,12 @@ def _paths_of_the_run(stage_data: dict[str, Any]) -> dict[str, str]:
     corpus, then the other extra corpora, and then what the run excluded.
     """
     other_extras = split_list(stage_data["extra_paths"])
-    own_path, *rest = split_list(stage_data["exclude_paths"])
+    own_path, *extras_and_excluded = split_list(stage_data["exclude_paths"])
+    excluded = extras_and_excluded[len(other_extras) :]
     return {
         "path": "" if own_path.startswith("download:") else own_path,
         "extra_paths": ",".join([stage_data["path"], *other_extras]),
-        "exclude_paths": ",".join(rest[len(other_extras) :]),
+        "exclude_paths": ",".join(excluded),
     }
 
 
@@ -202,14 +217,14 @@ _NOT_DATA = re.compile(r"(?i)\.|readme|licen[cs]e|checksums\.tsv|thumbs\.db|desk
 
 
 def former_cache_folder(data_hash: str) -> Path:
-    """Return where releases up to 0.2 kept a run's token arrays. Its workdir had no copy."""
+    """Return the cache's folder in which releases up to 0.2 kept a run's only token arrays."""
     return files.cache_dir() / "tokens" / data_hash
 
 
 def former_formats(data_format: str) -> tuple[str, ...]:
-    """Return the other values of `data.format` that may read a file as an earlier release did.
+    """Return other values of `data.format` to try, in order to read a file as release 0.1 did.
 
-    Under "auto", release 0.1 read a document such as Markdown in one of the plain layouts.
+    Under "auto", that release read a document such as Markdown as plain text, in one of these ways.
     """
     return ("prose", "lines", "paragraphs") if data_format == "auto" else ()
 
@@ -217,10 +232,10 @@ def former_formats(data_format: str) -> tuple[str, ...]:
 def former_splits(folder: epath.Path) -> dict[epath.Path, str | None]:
     """Return the files of a corpus that releases up to 0.4 read, each with its split or None.
 
-    Only the first part of a file's path within the folder named its split. If any file was named
-    for training, the files that named no split were passed over.
+    A file's split came from the name of its top subfolder, or from its own if it was in none. If
+    any file was named for training, the files that named no split were passed over.
     """
-    if (folder / "sis").exists():  # SIND's stories
+    if (folder / "sis").exists():  # The SIND corpus keeps its stories in this subfolder.
         folder = folder / "sis"
     paths = _former_data_files(folder)
     # ROCStories comes with the Story Cloze Test, which was read only if there was nothing else.
@@ -228,8 +243,8 @@ def former_splits(folder: epath.Path) -> dict[epath.Path, str | None]:
 
     splits = {}
     for path in without_cloze_tests or paths:
-        first_part = path.parts[len(folder.parts)]
-        splits[path] = _former_split_named_by(first_part)
+        top_name = path.parts[len(folder.parts)]
+        splits[path] = _former_split_named_by(top_name)
     if "train" in splits.values():
         return {path: split for path, split in splits.items() if split}
     return splits

@@ -13,7 +13,7 @@ from boid_jax.text.lines import Text
 
 _EMBEDDING_TABLE = re.compile(r"(word_embeddings|wte|embed_tokens)\.weight$")
 _REDUCED_SPREAD = 0.3  # the standard deviation of the entries of vectors that PCA has reduced
-_SPECIAL_IDS = 2  # A learned vocabulary starts with the padding and the unknown word.
+_FIRST_WORD_ID = 2  # A learned vocabulary starts with the padding and the unknown word.
 
 
 def load_word_vectors(
@@ -67,13 +67,14 @@ def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.nd
     """
     ids = {word: index for index, word in enumerate(vocabulary)}
     found: dict[int, np.ndarray] = {}
-    width = 0  # The first vector decides it, since a later word may hold spaces.
+    # The first line's vector sets the width. Later lines cannot, since a word may hold spaces.
+    width = 0
 
     def malformed(number: int) -> UserError:
         return UserError(f"{path}, line {number}: expected a word and {width or 'some'} numbers")
 
     with files.resolve(path).open("rb") as stream:
-        # word2vec cuts a long word at a number of bytes, even within a character.
+        # Decoding is lenient because word2vec may cut a long word in the middle of a character.
         for number, text in Text(stream, str(path)).lines(lenient=True):
             fields = text.rstrip().split(" ")
             is_word2vec_header = number == 1 and len(fields) == 2 and "".join(fields).isdigit()
@@ -84,7 +85,9 @@ def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.nd
             if not word:
                 raise malformed(number)
             index = ids.get(word.lower())
-            if index is not None and (word.islower() or index not in found):
+            if index is None:
+                continue
+            if word.islower() or index not in found:
                 try:
                     found[index] = np.array(fields[-width:], np.float32)
                 except ValueError as error:
@@ -103,10 +106,10 @@ def _from_table(model: str, vocabulary: list[str]) -> dict[int, np.ndarray]:
     if not tables:
         raise UserError(f"{model}: found no table of word embeddings in it")
     tokenizer = load_tokenizer(repository)
-    # A byte-level vocabulary spells a whole word with the space before it.
+    # Byte-level BPE takes a word for a whole word only if a space comes before it.
     pieces_by_word = tokenizer.encode([f" {word}" for word in vocabulary])
     return {
         index: tables[0][pieces].mean(0)
         for index, pieces in enumerate(pieces_by_word)
-        if index >= _SPECIAL_IDS and tokenizer.unknown not in pieces
+        if index >= _FIRST_WORD_ID and tokenizer.unknown not in pieces
     }
