@@ -99,65 +99,82 @@ def beam_search(
     beams = [_root(direction, size, beam_size if compact else 1) for direction in directions]
 
     def step(beams: list[_Beam], index: Int[Array, ""], first: bool = False) -> list[_Beam]:
+        """Extend each direction's beam by one item, against the other direction's best rows."""
         others = [_best(beam, partners or beam_size) for beam in beams[::-1]]
         return [
             _step(direction, task, beam, other, index, first, compact, beam_size, reduction)
             for direction, task, beam, other in zip(directions, tasks, beams, others, strict=True)
         ]
 
+    def scan_step(beams: list[_Beam], index: Int[Array, ""]) -> tuple[list[_Beam], None]:
+        return step(beams, index), None
+
     if compact:
         longest = largest(jnp.max(jnp.array([task.length for task in tasks])))
         steps = jnp.maximum(longest - unscored, 0)
-        beams = [_resize(beam, size, max_steps) for beam in beams]
+        beams = [_resize(beam, candidates=size, steps=max_steps) for beam in beams]
         beams = repeat(step, beams, steps, max_steps)
         return [_finish(beam, steps) for beam in beams]
     for start, end in _phases(size, max_steps, beam_size):
-        beams = [_resize(beam, size - start, end) for beam in beams]
+        beams = [_resize(beam, candidates=size - start, steps=end) for beam in beams]
         if end - start == 1:
             beams = step(beams, jnp.int32(start), first=start == 0)
         else:
-            beams, _ = scan(lambda *x: (step(*x), None), beams, jnp.arange(start, end))
+            beams, _ = scan(scan_step, beams, jnp.arange(start, end))
     return [_finish(beam, max_steps) for beam in beams]
 
 
 def _finish(beam: _Beam, steps: Int[Array, ""] | int) -> NBest:
-    """Complete the orders: after `steps` steps, the remaining slots follow in ascending order."""
-    ahead = jnp.arange(beam.orders.shape[1]) - steps
-    rest = take(beam.remaining.T, jnp.clip(ahead, 0, beam.remaining.shape[1] - 1)).T
-    return NBest(jnp.where(ahead < 0, beam.orders, rest), beam.scores)
+    """Return a beam's orders and scores, once its search has run for `steps` steps.
+
+    Each order is completed by the slots that it has not placed, in ascending order.
+    """
+    # For each place of an order, its index into `beam.remaining`. It is negative if already filled.
+    leftover_index = jnp.arange(beam.orders.shape[1]) - steps
+    remaining_by_index = beam.remaining.T
+    last_index = len(remaining_by_index) - 1
+    leftovers = take(remaining_by_index, jnp.clip(leftover_index, 0, last_index)).T
+    return NBest(jnp.where(leftover_index < 0, beam.orders, leftovers), beam.scores)
 
 
 def _phases(size: int, steps: int, beam_size: int) -> list[tuple[int, int]]:
     """Divide a search's steps into ranges `(start, end)`, within which the arrays keep one shape.
 
-    While the beam grows, each step is a range of its own. Then come one or two scans, the second
-    with fewer candidates. The last step stands alone, so that the compiler drops what a state
-    prepares for the step after it.
+    `size` is the number of slots. While the beam grows to `beam_size`, each step is a range of its
+    own. The steps after that form one range, or two if there are many, since the second can score
+    fewer candidates. The last step stands alone, so that the compiler can drop the work that only
+    prepares for a further step.
     """
     last = steps - 1
+    # After i steps there are perm(size, i) partial orders with which to fill the beam.
     steps_to_fill = next((i for i in range(size) if math.perm(size, i) >= beam_size), size)
     first_scanned = steps_to_fill + 1
-    cuts = {*range(min(first_scanned, last) + 1), last, steps}
+    cuts_while_growing = range(min(first_scanned, last) + 1)
+    cuts = {*cuts_while_growing, last, steps}
     if last - first_scanned >= _MIN_STEPS_FOR_TWO_SCANS:
         cuts.add((first_scanned + last) // 2)
+    # In a search of no steps, `last` is negative.
     return list(itertools.pairwise(sorted(cut for cut in cuts if cut >= 0)))
 
 
 def _root(direction: Direction, size: int, rows: int) -> _Beam:
     """Return the beam before the first step, in which only the first row is live."""
-    trace = jax.eval_shape(direction.trace, direction.start) if direction.trace else None
+    trace_shapes = jax.eval_shape(direction.trace, direction.start) if direction.trace else None
     return _Beam(
-        scores=jnp.asarray(np.where(np.arange(rows), DEAD, 0), float),
+        scores=jnp.asarray(np.where(np.arange(rows) == 0, 0, DEAD), float),
         orders=jnp.zeros((rows, size), jnp.int32),
         remaining=jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (rows, size)),
         parents=jnp.zeros(rows, jnp.int32),
         states=jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), direction.start),
-        traces=jax.tree.map(lambda x: jnp.zeros((rows, 0, *x.shape), x.dtype), trace),
+        traces=jax.tree.map(lambda x: jnp.zeros((rows, 0, *x.shape), x.dtype), trace_shapes),
     )
 
 
 def _best(beam: _Beam, count: int) -> _Beam:
-    """Keep the history of the best `count` hypotheses, which are the first rows."""
+    """Cut a beam down to its best `count` hypotheses, its first rows, to serve as partners.
+
+    Only the fields that the other direction reads are cut.
+    """
     scores, orders, traces = jax.tree.map(
         lambda x: x[:count], (beam.scores, beam.orders, beam.traces)
     )
@@ -165,12 +182,14 @@ def _best(beam: _Beam, count: int) -> _Beam:
 
 
 def _resize(beam: _Beam, candidates: int, steps: int) -> _Beam:
-    """Keep only so many remaining slots, and make room in the traces for so many steps."""
+    """Return the beam with `remaining` cut to `candidates` columns, and `traces` `steps` long."""
 
-    def widen(x: Array) -> Array:
-        return jnp.pad(x, [(0, 0), (0, steps - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
+    def pad_steps(x: Float[Array, "k steps ..."]) -> Array:
+        padding = [(0, 0)] * x.ndim
+        padding[1] = (0, steps - x.shape[1])
+        return jnp.pad(x, padding)
 
-    traces = jax.tree.map(widen, beam.traces)
+    traces = jax.tree.map(pad_steps, beam.traces)
     return beam._replace(remaining=beam.remaining[:, :candidates], traces=traces)
 
 
@@ -196,58 +215,81 @@ def _step(
     beam_size: int,
     reduction: str,
 ) -> _Beam:
-    """Lines 3 and 4 of Algorithm 1: extend `beam`, given `other` as it stood before this step.
+    """Extend each hypothesis by each unplaced item, and return the best `beam_size` of them.
 
-    `first` says that this is step 0. If the search is `compact`, all steps are one scan, and that
-    is known only at run time.
+    This is lines 3 and 4 of Algorithm 1 of Bai et al. `other` is the other direction's beam, as it
+    stood before this step. `first` says that this is step 0. A `compact` search runs all its steps
+    in one scan and never sets `first`, so it tests for step 0 at run time.
     """
-    states, history = beam.states, None
+    # Advance each hypothesis's state by the item that it chose in the previous step.
+    states = beam.states
     if not first:
         states = jax.vmap(direction.advance)(_rows(states, beam.parents), beam.orders[:, step - 1])
     if compact:
         states = jax.tree.map(lambda old, new: jnp.where(step == 0, old, new), beam.states, states)
-    if not first and direction.trace:
-        # The traces' last column is still empty. In one long scan, cutting it off saves too little.
-        known = jax.tree.leaves(other.traces)[0].shape[1] - (0 if compact else 1)
-        traces = jax.tree.map(lambda x: x[:, :known], other.traces)
-        history = History(other.orders[:, :known], traces)
+    history = _history(other, compact) if direction.trace and not first else None
 
-    def expand(state: PyTree, remaining: Int[Array, " candidates"]) -> Float[Array, " candidates"]:
+    def score_remaining(
+        state: PyTree, remaining: Int[Array, " candidates"]
+    ) -> Float[Array, " candidates"]:
+        """Return what placing each of its remaining slots would add to a hypothesis's score."""
         slots = jnp.arange(task.size)
         is_real = jnp.arange(len(remaining)) < task.length - step
         unplaced = ((remaining[:, None] == slots) & is_real[:, None]).any(0)
-        # One scan has room for every slot at every step. If all hypotheses score the slots in the
-        # same sequence, they share the work that depends on the candidate alone.
-        candidates, open_ = (slots, unplaced) if compact else (remaining, is_real)
+        # A compact search scores all the slots, in the same sequence for every hypothesis, so that
+        # the hypotheses share the work that depends on the candidate alone.
+        candidates, is_allowed = (slots, unplaced) if compact else (remaining, is_real)
         position = Position(step, candidates, unplaced)
-        open_ &= ~task.stops_too_early(position)
+        is_allowed &= ~task.stops_too_early(position)
         logits = direction.score(state, position, history).logits
-        log_probs = _reduce(direction.log_probs(logits, open_), other.scores, reduction)
-        # This follows the softmax, so a constrained order keeps the score that the model gives it.
-        log_probs = jnp.where(open_ & ~task.waiting(position), log_probs, DEAD)
+        log_probs = _reduce(direction.log_probs(logits, is_allowed), other.scores, reduction)
+        # Constraints apply after the softmax, so an order keeps the score that the model gives it.
+        log_probs = jnp.where(is_allowed & ~task.waiting(position), log_probs, DEAD)
         if compact:
             log_probs = jnp.where(is_real, take(log_probs, remaining), DEAD)
-        in_turn = jnp.where(jnp.arange(len(remaining)) == 0, 0.0, DEAD)
-        return jnp.where(_has_ended(direction, task, step, remaining), in_turn, log_probs)
+        # A hypothesis that has ended can only take its first remaining slot, at no cost.
+        only_first = jnp.where(jnp.arange(len(remaining)) == 0, 0.0, DEAD)
+        return jnp.where(_has_ended(direction, task, step, remaining), only_first, log_probs)
 
-    gains = jax.vmap(expand)(states, beam.remaining)
+    gains = jax.vmap(score_remaining)(states, beam.remaining)
     dead = is_dead(beam.scores)[:, None] | is_dead(gains)
-    totals = jnp.where(dead, DEAD, beam.scores[:, None] + gains)
-    width = totals.shape[1]
-    scores, chosen = top_scores(totals.ravel(), min(beam_size, totals.size))
-    parents, slots = jnp.divmod(chosen.astype(jnp.int32), width)
+    totals = jnp.where(dead, DEAD, beam.scores[:, None] + gains)  # [hypothesis, remaining slot]
+    scores, best = top_scores(totals.ravel(), min(beam_size, totals.size))
+    parents, columns = jnp.divmod(best.astype(jnp.int32), totals.shape[1])
+
     traces = beam.traces
     if direction.trace:
         latest = jax.vmap(direction.trace)(states)
         traces = jax.tree.map(lambda x, new: x.at[:, step].set(new), traces, latest)
     orders, remaining, traces = _rows((beam.orders, beam.remaining, traces), parents)
-
-    # Move each hypothesis's choice from its remaining slots to its order.
-    past_choice = jnp.arange(width) - slots[:, None]
-    sentences = jnp.where(past_choice == 0, remaining, 0).sum(1, keepdims=True, dtype=jnp.int32)
-    orders = jnp.where(jnp.arange(task.size) == step, sentences, orders)
-    remaining = jnp.where(past_choice < 0, remaining, jnp.roll(remaining, -1, axis=1))
+    orders, remaining = _place_chosen(orders, remaining, columns, step)
     return _Beam(scores, orders, remaining, parents, states, traces)
+
+
+def _history(beam: _Beam, compact: bool) -> History:
+    """Return a beam's hypotheses as the `History` that the other direction reads."""
+    width = jax.tree.leaves(beam.traces)[0].shape[1]
+    # The traces' last column is still empty. A compact search would save too little by cutting it.
+    steps = width if compact else width - 1
+    traces = jax.tree.map(lambda x: x[:, :steps], beam.traces)
+    return History(beam.orders[:, :steps], traces)
+
+
+def _place_chosen(
+    orders: Int[Array, "k n"],
+    remaining: Int[Array, "k candidates"],
+    columns: Int[Array, " k"],
+    step: Int[Array, ""],
+) -> tuple[Int[Array, "k n"], Int[Array, "k candidates"]]:
+    """Move `remaining[row, columns[row]]` to `orders[row, step]`, and return both new arrays.
+
+    The later entries of `remaining` move left by one, to close the gap.
+    """
+    offsets = jnp.arange(remaining.shape[1]) - columns[:, None]  # from the chosen column
+    chosen = jnp.where(offsets == 0, remaining, 0).sum(1, keepdims=True, dtype=jnp.int32)
+    orders = jnp.where(jnp.arange(orders.shape[1]) == step, chosen, orders)
+    remaining = jnp.where(offsets < 0, remaining, jnp.roll(remaining, -1, axis=1))
+    return orders, remaining
 
 
 def _reduce(
@@ -255,7 +297,11 @@ def _reduce(
     partner_scores: Float[Array, " partners"],
     reduction: str,
 ) -> Float[Array, " candidates"]:
-    """Turn a hypothesis's scores against each partner into one score for each candidate."""
+    """Turn a hypothesis's scores against each partner into one score for each candidate.
+
+    The partners are the other direction's hypotheses. "max" takes the best score against a live
+    one, and "marginal" averages the probabilities, weighted by the partners' own.
+    """
     if len(log_probs) == 1:
         return log_probs[0]
     if reduction == "max":
@@ -267,5 +313,9 @@ def _has_ended(
     direction: Direction, task: Task, step: Int[Array, ""], remaining: Int[Array, " candidates"]
 ) -> Bool[Array, ""]:
     """Whether a hypothesis has no choice left, so that its remaining slots follow in turn."""
-    ended = step >= task.length - unscored_steps(direction)
-    return ended | (remaining[0] != STOP_SLOT) if task.stop else ended
+    is_past_scored_steps = step >= task.length - unscored_steps(direction)
+    if not task.stop:
+        return is_past_scored_steps
+    # `remaining` ascends, so the stop action is its first entry until it has been chosen.
+    has_stopped = remaining[0] != STOP_SLOT
+    return is_past_scored_steps | has_stopped

@@ -14,12 +14,12 @@ from boid_jax.search.protocol import Direction, History, Position, Scores, Task,
 def with_noise(direction: Direction, key: PRNGKeyArray, size: int) -> Direction:
     """Add Gumbel noise for each step and item, so that a greedy search draws a sample."""
     noise = jax.random.gumbel(key, (size, size))
-    return _with_bias(direction, lambda at: take(noise[at.step], at.candidates))
+    return _with_bias(direction, lambda position: take(noise[position.step], position.candidates))
 
 
 def with_constraints(direction: Direction, task: Task) -> Direction:
-    """Forbid the items that wait for a predecessor."""
-    limited = _with_bias(direction, lambda at: jnp.where(task.waiting(at), -jnp.inf, 0))
+    """Forbid each item until all those that `task.precedes` puts before it have been placed."""
+    limited = _with_bias(direction, lambda position: jnp.where(task.waiting(position), -jnp.inf, 0))
     return limited._replace(finite=False)
 
 
@@ -42,6 +42,7 @@ def _tempered(
     position: Position,
     history: History | None,
 ) -> Scores:
+    """Return what `score` gives, with each finite logit divided by the temperature."""
     logits, gate = score(state, position, history)
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
     # Dividing an infinite logit would make the temperature's gradient NaN.
@@ -53,6 +54,8 @@ def _tempered(
 def _with_bias(
     direction: Direction, bias: Callable[[Position], Float[Array, " candidates"]]
 ) -> Direction:
+    """Return the direction with `bias(position)` added to its logits at each step."""
+
     def score(state: PyTree, position: Position, history: History | None) -> Scores:
         logits, gate = direction.score(state, position, history)
         return Scores(logits + bias(position), gate)

@@ -43,9 +43,10 @@ def split_static(tree: PyTree, is_static: Callable[[Any], bool]) -> tuple[list[A
 
 
 def compiled_when_eager(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Jit a function, with every leaf of its arguments static unless it is an array.
+    """Jit a function. The arrays in its arguments are traced, and all other leaves are static.
 
-    Inside `jax.jit` the function is simply called, so that no cache keeps the outer trace alive.
+    Inside an outer `jax.jit` the function is simply called, since caching a program there would
+    keep the outer trace alive. It is also simply called if a static leaf cannot be hashed.
     """
 
     @functools.wraps(function)
@@ -63,11 +64,12 @@ def compiled_when_eager(function: Callable[Arguments, Result]) -> Callable[Argum
 
 
 def has_callers_functions(tree: PyTree) -> bool:
-    """Whether a tree holds a function from outside this package, which may read any variable."""
+    """Whether some leaf of a tree is a function that the user wrote, and not this package."""
     return any(map(_is_callers_function, jax.tree.leaves(tree)))
 
 
 def _is_callers_function(leaf: Any) -> bool:
+    """Whether a leaf is a function from outside this package. Any method or `partial` counts."""
     if inspect.isfunction(leaf):
         return not (leaf.__module__ or "").startswith("boid_jax.")
     return inspect.ismethod(leaf) or isinstance(leaf, functools.partial)
@@ -77,13 +79,16 @@ def _is_callers_function(leaf: Any) -> bool:
 def _program(
     function: Callable[..., PyTree], skeleton: Skeleton
 ) -> Callable[[list[Array]], PyTree]:
-    """Return `function`, jitted over the arrays that the skeleton of its arguments lacks."""
+    """Return a jitted version of `function`, which takes only the arrays among its arguments.
+
+    `skeleton` holds all the rest of `(arguments, options)`, which is static.
+    """
 
     def of_arrays(arrays: list[Array]) -> PyTree:
         arguments, options = skeleton.filled(arrays)
         return function(*arguments, **options)
 
-    of_arrays.__name__ = function.__name__.strip("_")
+    of_arrays.__name__ = function.__name__.strip("_")  # JAX names the program after this.
     return jax.jit(of_arrays)
 
 
@@ -92,5 +97,8 @@ def _is_no_array(leaf: Any) -> bool:
 
 
 def _is_inside_jit() -> bool:
-    """Whether `jit` is tracing. Only then is a constant traced, and not under `vmap` or `grad`."""
+    """Whether `jax.jit` is tracing. It turns even a new constant into a tracer.
+
+    `vmap` and `grad` do not, so they alone do not count.
+    """
     return isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)

@@ -40,23 +40,26 @@ class Steps(NamedTuple):
 
 
 def unroll(direction: Direction, order: Int[Array, " n"]) -> PyTree[Array, "n ..."]:
-    """The state at each step, if the items are placed in this order."""
+    """Return the decoder's state before each of the n steps that place the items in this order."""
 
     def step(state: PyTree, item: Int[Array, ""]) -> tuple[PyTree, PyTree]:
         return direction.advance(state, item), state
 
-    last, states = scan(step, direction.start, _in_range(order)[:-1])
-    return jax.tree.map(lambda x, y: jnp.concatenate([x, y[None]]), states, last)
+    last_state, earlier_states = scan(step, direction.start, _in_range(order)[:-1])
+    return jax.tree.map(lambda x, y: jnp.concatenate([x, y[None]]), earlier_states, last_state)
 
 
 def history_of(
     direction: Direction, order: Int[Array, " n"], states: PyTree[Array, "n ..."]
 ) -> History | None:
-    """Return one hypothesis as the other direction sees it, or None if it sees nothing."""
+    """Return what the other direction may read of a decoder that went through these states.
+
+    The result is a `History` with one partner, or None if the directions do not interact.
+    """
     if direction.trace is None:
         return None
     history = History(_in_range(order), jax.vmap(direction.trace)(states))
-    return jax.tree.map(lambda x: x[None], history)
+    return jax.tree.map(lambda x: x[None], history)  # This adds the axis over the partners.
 
 
 def force(
@@ -66,34 +69,40 @@ def force(
     states: PyTree[Array, "n ..."],
     partner: History | None,
 ) -> Steps:
-    """Score all the steps at once. At each, the decoder sees only the partner's earlier steps."""
+    """Teacher-force a decoder along an order, and return each step's score, gate and entropy.
+
+    `states` holds the decoder's state before each step, so all the steps are scored at once.
+    `partner` is the other direction's history, of which each step sees only the earlier steps.
+    """
     slots = steps = jnp.arange(task.size)
+    # The step that first places each slot, or `task.size` if the order leaves the slot out.
     placed_at = jnp.where(order[:, None] == slots, steps[:, None], task.size).min(0)
     last_step = task.length - 1
     if task.stop:
         last_step = jnp.minimum(last_step, placed_at[STOP_SLOT])
     last_scored = jnp.minimum(last_step, task.length - 1 - unscored_steps(direction))
 
-    def at(state: PyTree, step: Int[Array, ""], item: Int[Array, ""]) -> Steps:
+    def score_step(state: PyTree, step: Int[Array, ""], item: Int[Array, ""]) -> Steps:
         unplaced = (placed_at >= step) & (slots < task.length)
         position = Position(step, slots, unplaced)
-        open_ = unplaced & ~task.stops_too_early(position)
-        chosen: Bool[Array, " n"] = open_ & (slots == item)
+        is_allowed = unplaced & ~task.stops_too_early(position)
+        is_chosen: Bool[Array, " n"] = is_allowed & (slots == item)
 
         scores = direction.score(state, position, partner)
-        log_probs = direction.log_probs(scores.logits[0], open_)
-        log_prob = jnp.where(chosen, log_probs, 0).sum()
+        log_probs = direction.log_probs(scores.logits[0], is_allowed)
+        log_prob = jnp.where(is_chosen, log_probs, 0).sum()
         entropy = -(jnp.exp(log_probs) * log_probs).sum()
         gate = jnp.zeros(()) if scores.gate is None else scores.gate[0]
 
-        is_scored = (step <= last_scored) & chosen.any()
-        is_mistake = (step <= last_step) & ~chosen.any()
+        # No slot is chosen if the order's item is repeated, out of range, or a stop too early.
+        is_scored = (step <= last_scored) & is_chosen.any()
+        is_mistake = (step <= last_step) & ~is_chosen.any()
         log_prob = jnp.where(is_mistake, DEAD, jnp.where(is_scored, log_prob, 0))
         return Steps(log_prob, gate, jnp.where(is_scored, entropy, 0))
 
-    return jax.vmap(at)(states, steps, order)
+    return jax.vmap(score_step)(states, steps, order)
 
 
 def _in_range(order: Int[Array, " n"]) -> Int[Array, " n"]:
-    """A decoder may index by an item with no bounds check, so it never sees one out of range."""
+    """Clip an order's indices into range, since a decoder may use them with no bounds check."""
     return jnp.clip(order, 0, len(order) - 1)

@@ -13,33 +13,44 @@ from boid_jax.search.protocol import Direction, History, Position, Scores, Task
 def hard_search(
     forward: Direction, backward: Direction, task: Task, beam_size: int, compact: bool = False
 ) -> NBest:
-    """Place the first sentence, the last, the second and so on. Orders are in reading order.
+    """Return the best orders of a beam search in which the two decoders take turns.
 
-    The decoders share only the mask of placed sentences.
+    They place the first sentence, the last, the second and so on, and share only which sentences
+    are placed. The result is in reading order.
     """
 
-    def pick(head_turn: Array, head: PyTree, tail: PyTree) -> PyTree:
-        return jax.tree.map(lambda a, b: jnp.where(head_turn, a, b), head, tail)
+    def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
     def advance(state: PyTree, sentence: Int[Array, ""]) -> PyTree:
-        head_turn, head, tail = state
-        head = pick(head_turn, forward.advance(head, sentence), head)
-        return ~head_turn, head, pick(head_turn, tail, backward.advance(tail, sentence))
+        is_forward_turn, forward_state, backward_state = state
+        advanced = forward.advance(forward_state, sentence)
+        forward_state = select(is_forward_turn, advanced, forward_state)
+        is_backward_turn = ~is_forward_turn
+        advanced = backward.advance(backward_state, sentence)
+        backward_state = select(is_forward_turn, backward_state, advanced)
+        # The decoder that has just waited takes the next turn.
+        return is_backward_turn, forward_state, backward_state
 
     def score(state: PyTree, position: Position, _: History | None) -> Scores:
-        head_turn, head, tail = state
-        own = position._replace(step=position.step // 2)
-        return pick(head_turn, forward.score(head, own, None), backward.score(tail, own, None))
+        is_forward_turn, forward_state, backward_state = state
+        own_position = position._replace(step=position.step // 2)  # Each counts its own steps.
+        forward_scores = forward.score(forward_state, own_position, None)
+        backward_scores = backward.score(backward_state, own_position, None)
+        return select(is_forward_turn, forward_scores, backward_scores)
 
     start = (jnp.array(True), forward.start, backward.start)
-    turns = Direction(
-        start, advance, None, score, forward.normalised, forward.finite and backward.finite
+    finite = forward.finite and backward.finite
+    alternating = Direction(
+        start, advance, trace=None, score=score, normalised=forward.normalised, finite=finite
     )
-    (found,) = beam_search([turns], [task], beam_size, compact=compact)
+    (found,) = beam_search([alternating], [task], beam_size, compact=compact)
+
+    # Find the step that filled each place of the reading order. The forward decoder has the even
+    # steps and the backward one the odd steps, and a place goes to the one that reaches it first.
     place = jnp.arange(task.size)
-    # The forward decoder fills places at the even steps, and the backward one at the odd steps.
     forward_step = 2 * place
     backward_step = 2 * (task.length - 1 - place) + 1
     step = jnp.minimum(forward_step, backward_step)
-    step = jnp.where(place < task.length, step, place)
+    step = jnp.where(place < task.length, step, place)  # The padding stays where it is.
     return found._replace(orders=take(found.orders.T, step).T)

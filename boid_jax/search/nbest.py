@@ -25,9 +25,9 @@ class NBest(NamedTuple):
 
 
 def top_scores(scores: Float[Array, " m"], k: int) -> tuple[Float[Array, " k"], Int[Array, " k"]]:
-    """Return the k highest scores and their indices. A NaN comes first, so that it shows."""
-    ranks = jnp.where(jnp.isnan(scores), jnp.inf, scores)
-    chosen = ranks.argmax(keepdims=True) if k == 1 else jax.lax.top_k(ranks, k)[1]
+    """Return the k highest scores and their indices. A NaN sort_keys first, to be noticed."""
+    sort_keys = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+    chosen = sort_keys.argmax(keepdims=True) if k == 1 else jax.lax.top_k(sort_keys, k)[1]
     return take(scores, chosen), chosen
 
 
@@ -45,6 +45,7 @@ def merge(beams: NBest) -> NBest:
         return NBest(orders, scores)
     scores, rows = top_scores(scores, len(scores))
     orders = take(orders, rows)
-    repeated = jnp.tril((orders[:, None] == orders).all(-1), -1).any(1)
-    scores, rows = top_scores(jnp.where(repeated, DEAD, scores), len(scores))
+    are_equal = (orders[:, None] == orders).all(-1)  # [row, row]
+    repeats_better_row = jnp.tril(are_equal, -1).any(1)
+    scores, rows = top_scores(jnp.where(repeats_better_row, DEAD, scores), len(scores))
     return NBest(take(orders, rows), scores)

@@ -158,7 +158,8 @@ class Orders:
         beams = self.beams(
             k, precedes, hard, reduction=reduction, partners=partners, compact=compact
         )
-        orders, scores = jax.tree.map(lambda x: x[: beams.scores.shape[1]], merge(beams))
+        rows = beams.scores.shape[1]
+        orders, scores = jax.tree.map(lambda x: x[:rows], merge(beams))
         spare_row = self._to_items(jnp.arange(self.task.size))
         return NBest(jnp.where(is_dead(scores)[:, None], spare_row, orders), scores)
 
@@ -202,9 +203,11 @@ class Orders:
     def entropy_along(self, order: Int[ArrayLike, " n"]) -> Float[Array, ""]:
         """Return the sum of each step's entropy along an order, in nats.
 
-        Its mean over samples is the distribution's entropy. With two directions, it weighs their
-        sums by the chance that each drew this order, and adds what the order tells about which did.
-        Its gradient holds the order fixed, and so is only a part of the entropy's gradient.
+        Its mean over samples is the distribution's entropy. Its gradient holds the order fixed, and
+        so is only a part of the entropy's gradient.
+
+        With two directions, each one's sum is weighted by the posterior probability that it drew
+        this order. The KL divergence of that posterior from the even prior is then added.
 
         Args:
             order: The order to follow, which is usually a sample.
@@ -269,7 +272,9 @@ class Orders:
 
     @property
     def _ways(self) -> Ways:
-        # A caller's function may read a variable that has changed by the time of the next `Orders`.
+        """The directions and the task, as the `Ways` whose methods are compiled and cached."""
+        # A user's function may read a variable that changes between one `Orders` and the next. So
+        # an `Orders` with such a function owns its compiled programs, and does not share them.
         owner = self._identity if has_callers_functions(self.directions) else None
         return Ways(self.directions, self.task, self.backward, owner)
 
@@ -315,9 +320,10 @@ class Orders:
 
 
 def _is_function_or_flag(leaf: Any) -> bool:
-    """Whether a leaf of an `Orders` is static.
+    """Whether a leaf of an `Orders` is a function or a bool, and so is static.
 
-    Not being an array is not enough: JAX puts shapes, axes and other stand-ins where arrays were.
+    The test is for these types and not for arrays, because JAX sometimes replaces a tree's arrays
+    by stand-ins, such as shapes or axes, which must stay leaves.
     """
     return callable(leaf) or isinstance(leaf, bool)
 

@@ -100,9 +100,11 @@ class Direction(NamedTuple):
             candidates.
         """
         logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-        closed = ~open_ | is_dead(logits)
-        logits = jnp.where(closed, DEAD, logits)
-        return jnp.where(closed, DEAD, jax.nn.log_softmax(logits)) if self.normalised else logits
+        is_ruled_out = ~open_ | is_dead(logits)
+        logits = jnp.where(is_ruled_out, DEAD, logits)
+        if not self.normalised:
+            return logits
+        return jnp.where(is_ruled_out, DEAD, jax.nn.log_softmax(logits))
 
 
 class Task(NamedTuple):
@@ -146,18 +148,31 @@ jax.tree_util.register_pytree_node(
 
 
 def is_dead(scores: Float[Array | np.ndarray, "*shape"]) -> Bool[Array | np.ndarray, "*shape"]:
-    """Return whether each score rules its choice out. A NaN does not, so that it shows."""
+    """Return whether each score is so low that it rules its choice out.
+
+    A NaN counts as live, so that it reaches the caller and is noticed.
+    """
     return scores <= DEAD / 2
 
 
 def unscored_steps(direction: Direction) -> int:
-    """Return 1 if the last item needs no score, since a softmax gives it probability 1; else 0."""
+    """Return how many steps at the end of an order need no score: 1 or 0.
+
+    Under a softmax the last item has probability 1, unless the direction can forbid it.
+    """
     return int(direction.normalised and direction.finite)
 
 
 def reverse_order(order: Int[Array, "... n"], task: Task) -> Int[Array, "... n"]:
-    """Reverse an order. The stop action, what it leaves out and the padding stay at the end."""
+    """Reverse the items that an order chooses, and leave the rest of the order in place.
+
+    The rest is the padding. With a stop action, it is that action and all that follows it.
+    """
     steps = jnp.arange(task.size)
-    kept = jnp.argmax(order == STOP_SLOT, axis=-1, keepdims=True) if task.stop else task.length
-    source = jnp.where(steps < kept, kept - 1 - steps, steps)
-    return jnp.vectorize(take, signature="(n),(n)->(n)")(order, source)
+    if task.stop:
+        chosen_count = jnp.argmax(order == STOP_SLOT, axis=-1, keepdims=True)
+    else:
+        chosen_count = task.length
+    source_steps = jnp.where(steps < chosen_count, chosen_count - 1 - steps, steps)
+    take_in_each_order = jnp.vectorize(take, signature="(n),(n)->(n)")
+    return take_in_each_order(order, source_steps)

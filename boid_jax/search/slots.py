@@ -31,12 +31,14 @@ class Slots(NamedTuple):
 
     @classmethod
     def of_mask(cls, mask: Bool[Array, " n"], stop: bool) -> "Slots":
-        """Move the real items to the front."""
+        """Return the slots that put the real items, where `mask` is true, ahead of the padding."""
         return cls(jnp.argsort(~mask, stable=True).astype(jnp.int32), stop)
 
     def task(self, mask: Bool[Array, " n"], precedes: Bool[Array, "n n"] | None) -> Task:
         """Return the task over these slots. A set with no items has no stop action either."""
-        length = mask.sum() + (self.stop & mask.any())
+        item_count = mask.sum()
+        has_stop_action = self.stop & mask.any()
+        length = item_count + has_stop_action
         precedes = None if precedes is None else self.pairs(precedes)
         return Task(len(self.items) + self.stop, length, precedes, self.stop)
 
@@ -50,30 +52,39 @@ class Slots(NamedTuple):
         return jnp.concatenate([jnp.asarray(at_stop, rows.dtype)[None], rows])
 
     def pairs(self, by_items: Shaped[Array, "n n"]) -> Shaped[Array, "slots slots"]:
-        """Return a table over pairs of slots. It is zero in the stop action's row and column."""
-        moved = take(take(by_items, self.items).T, self.items).T
-        return jnp.pad(moved, (int(self.stop), 0))
+        """Turn a table over pairs of items into one over pairs of slots.
+
+        The stop action, if there is one, gets a first row and a first column of zeros.
+        """
+        rows_moved = take(by_items, self.items)
+        both_moved = take(rows_moved.T, self.items).T
+        return jnp.pad(both_moved, (int(self.stop), 0))
 
     def item_in(self, slot: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
         """Return the item in a slot. For the stop action's slot, it is the first real item."""
         return take(self.items, jnp.maximum(slot - self.stop, 0))
 
     def to_items(self, orders: Int[Array, "*rows slots"]) -> Int[Array, "*rows n"]:
-        """Turn orders of slots into orders of items."""
+        """Turn orders of slots into orders of items, which hold -1 from the stop action on."""
         items = self.item_in(orders)
         if not self.stop:
             return items
-        stopped = jnp.cumsum(orders == STOP_SLOT, axis=-1) > 0
-        return jnp.where(stopped, NO_ITEM, items)[..., :-1]
+        has_stopped = jnp.cumsum(orders == STOP_SLOT, axis=-1) > 0
+        # There is one slot more than there are items, and the last entry is always -1.
+        return jnp.where(has_stopped, NO_ITEM, items)[..., :-1]
 
     def to_slots(self, order: Int[Array, " n"]) -> Int[Array, " slots"]:
-        """Turn an order of items into one of slots. An entry that is no item gets no slot."""
-        holds = order[:, None] == self.items
-        slots = jnp.where(holds.any(1), holds.argmax(1) + self.stop, _NO_SLOT)
+        """Turn an order of items into one of slots. An invalid index becomes `_NO_SLOT`.
+
+        With a stop action, the -1s that end the order become that action's slot. One more is
+        appended, so that an order of all n items stops too.
+        """
+        matches = order[:, None] == self.items  # [step, slot]
+        slots = jnp.where(matches.any(1), matches.argmax(1) + self.stop, _NO_SLOT)
         if not self.stop:
             return slots
-        # A -1 is the stop action only if no item follows it.
-        items_from_here = jnp.cumsum((order != NO_ITEM)[::-1])[::-1]
+        is_item = order != NO_ITEM
+        items_from_here = jnp.cumsum(is_item[::-1])[::-1]
         slots = jnp.where(items_from_here == 0, STOP_SLOT, slots)
         return jnp.pad(slots, (0, 1), constant_values=STOP_SLOT)
 

@@ -33,16 +33,21 @@ class Ways(NamedTuple):
 
     @compiled_when_eager
     def follow(self, order: Int[Array, " n"], history: str, key: PRNGKeyArray | None) -> Steps:
-        """Teacher-force each direction along an order. The results are `[directions, n]`."""
+        """Teacher-force each direction along an order. The results are `[directions, n]`.
+
+        `history` says what each direction reads of the other: its steps along this order ("gold"),
+        its greedy steps ("predicted"), or steps drawn with `key` ("sampled").
+        """
         slots = jnp.arange(self.task.size)
-        order = jnp.where(slots < self.task.length, order, slots)
-        directions = self._constrained()
-        orders = [self._turn(way, order) for way in range(len(directions))]
+        order = jnp.where(slots < self.task.length, order, slots)  # The padding stays in place.
+        directions = self._constrained_directions()
+        orders = [self._reverse_if_backward(way, order) for way in range(len(directions))]
         states = list(map(unroll, directions, orders))
         if history == "gold":
-            partners = list(map(history_of, directions, orders, states))[::-1]
+            histories = list(map(history_of, directions, orders, states))
+            partners = histories[::-1]  # Each direction reads the other's.
         else:
-            partners = self._own_histories(directions, key if history == "sampled" else None)
+            partners = self._partner_histories(directions, key if history == "sampled" else None)
         steps = [
             force(direction, self.task, orders[way], states[way], partners[way])
             for way, direction in enumerate(directions)
@@ -51,24 +56,35 @@ class Ways(NamedTuple):
 
     @compiled_when_eager
     def sample(self, key: PRNGKeyArray) -> tuple[Int[Array, " n"], Float[Array, ""]]:
-        """Draw a direction, and an order from it. The score is `DEAD` if it met a dead end."""
+        """Draw a direction, and return an order drawn from it, with a score.
+
+        The score includes the sampling noise. It is `DEAD` if the draw met a dead end.
+        """
         direction_key, noise_key = jax.random.split(key)
-        directions, drawn = self._constrained(), []
-        for way, partner in enumerate(self._own_histories(directions)):
-            alone = with_noise(with_partner(directions[way], partner), noise_key, self.task.size)
-            (found,) = beam_search([alone], [self._task(way, None)], 1, compact=True)
-            drawn.append((self._turn(way, found.orders[0]), found.scores[0]))
+        directions = self._constrained_directions()
+        drawn = []  # an order and its score for each direction
+        for way, partner in enumerate(self._partner_histories(directions)):
+            alone = with_partner(directions[way], partner)
+            # A greedy search over logits with Gumbel noise draws a sample.
+            noisy = with_noise(alone, noise_key, self.task.size)
+            (found,) = beam_search([noisy], [self._task_for(way, None)], beam_size=1, compact=True)
+            drawn.append((self._reverse_if_backward(way, found.orders[0]), found.scores[0]))
         if len(drawn) == 1:
             return drawn[0]
         is_backward = jax.random.randint(direction_key, (), 0, 2) == 1
-        return jax.tree.map(lambda first, second: jnp.where(is_backward, second, first), *drawn)
+        forward, backward = drawn
+        return jax.tree.map(lambda f, b: jnp.where(is_backward, b, f), forward, backward)
 
     @compiled_when_eager
     def beams(self, k: int, precedes: Bool[Array, "n n"] | None, **options: Any) -> NBest:
         """Return each direction's beam, `[directions, k, n]`. The options are `beam_search`'s."""
-        tasks = [self._task(way, precedes) for way in range(len(self.directions))]
-        beams = enumerate(beam_search(self._constrained(), tasks, k, **options))
-        return _stack([NBest(self._turn(way, orders), scores) for way, (orders, scores) in beams])
+        tasks = [self._task_for(way, precedes) for way in range(len(self.directions))]
+        beams = beam_search(self._constrained_directions(), tasks, k, **options)
+        in_reading_order = [
+            NBest(self._reverse_if_backward(way, orders), scores)
+            for way, (orders, scores) in enumerate(beams)
+        ]
+        return _stack(in_reading_order)
 
     @compiled_when_eager
     def hard_beam(self, k: int, compact: bool) -> NBest:
@@ -76,36 +92,46 @@ class Ways(NamedTuple):
         forward, backward = self.directions
         return _stack([hard_search(forward, backward, self.task, k, compact)])
 
-    def _turn(self, way: int, order: Int[Array, "... n"]) -> Int[Array, "... n"]:
-        """Go from reading order to the sequence in which a direction decodes, or back."""
-        return reverse_order(order, self.task) if way or self.backward else order
+    def _is_backward(self, way: int) -> bool:
+        """Whether `self.directions[way]` places the last item first."""
+        return way == 1 or self.backward
 
-    def _task(self, way: int, precedes: Bool[Array, "n n"] | None) -> Task:
-        """Return the task as a direction sees it, under some constraints."""
+    def _reverse_if_backward(self, way: int, order: Int[Array, "... n"]) -> Int[Array, "... n"]:
+        """Go from reading order to the sequence in which a direction decodes, or back."""
+        return reverse_order(order, self.task) if self._is_backward(way) else order
+
+    def _task_for(self, way: int, precedes: Bool[Array, "n n"] | None) -> Task:
+        """Return the task for `self.directions[way]`, with `precedes` as its only constraints.
+
+        `precedes[i, j]` says that i comes before j in reading order, so a backward direction gets
+        the transpose.
+        """
         if precedes is None:
             return self.task._replace(precedes=None)
         precedes = jnp.asarray(precedes, bool)
-        if way or self.backward:
-            # The stop action ends both directions, so its column is not transposed.
-            stops = precedes & (jnp.arange(self.task.size) == STOP_SLOT) & self.task.stop
-            precedes = (precedes & ~stops).T | stops
+        if self._is_backward(way):
+            # The stop action comes last in both directions, so its column is not transposed.
+            before_stop = precedes & (jnp.arange(self.task.size) == STOP_SLOT) & self.task.stop
+            between_items = precedes & ~before_stop
+            precedes = between_items.T | before_stop
         return self.task._replace(precedes=precedes)
 
-    def _constrained(self) -> list[Direction]:
-        """Return the directions, with the moves forbidden that the task's constraints rule out."""
+    def _constrained_directions(self) -> list[Direction]:
+        """Return the directions, each changed to forbid any move that breaks `task.precedes`."""
         if self.task.precedes is None:
             return list(self.directions)
         return [
-            with_constraints(direction, self._task(way, self.task.precedes))
+            with_constraints(direction, self._task_for(way, self.task.precedes))
             for way, direction in enumerate(self.directions)
         ]
 
-    def _own_histories(
+    def _partner_histories(
         self, directions: list[Direction], key: PRNGKeyArray | None = None
     ) -> list[History | None]:
-        """Return what each direction reads of the other, when both are left to themselves.
+        """Let the directions decode with no order to follow, and return for each the other's steps.
 
-        They decode greedily, or by sampling if there is a key.
+        They decode greedily, or by sampling if there is a key. Each gets None if they do not
+        interact.
         """
         if directions[0].trace is None:
             return [None] * len(directions)
@@ -115,8 +141,9 @@ class Ways(NamedTuple):
                 with_noise(direction, own_key, self.task.size)
                 for direction, own_key in zip(directions, keys, strict=True)
             ]
-        tasks = [self._task(way, None) for way in range(len(directions))]
-        orders = [found.orders[0] for found in beam_search(directions, tasks, 1, compact=True)]
+        tasks = [self._task_for(way, None) for way in range(len(directions))]
+        beams = beam_search(directions, tasks, beam_size=1, compact=True)
+        orders = [beam.orders[0] for beam in beams]
         histories = [
             history_of(direction, order, unroll(direction, order))
             for direction, order in zip(directions, orders, strict=True)
