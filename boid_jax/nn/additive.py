@@ -43,18 +43,19 @@ def additive(
         queries: The projected queries, q.
         keys: The projected keys, k.
         vector: The weights v of the sum.
-        shared: Whether each query and key serves many pairs. A CPU then computes tanh(q + k) as
-            1 - 2 / (1 + exp(2q) exp(2k)), which is exact while q and k are within ±40, far past
-            where tanh saturates. Even without `shared`, a CPU does so for many keys that a `vmap`
-            over the queries shares, as in teacher forcing.
+        shared: Whether each query and each key takes part in many pairs. A CPU then computes
+            tanh(q + k) by fractions, as 1 - 2 / (1 + exp(2q) exp(2k)), which needs only one
+            exponential for each query and each key. That is exact while q and k are within ±40,
+            far past where tanh saturates. Even without `shared`, a CPU uses the fractions if there
+            are many keys and a `vmap` over the queries shares them, as in teacher forcing.
     """
     may_be_shared = shared or len(keys) >= _MANY_KEYS
     if not (backend.current().tanh_by_fractions and may_be_shared):
         return _by_tanh(queries, keys, vector)
     method = _by_fractions if shared else _by_fractions_under_vmap
     # The exponentials need float32's range and precision.
-    wide = jnp.promote_types(vector.dtype, jnp.float32)
-    scores = method(queries.astype(wide), keys.astype(wide), vector.astype(wide))
+    dtype = jnp.promote_types(vector.dtype, jnp.float32)
+    scores = method(queries.astype(dtype), keys.astype(dtype), vector.astype(dtype))
     return scores.astype(vector.dtype)
 
 
@@ -84,9 +85,11 @@ def _by_fractions(
 ) -> Float[Array, "q k"]:
     """Return v · tanh(q + k) for each query and key, as sum(v) - 2 sum(v / (1 + exp(2q) exp(2k))).
 
-    XLA's CPU backend writes a sum's whole operand to memory. So the axis d is cut into slices,
-    which are added elementwise, and only an array as wide as one slice is summed. Dividing is what
-    takes the time, so the fractions of four slices are put over one denominator.
+    Two things make this fast on a CPU:
+
+    - XLA would write all the `[q, k, d]` terms to memory before summing them. So the axis d is cut
+      into slices, the slices are added elementwise, and only the narrow result is summed.
+    - Division is slow. So the fractions of four slices are put over one denominator.
     """
     exp_queries = jnp.exp(2 * jnp.clip(queries, -_MAX_INPUT, _MAX_INPUT))
     exp_keys = jnp.exp(2 * jnp.clip(keys, -_MAX_INPUT, _MAX_INPUT))
@@ -95,7 +98,7 @@ def _by_fractions(
 
     size = len(vector)
     width = _slice_width(size, len(queries), len(keys))
-    # Padding is not vectorised, so the last slice moves back and overlaps the slice before it.
+    # The last slice overlaps the one before it, since XLA would not vectorise a padded slice.
     starts = [min(start, size - width) for start in range(0, size, width)]
     weights = jax.lax.optimization_barrier(_weights_of_slices(vector, width))
     exp_queries, exp_keys = exp_queries[:, None], exp_keys[None]
@@ -127,7 +130,8 @@ def _by_fractions(
 def _slice_width(size: int, query_count: int, key_count: int) -> int:
     """Return the width of the slices into which `_by_fractions` cuts an axis of `size` entries.
 
-    The width is a whole number of a CPU's vectors, unless one slice holds the whole axis.
+    More slices run faster but make a longer program, which pays only for many (query, key) pairs.
+    The width is a whole number of SIMD vectors, unless one slice holds the whole axis.
     """
     has_many_pairs = query_count > 1 and query_count * key_count >= _MANY_PAIRS
     max_slices = _MANY_SLICES if has_many_pairs else _FEW_SLICES
@@ -136,22 +140,26 @@ def _slice_width(size: int, query_count: int, key_count: int) -> int:
 
 
 def _weights_of_slices(vector: Float[Array, " d"], width: int) -> Float[Array, " slices*width"]:
-    """Return the weights of each slice of `width` entries, end to end.
+    """Cut a vector into slices of `width` entries, and return the slices end to end.
 
     The last slice ends where the vector does, and may overlap the slice before it. The entries
-    that it repeats get a weight of 0, so that they count once.
+    that it repeats are set to 0, so that each entry counts once in a sum.
     """
     slice_count = math.ceil(len(vector) / width)
-    repeated = np.zeros(slice_count * width - len(vector), vector.dtype)
-    before_last = (slice_count - 1) * width
-    return jnp.concatenate([vector[:before_last], repeated, vector[before_last:]])
+    zeros_for_overlap = np.zeros(slice_count * width - len(vector), vector.dtype)
+    cut = (slice_count - 1) * width  # where the slice before the last ends
+    return jnp.concatenate([vector[:cut], zeros_for_overlap, vector[cut:]])
 
 
 @jax.custom_batching.custom_vmap
 def _by_tanh_unless_shared(
     queries: Float[Array, "q d"], keys: Float[Array, "k d"], vector: Float[Array, " d"]
 ) -> Float[Array, "q k"]:
-    """Return `_by_tanh`'s result. Under a `vmap`, `_choose_under_vmap` runs in its place."""
+    """Return v · tanh(q + k) for each query and key.
+
+    This wrapper exists for its `vmap` rule, `_choose_under_vmap`, which picks a faster method if
+    the whole batch shares the keys.
+    """
     return _by_tanh(queries, keys, vector)
 
 
@@ -159,7 +167,7 @@ def _by_tanh_unless_shared(
 def _choose_under_vmap(
     batch_size: int, is_batched: list[bool], *arrays: Array
 ) -> tuple[Array, bool]:
-    """Compute a batch's scores, by the fractions if several queries share the same keys.
+    """Return v · tanh(q + k) for a batch, by `_by_fractions` if several queries share the keys.
 
     This is a `custom_vmap` rule for the innermost `vmap`. The arrays are the queries, the keys and
     the vector. The True in the result tells JAX that the scores have a batch axis.

@@ -48,12 +48,16 @@ class Rule(NamedTuple):
 
 def with_pair_logits(decoder: Decoder, pair_logits: Float[Array, "n n"]) -> Decoder:
     """Add `pair_logits[i, j]` to the logit of j at the step after the decoder has placed i."""
+    # The added state is the bias itself: zeros at first, and then the row of the last item placed.
     start = jnp.zeros(len(pair_logits), pair_logits.dtype)
-    return _with_bias(decoder, start, Partial(_row_of, pair_logits), Partial(_itself))
+    return _with_bias(decoder, start, advance=Partial(_row_of, pair_logits), bias=Partial(_itself))
 
 
 def with_rule(decoder: Decoder, rule: Rule, slots: Slots) -> Decoder:
-    """Forbid what a rule does not allow. The rule speaks of items, and the decoder of slots."""
+    """Return a decoder that may only choose the items that a rule allows.
+
+    The rule uses the caller's item indices and the decoder uses slots, so `slots` translates.
+    """
     start = _checked_start(rule, len(slots.items))
     advance = Partial(_advance_rule, rule.advance, slots)
     return _with_bias(decoder, start, advance, Partial(_rule_bias, rule.allowed, slots))
@@ -67,12 +71,16 @@ def _row_of(
 
 
 def _itself(bias: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Return the bias of a state that is a bias already."""
+    """Return the argument. This is `_with_bias`'s `bias` function where the state is the bias."""
     return bias
 
 
 def _checked_start(rule: Rule, count: int) -> PyTree:
-    """Return the rule's first state in the types of its later ones, so that 0 can start a sum."""
+    """Check a rule over `count` items, and return its first state.
+
+    The state is cast to the dtypes that `rule.advance` returns, because a scan's carry must keep
+    its type. A sum of floats can then start from the integer 0.
+    """
     start = jax.tree.map(jnp.asarray, rule.start)
     later = jax.eval_shape(rule.advance, start, jnp.int32(0))
     if _shapes_by_path(start) != _shapes_by_path(later):
@@ -80,7 +88,7 @@ def _checked_start(rule: Rule, count: int) -> PyTree:
             f"the rule starts from {jax.eval_shape(lambda: start)}, and its advance returns "
             f"{later}; their structures and shapes must be the same"
         )
-    start = jax.tree.map(lambda first, then: first.astype(then.dtype), start, later)
+    start = jax.tree.map(lambda leaf, later_leaf: leaf.astype(later_leaf.dtype), start, later)
     allowed = jax.eval_shape(lambda state: jnp.asarray(rule.allowed(state)), start)
     if allowed.shape != (count,) or allowed.dtype != bool:
         raise ValueError(
@@ -101,35 +109,43 @@ def _advance_rule(advance: Callable, slots: Slots, state: PyTree, placed: Int[Ar
 
 def _rule_bias(allowed: Callable, slots: Slots, state: PyTree) -> Float[Array, " slots"]:
     """Return 0 for each slot that a rule allows in this state, and `-inf` for the others."""
-    is_allowed = slots.rows(jnp.asarray(call_with_own_tables(allowed, state)), at_stop=True)
-    return jnp.where(is_allowed, 0.0, -jnp.inf)
+    item_is_allowed = jnp.asarray(call_with_own_tables(allowed, state))
+    slot_is_allowed = slots.rows(item_is_allowed, at_stop=True)  # A rule cannot forbid stopping.
+    return jnp.where(slot_is_allowed, 0.0, -jnp.inf)
 
 
 def _with_bias(decoder: Decoder, start: PyTree, advance: Partial, bias: Partial) -> Decoder:
-    """Keep a second state beside the decoder's, and add `bias(state)`, `[n]`, to the logits."""
+    """Return a decoder that adds a bias, `[n]`, to another decoder's logits at each step.
+
+    The bias is `bias(bias_state)`. That state begins as `start` and is updated by
+    `advance(bias_state, placed)`. The new decoder's state is `(decoder_state, bias_state)`.
+    """
     return Decoder(
         start=(decoder.start, start),
         advance=Partial(_advance_both, decoder.advance, advance),
-        query=None if decoder.query is None else Partial(_query_of_first, decoder.query),
+        query=None if decoder.query is None else Partial(_query_of_decoder, decoder.query),
         read=Partial(_read_with_bias, decoder.read, bias),
         normalised=decoder.normalised,
     )
 
 
 def _advance_both(
-    advance_first: Callable, advance_second: Callable, states: tuple, placed: Int[Array, ""]
+    advance_decoder: Callable, advance_bias: Callable, states: tuple, placed: Int[Array, ""]
 ) -> tuple:
-    first, second = states
-    return advance_first(first, placed), advance_second(second, placed)
+    """Advance a decoder's state and its bias's state by the item that was just placed."""
+    decoder_state, bias_state = states
+    return advance_decoder(decoder_state, placed), advance_bias(bias_state, placed)
 
 
-def _query_of_first(query: Callable, states: tuple) -> Float[Array, " d"]:
-    return query(states[0])
+def _query_of_decoder(query: Callable, states: tuple) -> Float[Array, " d"]:
+    """Return the query of a decoder whose state is paired with a bias's state."""
+    decoder_state, _ = states
+    return query(decoder_state)
 
 
 def _read_with_bias(read: Callable, bias: Callable, states: tuple, position: Position) -> Reading:
-    """Return the `Reading` of the first state, with the second state's bias added."""
-    first, second = states
-    reading = read(first, position)
-    added = take(bias(second), position.candidates)
+    """Return what a decoder's `read` adds to the candidates' scores, with one more bias added."""
+    decoder_state, bias_state = states
+    reading = read(decoder_state, position)
+    added = take(bias(bias_state), position.candidates)
     return reading._replace(bias=added if reading.bias is None else reading.bias + added)

@@ -33,7 +33,9 @@ def check_cell(cell: Any) -> None:
 def cell_decoder(
     cell: nn.RNNCellBase, inputs: Float[Array, "n d"], first_input: Float[Array, " d"]
 ) -> Decoder:
-    """Take a bound cell's first step, which creates its weights, and return it as a decoder.
+    """Return a `Decoder` that feeds an RNN cell the row of `inputs` of each item that is placed.
+
+    The cell must be bound. It reads `first_input` here, which also creates its weights.
 
     Each of the cell's random streams gets a new key at each step. The key depends on the step
     alone, so the searches and teacher forcing all see the same network.
@@ -42,7 +44,7 @@ def cell_decoder(
     carry, output = cell(carry, first_input)
     assert cell.scope is not None
     keys = {stream: cell.make_rng(stream) for stream in cell.scope.rngs}
-    unbound, variables = cell.unbind()
+    unbound, variables = cell.unbind()  # A bound module cannot run inside the searches' scans.
     advance = Partial(_advance, unbound, variables, keys, inputs)
     return Decoder(_CellState(carry, output, jnp.int32(0)), advance, _output)
 

@@ -78,17 +78,21 @@ class Coupling(nn.Module):
         )
         own_gate, partner_gate = jnp.split(gate, 2)
 
-        # The place that each step fills: i forward, and L - i + 1 backward.
+        # Step i fills place i of the order going forward, and the mirrored place going backward.
         steps = jnp.arange(len(mask))
         mirrored = jnp.maximum(mask.sum() - 1 - steps, 0)
-        t = sinusoids(steps, size).astype(items.dtype)
+        t = sinusoids(steps, size).astype(items.dtype)  # the embedding of each place
         items_w4, t_w4, t_w5 = items @ w4, t @ w4, t @ w5
+        # How many of the other direction's steps each step may read.
         visible = jnp.minimum(steps, mirrored) if self.masked else steps
 
-        def couple(decoder: Decoder, own: Int[Array, " n"], other: Int[Array, " n"]) -> Direction:
+        def couple(
+            decoder: Decoder, own_places: Int[Array, " n"], other_places: Int[Array, " n"]
+        ) -> Direction:
+            """Make one direction, given the place that it and the other fill at each step."""
             pointing = self.pointer.pointing(decoder, items if keys is None else keys)
             attention = _HistoryAttention(
-                items_w4, take(t_w4, other), take(t_w5, own), w5, wm, visible
+                items_w4, take(t_w4, other_places), take(t_w5, own_places), w5, wm, visible
             )
             coupled = _Coupled(pointing, attention, own_gate, partner_gate, gate_bias)
             trace, score = Partial(_Coupled.trace, coupled), Partial(_Coupled.score, coupled)
@@ -110,14 +114,20 @@ class _HistoryAttention(NamedTuple):
     def weights(
         self, hidden: Float[Array, " d"], step: Int[Array, ""], placed: Int[Array, "partners steps"]
     ) -> Float[Array, "partners steps"]:
-        """Eqs. 14, 15, 17 and 18, given the item that each partner placed at each step."""
-        partners, known = placed.shape
-        steps, places = jnp.arange(known), self.other_places[:known]
+        """Return this step's attention over each partner's steps: eqs. 14, 15, 17 and 18.
+
+        A partner is one of the other direction's hypotheses, and `placed` holds the item that it
+        placed at each step. `hidden` is this direction's own state.
+        """
+        partners, step_count = placed.shape
+        steps, places = jnp.arange(step_count), self.other_places[:step_count]
         query = (hidden @ self.w5 + self.own_places[step])[None]
         if partners > len(self.items):
-            # An energy depends on the partner only through (item, step): make a table.
+            # An energy depends only on (item, step). With more partners than items, it is cheaper
+            # to score each such pair once, and to look the partners' energies up.
             keys = (self.items[:, None] + places).reshape(-1, len(self.wm))
-            energies = take(additive(query, keys, self.wm, shared=True)[0], placed * known + steps)
+            by_item_and_step = additive(query, keys, self.wm, shared=True)[0]
+            energies = take(by_item_and_step, placed * step_count + steps)
         else:
             keys = (take(self.items, placed) + places).reshape(-1, len(self.wm))
             energies = additive(query, keys, self.wm, shared=partners > 1)[0].reshape(placed.shape)
@@ -144,23 +154,28 @@ class _Coupled(NamedTuple):
     gate_bias: Float[Array, ""]
 
     def trace(self, state: PyTree) -> _Trace:
-        """Return what the other direction reads of a state."""
+        """Return what the other direction reads of a state: its terms in the query and the gate."""
         hidden = self.pointing.hidden(state)
         return _Trace(hidden @ self.pointing.w2, hidden @ self.partner_gate)
 
     def score(self, state: PyTree, position: Position, history: History | None) -> Scores:
-        """Score the candidates against each partner."""
+        """Score the candidates once for each partner, a hypothesis of the other direction.
+
+        The pointer's query is a gated mix of this direction's hidden vector and a memory, which is
+        the attention-weighted sum of the partner's past hidden vectors.
+        """
         hidden = self.pointing.hidden(state)
-        if history is None:
+        if history is None:  # This stands in for one partner that has taken no steps.
             weights = jnp.zeros((1, 0), hidden.dtype)
             past = _Trace(jnp.zeros((1, 0, len(hidden)), hidden.dtype), weights)
         else:
             weights = self.attention.weights(hidden, position.step, history.sentences)
             past = history.traces
-        # The memory m of eqs. 13 and 16 is `weights` times the past.
-        remembered = jnp.einsum("pj,pj->p", weights, past.gate)
-        gate = nn.sigmoid(hidden @ self.own_gate + remembered + self.gate_bias)  # Eqs. 8 and 11
+        # The memory m of eqs. 13 and 16 is never formed: `past` holds the hidden vectors already
+        # projected for the gate and for the query. The axes are p for partner and j for step.
+        memory_term = jnp.einsum("pj,pj->p", weights, past.gate)
+        gate = nn.sigmoid(hidden @ self.own_gate + memory_term + self.gate_bias)  # Eqs. 8 and 11
         gate = jax.lax.optimization_barrier(gate)
-        memory = jnp.einsum("pj,pjd->pd", gate[:, None] * weights, past.query)
-        queries = (1 - gate[:, None]) * self.trace(state).query + memory  # Eqs. 7 and 10
+        gated_memory = jnp.einsum("pj,pjd->pd", gate[:, None] * weights, past.query)
+        queries = (1 - gate[:, None]) * self.trace(state).query + gated_memory  # Eqs. 7 and 10
         return Scores(self.pointing.logits(state, position, queries), gate)

@@ -13,7 +13,7 @@ from boid_jax.nn.pointer import Pointer
 from boid_jax.search import Orders
 from boid_jax.search.slots import Slots, check_pairs
 
-_WAYS = {"both": ("forward", "backward"), "forward": ("forward",), "backward": ("backward",)}
+_DIRECTIONS = {"both": ("forward", "backward"), "forward": ("forward",), "backward": ("backward",)}
 
 
 class PointerDecoder(nn.Module):
@@ -98,17 +98,17 @@ class PointerDecoder(nn.Module):
         # The searches work on slots: the stop action, the real items, and then the padding.
         slots = Slots.of_mask(mask, self.stop)
         task = slots.task(mask, precedes)
-        stop = None
+        stop_vector = None
         if self.stop:
-            stop = self.param(
+            stop_vector = self.param(
                 "stop", nn.initializers.normal(0.1), items.shape[1:], self.param_dtype
             )
-        items = slots.rows(items, at_stop=stop)
+        items = slots.rows(items, at_stop=stop_vector)
         if pair_logits is not None:
             pair_logits = slots.pairs(jnp.where(mask[:, None] & mask, pair_logits, 0))
 
         decoders = []
-        for way in _WAYS[self.direction]:
+        for way in _DIRECTIONS[self.direction]:
             decoder = cell_decoder(self.cell.copy(name=way), items, start)
             if pair_logits is not None:
                 table = pair_logits if way == "forward" else pair_logits.T
@@ -129,8 +129,9 @@ class PointerDecoder(nn.Module):
     @nn.nowrap
     def _check_options(self, rule: Rule | None) -> None:
         check_cell(self.cell)
-        if self.direction not in _WAYS:
-            raise ValueError(f"direction is {self.direction!r}; choose from {', '.join(_WAYS)}")
+        if self.direction not in _DIRECTIONS:
+            choices = ", ".join(_DIRECTIONS)
+            raise ValueError(f"direction is {self.direction!r}; choose from {choices}")
         if self.direction == "both" and (self.stop or rule is not None):
             option = "stop=True" if self.stop else "a rule"
             raise ValueError(f"{option} works in one direction only; set direction='forward'")
@@ -139,6 +140,7 @@ class PointerDecoder(nn.Module):
 def _checked_mask(
     items: Float[Array, "n d"], mask: Bool[ArrayLike, " n"] | None
 ) -> Bool[Array, " n"]:
+    """Return the mask as an array, all true by default. Raise a ValueError for a wrong shape."""
     mask = jnp.ones(items.shape[:1], bool) if mask is None else jnp.asarray(mask, bool)
     if items.ndim != 2 or mask.shape != items.shape[:1]:
         raise ValueError(

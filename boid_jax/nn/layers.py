@@ -106,8 +106,9 @@ def mask_bias(mask: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _masked_logit(dtype: Dtype) -> float:
-    """Return the logit of a masked entry: finite in this type, even with a real logit added.
+    """Return a very low logit for masked entries, which stays finite in this type.
 
+    It is at most half of the way to the type's minimum, so that a real logit can be added to it.
     With an infinite logit, a row in which everything is masked would give NaN.
     """
     return max(_MASKED, float(jnp.finfo(dtype).min) / 2)

@@ -29,18 +29,20 @@ class PrefixTree(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[Sequence[int]], shape: tuple[int, int]) -> "PrefixTree":
-        """Build the tree of some texts' tokens. `shape` is that of `paths`, and must hold them."""
+        """Build the tree of some texts' tokens, with one node for each distinct beginning.
+
+        `shape` is the (texts, length) to which `paths` is padded, and must be large enough.
+        """
         paths = np.zeros(shape, np.int32)
-        nodes: dict[tuple[int, int], int] = {}  # by their parent and their token
+        nodes: dict[tuple[int, int], int] = {}  # each node's number, by (parent node, token)
         for row, text in enumerate(texts):
             node = _ROOT
             for position, token in enumerate(text):
                 node = nodes.setdefault((node, token), len(nodes))
                 paths[row, position] = node
         tokens = np.array([token for _, token in nodes], np.int32)
-        # The nodes are numbered from 0, so the unique values are the nodes, in order.
-        _, places = np.unique(paths, return_index=True)
-        return cls(tokens, paths, places.astype(np.int32))
+        _, first_occurrences = np.unique(paths, return_index=True)  # of node 0, node 1 and so on
+        return cls(tokens, paths, places=first_occurrences.astype(np.int32))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,13 +83,13 @@ def _product(x: Float[Array, "n k"], matrix: Float[Array, "m k"]) -> Float[Array
 
 
 class LlamaLayer(nn.Module):
-    """Causal attention and a gated MLP. The products with the weights are made once a node."""
+    """Causal attention and a gated MLP. A token that many texts share is projected only once."""
 
     shape: LlamaShape
 
     @nn.compact
     def __call__(self, x: Float[Array, "nodes d"], tree: PrefixTree) -> Float[Array, "nodes d"]:
-        """Return the next layer's states."""
+        """Return the next layer's state for each node of the tree, which stands for one token."""
         shape = self.shape
         head_size = 2 * len(shape.frequencies)
 
@@ -204,9 +206,10 @@ class Llama(nn.Module):
         states = self.norm(states)
         head = self.head
 
-        def log_total(state: Float[Array, " d"]) -> Float[Array, ""]:
+        def log_normaliser(state: Float[Array, " d"]) -> Float[Array, ""]:
             return nn.logsumexp(_product(state[None], head))
 
-        log_totals = jax.lax.map(log_total, states, batch_size=_LOGIT_ROWS)
+        # The logits of the whole vocabulary are held for only a few nodes at a time.
+        log_normalisers = jax.lax.map(log_normaliser, states, batch_size=_LOGIT_ROWS)
         target_logits = (states[tree.paths] * head[targets]).sum(-1)
-        return target_logits - log_totals[tree.paths]
+        return target_logits - log_normalisers[tree.paths]

@@ -69,7 +69,11 @@ class Pointing(NamedTuple):
     def logits(
         self, state: PyTree, position: Position, queries: Float[Array, "q d"]
     ) -> Float[Array, "q candidates"]:
-        """Eq. 5 of Bai et al., for queries that have been multiplied by W2 already."""
+        """Return g · tanh(key + query) for each query and candidate: eq. 5 of Bai et al.
+
+        The queries have been multiplied by W2 already. The decoder may add terms of its own, from
+        its `state`, to the keys and to the logits.
+        """
         reading = self.decoder.read(state, position)
         keys = take(self.keys, position.candidates)
         if reading.keys is not None:
@@ -78,15 +82,16 @@ class Pointing(NamedTuple):
         return logits if reading.bias is None else logits + reading.bias
 
     def score(self, state: PyTree, position: Position, _: History | None) -> Scores:
-        """Point with the decoder's own h."""
-        return Scores(self.logits(state, position, (self.hidden(state) @ self.w2)[None]))
+        """Score the candidates by the decoder's own hidden vector, ignoring the other direction."""
+        query = self.hidden(state) @ self.w2
+        return Scores(self.logits(state, position, query[None]))
 
     def direction(self, trace: Callable | None, score: Callable) -> Direction:
         """Return the decoder as a `Direction` for the searches, with this `trace` and `score`."""
         decoder = self.decoder
         slots = jnp.arange(len(self.keys))
         first_position = Position(jnp.int32(0), candidates=slots, unplaced=slots >= 0)
-        # Only a bias can forbid a move, and one trial step shows whether the decoder gives any.
+        # Only a bias can make a logit `-inf`. One trial step shows if the decoder gives a bias.
         finite = decoder.read(decoder.start, first_position).bias is None
         return Direction(decoder.start, decoder.advance, trace, score, decoder.normalised, finite)
 
@@ -126,7 +131,7 @@ class Pointer(nn.Module):
 
     @nn.compact
     def pointing(self, decoder: Decoder, keys: Float[Array, "n d"]) -> Pointing:
-        """Create the weights, and project the keys once for all steps."""
+        """Create the pointer's weights, and return them with the decoder and the projected keys."""
         size = keys.shape[-1]
         if decoder.query is None:
             raise ValueError("BOID changes a pointer's query, and this decoder has no query")

@@ -118,9 +118,10 @@ def _run_steps(
 def _run_lstm_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Return `run_lstm`'s hidden states and their tangents. `d_x` is the tangent of `x`.
 
-    The direct effect of the weights and the inputs on each step's projections is one product over
-    all steps, outside the scan. The scan adds only the effect through the previous state. Plain
-    autodiff would add a whole matrix to the weights' gradient at every step, which is slower.
+    A step's projections change in two ways: directly with the weights, the bias and the input, and
+    through the previous hidden state. The direct effects of all the steps are computed at once,
+    and the scan adds only the second kind. Plain autodiff would put both in the scan, and then add
+    a whole matrix to the weights' gradient at every step, which is slower.
     """
     weights, bias, inputs, restart = primals
     d_weights, d_bias, d_inputs, _ = tangents
@@ -147,7 +148,10 @@ def _run_lstm_jvp(reverse: bool, primals: tuple, tangents: tuple) -> tuple[Array
 
 
 def _gate_tangents(gates: _Gates, d_projections: Float[Array, " 4*d"]) -> _Gates:
-    """Return the tangents of `_activate`'s gates. The gates' values spare a further tanh."""
+    """Return the tangents of an LSTM's gates, given those of the projections that they activate.
+
+    The derivatives come from the gates' own values: s (1 - s) for a sigmoid, and 1 - t² for tanh.
+    """
     d_input, d_output, d_forget, d_update = jnp.split(d_projections, 4, axis=-1)
     return _Gates(
         d_input * gates.input * (1 - gates.input),

@@ -30,8 +30,8 @@ def _in_one_row(
         starts = sizes.cumsum() - sizes
     words = words.reshape(-1, words.shape[-1])
     offsets = jnp.arange(len(words)) - starts[:, None]
-    members = (offsets >= 0) & (offsets < sizes[:, None])
-    return words, starts, members
+    in_sentence = (offsets >= 0) & (offsets < sizes[:, None])
+    return words, starts, in_sentence
 
 
 class Cbow(nn.Module):
@@ -41,8 +41,8 @@ class Cbow(nn.Module):
         self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
     ) -> Float[Array, "n e"]:
         """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
-        words, _, members = _in_one_row(words, sizes)
-        return masked_mean(words, members)
+        words, _, in_sentence = _in_one_row(words, sizes)
+        return masked_mean(words, in_sentence)
 
 
 class Cnn(nn.Module):
@@ -63,21 +63,23 @@ class Cnn(nn.Module):
         self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
     ) -> Float[Array, "n d"]:
         """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
-        words, _, members = _in_one_row(words, sizes)
+        words, _, in_sentence = _in_one_row(words, sizes)
         count = len(sizes)
         # Each word's sentence. The padding counts as one more sentence, after the last.
-        owners = jnp.where(members.any(0), members.argmax(0), count)
+        sentence_of_word = jnp.where(in_sentence.any(0), in_sentence.argmax(0), count)
 
         # The widest window that starts at each word. A narrower filter reads its beginning.
-        places = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
-        inside = (owners[places] == owners[:, None]) & (places < len(words))
-        windows = jnp.where(inside[..., None], words[places], 0)
+        indices = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
+        in_same_sentence = sentence_of_word[indices] == sentence_of_word[:, None]
+        in_same_sentence &= indices < len(words)
+        windows = jnp.where(in_same_sentence[..., None], words[indices], 0)
         responses = []
         for width in self.widths:
             window = windows[:, :width].reshape(len(words), -1)
             responses.append(nn.Dense(self.features, name=f"filter_{width}")(window))
 
-        peaks = jax.ops.segment_max(jnp.concatenate(responses, -1), owners, count + 1)[:count]
+        all_responses = jnp.concatenate(responses, -1)
+        peaks = jax.ops.segment_max(all_responses, sentence_of_word, count + 1)[:count]
         return jnp.tanh(jnp.where(sizes[:, None] > 0, peaks, 0))
 
 
@@ -109,15 +111,19 @@ class Lstm(nn.Module):
         lasts = firsts + sizes - 1
         is_real = sizes > 0
 
-        def read(way: str, begins: Int[Array, " n"], ends: Int[Array, " n"]) -> tuple[Array, Array]:
-            """Run one LSTM along the whole row, starting afresh where each sentence begins."""
+        def run(way: str, begins: Int[Array, " n"], ends: Int[Array, " n"]) -> tuple[Array, Array]:
+            """Run one LSTM along the whole row, starting afresh where each sentence begins.
+
+            Returns:
+                The state where each sentence ends, and the state at every word.
+            """
             lstm = make_lstm(self, f"{way}_", words.shape[-1], self.features)
             begins_sentence = (jnp.arange(len(words))[:, None] == begins) & is_real
             states = lstm(words, begins_sentence.any(1), way == "backward")
             return jnp.where(is_real[:, None], states[ends], 0), states
 
-        readings = [read("forward", firsts, lasts)]
+        results = [run("forward", firsts, lasts)]
         if self.bidirectional:
-            readings.append(read("backward", lasts, firsts))
-        vectors, states = zip(*readings, strict=True)
+            results.append(run("backward", lasts, firsts))
+        vectors, states = zip(*results, strict=True)
         return jnp.concatenate(vectors, -1), jnp.concatenate(states, -1)
