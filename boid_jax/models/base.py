@@ -40,7 +40,10 @@ class Part(nn.Module):
     fit_settings: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Forget the parent's `gives` if the subclass has its own `__call__`."""
+        """Reset `gives` to None, for unknown, if a subclass overrides `__call__` but not `gives`.
+
+        The parent's list of outputs may not hold for the new `__call__`.
+        """
         if "__call__" in vars(cls) and "gives" not in vars(cls):
             cls.gives = None
         super().__init_subclass__(**options)

@@ -50,6 +50,7 @@ class LstmDecoder(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return an LSTM that starts from the paragraph's vector and reads each placed sentence."""
         assert paragraph.start is not None
         size = self.spec.hidden_size
         bias_init = nn.initializers.normal(1.0) if self.spec.start_apart else nn.initializers.zeros
@@ -59,6 +60,7 @@ class LstmDecoder(Part):
 
         def update(gates: Float[Array, " 4*d"], cell: Float[Array, " d"]) -> LstmState:
             hidden, cell = lstm_cell(gates, cell)
+            # The next step's recurrent term is computed now, so all children in a beam share it.
             return LstmState(hidden, cell, hidden @ recurrent)
 
         def advance(state: LstmState, placed: Int[Array, ""]) -> LstmState:
@@ -78,17 +80,18 @@ class _RelationalState(NamedTuple):
 
 
 class RelationalDecoder(Part):
-    """BERSON's decoder: an LSTM pointer, whose key for a candidate includes its relations.
-
-    Those are its relations to the two sentences placed last, and its mean relations, both ways, to
-    the sentences that are still unplaced.
-    """
+    """BERSON's decoder: an LSTM pointer, whose key for a candidate includes its relations."""
 
     gives = ("pointer",)
     needs = ("start", "relations", "pairs")
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return an LSTM decoder that adds each candidate's relations to the candidate's key.
+
+        They are its relations to the two sentences placed last, and its mean relations, both ways,
+        to the sentences that are still unplaced.
+        """
         assert paragraph.relations is not None and paragraph.pairs is not None
         lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
         size = self.spec.hidden_size
@@ -96,7 +99,7 @@ class RelationalDecoder(Part):
         # The projection is linear, so it is applied to the relations once, ahead of the sums.
         projected = nn.Dense(4 * size, use_bias=False, name="relations")(paragraph.relations)
         from_last, from_second_last, outgoing, incoming = jnp.split(projected, 4, axis=-1)
-        # Where training samples the pairs, a sum over the sample stands for the sum over all.
+        # Training may encode only a sample of the pairs. This scales their sum up to all the pairs.
         sample_weight = length * (length - 1) / jnp.maximum(paragraph.pairs.sum(), 1)
         both_ways = outgoing.swapaxes(0, 1) + incoming  # [unplaced sentence, candidate, d]
         # The mean divides by the paragraph's length, however few sentences are still unplaced.
@@ -117,25 +120,26 @@ class RelationalDecoder(Part):
 
 
 class PairedDecoder(Part):
-    """An LSTM pointer, with two more terms in a candidate's logit.
-
-    The terms say how well the candidate follows the sentence placed last, and how likely it is to
-    come before all the other unplaced sentences.
-    """
+    """An LSTM pointer that also uses the encoder's scores for pairs of sentences."""
 
     gives = ("pointer",)
     needs = ("start", "before", "follows", "pairs")
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return an LSTM decoder with two more terms in each candidate's logit.
+
+        One is `follows[last placed, candidate]`. The other is the weighted log probability that the
+        candidate comes before all the other unplaced sentences.
+        """
         follows, before, pairs = paragraph.follows, paragraph.before, paragraph.pairs
         assert follows is not None and before is not None and pairs is not None
         lstm = LstmDecoder(self.spec, name="lstm")(paragraph, direction)
         weight = self.param(f"{direction}_weight", nn.initializers.constant(0.5), ())
-        precedes = weight * jnp.where(pairs, nn.log_sigmoid(before), 0)
+        log_before = weight * jnp.where(pairs, nn.log_sigmoid(before), 0)
 
         def read(_: LstmState, position: Position) -> Reading:
-            bias = precedes @ position.unplaced.astype(precedes.dtype)
+            bias = log_before @ position.unplaced.astype(log_before.dtype)
             return Reading(bias=take(bias, position.candidates))
 
         return with_pair_logits(lstm._replace(read=read), follows)
@@ -151,17 +155,18 @@ class _TopicState(NamedTuple):
 
 
 class TopicDecoder(Part):
-    """A reconstruction of the decoder of TGCM (Oh et al. 2019): one transformer block.
-
-    The block attends to the placed sentences, and then to the encoder's. The pointer's bias is the
-    match between the placed sentences' topics and a candidate's.
-    """
+    """A reconstruction of the decoder of TGCM (Oh et al. 2019): one transformer block."""
 
     gives = ("pointer",)
     needs = ("start", "topics", "heads")
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return a decoder that runs one transformer block at each step, guided by topics.
+
+        The block attends to the steps so far, and then to the encoder's sentences. A candidate's
+        bias is the match between its topics and those of the sentences placed so far.
+        """
         assert paragraph.topics is not None and paragraph.start is not None
         spec, topics = self.spec, paragraph.topics
         size = spec.hidden_size
@@ -180,7 +185,7 @@ class TopicDecoder(Part):
         encoder_keys, encoder_values = jnp.split(memory, 2, axis=-1)
         topic_weights = self.param("match", nn.initializers.ones, (spec.topics,))
         candidate_topics = topic_profile(topics) * topic_weights
-        places = _PLACE_SCALE * sinusoids(jnp.arange(count), size)
+        step_embeddings = _PLACE_SCALE * sinusoids(jnp.arange(count), size)
 
         def run_block(
             x: Float[Array, " d"],
@@ -188,8 +193,9 @@ class TopicDecoder(Part):
             placed_topics: Float[Array, " topics"],
             step: Int[Array, ""],
         ) -> _TopicState:
+            """Run the block on one step's input. `cache` has the earlier steps' keys and values."""
             guide = TOPIC_SCALE * topic_profile(placed_topics) @ from_topics
-            x = (x + guide + places[step])[None]
+            x = (x + guide + step_embeddings[step])[None]
 
             query, key_and_value = jnp.split(nn.standardize(x) @ self_input, [size], axis=-1)
             cache = cache.at[step].set(key_and_value[0])
@@ -219,21 +225,22 @@ class TopicDecoder(Part):
 
 
 class SummedDecoder(Part):
-    """Adds up scores of sentence pairs, and remembers only the sentence that it placed last.
-
-    A candidate's logit has four terms:
-
-    - how well the candidate follows the sentence placed last;
-    - the log probability that it comes before all the other unplaced sentences;
-    - the log probability that none of those sentences is the one right before it;
-    - the mean, over those sentences, of a free score, whose meaning is left to training.
-    """
+    """A decoder with no pointer, which adds up scores of sentence pairs."""
 
     gives = ()
     needs = ("relations", "before", "no_stop")
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return a decoder that sums pair scores, and remembers only the sentence placed last.
+
+        A candidate's logit has four terms:
+
+        - how well the candidate follows the sentence placed last;
+        - the log probability that it comes before all the other unplaced sentences;
+        - the log probability that none of those sentences is the one right before it;
+        - the mean, over those sentences, of a free score, whose meaning is left to training.
+        """
         assert paragraph.relations is not None and paragraph.before is not None
         count = len(paragraph.mask)
         scores = nn.Dense(4, name=f"{direction}_pairs")(paragraph.relations)
@@ -276,6 +283,10 @@ class AdjacentDecoder(Part):
     needs = ("follows", "no_stop")
 
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return a decoder under which an order scores the sum of `follows` over adjacent pairs.
+
+        Its state is the index of the sentence placed last.
+        """
         assert paragraph.follows is not None
         count = len(paragraph.mask)
         pairs = distinct_pairs(paragraph.mask)
@@ -305,6 +316,7 @@ class PairwiseDecoder(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Classify which sentence of each pair comes first, and score orders by all the pairs."""
         size = self.spec.hidden_size
         first, second = jnp.split(nn.Dense(2 * size, name="pair")(paragraph.keys), 2, axis=-1)
         logits = jnp.tanh(first[:, None] + second) @ self.matrix("classifier", size)
@@ -313,21 +325,22 @@ class PairwiseDecoder(Part):
 
 
 class JudgedDecoder(Part):
-    """SIM's decoder: scores an order by all its pairs, as the encoder has judged them.
-
-    A pair that the encoder read as both (i, j) and (j, i) gets the mean of the two verdicts.
-    """
+    """SIM's decoder, which has no weights: the encoder has judged the pairs."""
 
     gives = ()
     needs = ("before", "pairs", "no_stop")
 
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return a decoder that scores an order by the encoder's logits for all its pairs.
+
+        If the encoder judged both (i, j) and (j, i), the two logits are averaged.
+        """
         assert paragraph.before is not None and paragraph.pairs is not None
-        was_read = paragraph.pairs.astype(float)
-        logits = paragraph.before * was_read
-        readings = was_read + was_read.T
-        before = (logits - logits.T) / jnp.maximum(readings, 1)
-        return _sum_over_pairs(before, known=readings > 0)
+        was_judged = paragraph.pairs.astype(float)
+        logits = paragraph.before * was_judged
+        times_judged = was_judged + was_judged.T
+        before = (logits - logits.T) / jnp.maximum(times_judged, 1)
+        return _sum_over_pairs(before, known=times_judged > 0)
 
 
 class RankingDecoder(Part):
@@ -337,6 +350,7 @@ class RankingDecoder(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded, direction: str) -> Decoder:
+        """Return a decoder with no state, in which each sentence has one logit for all steps."""
         inner = jnp.tanh(nn.Dense(self.spec.hidden_size, name="inner")(paragraph.keys))
         scores = inner @ self.matrix(f"{direction}_score", self.spec.hidden_size)
 

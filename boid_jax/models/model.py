@@ -50,9 +50,9 @@ class Model(Part):
     ) -> Encoded:
         """Run the sentence encoder and the paragraph encoder."""
         paragraph = self.sentence_encoder(tokens, perturbation)
-        # Only the sentence encoder may compute in a narrow type.
+        # The sentence encoder may compute in a type such as bfloat16, but the later parts do not.
         paragraph = jax.tree.map(lambda x: x if x.dtype == bool else x.astype(float), paragraph)
-        if isinstance(tokens, Pooled):  # The words are gone, and `pool_batch` found the topics.
+        if isinstance(tokens, Pooled):  # Such input has no words, and brings its topics with it.
             paragraph = paragraph._replace(topics=tokens.topics)
         elif self.spec.topics:
             paragraph = paragraph._replace(topics=self.topics(Tokens(tokens.ids, tokens.sizes)))
@@ -62,7 +62,7 @@ class Model(Part):
         return self.paragraph_encoder(paragraph)
 
     def orders(self, paragraph: Encoded) -> Orders:
-        """Bind the decoder to a paragraph, in each direction."""
+        """Return the distribution over an encoded paragraph's orders, from each direction."""
         spec = self.spec
         keys, mask = paragraph.keys, paragraph.mask
         parts.require(spec, "decoder", paragraph.filled)
@@ -70,8 +70,8 @@ class Model(Part):
             self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
             for way in spec.directions
         ]
-        parts.require_pointer(spec, decoders[0].query is not None)
-        if spec.partner == "none":
+        parts.require_pointer(spec, has_pointer=decoders[0].query is not None)
+        if spec.partner == "none":  # The directions do not read each other's history.
             directions = [self.pointer(decoder, keys) for decoder in decoders]
         else:
             forward, backward = decoders
@@ -127,7 +127,7 @@ def _in_compute_dtype(spec: ModelSpec, params: Params) -> Params:
     """Return the weights, with those of the sentence encoder cast to `spec.dtype`.
 
     Three things are not cast. A pretrained backbone applies the dtype by itself. An encoder with a
-    loss of its own stays in float32. The stems are whole numbers, which rounding would confuse.
+    loss of its own stays in float32. The table of word stems holds ids, which rounding would merge.
     """
     if spec.bert is not None or parts.has_own_loss(spec):
         return params
@@ -166,8 +166,8 @@ def pair_features(
     spec: ModelSpec, params: Params, row: PackedRow, perturbation: Array | float = 0.0
 ) -> Float[Array, "slots features"]:
     """Run the model's cross-encoder on one row of packed pairs."""
-    own = {path.removeprefix(BACKBONE): x for path, x in backbone_weights(params).items()}
-    return Backbone(spec).apply(_variables(own), row, perturbation, method="pair_features")  # type: ignore[return-value]
+    weights = {path.removeprefix(BACKBONE): x for path, x in backbone_weights(params).items()}
+    return Backbone(spec).apply(_variables(weights), row, perturbation, method="pair_features")  # type: ignore[return-value]
 
 
 def _variables(params: Params) -> dict:

@@ -20,12 +20,13 @@ _NO_INTRUDER = -1  # the index of the answer that no sentence intrudes, after th
 def pool_batch(
     spec: ModelSpec, params: Params, packed: PackedTokens, dropout_key: PRNGKeyArray | None = None
 ) -> Pooled:
-    """Read the packed rows of a whole batch, and gather each paragraph's sentences from them.
+    """Return the sentence vectors of a batch whose sentences are packed into shared rows.
 
     Each array in the result has a first axis over the paragraphs. With a key, dropout is on.
     """
 
     def look_up(token: Int[Array, ""], corpus_index: Int[Array, ""]) -> Float[Array, " e"]:
+        # A token's dropout depends on its index in the corpus, and not on where it was packed.
         key = None if dropout_key is None else jax.random.fold_in(dropout_key, corpus_index)
         return apply(spec, params, lambda model: model.sentence_encoder.look_up(token), key)
 
@@ -76,8 +77,8 @@ def loss(
         total += orders.loss(targets, history=history, key=key, per_step=spec.loss_per_step)
         return total + spec.pair_loss * _pair_loss(paragraph, targets, spec.stop)
 
-    total, added = apply(spec, params, main_loss, key, mutable="losses")
-    return sum(jax.tree.leaves(added), total)
+    total, added_losses = apply(spec, params, main_loss, key, mutable="losses")
+    return sum(jax.tree.leaves(added_losses), start=total)
 
 
 def _intruder_loss(paragraph: Encoded, intruded: Bool[ArrayLike, ""]) -> Float[Array, ""]:
@@ -103,6 +104,6 @@ def _pair_loss(paragraph: Encoded, order: Int[Array, " n"], stop: bool) -> Float
     true_positions = jnp.argsort(order)
     is_counted = true_positions < true_positions[STOP_SLOT] if stop else paragraph.mask
     pairs = paragraph.pairs & is_counted & is_counted[:, None]
-    true_signs = jnp.where(true_positions[:, None] < true_positions, 1, -1)
+    true_signs = jnp.where(true_positions[:, None] < true_positions, 1, -1)  # 1 if i is before j
     errors = -jax.nn.log_sigmoid(true_signs * paragraph.before)
     return (errors * pairs).sum() / jnp.maximum(pairs.sum(), 1)

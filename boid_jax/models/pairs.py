@@ -21,7 +21,10 @@ _WANTED_RANK = -1  # ahead of every sentence's most similar partner, which has r
 
 
 def fit_pair(first: Sentence, second: Sentence) -> Pair:
-    """Truncate a pair. Each sentence gets half of the room, and whatever the other leaves."""
+    """Shorten two sentences to `PAIR_TOKENS` tokens in all, keeping both ends of each.
+
+    Each sentence may use half of the tokens, and any that the other does not need.
+    """
     room_for_first = max(PAIR_TOKENS - len(second), PAIR_TOKENS // 2)
     first = both_ends(first, room_for_first)
     second = both_ends(second, PAIR_TOKENS - len(first))
@@ -29,7 +32,7 @@ def fit_pair(first: Sentence, second: Sentence) -> Pair:
 
 
 def gather(sentences: Sequence[Sentence], indices: Int[np.ndarray, "pairs 2"]) -> list[Pair]:
-    """Return the pairs at these indices, truncated."""
+    """Return the two sentences of each pair of indices, shortened to fit the cross-encoder."""
     return [fit_pair(sentences[i], sentences[j]) for i, j in indices]
 
 
@@ -62,8 +65,9 @@ def choose(
 ) -> Int[np.ndarray, "pairs 2"]:
     """Return the indices of the pairs to encode, each in one direction.
 
-    If there are more pairs than the budget, the `wanted` pairs are chosen first. Then comes each
-    sentence's most similar partner, then each sentence's second most similar, and so on.
+    If there are more pairs than the budget, those for which `wanted[i, j]` is true are chosen
+    first. Then each sentence is paired with the one most similar to it, then with the second most
+    similar, and so on. Ties are broken in a canonical order, so the input's order does not matter.
     """
     count = len(sentences)
     if count < 2:
@@ -80,6 +84,7 @@ def choose(
     np.fill_diagonal(similarity, -1)  # A sentence is its own last partner.
     partners = np.argsort(-similarity, kind="stable")  # for each sentence, the most similar first
     ranks = np.argsort(partners)  # of sentence j among the partners of i
+    # A pair takes the better of the ranks that its two sentences give each other.
     pair_ranks = np.minimum(ranks, ranks.T)[firsts, seconds]
     if wanted is not None:
         is_wanted = (wanted | wanted.T)[candidates[:, 0], candidates[:, 1]]

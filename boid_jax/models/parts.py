@@ -112,8 +112,8 @@ def trains_on_pairs(spec: ModelSpec) -> bool:
 
 def packs_sentences(spec: ModelSpec) -> bool:
     """Whether training may pack the sentences of different paragraphs into the same rows."""
-    pools_apart = getattr(chosen(spec, "sentence_encoder"), "pools_apart", False)
-    return pools_apart and not spec.relatedness and not has_own_loss(spec)
+    reads_sentences_alone = getattr(chosen(spec, "sentence_encoder"), "pools_apart", False)
+    return reads_sentences_alone and not spec.relatedness and not has_own_loss(spec)
 
 
 def has_own_loss(spec: ModelSpec) -> bool:
@@ -122,12 +122,19 @@ def has_own_loss(spec: ModelSpec) -> bool:
 
 
 def finds_intruders(spec: ModelSpec) -> bool:
-    """Whether the model learns to find a sentence that does not belong, which `check` needs."""
+    """Whether the model learns to find an intruder: a sentence that does not belong.
+
+    `boid check` needs such a model.
+    """
     return _declares(chosen(spec, "sentence_encoder"), "intruders") and spec.intruder_loss > 0
 
 
 def check(spec: ModelSpec) -> None:
-    """Refuse a model that cannot be built, without building it."""
+    """Raise a UserError if the spec's parts do not go together. No part is built.
+
+    The parts are taken in the order in which they run. Each part's `needs` must be met by the spec,
+    or by the `gives` of an earlier part.
+    """
     spec.check()
     given = {"sentences", "keys", "mask"}
     for role in TABLES:
@@ -166,32 +173,32 @@ def require(spec: ModelSpec, role: str, given: Collection[str]) -> None:
     part = f"the {getattr(spec, role)} {role.replace('_', ' ')}"  # such as "the lstm decoder"
     for need in getattr(chosen(spec, role), "needs", ()):
         if need in conditions:
-            is_met, wanted = conditions[need]
+            is_met, description = conditions[need]
         elif need in Encoded._fields:
             is_met = need in given
-            wanted = _encoder_that_gives(need)
+            description = _encoder_that_gives(need)
         else:
             known = ", ".join(sorted({*conditions, *Encoded._fields}))
             raise UserError(f"{part} needs {need!r}, which is none of {known}")
         if not is_met:
-            raise UserError(f"{part} needs {wanted}")
+            raise UserError(f"{part} needs {description}")
 
 
 def require_pointer(spec: ModelSpec, has_pointer: bool) -> None:
-    """Refuse BOID over a decoder that has no pointer."""
+    """Raise a UserError if the spec couples two directions (BOID) but has no pointer for it."""
     if spec.partner != "none" and not has_pointer:
         raise UserError(f"BOID needs a pointer, and the {spec.decoder} decoder has none")
 
 
 def _encoder_that_gives(field: str) -> str:
-    """Return a message's words for an encoder that fills in a field, with up to two examples."""
-    wanted = f"an encoder that gives {field}"
+    """Return a phrase for an error: "an encoder that gives start, such as none or lstm"."""
+    phrase = f"an encoder that gives {field}"
     examples = []
     for table in TABLES.values():
         examples += [name for name, part in table.items() if _declares(part, field)]
     if not examples:
-        return wanted
-    return f"{wanted}, such as {' or '.join(examples[:2])}"
+        return phrase
+    return f"{phrase}, such as {' or '.join(examples[:2])}"
 
 
 def _declares(part: type[nn.Module], field: str) -> bool:

@@ -91,16 +91,17 @@ class PackedTokens(NamedTuple):
     def owners(self) -> Int[Array, "rows w"]:
         """Each token's sentence, as `paragraph * n + slot`. It is `batch * n` for padding."""
         padding = self.places.size
-        # Invert `places`, to find the sentence in each slot of each row. A padding sentence's place
-        # is out of range, and is dropped.
+        # `places` maps each sentence to its slot in the rows, and this inverts it. A padding
+        # sentence's place is out of range, so it is dropped.
         sentence_numbers = jnp.arange(self.places.size)
-        sentence_at = jnp.full(self.rows.sizes.size, padding)
-        sentence_at = sentence_at.at[self.places.ravel()].set(sentence_numbers, mode="drop")
-        sentence_at = sentence_at.reshape(self.rows.sizes.shape)
-        token_slots = jax.vmap(lambda row: row.owners)(self.rows)
+        sentence_in_slot = jnp.full(self.rows.sizes.size, padding)
+        places = self.places.ravel()
+        sentence_in_slot = sentence_in_slot.at[places].set(sentence_numbers, mode="drop")
+        sentence_in_slot = sentence_in_slot.reshape(self.rows.sizes.shape)
+        slot_of_token = jax.vmap(lambda row: row.owners)(self.rows)
         # A padding token's slot is out of range too, so that token gets the fill value.
         return jnp.take_along_axis(
-            sentence_at, token_slots, axis=1, mode="fill", fill_value=padding
+            sentence_in_slot, slot_of_token, axis=1, mode="fill", fill_value=padding
         )
 
     def gather(self, by_row: PyTree[Array, "rows slots ..."]) -> PyTree[Array, "batch n ..."]:

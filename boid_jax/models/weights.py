@@ -28,7 +28,11 @@ class Inventory(NamedTuple):
 
 @functools.lru_cache(8)
 def inventory(spec: ModelSpec) -> Inventory:
-    """Trace the model's initialisation, and note which module holds each weight."""
+    """Return the shape of each of a model's weights, and which are pretrained or fixed.
+
+    This traces the initialisation, and notes the path of each `Bert` and each `fixed` module that
+    is called. No weight is computed.
+    """
     backbones: set[tuple[str, ...]] = set()
     fixed: set[tuple[str, ...]] = set()
 
@@ -49,7 +53,10 @@ def inventory(spec: ModelSpec) -> Inventory:
 
 
 def _weights_inside(modules: set[tuple[str, ...]], paths: Iterable[str]) -> dict[str, str]:
-    """Map the path of each weight that lies in one of the modules to its path within the module."""
+    """Return `{full path: path within its module}` for the weights inside any of these modules.
+
+    A module is given by its path as a tuple of names, and a weight by a path such as "a/b/kernel".
+    """
     found = {}
     for path in paths:
         names = tuple(path.split("/"))

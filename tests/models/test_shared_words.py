@@ -23,7 +23,7 @@ def test_counts_and_relations_are_those_of_literal_loops(seed):
     rng, paragraphs, n = np.random.default_rng(seed), 2, 3
     stems, owners = rng.integers(5, size=40), rng.integers(paragraphs * n + 1, size=40)
     marks = rng.normal(size=(40, 4)).astype(np.float32)
-    matches = cohesion.match(stems, owners, paragraphs, n)
+    groups = cohesion.group_by_stem(stems, owners, paragraphs, n)
 
     def holding(stem, sentence):
         return np.flatnonzero((stems == stem) & (owners == sentence) & (stems != 0))
@@ -35,8 +35,8 @@ def test_counts_and_relations_are_those_of_literal_loops(seed):
                 sums[paragraph, i, j] += marks[token, :2] * marks[same, 2:].mean(0)
                 others[token] += 1
     expected = np.arcsinh(np.concatenate([sums, sums.swapaxes(1, 2)], -1))
-    np.testing.assert_array_equal(matches.other_sentences, others)
-    np.testing.assert_allclose(cohesion.relate(matches, marks, paragraphs), expected, atol=1e-5)
+    np.testing.assert_array_equal(groups.other_sentences, others)
+    np.testing.assert_allclose(cohesion.relate(groups, marks, paragraphs), expected, atol=1e-5)
 
 
 def test_words_match_by_their_first_five_letters_and_the_unknown_word_never():

@@ -16,6 +16,11 @@ BiasAt = Callable[[int | Int[Array, ""]], Float[Array, "#w w"]]
 _MAX_DISTANCE = 128  # MPNet's bias is the same for all tokens that are further apart.
 
 
+def at_every_depth(bias: Float[Array, "#w w"]) -> BiasAt:
+    """Return the `bias_at` of a `Bert` whose layers all use the same attention bias."""
+    return lambda depth: bias
+
+
 class Linear(nn.Module):
     """A dense layer that multiplies in `dtype` and accumulates in 32 bits.
 
@@ -32,19 +37,20 @@ class Linear(nn.Module):
     ) -> Float[Array, "w n"]:
         """Return `x @ kernel + bias`.
 
-        `scaled_as` is another layer with the same input. Under `int8` this layer takes its input
-        scales, so that `x` is quantised only once.
+        Once its kernel has been quantised, the layer multiplies in 8-bit integers. `scaled_as` is
+        then another layer with the same input, whose input scales this one borrows, so that `x` is
+        quantised only once.
         """
         if self.has_variable("params", "quantised"):
-            # This uses JAX's internals, so no other precision depends on it.
+            # The module uses JAX's internals, so it is imported only where int8 needs it.
             from boid_jax.models.backbones import integers
 
-            own = self.variables["params"]
+            weights = self.variables["params"]
             smoothing = (scaled_as or self).variables["params"].get("smoothing")
-            return integers.product(x, own, smoothing) + own["bias"]
+            return integers.product(x, weights, smoothing) + weights["bias"]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        if self.dtype == "int8":
+        if self.dtype == "int8":  # Quantising the kernel will need the typical size of each input.
             self.param("input_sizes", nn.initializers.ones, (len(kernel),))
         else:
             x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
@@ -62,7 +68,10 @@ class BertLayer(nn.Module):
     def __call__(
         self, x: Float[Array, "q h"], context: Float[Array, "w h"], bias: Float[Array, "... #q w"]
     ) -> Float[Array, "q h"]:
-        """Return the next states of `x`, which attends to `context` and is some or all of it."""
+        """Return the next states of the tokens `x`, which attend to the tokens `context`.
+
+        `x` is usually `context` itself. It is only some of its rows if no others are needed.
+        """
         shape = self.shape
         size = shape.hidden_size
         dense = functools.partial(Linear, dtype=self.dtype)
@@ -116,7 +125,10 @@ class Bert(nn.Module):
         segments: Int[Array, " w"],
         bias_at: BiasAt,
     ) -> Float[Array, "w h"]:
-        """Return the last layer's states, given the word vectors of `embed`."""
+        """Return the last layer's states, given the word vectors of `embed`.
+
+        `bias_at(depth)` is the attention mask of the layer at that depth, as a bias.
+        """
         return self._layers(words, positions, segments, bias_at, self.shape.layers)
 
     def last_layer_at(
@@ -128,7 +140,7 @@ class Bert(nn.Module):
         rows: Int[Array, " q"],
     ) -> tuple[Float[Array, "w h"], Float[Array, "q h"]]:
         """Return the last layer's whole input, and its output at only the tokens `rows`."""
-        x = self._layers(words, positions, segments, lambda _: bias, self.shape.layers - 1)
+        x = self._layers(words, positions, segments, at_every_depth(bias), self.shape.layers - 1)
         bias = bias[rows] + self._distance_bias(positions[rows], positions)
         return x, self.layer[-1](x[rows], x, bias)
 
@@ -140,8 +152,8 @@ class Bert(nn.Module):
         self, words: Array, positions: Array, segments: Array, bias_at: BiasAt, count: int
     ) -> Float[Array, "w h"]:
         """Run the first `count` layers. Positions past the pretrained range share the last one."""
-        places = self.positions[jnp.minimum(positions, self.shape.positions - 1)]
-        x = dropout(self, self.norm(words + places + self.segments[segments]), self.rate)
+        position_vectors = self.positions[jnp.minimum(positions, self.shape.positions - 1)]
+        x = dropout(self, self.norm(words + position_vectors + self.segments[segments]), self.rate)
         if self.shape.embedding_size:
             x = self.widen(x)
         by_distance = self._distance_bias(positions, positions)
@@ -149,14 +161,14 @@ class Bert(nn.Module):
         def step(layer: BertLayer, x: Array, depth: int | Array) -> tuple[Array, None]:
             return layer(x, x, bias_at(depth) + by_distance), None
 
-        if self.shape.shared_layer:
+        if self.shape.shared_layer:  # As in ALBERT, one layer runs `count` times.
             splits: dict = {"params": False, "dropout": True}
             repeated = nn.scan(
                 step,
                 variable_broadcast="params",
                 split_rngs=splits,
-                # Flax's check creates the weights in `init`. Later it would only refuse a layer
-                # whose calls are intercepted to record their inputs.
+                # `init` needs this check, because that is when Flax creates the shared weights.
+                # Later, the check would fail whenever an interceptor records the layers' inputs.
                 check_constancy_invariants=self.is_initializing(),
             )
             x, _ = repeated(self.layer[0], x, jnp.arange(count))

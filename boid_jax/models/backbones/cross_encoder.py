@@ -37,7 +37,7 @@ def packed_size(pair: Pair, shape: BertShape) -> int:
 
 
 def pack_row(pairs: Sequence[Pair], shape: BertShape) -> PackedRow:
-    """Lay pairs end to end in one row. The caller makes sure that they fit."""
+    """Lay pairs end to end in one row, each as `[CLS] a [SEP] b [SEP]`. They must fit."""
     tokens, positions, segments = np.zeros((3, WIDTH), np.int32)
     slots = np.full(WIDTH, -1, np.int32)
     middle = [shape.sep_id] * shape.separators
@@ -57,29 +57,32 @@ def pack(pairs: Sequence[Pair], shape: BertShape) -> tuple[PackedRow, list[int]]
     """Pack pairs into few rows: longest first, each into the first row that has room.
 
     Returns:
-        The rows, and the index of each pair among all the rows' slots.
+        The rows, stacked in one `PackedRow`, and each pair's place as `row * SLOTS + slot`.
     """
     sizes = [packed_size(pair, shape) for pair in pairs]
     rows: list[list[Pair]] = [[] for _ in pairs]  # At worst, each pair needs a row of its own.
     room = np.full(len(pairs), WIDTH)
     places = [0] * len(pairs)
     for index in sorted(range(len(pairs)), key=lambda i: -sizes[i]):
-        row = int(np.argmax(room >= sizes[index]))
+        has_room = room >= sizes[index]
+        row = int(has_room.argmax())
         places[index] = row * SLOTS + len(rows[row])
         rows[row].append(pairs[index])
         room[row] -= sizes[index]
         if len(rows[row]) == SLOTS:
             room[row] = 0
     packed = np.array([pack_row(row, shape) for row in rows if row], np.int32)
-    packed = packed.reshape(-1, len(PackedRow._fields), WIDTH)  # which also shapes no rows at all
+    # The array is [row, field, token]. The reshape gives it those axes even if there are no rows.
+    packed = packed.reshape(-1, len(PackedRow._fields), WIDTH)
     return PackedRow(*packed.swapaxes(0, 1)), places
 
 
 def pair_features(
     bert: Bert, row: PackedRow, perturbation: Array | float = 0.0
 ) -> Float[Array, "slots features"]:
-    """Return the features of each pair in a row.
+    """Run BERT on a row of packed sentence pairs, and return each pair's features.
 
+    They are the pooled and the plain state of `[CLS]`, and each sentence's mean and first state.
     The last layer runs only for `[CLS]`, so the sentences' features come from the layer below.
     """
     tokens, positions, segments, slots = map(jnp.asarray, row)

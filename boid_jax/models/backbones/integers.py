@@ -39,7 +39,7 @@ def _rotate(x: Any) -> Any:
 def quantise(
     kernel: Float[np.ndarray, "k n"], input_rms: Float[np.ndarray, " k"] | None
 ) -> dict[str, np.ndarray]:
-    """Return the arrays that `product` takes in place of a matrix.
+    """Quantise a matrix to 8-bit integers, and return the arrays that `product` takes for it.
 
     Args:
         kernel: The matrix.
@@ -53,10 +53,11 @@ def quantise(
         smoothing = np.sqrt(input_rms + 1e-3)
         columns = columns * smoothing
         arrays["smoothing"] = 1 / smoothing
-    columns = _rotate(columns)
+    columns = _rotate(columns)  # This evens out large entries. `product` rotates the inputs alike.
     scales = np.abs(columns).max(1) / _LARGEST + _TINY
     values = np.round(columns / scales[:, None]).astype(np.int8)
-    offsets = _SHIFT * values.sum(1, np.int32)  # what shifting the inputs adds to each output
+    # `product` adds `_SHIFT` to the inputs to make them unsigned, which adds this to each output.
+    offsets = _SHIFT * values.sum(1, np.int32)
     return arrays | {"quantised": values.T, "scales": scales, "offsets": offsets}
 
 
@@ -64,12 +65,15 @@ def quantise(
 def product(
     x: Float[Array, "w k"], matrix: Mapping[str, Array], smoothing: Float[Array, " k"] | None
 ) -> Float[Array, "w n"]:
-    """Multiply by a quantised matrix. Each row of `x` is quantised with a scale of its own."""
+    """Return about `x @ kernel`, in 8-bit integers, where `matrix` is `quantise(kernel)`.
+
+    `x` is smoothed and rotated to match the matrix. Each row is then scaled to unsigned bytes.
+    """
     if smoothing is not None:
         x = x * smoothing
     x = _rotate(x)
     scales = jnp.abs(x).max(-1, keepdims=True) / _LARGEST + _TINY
-    # The cast truncates, so adding a half rounds to the nearest byte.
+    # `_SHIFT` makes the values positive. The cast truncates, so adding a half rounds them.
     values = (x * (1 / scales) + (_SHIFT + 0.5)).astype(jnp.uint8)
     # The offsets take away what `_SHIFT` has added to the sums.
     sums = dot.bind(values, matrix["quantised"]) - matrix["offsets"]

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma
 from jaxtyping import Array, Float, Int
 
+from boid_jax.models.backbones.bert import at_every_depth
 from boid_jax.models.base import Part
 from boid_jax.models.encoders.bert import BertEncoder
 from boid_jax.models.encoders.paragraph import KeyedAttentionContext
@@ -30,15 +31,15 @@ class _Generator(NamedTuple):
 
     Attributes:
         paragraph: The encoded sentences.
-        onward: Each sentence as the context of the next sentence.
-        back: Each sentence as the context of the sentence before.
-        likelihoods: Each sentence's mean log probability per word, given a context for each.
+        for_next: Each sentence as the context of the next sentence.
+        for_previous: Each sentence as the context of the sentence before.
+        log_likelihoods: Each sentence's mean log probability per word, given a context for each.
     """
 
     paragraph: Encoded
-    onward: Float[Array, "n d"]
-    back: Float[Array, "n d"]
-    likelihoods: Callable[[Float[Array, "n d"]], Float[Array, " n"]]
+    for_next: Float[Array, "n d"]
+    for_previous: Float[Array, "n d"]
+    log_likelihoods: Callable[[Float[Array, "n d"]], Float[Array, " n"]]
 
 
 class Seq2SeqEncoder(LstmEncoder):
@@ -56,39 +57,47 @@ class Seq2SeqEncoder(LstmEncoder):
     ) -> Encoded:
         """Encode a paragraph, and score each pair of its sentences by mutual information.
 
-        A pair (a, b) scores log p(b|a) / |b| + log p(a|b) / |a|, less the language model's terms.
+        A pair (a, b) scores (log p(b|a) - log p(b)) / |b| + (log p(a|b) - log p(a)) / |a|, where
+        |a| counts a's words.
         """
-        paragraph, onward, back, likelihoods = self._generator(tokens, perturbation)
+        paragraph, for_next, for_previous, log_likelihoods = self._generator(tokens, perturbation)
 
-        def likelihoods_given(context: Float[Array, " d"]) -> Float[Array, " n"]:
-            return likelihoods(jnp.broadcast_to(context, back.shape))
+        def all_given(context: Float[Array, " d"]) -> Float[Array, " n"]:
+            """Return the log likelihood of every sentence, given one and the same context."""
+            return log_likelihoods(jnp.broadcast_to(context, for_previous.shape))
 
-        no_context = jnp.zeros_like(back[:1])
-        table = jax.lax.map(likelihoods_given, jnp.concatenate([onward, back, no_context]))
-        gains = table[:-1] - table[-1]  # [context, generated sentence], over the language model
+        no_context = jnp.zeros_like(for_previous[:1])
+        contexts = jnp.concatenate([for_next, for_previous, no_context])
+        table = jax.lax.map(all_given, contexts)  # [context, generated sentence]
+        gains = table[:-1] - table[-1]  # The last row is for no context.
         as_next, as_previous = jnp.split(gains, 2)
         return paragraph._replace(follows=as_next + as_previous.T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
         """Return the loss of generating each sentence from no context, and from each neighbour."""
-        paragraph, onward, back, likelihoods = self._generator(tokens)
+        paragraph, for_next, for_previous, log_likelihoods = self._generator(tokens)
         mask = paragraph.mask
         positions = jnp.argsort(order)  # each sentence's true position
-        total = likelihoods(jnp.zeros_like(back)) @ mask
-        # A sentence is generated from its predecessor's `onward`, and from its successor's `back`.
-        for contexts, neighbour_positions in ((onward, positions - 1), (back, positions + 1)):
+        total = log_likelihoods(jnp.zeros_like(for_previous)) @ mask
+        from_predecessor = (for_next, positions - 1)
+        from_successor = (for_previous, positions + 1)
+        for contexts, neighbour_positions in (from_predecessor, from_successor):
             has_neighbour = mask & (neighbour_positions >= 0) & (neighbour_positions < mask.sum())
             neighbours = order[neighbour_positions]
-            total += likelihoods(contexts[neighbours]) @ has_neighbour
+            total += log_likelihoods(contexts[neighbours]) @ has_neighbour
         return -total / jnp.maximum(mask.sum(), 1)
 
     @nn.compact
     def _generator(self, tokens: Tokens, perturbation: Array | float = 0.0) -> _Generator:
-        """Encode the sentences, and create the LSTM that generates them."""
+        """Encode the sentences, and create the LSTM that generates one from a context vector.
+
+        Each sentence gives two contexts: one for the sentence after it, and one for that before.
+        """
         spec = self.spec
         size = spec.encoder_size
         paragraph = super().__call__(tokens, perturbation)
-        onward, back = jnp.split(nn.Dense(2 * size, name="hints")(paragraph.sentences), 2, -1)
+        both_contexts = nn.Dense(2 * size, name="hints")(paragraph.sentences)
+        for_next, for_previous = jnp.split(both_contexts, 2, -1)
         lstm = self.lstm("writer_", spec.embedding_size + size, size)
         output = self.matrix("output", size, spec.embedding_size)
         # The encoder's word vectors are also the generator's inputs, and its output weights.
@@ -98,10 +107,11 @@ class Seq2SeqEncoder(LstmEncoder):
         is_first_word = jnp.arange(len(tokens.ids)) == tokens.starts[tokens.owners]
         previous_words = jnp.roll(table[tokens.ids], 1, 0)
         previous_words = self.drop(jnp.where(is_first_word[:, None], 0, previous_words))
-        # The mask is drawn here, since `likelihoods` may run in a scan, where Flax gives no keys.
+        # The mask is drawn here, as the function below may run in a scan, where Flax has no keys.
         dropout_mask = self.drop(jnp.ones((len(tokens.ids), size)))
 
-        def likelihoods(contexts: Float[Array, "n d"]) -> Float[Array, " n"]:
+        def log_likelihoods(contexts: Float[Array, "n d"]) -> Float[Array, " n"]:
+            """Return each sentence's mean log probability per word, given a context for each."""
             inputs = jnp.concatenate([previous_words, contexts[tokens.owners]], -1)
             states = dropout_mask * lstm(inputs, is_first_word)
             predicted = states @ output
@@ -109,7 +119,7 @@ class Seq2SeqEncoder(LstmEncoder):
             log_probs = true_logits - jax.nn.logsumexp(predicted @ table.T + bias, -1)
             return masked_mean(log_probs[:, None], tokens.members)[:, 0]
 
-        return _Generator(paragraph, onward, back, likelihoods)
+        return _Generator(paragraph, for_next, for_previous, log_likelihoods)
 
 
 class SlmEncoder(BertEncoder):
@@ -124,7 +134,10 @@ class SlmEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
-        """Encode a paragraph. A pair (a, b) scores the cosine of b with what a predicts."""
+        """Encode a paragraph, and predict from each sentence the vector of the next.
+
+        `follows[a, b]` is the cosine between a's prediction and b's vector.
+        """
         spec = self.spec
         mask = tokens.sizes > 0
         vectors = self.sentence_bert(tokens, perturbation)
@@ -136,7 +149,10 @@ class SlmEncoder(BertEncoder):
         return Encoded(x, x, mask, follows=_unit_rows(predicted) @ _unit_rows(vectors).T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
-        """Return the mean cross-entropy of picking each adjacent pair from the non-adjacent."""
+        """Return a contrastive loss, in which each truly adjacent pair must beat the wrong pairs.
+
+        A pair (a, b) is wrong if b does not come right after a in `order`.
+        """
         paragraph = self(tokens)
         assert paragraph.follows is not None
         mask = paragraph.mask
@@ -157,25 +173,26 @@ class SlmEncoder(BertEncoder):
         All sentences go through BERT in one row, and each attends only to itself.
         """
         bert = self.make_bert()
-        cls, sep = self.markers(bert)
-        # The layout in which each real sentence is two tokens longer. Only its sizes are used.
-        room_for_markers = jnp.pad(tokens.ids, (0, 2 * len(tokens.sizes)))
-        marked = Tokens(room_for_markers, tokens.sizes + 2 * (tokens.sizes > 0))
-        owners = marked.owners
-        places = jnp.arange(len(marked.ids))
-        positions = places - marked.starts[owners]
+        cls, sep = self.cls_and_sep(bert)
+        # `layout` says where each sentence lies once it has its [CLS] and [SEP]. Its ids only give
+        # the row's length.
+        longer_ids = jnp.pad(tokens.ids, (0, 2 * len(tokens.sizes)))
+        layout = Tokens(longer_ids, tokens.sizes + 2 * (tokens.sizes > 0))
+        sentence_of_token = layout.owners
+        indices = jnp.arange(len(layout.ids))
+        positions = indices - layout.starts[sentence_of_token]
 
-        # Ahead of a word are two markers for each earlier sentence, and its own [CLS].
-        unmarked_places = places - 2 * owners - 1
-        words = (bert.embed(tokens.ids) + perturbation)[unmarked_places]
+        # A word has moved right by two tokens for each earlier sentence, and by its own [CLS].
+        original_indices = indices - 2 * sentence_of_token - 1
+        words = (bert.embed(tokens.ids) + perturbation)[original_indices]
         words = jnp.where(positions[:, None] == 0, cls, words)
-        is_last = positions == marked.sizes[owners] - 1
+        is_last = positions == layout.sizes[sentence_of_token] - 1
         words = jnp.where(is_last[:, None], sep, words)
 
-        within_sentences = mask_bias(owners[:, None] == owners)
-        segments = jnp.zeros_like(owners)
-        states = bert(words, positions, segments, lambda _: within_sentences)
-        return masked_mean(states, marked.members)
+        within_sentences = mask_bias(sentence_of_token[:, None] == sentence_of_token)
+        segments = jnp.zeros_like(sentence_of_token)
+        states = bert(words, positions, segments, at_every_depth(within_sentences))
+        return masked_mean(states, layout.members)
 
 
 def _unit_rows(x: Float[Array, "n h"]) -> Float[Array, "n h"]:
@@ -195,22 +212,25 @@ class Topics(Part):
 
     @nn.compact
     def __call__(self, tokens: Tokens) -> Float[Array, "n topics"]:
-        """Return each sentence's expected number of words from each topic, plus the prior's."""
+        """Return each sentence's expected number of words from each topic, plus the prior.
+
+        This is LDA's variational E-step, with a fixed table of each word's likelihood by topic.
+        """
         topic_count = self.spec.topics
         shape = (self.spec.vocab_size, topic_count)
         table = self.param("topic_words", nn.initializers.uniform(1), shape)
         word_likelihoods = jax.lax.stop_gradient(table)[tokens.ids]
-        members = tokens.members.astype(float)
+        in_sentence = tokens.members.astype(float)  # [sentence, word]
         prior = 1 / topic_count
 
         def refine(topics: Float[Array, "n topics"], _: None) -> tuple[Array, None]:
-            # Each word is shared out among the topics, by its own likelihood and its sentence's.
-            # exp(digamma) is exp E[log p(topic | sentence)], up to a factor that then cancels.
-            shares = word_likelihoods * (members.T @ jnp.exp(digamma(topics)))
+            # exp(digamma) is exp E[log p(topic | sentence)], up to a factor that cancels below.
+            topic_weights = in_sentence.T @ jnp.exp(digamma(topics))  # of each word's sentence
+            shares = word_likelihoods * topic_weights  # how each word is divided among the topics
             shares /= jnp.maximum(shares.sum(-1, keepdims=True), 1e-30)
-            return prior + members @ shares, None
+            return prior + in_sentence @ shares, None
 
-        uniform = jnp.ones((len(members), topic_count))
+        uniform = jnp.ones((len(in_sentence), topic_count))
         topics, _ = jax.lax.scan(refine, uniform, length=self.iterations)
         return topics
 
@@ -232,9 +252,11 @@ class TopicContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        assert paragraph.topics is not None
-        whole = jnp.broadcast_to(paragraph.mask @ paragraph.topics, paragraph.topics.shape)
-        profiles = jnp.concatenate([topic_profile(paragraph.topics), topic_profile(whole)], -1)
+        """Add each sentence's topics and its paragraph's to its key, and run self-attention."""
+        topics = paragraph.topics
+        assert topics is not None
+        paragraph_topics = jnp.broadcast_to(paragraph.mask @ topics, topics.shape)
+        profiles = jnp.concatenate([topic_profile(topics), topic_profile(paragraph_topics)], -1)
         guide = self.drop(nn.Dense(self.spec.hidden_size, name="topics")(profiles))
         guided = paragraph._replace(keys=paragraph.keys + TOPIC_SCALE * guide)
         return KeyedAttentionContext(self.spec, name="attention")(guided)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from boid_jax.models.backbones.bert import Bert
+from boid_jax.models.backbones.bert import Bert, at_every_depth
 from boid_jax.models.base import Part
 from boid_jax.models.records import Encoded, Tokens
 from boid_jax.nn.layers import distinct_pairs, mask_bias, masked_mean, masked_softmax
@@ -33,7 +33,7 @@ class BertEncoder(Part):
             spec.bert, spec.vocab_size, spec.pretrained_dropout, spec.remat, spec.dtype, name=name
         )
 
-    def markers(self, bert: Bert) -> Float[Array, "2 h"]:
+    def cls_and_sep(self, bert: Bert) -> Float[Array, "2 h"]:
         """Return the word vectors of `[CLS]` and `[SEP]`."""
         return bert.embed(jnp.array([bert.shape.cls_id, bert.shape.sep_id]))
 
@@ -45,9 +45,10 @@ class BertEncoder(Part):
         before: Float[Array, "n n"],
         pairs: Bool[Array, "n n"],
     ) -> Encoded:
-        """Return an `Encoded` with BERSON's relations: each pair's vector and its probability.
+        """Return an `Encoded` of these sentence vectors, with a relation for each pair.
 
-        The probability is centred on 0, so that a missing pair is neutral.
+        As in BERSON, a relation is the pair's vector, followed by the probability that i comes
+        before j. The probability is centred on 0, so that the zeros of a missing pair are neutral.
 
         Args:
             vectors: A vector for each sentence.
@@ -84,15 +85,20 @@ class _PairVectors(NamedTuple):
 class PairEncoder(BertEncoder):
     """BERSON (Cui et al. 2020): BERT encodes each ordered pair, and attention pools it twice.
 
-    Pairs go in rounds: in round k, sentence i meets the one k places on, cyclically. A scan over
-    the rounds bounds the memory, but an accelerator trains on all of a short paragraph's at once.
-    The input is shuffled, so the first `train_pairs` rounds are a random sample of the pairs.
+    Pairs go in rounds. A scan over the rounds bounds the memory, but an accelerator trains on all
+    of a short paragraph's at once. The input is shuffled, so the first `train_pairs` rounds are a
+    random sample of the pairs.
     """
 
     gives = ("relations", "pairs", "before")
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        """Run BERT on pairs of sentences, and pool each sentence's vectors from all its pairs.
+
+        The pairs go in rounds. In round k, each sentence is the first of a pair whose second is
+        the sentence k places on, cyclically.
+        """
         spec = self.spec
         mask = tokens.sizes > 0
         length = mask.sum()
@@ -103,24 +109,24 @@ class PairEncoder(BertEncoder):
         offsets = jnp.arange(1, rounds + 1)[:, None]
         seconds = (slots + offsets) % jnp.maximum(length, 1)  # [round, first]
         is_real = mask & (offsets < length)  # [round, first]
-        found = _Rounds(spec, name="pairs")(tokens, perturbation, seconds)
+        encoded = _Rounds(spec, name="pairs")(tokens, perturbation, seconds)
 
-        # `found` is indexed by each pair's first sentence. A product with `meets` finds the second.
-        meets = is_real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
-        one_hot = meets.astype(found.joint.dtype)
+        # `encoded` is indexed [round, first]. A product with `one_hot` indexes it by the second.
+        is_pair = is_real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
+        one_hot = is_pair.astype(encoded.joint.dtype)
 
-        # A sentence's vector pools its readings: two a round, as a pair's first and as a second.
-        as_first = found.pooled[:, :, 0]
-        as_second = jnp.einsum("kij,kih->kjh", one_hot, found.pooled[:, :, 1])
-        readings = jnp.concatenate([as_first, as_second]).swapaxes(0, 1)
+        # A sentence gets two vectors in each round: as a pair's first, and as another's second.
+        as_first = encoded.pooled[:, :, 0]
+        as_second = jnp.einsum("kij,kih->kjh", one_hot, encoded.pooled[:, :, 1])
+        by_sentence = jnp.concatenate([as_first, as_second]).swapaxes(0, 1)  # [n, 2 * rounds, h]
         # In a real round every real sentence is a second once, so one mask serves both halves.
-        is_real_reading = jnp.concatenate([is_real, is_real]).T
-        vectors = _AttentionPool(spec, name="across_pairs")(readings, is_real_reading)
+        is_real_vector = jnp.concatenate([is_real, is_real]).T
+        vectors = _AttentionPool(spec, name="across_pairs")(by_sentence, is_real_vector)
         vectors = nn.Dense(spec.hidden_size, name="resize")(self.drop(vectors))
 
-        joint = jnp.einsum("kij,kih->ijh", one_hot, self.drop(found.joint))
+        joint = jnp.einsum("kij,kih->ijh", one_hot, self.drop(encoded.joint))
         before = nn.Dense(1, name="before")(joint)[..., 0]
-        return self.relate(vectors, mask, _JOINT_SCALE * joint, before, meets.any(0))
+        return self.relate(vectors, mask, _JOINT_SCALE * joint, before, is_pair.any(0))
 
 
 class _Rounds(BertEncoder):
@@ -133,12 +139,16 @@ class _Rounds(BertEncoder):
     def __call__(
         self, tokens: Tokens, perturbation: Array | float, seconds: Int[Array, "rounds n"]
     ) -> _PairVectors:
-        """Return the vectors of every pair, with the leading axes `[rounds, n]`."""
+        """Run BERT on each pair of sentences `(i, seconds[round, i])`.
+
+        The arrays of the result have the leading axes `[rounds, n]`.
+        """
+        # Row 0 of the table is [CLS], row 1 is [SEP], and the paragraph's token t is row t + 2.
         table = jnp.concatenate(
-            [self.markers(self.bert), self.bert.embed(tokens.ids) + perturbation]
+            [self.cls_and_sep(self.bert), self.bert.embed(tokens.ids) + perturbation]
         )
         separators = self.bert.shape.separators
-        places = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
+        positions = jnp.arange(2 * self.spec.max_tokens + 2 + separators)
 
         def encode_pair(
             module: _Rounds, first: Int[Array, ""], second: Int[Array, ""]
@@ -147,21 +157,21 @@ class _Rounds(BertEncoder):
             first_sep = tokens.sizes[first] + 1
             middle_sep = first_sep + separators - 1  # the last of those between the sentences
             final_sep = middle_sep + tokens.sizes[second] + 1
-            in_first = (places > 0) & (places < first_sep)
-            in_second = (places > middle_sep) & (places < final_sep)
+            in_first = (positions > 0) & (positions < first_sep)
+            in_second = (positions > middle_sep) & (positions < final_sep)
 
-            # Row 0 of the table is [CLS], row 1 is [SEP], and the paragraph's token t is row t + 2.
-            # The first sentence starts at place 1, and the second at place `middle_sep + 1`.
+            # The first sentence starts at position 1, and the second at `middle_sep + 1`. Each
+            # starts at row `starts + 2` of the table.
             cls_row, sep_row = 0, 1
-            first_rows = tokens.starts[first] + places + 1
-            second_rows = tokens.starts[second] + places - middle_sep + 1
+            first_rows = tokens.starts[first] + positions + 1
+            second_rows = tokens.starts[second] + positions - middle_sep + 1
             rows = jnp.select(
-                [places == 0, in_first, in_second], [cls_row, first_rows, second_rows], sep_row
+                [positions == 0, in_first, in_second], [cls_row, first_rows, second_rows], sep_row
             )
 
-            segments = (places > first_sep).astype(int)
-            bias = mask_bias(places <= final_sep)
-            states = module.bert(table[rows], places, segments, lambda _: bias)
+            segments = (positions > first_sep).astype(int)
+            bias = mask_bias(positions <= final_sep)
+            states = module.bert(table[rows], positions, segments, at_every_depth(bias))
             pooled = module.within_pair(states[None], jnp.stack([in_first, in_second]))
             return _PairVectors(joint=states[0], pooled=pooled)
 
@@ -171,51 +181,51 @@ class _Rounds(BertEncoder):
         fit_at_once = (
             self.training and backend.current().all_pairs_at_once and seconds.size <= _PAIRS_AT_ONCE
         )
-        # Encode all the rounds' pairs in one batch, or else, below, scan over the rounds.
         if fit_at_once or len(seconds) == 1 or self.is_initializing():
-            found = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
-            return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), found)
+            encoded = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
+            return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), encoded)
 
+        # Otherwise, a scan encodes one round at a time, which bounds the memory.
         def encode_round(
             module: _Rounds, _: None, partners: Int[Array, " n"]
         ) -> tuple[None, _PairVectors]:
             return None, encode_pairs(module, firsts, partners)
 
         encode_rounds = nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)
-        _, found = encode_rounds(self, None, seconds)
-        return found
+        _, encoded = encode_rounds(self, None, seconds)
+        return encoded
 
 
-def _with_markers(
+def _with_cls_tokens(
     encoder: BertEncoder, bert: Bert, tokens: Tokens, perturbation: Array | float
 ) -> tuple[Float[Array, "w+n h"], Tokens]:
-    """Put `[CLS]` ahead of each sentence.
+    """Look up a paragraph's word vectors, and insert that of `[CLS]` ahead of each sentence.
 
     Returns:
-        The word vectors with the markers among them, and a `Tokens` whose sizes say where each
-        sentence now lies. Its ids are not to be used.
+        The vectors, and their layout: a `Tokens` in which each real sentence is one token longer.
+        It says where each sentence now lies, but its ids mean nothing.
     """
-    room_for_markers = jnp.pad(tokens.ids, (0, len(tokens.sizes)))
-    marked = Tokens(room_for_markers, tokens.sizes + (tokens.sizes > 0))
-    owners = marked.owners
-    places = jnp.arange(len(marked.ids))
-    # Ahead of a word are the marker of each earlier sentence, and its own sentence's.
-    unmarked_places = places - owners - 1
-    words = (bert.embed(tokens.ids) + perturbation)[unmarked_places]
-    is_marker = places == marked.starts[owners]
-    cls = encoder.markers(bert)[0]
-    return jnp.where(is_marker[:, None], cls, words), marked
+    longer_ids = jnp.pad(tokens.ids, (0, len(tokens.sizes)))
+    layout = Tokens(longer_ids, tokens.sizes + (tokens.sizes > 0))
+    sentence_of_token = layout.owners
+    indices = jnp.arange(len(layout.ids))
+    # A word has moved right by one [CLS] for each earlier sentence, and one for its own.
+    original_indices = indices - sentence_of_token - 1
+    words = (bert.embed(tokens.ids) + perturbation)[original_indices]
+    is_cls = indices == layout.starts[sentence_of_token]
+    cls = encoder.cls_and_sep(bert)[0]
+    return jnp.where(is_cls[:, None], cls, words), layout
 
 
-def _marker_and_mean(x: Float[Array, "w h"], marked: Tokens) -> Float[Array, "n 2*h"]:
-    """Return the state of each sentence's marker, joined to the mean of the sentence's states."""
-    return jnp.concatenate([x[marked.starts], masked_mean(x, marked.members)], -1)
+def _cls_and_mean(states: Float[Array, "w h"], layout: Tokens) -> Float[Array, "n 2*h"]:
+    """Return each sentence's first state, that of its `[CLS]`, joined to its mean state."""
+    return jnp.concatenate([states[layout.starts], masked_mean(states, layout.members)], -1)
 
 
 class SequenceEncoder(BertEncoder):
-    """BERT4SO: the shuffled sentences as one sequence, each behind a marker.
+    """BERT4SO: the shuffled sentences as one sequence, each behind a `[CLS]`.
 
-    A marker is pooled together with its sentence's mean: alone, MiniLM's markers all look alike.
+    A `[CLS]` is joined to its sentence's mean, because MiniLM's `[CLS]` states all look alike.
     """
 
     gives = ()
@@ -223,21 +233,21 @@ class SequenceEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        """Run BERT once over all the sentences, each behind a `[CLS]`, and pool each one."""
         bert = self.make_bert()
-        words, marked = _with_markers(self, bert, tokens, perturbation)
-        is_real = marked.owners < len(tokens.sizes)
+        words, layout = _with_cls_tokens(self, bert, tokens, perturbation)
+        is_real = layout.owners < len(tokens.sizes)
         bias = mask_bias(is_real)
-        segments = marked.owners % 2  # They alternate from sentence to sentence.
-        states = bert(words, jnp.arange(len(words)), segments, lambda _: bias)
-        pooled = self.drop(_marker_and_mean(states, marked))
+        segments = layout.owners % 2  # They alternate from sentence to sentence.
+        states = bert(words, jnp.arange(len(words)), segments, at_every_depth(bias))
+        pooled = self.drop(_cls_and_mean(states, layout))
         vectors = nn.Dense(self.spec.hidden_size, name="resize")(pooled)
         return Encoded(vectors, vectors, tokens.sizes > 0)
 
 
 class OnePassEncoder(BertEncoder):
-    """All sentences in one pass that is blind to their order: positions restart at each sentence.
+    """All sentences in one pass that is blind to their order.
 
-    In the first `local_layers` layers a word attends within its sentence, and then to all words.
     The cost grows with n, where BERSON's grows with n².
     """
 
@@ -246,23 +256,28 @@ class OnePassEncoder(BertEncoder):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Float[Array, "w h"] | float = 0.0) -> Encoded:
+        """Run BERT once over all the sentences, and make a vector for each one and each pair.
+
+        In the first `spec.local_layers` layers, a word attends only within its sentence, and later
+        to all words. Positions restart at each sentence, so the order of the input has no effect.
+        """
         spec = self.spec
         mask = tokens.sizes > 0
         bert = self.make_bert()
-        words, marked = _with_markers(self, bert, tokens, perturbation)
-        owners = marked.owners
-        same_sentence = owners[:, None] == owners
-        is_real = owners < len(mask)
+        words, layout = _with_cls_tokens(self, bert, tokens, perturbation)
+        sentence_of_token = layout.owners
+        same_sentence = sentence_of_token[:, None] == sentence_of_token
+        is_real = sentence_of_token < len(mask)
         local_bias = mask_bias(same_sentence)
-        wide_bias = jnp.where(same_sentence, 0.0, _ACROSS_SENTENCES) + mask_bias(is_real)
+        global_bias = jnp.where(same_sentence, 0.0, _ACROSS_SENTENCES) + mask_bias(is_real)
 
         def bias_at(depth: int | Int[Array, ""]) -> Float[Array, "w w"]:
-            return jnp.where(depth < spec.local_layers, local_bias, wide_bias)
+            return jnp.where(depth < spec.local_layers, local_bias, global_bias)
 
-        positions = jnp.arange(len(words)) - marked.starts[owners]
-        segments = jnp.zeros_like(owners)
+        positions = jnp.arange(len(words)) - layout.starts[sentence_of_token]
+        segments = jnp.zeros_like(sentence_of_token)
         states = bert(words, positions, segments, bias_at)
-        pooled = self.drop(_marker_and_mean(states, marked))
+        pooled = self.drop(_cls_and_mean(states, layout))
         vectors = nn.Dense(spec.hidden_size, name="resize")(pooled)
 
         # A pair's vector comes from a sum and a product of its two sentences' projections.

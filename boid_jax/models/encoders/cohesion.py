@@ -27,37 +27,40 @@ from boid_jax.nn.layers import distinct_pairs, masked_mean
 NO_STEM = 0
 """The stem of padding and of the unknown word, which match nothing."""
 _STEM_LETTERS = 5
-_MARK_SIZE = 8  # of what a token asks of its word elsewhere, and of what it answers
-_FIRST_MARK = 0.3  # With marks of zero, neither factor of their product would get a gradient.
-_MOST_OTHERS = 2  # More sentences with a token's word count as so many.
+_QUERY_SIZE = 8  # of a token's query, and of its key
+_INITIAL_BIAS = 0.3  # If queries and keys started at zero, their product would give no gradient.
+_MAX_OTHER_SENTENCES = 2  # A stem that more sentences share counts as shared by this many.
 _PAIR_SIZE = 32
 
 
-class Matches(NamedTuple):
+class StemGroups(NamedTuple):
     """The tokens, in groups that have the same paragraph and the same stem.
 
     Attributes:
-        groups: Each token's group.
-        owners: Each token's sentence, as `paragraph * n + slot`.
-        counted: Whether the token is real, and has a stem.
-        holders: How many tokens of each group lie in each of the paragraph's n sentences. It
+        group_of_token: Each token's group.
+        sentence_of_token: Each token's sentence, as `paragraph * n + slot`.
+        has_stem: Whether each token is real, and has a stem.
+        counts: How many tokens of each group lie in each of the paragraph's n sentences. It
             has a row for each group, and then rows of zeros, up to the number of tokens.
     """
 
-    groups: Int[Array, " w"]
-    owners: Int[Array, " w"]
-    counted: Bool[Array, " w"]
-    holders: Float[Array, "w n"]
+    group_of_token: Int[Array, " w"]
+    sentence_of_token: Int[Array, " w"]
+    has_stem: Bool[Array, " w"]
+    counts: Float[Array, "w n"]
 
     @property
     def other_sentences(self) -> Int[Array, " w"]:
-        """How many other sentences of its paragraph hold each token's stem."""
-        sentences_by_group = (self.holders > 0).sum(1)
-        return jnp.where(self.counted, sentences_by_group[self.groups] - 1, 0)
+        """For each token, how many other sentences of its paragraph contain its stem."""
+        sentences_by_group = (self.counts > 0).sum(1)
+        return jnp.where(self.has_stem, sentences_by_group[self.group_of_token] - 1, 0)
 
 
 def stems_of(vocabulary: Sequence[str], unknown: int) -> Int[np.ndarray, " words"]:
-    """Number the words, so that those with the same first five letters get the same number."""
+    """Return a stem id for each word. Words with the same first five letters get the same id.
+
+    The word at the index `unknown` gets `NO_STEM`, which matches nothing.
+    """
     beginnings = [word[:_STEM_LETTERS] for word in vocabulary]
     _, numbers = np.unique(beginnings, return_inverse=True)
     stems = numbers + 1  # 0 is `NO_STEM`.
@@ -65,53 +68,59 @@ def stems_of(vocabulary: Sequence[str], unknown: int) -> Int[np.ndarray, " words
     return stems
 
 
-def match(stems: Int[Array, " w"], owners: Int[Array, " w"], paragraphs: int, n: int) -> Matches:
+def group_by_stem(
+    stems: Int[Array, " w"], sentence_of_token: Int[Array, " w"], paragraphs: int, n: int
+) -> StemGroups:
     """Group the tokens that have the same stem and lie in the same paragraph.
+
+    The result also counts each group's tokens in each sentence of its paragraph.
 
     Args:
         stems: Each token's stem.
-        owners: Each token's sentence, as `paragraph * n + slot`. Any higher number marks padding.
+        sentence_of_token: Each token's sentence, as `paragraph * n + slot`. Padding has any higher
+            number.
         paragraphs: The number of paragraphs.
         n: The number of sentence slots in each paragraph.
     """
-    counted = (stems != NO_STEM) & (owners < paragraphs * n)
+    has_stem = (stems != NO_STEM) & (sentence_of_token < paragraphs * n)
     # Padding joins the last paragraph's groups, where it is not counted.
-    paragraph = jnp.minimum(owners // n, paragraphs - 1)
+    paragraph = jnp.minimum(sentence_of_token // n, paragraphs - 1)
     keys = stems * paragraphs + paragraph  # one number for each (stem, paragraph)
 
     # Sorting brings each group's tokens together. The groups are numbered in that order.
     sorted_keys, sorted_tokens = jax.lax.sort_key_val(keys, jnp.arange(len(keys)))
     starts_group = jnp.diff(sorted_keys, prepend=sorted_keys[0]) > 0
-    groups = jnp.zeros_like(sorted_tokens)
-    groups = groups.at[sorted_tokens].set(jnp.cumsum(starts_group), unique_indices=True)
+    group_of_token = jnp.zeros_like(sorted_tokens)
+    sorted_groups = jnp.cumsum(starts_group)
+    group_of_token = group_of_token.at[sorted_tokens].set(sorted_groups, unique_indices=True)
 
-    slots = owners % n
-    holders = jnp.zeros((len(keys), n)).at[groups, slots].add(counted.astype(float))
-    return Matches(groups, owners, counted, holders)
+    slots = sentence_of_token % n
+    counts = jnp.zeros((len(keys), n)).at[group_of_token, slots].add(has_stem.astype(float))
+    return StemGroups(group_of_token, sentence_of_token, has_stem, counts)
 
 
 def relate(
-    matches: Matches, marks: Float[Array, "w 2*r"], paragraphs: int
+    groups: StemGroups, queries_and_keys: Float[Array, "w 2*r"], paragraphs: int
 ) -> Float[Array, "paragraphs n n 2*r"]:
-    """Return a vector for each pair of sentences, from the words that both hold.
+    """Return a vector for each pair of sentences, from the stems that both contain.
 
-    Each token has a learned vector, its marks. Half of them ask, and half answer. r(i, j) sums,
-    over the tokens of sentence i, the token's asking marks times the mean answering marks of the
-    same word's tokens in sentence j. The pair's vector is the arcsinh of r(i, j) and of r(j, i),
-    and is zero on the diagonal.
+    Each token has a learned query and a learned key. r(i, j) is a sum over the tokens of sentence
+    i: the token's query, times the mean key of the tokens in sentence j that have its stem. The
+    pair's vector is the arcsinh of r(i, j) and of r(j, i), and is zero on the diagonal.
     """
-    groups, owners, counted, holders = matches
-    group_count, n = holders.shape
-    slots = owners % n
-    asking, answering = jnp.split(marks, 2, axis=-1)
+    group_of_token, sentence_of_token, has_stem, counts = groups
+    group_count, n = counts.shape
+    slots = sentence_of_token % n
+    queries, keys = jnp.split(queries_and_keys, 2, axis=-1)
 
-    shares = counted / jnp.maximum(holders[groups, slots], 1)
-    mean_answers = jnp.zeros((group_count, n, answering.shape[1]))
-    mean_answers = mean_answers.at[groups, slots].add(shares[:, None] * answering)
+    weights_in_mean = has_stem / jnp.maximum(counts[group_of_token, slots], 1)
+    mean_keys = jnp.zeros((group_count, n, keys.shape[1]))
+    mean_keys = mean_keys.at[group_of_token, slots].add(weights_in_mean[:, None] * keys)
 
-    questions = counted[:, None] * asking
-    products = questions[:, None] * mean_answers[groups]  # [token, sentence j, mark]
-    sums = jax.ops.segment_sum(products, owners, paragraphs * n).reshape(paragraphs, n, n, -1)
+    queries = has_stem[:, None] * queries
+    products = queries[:, None] * mean_keys[group_of_token]  # [token, sentence j, r]
+    sums = jax.ops.segment_sum(products, sentence_of_token, paragraphs * n)
+    sums = sums.reshape(paragraphs, n, n, -1)
     one_way = jnp.where(jnp.eye(n, dtype=bool)[..., None], 0, jnp.arcsinh(sums))
     return jnp.concatenate([one_way, one_way.swapaxes(1, 2)], -1)
 
@@ -123,6 +132,7 @@ class Stems(Part):
 
     @nn.compact
     def __call__(self, ids: Int[Array, " w"]) -> Int[Array, " w"]:
+        """Return each token's stem id. The table is stored as floats, like all other weights."""
         table = self.param("stems", lambda _: jnp.arange(self.spec.vocab_size, dtype=float))
         return table[ids].astype(int)
 
@@ -134,51 +144,65 @@ class CohesionEncoder(WordEncoder):
     pools_apart = True
 
     @nn.compact
-    def match(
-        self, ids: Int[Array, " w"], owners: Int[Array, " w"], paragraphs: int, n: int
-    ) -> Matches:
-        """Find the tokens that have the same stem, within each paragraph."""
-        return match(Stems(self.spec, name="table")(ids), owners, paragraphs, n)
+    def group_tokens(
+        self, ids: Int[Array, " w"], sentence_of_token: Int[Array, " w"], paragraphs: int, n: int
+    ) -> StemGroups:
+        """Look up the tokens' stems, and group the tokens by stem within each paragraph.
+
+        A sentence is numbered `paragraph * n + slot`, where n is a paragraph's number of slots.
+        """
+        stems = Stems(self.spec, name="table")(ids)
+        return group_by_stem(stems, sentence_of_token, paragraphs, n)
 
     @nn.compact
-    def read_marked(
-        self, words: Float[Array, "w e"], tokens: Tokens, others: Int[Array, " w"]
+    def run_lstm(
+        self, words: Float[Array, "w e"], tokens: Tokens, other_sentences: Int[Array, " w"]
     ) -> tuple[Pooled, Float[Array, "w 2*r"]]:
-        """Return the pooled sentences of a paragraph or a packed row, and each token's marks.
+        """Run the BiLSTM over the sentences of a paragraph or of a packed row.
 
-        `others` counts the other sentences that hold each token's stem.
+        `other_sentences` says, for each token, how many other sentences contain its stem.
+
+        Returns:
+            The sentences' vectors, and each token's query and key, which `relate` takes.
         """
-        # A word's vector gains a learned vector for the number of other sentences that hold it.
-        shape = (_MOST_OTHERS + 1, words.shape[-1])
+        # A word's vector gains a learned vector for the number of other sentences that contain it.
+        shape = (_MAX_OTHER_SENTENCES + 1, words.shape[-1])
         by_count = self.param("recurrence", nn.initializers.normal(0.3), shape)
-        counts = jnp.minimum(others, _MOST_OTHERS)
+        counts = jnp.minimum(other_sentences, _MAX_OTHER_SENTENCES)
         words += jax.nn.one_hot(counts, len(by_count), dtype=words.dtype) @ by_count
 
         lstm = self.adopt(sentences.Lstm(self.spec.encoder_size, bidirectional=True))
-        ends, states = lstm.with_states(words, tokens.sizes)
-        vectors = ends + masked_mean(states, tokens.members)
+        last_states, states = lstm.with_states(words, tokens.sizes)
+        vectors = last_states + masked_mean(states, tokens.members)
 
-        bias_init = nn.initializers.constant(_FIRST_MARK)
-        marks = nn.Dense(2 * _MARK_SIZE, bias_init=bias_init, name="marks_of_state")(states)
-        marks += nn.Dense(2 * _MARK_SIZE, use_bias=False, name="marks_of_word")(words)
-        return Pooled(vectors, tokens.sizes > 0), marks.astype(float)
+        bias_init = nn.initializers.constant(_INITIAL_BIAS)
+        from_state = nn.Dense(2 * _QUERY_SIZE, bias_init=bias_init, name="marks_of_state")(states)
+        from_word = nn.Dense(2 * _QUERY_SIZE, use_bias=False, name="marks_of_word")(words)
+        queries_and_keys = from_state + from_word
+        return Pooled(vectors, tokens.sizes > 0), queries_and_keys.astype(float)
 
     def read(self, words: Float[Array, "w e"], tokens: Tokens) -> Pooled:
-        """Pool and relate the sentences of one paragraph."""
-        matches = self.match(tokens.ids, tokens.owners, paragraphs=1, n=len(tokens.sizes))
-        pooled, marks = self.read_marked(words, tokens, matches.other_sentences)
-        return pooled._replace(relations=relate(matches, marks, paragraphs=1)[0])
+        """Return a vector for each sentence of a paragraph, and for the stems each pair shares."""
+        groups = self.group_tokens(tokens.ids, tokens.owners, paragraphs=1, n=len(tokens.sizes))
+        pooled, queries_and_keys = self.run_lstm(words, tokens, groups.other_sentences)
+        return pooled._replace(relations=relate(groups, queries_and_keys, paragraphs=1)[0])
 
     def read_packed(self, words: Float[Array, "w rows e"], packed: PackedTokens) -> Pooled:
-        """Pool and relate the sentences of each paragraph of a batch, which lie in many rows."""
-        ids, owners = packed.rows.ids.T, packed.owners.T  # laid out as the words are
+        """Return a vector for each sentence of a batch, and for the stems that each pair shares.
+
+        A paragraph's sentences may be packed into different rows. So the LSTM runs on each row, but
+        stems are compared over the whole batch at once. The result is arranged by paragraph.
+        """
+        ids, sentence_of_token = packed.rows.ids.T, packed.owners.T  # [w, rows], like `words`
         paragraphs, n = packed.places.shape
-        matches = self.match(ids.ravel(), owners.ravel(), paragraphs, n)
-        others = matches.other_sentences.reshape(ids.shape)
-        read_rows = over_rows(type(self).read_marked, in_axes=(1, 0, 1), out_axes=(0, 1))
-        pooled, marks = read_rows(self, words, packed.rows, others)
-        relations = relate(matches, marks.reshape(ids.size, -1), paragraphs)
-        return packed.gather(pooled)._replace(relations=relations)
+        groups = self.group_tokens(ids.ravel(), sentence_of_token.ravel(), paragraphs, n)
+        other_sentences = groups.other_sentences.reshape(ids.shape)
+
+        # The rows are axis 1 of the arrays over tokens, and axis 0 of those over sentences.
+        run_on_rows = over_rows(type(self).run_lstm, in_axes=(1, 0, 1), out_axes=(0, 1))
+        pooled_by_row, queries_and_keys = run_on_rows(self, words, packed.rows, other_sentences)
+        relations = relate(groups, queries_and_keys.reshape(ids.size, -1), paragraphs)
+        return packed.gather(pooled_by_row)._replace(relations=relations)
 
 
 class _PairLayer(nn.Module):
@@ -188,6 +212,7 @@ class _PairLayer(nn.Module):
     def __call__(
         self, vectors: Float[Array, "n d"], relations: Float[Array, "n n r"]
     ) -> Float[Array, "n n p"]:
+        """Return a hidden vector for each ordered pair, from its two sentences and its relation."""
         projected = nn.Dense(4 * _PAIR_SIZE, name="sentences")(vectors)
         first, second, first_factor, second_factor = jnp.split(projected, 4, axis=-1)
         related = nn.Dense(_PAIR_SIZE, use_bias=False, name="relations")(relations)
@@ -202,18 +227,20 @@ class CohesionContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
+        """Update the sentences from their relations, run self-attention, and score each pair."""
         relations, mask = paragraph.relations, paragraph.mask
         assert relations is not None
         pairs = distinct_pairs(mask)
 
         # Each sentence adds the mean message of its pairs, and then self-attention runs.
         messages = _PairLayer(name="messages")(paragraph.sentences, relations)
-        heard = jax.vmap(masked_mean)(messages, pairs)
-        informed = paragraph.sentences + nn.Dense(self.spec.hidden_size, name="heard")(heard)
-        paragraph = paragraph._replace(sentences=informed, keys=informed)
+        mean_messages = jax.vmap(masked_mean)(messages, pairs)
+        updated = paragraph.sentences + nn.Dense(self.spec.hidden_size, name="heard")(mean_messages)
+        paragraph = paragraph._replace(sentences=updated, keys=updated)
         paragraph = KeyedAttentionContext(self.spec, name="attention")(paragraph)
 
         hidden = _PairLayer(name="pairs")(paragraph.keys, relations)
         scores = nn.Dense(2, name="scores")(hidden)
-        follows, ahead = scores[..., 0], scores[..., 1]
-        return paragraph._replace(follows=follows, before=ahead - ahead.T, pairs=pairs)
+        follows, order_logits = scores[..., 0], scores[..., 1]
+        before = order_logits - order_logits.T
+        return paragraph._replace(follows=follows, before=before, pairs=pairs)

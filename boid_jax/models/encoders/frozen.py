@@ -52,8 +52,8 @@ class Backbone(BertEncoder):
     def embed(self, ids: Int[Array, " w"]) -> Float[Array, "w e"]:
         """Return the backbone's word vectors."""
         if self.is_initializing():  # Running a row of two tokens creates the layers' weights.
-            fields = jnp.zeros((len(cross_encoder.PackedRow._fields), 2), int)
-            self.pair_features(cross_encoder.PackedRow(*fields))
+            zeros_by_field = jnp.zeros((len(cross_encoder.PackedRow._fields), 2), int)
+            self.pair_features(cross_encoder.PackedRow(*zeros_by_field))
         return self.bert.embed(ids)
 
     def pair_features(
@@ -67,8 +67,12 @@ class Backbone(BertEncoder):
         return (features - self.mean) / self.std
 
     def with_dummy_pair(self, tokens: Tokens | TokensWithPairs) -> TokensWithPairs:
-        """Return the tokens with one pair of padding, which creates a head's weights in `init`."""
-        return TokensWithPairs(tokens.ids, tokens.sizes, jnp.zeros((1, 2), int), self.mean[None])
+        """Return the tokens with features for one padding pair, (0, 0).
+
+        `init` has no pairs, and needs one to create the weights of the layers that read them.
+        """
+        padding_pair = jnp.zeros((1, 2), int)
+        return TokensWithPairs(tokens.ids, tokens.sizes, padding_pair, features=self.mean[None])
 
 
 class LexicalEncoder(Part):
@@ -80,18 +84,20 @@ class LexicalEncoder(Part):
     ) -> tuple[Float[Array, "n d"], Float[Array, "n n overlap"]]:
         """Return a vector for each sentence, and the overlap features of each pair."""
         size = self.spec.hidden_size
-        members = tokens.members
+        in_sentence = tokens.members  # [sentence, token]
         windows = _word_windows(tokens, nn.LayerNorm(name="norm")(words))
         x = nn.relu(nn.Dense(size, name="windows")(windows))
-        # A token's first traits are its logits in the pools, and the rest describe it in overlaps.
-        traits = nn.Dense(_POOLS + _OVERLAP_SIZE, name="traits")(x)
+        # A token's first outputs are its attention logits, one for each pool. The rest are the
+        # features that it adds to a pair of sentences that both contain it.
+        outputs = nn.Dense(_POOLS + _OVERLAP_SIZE, name="traits")(x)
 
         # A sentence is its mean, its first token, its attention pools and its length.
-        pools = [masked_softmax(traits[:, i], members) @ x for i in range(_POOLS)]
+        pools = [masked_softmax(outputs[:, i], in_sentence) @ x for i in range(_POOLS)]
         length = jnp.log1p(tokens.sizes)[:, None] - _TYPICAL_LOG_TOKENS
-        pooled = jnp.concatenate([masked_mean(x, members), x[tokens.starts], *pools, length], -1)
+        mean = masked_mean(x, in_sentence)
+        pooled = jnp.concatenate([mean, x[tokens.starts], *pools, length], -1)
         sentences = nn.Dense(size, name="sentences")(pooled)
-        return sentences, _overlap(tokens, traits[:, _POOLS:], self.spec.vocab_size)
+        return sentences, _overlap(tokens, outputs[:, _POOLS:], self.spec.vocab_size)
 
 
 def _word_windows(tokens: Tokens, words: Float[Array, "w e"]) -> Float[Array, "w window"]:
@@ -100,9 +106,9 @@ def _word_windows(tokens: Tokens, words: Float[Array, "w e"]) -> Float[Array, "w
     A token's row holds its left neighbour's vector, its own and its right neighbour's. Then come
     its distances from the two ends of its sentence, each one-hot.
     """
-    owners = tokens.owners
-    from_start = jnp.arange(len(words)) - tokens.starts[owners]
-    to_end = tokens.sizes[owners] - 1 - from_start
+    sentence_of_token = tokens.owners
+    from_start = jnp.arange(len(words)) - tokens.starts[sentence_of_token]
+    to_end = tokens.sizes[sentence_of_token] - 1 - from_start
     left = jnp.where(from_start[:, None] > 0, jnp.roll(words, 1, 0), 0)
     right = jnp.where(to_end[:, None] > 0, jnp.roll(words, -1, 0), 0)
     distances = jnp.minimum(jnp.stack([from_start, to_end]), _EDGE_TOKENS - 1)
@@ -111,23 +117,26 @@ def _word_windows(tokens: Tokens, words: Float[Array, "w e"]) -> Float[Array, "w
 
 
 def _overlap(
-    tokens: Tokens, traits: Float[Array, "w traits"], vocab_size: int
-) -> Float[Array, "n n traits+2"]:
-    """Describe the words that each two sentences share.
+    tokens: Tokens, features: Float[Array, "w f"], vocab_size: int
+) -> Float[Array, "n n f+2"]:
+    """Return a vector for each pair of sentences, which describes the words that they share.
 
-    Entry (i, j) sums over the tokens of i that also occur in j, each weighted by its IDF within the
-    paragraph. A token adds its traits, a 1 and its IDF. Long sentences' sums are scaled down.
+    Entry (i, j) is a sum over the tokens of i that also occur in j. Each adds its `features`, a 1
+    and its IDF within the paragraph, all weighted by that IDF. The sums of long sentences are
+    scaled down.
     """
     sizes = tokens.sizes
-    # A padding token's owner is out of range, so JAX drops its update.
-    by_word = jnp.zeros((vocab_size, len(sizes)), bool).at[tokens.ids, tokens.owners].set(True)
-    occurs = by_word[tokens.ids]  # [token, sentence]
+    # A padding token's sentence is out of range, so JAX drops its update.
+    word_occurs = jnp.zeros((vocab_size, len(sizes)), bool)  # [word of the vocabulary, sentence]
+    word_occurs = word_occurs.at[tokens.ids, tokens.owners].set(True)
+    token_occurs = word_occurs[tokens.ids]  # [token, sentence]
     sentence_count = (sizes > 0).sum()
-    idf = jnp.log((sentence_count + 1) / jnp.maximum(occurs.sum(1), 1))[:, None]
+    idf = jnp.log((sentence_count + 1) / jnp.maximum(token_occurs.sum(1), 1))[:, None]
 
-    weighted = jnp.concatenate([traits, jnp.ones((len(traits), 1)), idf], -1) * idf
-    by_token = occurs[:, :, None] * weighted[:, None]  # [token, sentence, trait]
-    sums = jnp.tensordot(tokens.members.astype(traits.dtype), by_token, 1)
+    weighted = jnp.concatenate([features, jnp.ones((len(features), 1)), idf], -1) * idf
+    terms = token_occurs[:, :, None] * weighted[:, None]  # [token, sentence j, feature]
+    in_sentence = tokens.members.astype(features.dtype)  # [sentence i, token]
+    sums = jnp.tensordot(in_sentence, terms, 1)
     scale = _OVERLAP_GAIN * jax.lax.rsqrt(sizes[:, None] * sizes + _OVERLAP_SMOOTHING)
     return sums * scale[..., None]
 
@@ -178,7 +187,11 @@ class FrozenPairEncoder(BertEncoder):
     def __call__(
         self, tokens: Tokens | TokensWithPairs, perturbation: Float[Array, "w e"] | float = 0.0
     ) -> Encoded:
-        """Encode one paragraph."""
+        """Encode a paragraph's sentences and their pairs, and score each sentence as an intruder.
+
+        The pairs start from the words that they share, and from the cross-encoder's features if
+        `tokens` has any. Messages then pass between the sentences and the pairs.
+        """
         spec = self.spec
         mask = tokens.sizes > 0
         is_pair = distinct_pairs(mask)
@@ -186,6 +199,7 @@ class FrozenPairEncoder(BertEncoder):
         words = backbone.embed(tokens.ids) + perturbation
         x, overlap = LexicalEncoder(spec, name="lexicon")(Tokens(tokens.ids, tokens.sizes), words)
 
+        # Each pair is also told how many sentences the paragraph has.
         log_length = jnp.log(jnp.clip(mask.sum(), 1, _MOST_SENTENCES) / _TYPICAL_SENTENCES)
         log_length = jnp.broadcast_to(log_length, (*is_pair.shape, 1))
         pair_inputs = jnp.concatenate([overlap, overlap.swapaxes(0, 1), log_length], -1)
@@ -202,8 +216,9 @@ class FrozenPairEncoder(BertEncoder):
         pairs = nn.LayerNorm()(pairs)
 
         outputs = nn.Dense(_RELATION_SIZE, name="relations")(pairs)
-        order_logits, joint = outputs[..., 0], outputs[..., 1:]
-        encoded = self.relate(x, mask, joint, order_logits - order_logits.T, is_pair)
+        order_logits, pair_vectors = outputs[..., 0], outputs[..., 1:]
+        before = order_logits - order_logits.T
+        encoded = self.relate(x, mask, pair_vectors, before, is_pair)
         intruders = nn.Dense(1, name="intruders")(x)[:, 0] - _INTRUDER_OFFSET
         return encoded._replace(intruders=intruders)
 
@@ -217,7 +232,8 @@ class FrozenPairEncoder(BertEncoder):
         spec = self.spec
         firsts, seconds = tokens.pairs.T
         is_present = firsts != seconds  # The pair (0, 0) is padding.
-        if self.training:  # Drop some pairs, since a long paragraph lacks most of its own.
+        if self.training:
+            # A long paragraph has features for only a few of its pairs, so training hides some too.
             draws = jax.random.uniform(self.make_rng("dropout"), (1 + len(is_present),))
             paragraph_draw, pair_draws = draws[0], draws[1:]
             keep_chance = _LEAST_KEEP_CHANCE + _KEEP_CHANCE_RANGE * paragraph_draw
@@ -229,7 +245,7 @@ class FrozenPairEncoder(BertEncoder):
         small = nn.initializers.normal(0.002)
         hidden = nn.Dense(size, kernel_init=small, name="readings")(features)
         hidden = jnp.concatenate([hidden, self.drop(nn.relu(hidden))], -1)
-        # The zero start keeps what an earlier stage learned without pair features.
+        # This layer starts at zero, so as not to disturb a model first trained with no features.
         both_ways = nn.Dense(size, kernel_init=nn.initializers.zeros, name="both_ways")(hidden)
         forward, backward = jnp.split(both_ways * is_present[:, None], 2, axis=-1)
 

@@ -82,7 +82,11 @@ class PairClassifier(BertEncoder):
         return PairLabels(logits[..., : len(Relation)], logits[..., len(Relation) :])
 
     def own_loss(self, row: PackedRow, targets: PairLabels) -> Float[Array, ""]:
-        """Return the cross-entropy of the pairs that are packed in one row."""
+        """Return the cross-entropy of the sentence pairs that are packed in one row.
+
+        It has two terms: for where the two sentences stand relative to each other, and for whether
+        each opens or closes its paragraph. A negative target for the latter means unknown.
+        """
         logits = self.classify(self.backbone.pair_features(row))
         relation_loss = -(targets.relations * nn.log_softmax(logits.relations)).sum()
         end_losses = nn.softplus(logits.ends) - targets.ends * logits.ends  # binary cross-entropy
@@ -93,12 +97,13 @@ class PairClassifier(BertEncoder):
     def __call__(
         self, tokens: Tokens | TokensWithPairs, perturbation: Array | float = 0.0
     ) -> Encoded:
-        """Fill in `before` for the pairs whose features are given."""
+        """Return the logit that a comes before b, for each pair (a, b) whose features are given."""
         if self.is_initializing():
             self.backbone.embed(tokens.ids)  # This creates the backbone's weights.
             tokens = self.backbone.with_dummy_pair(tokens)
         assert isinstance(tokens, TokensWithPairs)
         logits = jnp.asarray(self.classify(tokens.features).relations)
+        # Each order's logit pools the classes that imply that order.
         a_first = jax.nn.logsumexp(logits[:, _A_FIRST], 1)
         b_first = jax.nn.logsumexp(logits[:, _B_FIRST], 1)
 
@@ -106,6 +111,6 @@ class PairClassifier(BertEncoder):
         a, b = tokens.pairs.T
         before = jnp.zeros((count, count)).at[a, b].set(a_first - b_first)
         known = jnp.zeros((count, count), bool).at[a, b].set(a != b)  # (0, 0) is padding.
-        blank = jnp.zeros((count, self.spec.hidden_size))  # It has no sentence vectors.
+        blank = jnp.zeros((count, self.spec.hidden_size))  # This encoder makes no sentence vectors.
         mask = tokens.sizes > 0
         return Encoded(blank, blank, mask, before=before - before.T, pairs=known | known.T)

@@ -26,7 +26,8 @@ class SequenceContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        states = self.adopt(paragraphs.LstmContext(self.spec.hidden_size))(paragraph.sentences)
+        lstm = self.adopt(paragraphs.LstmContext(self.spec.hidden_size))
+        states = lstm(paragraph.sentences)
         last_sentence = paragraph.mask.sum() - 1
         return paragraph._replace(keys=states, start=states[last_sentence])
 
@@ -42,7 +43,7 @@ class SetSummaryContext(Part):
         return paragraph._replace(start=start)
 
 
-def _blocks(spec: ModelSpec) -> paragraphs.SelfAttention:
+def _self_attention(spec: ModelSpec) -> paragraphs.SelfAttention:
     """Return the self-attention blocks that a spec describes."""
     return paragraphs.SelfAttention(spec.layers, spec.heads, spec.dropout, name="blocks")
 
@@ -55,7 +56,7 @@ class AttentionContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        attended = _blocks(self.spec)(paragraph.sentences, paragraph.mask)
+        attended = _self_attention(self.spec)(paragraph.sentences, paragraph.mask)
         return paragraph._replace(start=masked_mean(attended, paragraph.mask))
 
 
@@ -67,7 +68,7 @@ class KeyedAttentionContext(Part):
 
     @nn.compact
     def __call__(self, paragraph: Encoded) -> Encoded:
-        attended = _blocks(self.spec)(paragraph.keys, paragraph.mask)
+        attended = _self_attention(self.spec)(paragraph.keys, paragraph.mask)
         joined = jnp.concatenate([paragraph.sentences, attended], -1)
         keys = nn.Dense(self.spec.hidden_size, name="keys")(joined)
         return paragraph._replace(keys=keys, start=masked_mean(attended, paragraph.mask))

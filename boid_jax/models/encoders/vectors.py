@@ -16,9 +16,10 @@ class VectorEncoder(Part):
 
     @nn.compact
     def __call__(self, tokens: Tokens, perturbation: Array | float = 0.0) -> Encoded:
+        """Encode a paragraph whose token ids are the bits of each sentence's float32 vector."""
         mask = tokens.sizes > 0
-        entries = tokens.starts[:, None] + jnp.arange(self.spec.embedding_size)
-        bits = jnp.asarray(tokens.ids, jnp.int32)[entries]
+        entry_indices = tokens.starts[:, None] + jnp.arange(self.spec.embedding_size)
+        bits = jnp.asarray(tokens.ids, jnp.int32)[entry_indices]
         vectors = jnp.where(mask[:, None], jax.lax.bitcast_convert_type(bits, jnp.float32), 0)
         # This makes the entries about 1 in size, whatever their source.
         vectors = nn.RMSNorm(epsilon=1e-12, name="norm")(vectors + perturbation)

@@ -20,13 +20,13 @@ _UNKNOWN = 1  # the id of the unknown word
 
 # These belong to `Relatedness`.
 _VIEWS = 2  # ways to weigh the words
-_TRAIT_SIZE = 32  # of the hidden layer that weighs a word
+_HIDDEN_SIZE = 32  # of the hidden layer that weighs a word
 _LOG_LENGTH_DIVISOR = 4  # brings a sentence's log length to the size of a cosine
 _GAIN = 4.0  # Cosines differ by tenths, and the sentence vectors that they join by more.
 
 
 def over_rows(method: Callable[..., Any], **axes: Any) -> Callable[..., Any]:
-    """Map an encoder's method over a batch's rows, which share the weights, as `jax.vmap` would."""
+    """Return an encoder's method, vmapped over a batch's rows with the same weights for all."""
     return nn.vmap(method, variable_axes={"params": None}, split_rngs={}, **axes)
 
 
@@ -53,7 +53,10 @@ class WordEncoder(Part):
     pools_apart: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """Forget the parent's `pools_apart` if the subclass reads sentences in its own way."""
+        """Reset `pools_apart` to False if a subclass encodes in its own way and does not set it.
+
+        The parent's promise that each sentence is encoded alone may not hold for the new method.
+        """
         defined = vars(cls)
         reads_its_own_way = "pool" in defined or "__call__" in defined
         if reads_its_own_way and "pools_apart" not in defined:
@@ -83,7 +86,7 @@ class WordEncoder(Part):
         if vectors.shape[-1] != spec.hidden_size:
             vectors = nn.Dense(spec.hidden_size, name="resize")(vectors)
         if spec.relatedness:
-            assert isinstance(tokens, Tokens)  # It compares words across sentences.
+            assert isinstance(tokens, Tokens)  # `Relatedness` needs the words themselves.
             vectors += Relatedness(spec, name="relatedness")(words, tokens)
         return Encoded(vectors, keys=vectors, mask=pooled.mask, relations=pooled.relations)
 
@@ -97,21 +100,27 @@ class WordEncoder(Part):
         """
         spec = self.spec
         if self.training and spec.word_dropout:
-            lost = jax.random.bernoulli(self.make_rng("dropout"), spec.word_dropout, ids.shape)
-            ids = jnp.where(lost, _UNKNOWN, ids)
+            key = self.make_rng("dropout")
+            is_dropped = jax.random.bernoulli(key, spec.word_dropout, ids.shape)
+            ids = jnp.where(is_dropped, _UNKNOWN, ids)
         shape = (spec.vocab_size, spec.embedding_size)
         table = self.param("words", nn.initializers.normal(0.3), shape)
         return self.drop(table[ids] + nudge)
 
     @nn.compact
     def read(self, words: Float[Array, "w e"], tokens: Tokens) -> Pooled:
-        """Pool the sentences of a paragraph, or of a packed row."""
+        """Return a vector for each sentence of a paragraph or a packed row, and their mask."""
         return Pooled(self.pool(words, tokens), tokens.sizes > 0)
 
     def read_packed(self, words: Float[Array, "w rows e"], packed: PackedTokens) -> Pooled:
-        """Return the pooled sentences of each paragraph of a batch, along a new first axis."""
+        """Do what `read` does, for a batch whose sentences are packed into shared rows.
+
+        Each row is read alone, and the sentences are then regrouped by paragraph. Each array of the
+        result has a first axis over the paragraphs.
+        """
         read_rows = over_rows(type(self).read, in_axes=(1, 0))
-        return packed.gather(read_rows(self, words, packed.rows))
+        pooled_by_row = read_rows(self, words, packed.rows)
+        return packed.gather(pooled_by_row)
 
     def pool(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n size"]:
         """Turn word vectors into sentence vectors.
@@ -177,15 +186,17 @@ class Relatedness(Part):
 
     @nn.compact
     def __call__(self, words: Float[Array, "w e"], tokens: Tokens) -> Float[Array, "n d"]:
-        """Return a vector to add to each sentence's, from the vectors of the words."""
-        members, owners = tokens.members, tokens.owners
+        """Return a vector for each sentence, from how near its words are to the others' words."""
+        in_sentence, sentence_of_word = tokens.members, tokens.owners
         # Each view is a learned way to weigh a sentence's words.
-        traits = nn.relu(nn.Dense(_TRAIT_SIZE, name="traits")(words))
-        logits = nn.Dense(_VIEWS, name="weights")(traits)
-        weights = masked_softmax(logits.T[:, None], members)  # [view, sentence, word]
+        hidden = nn.relu(nn.Dense(_HIDDEN_SIZE, name="traits")(words))
+        logits = nn.Dense(_VIEWS, name="weights")(hidden)
+        weights = masked_softmax(logits.T[:, None], in_sentence)  # [view, sentence, word]
 
         # How near are a sentence's words to their closest words in other sentences?
-        is_elsewhere = (owners[:, None] != owners) & members.any(0)
+        in_different_sentences = sentence_of_word[:, None] != sentence_of_word  # [word, word]
+        is_real_word = in_sentence.any(0)
+        is_elsewhere = in_different_sentences & is_real_word
         word_cosines = _normalise(words) @ _normalise(words).T
         closest = jnp.where(is_elsewhere, word_cosines, 0).max(1)
         word_match = weights @ closest**2  # [view, sentence]
