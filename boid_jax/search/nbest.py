@@ -25,7 +25,7 @@ class NBest(NamedTuple):
 
 
 def top_scores(scores: Float[Array, " m"], k: int) -> tuple[Float[Array, " k"], Int[Array, " k"]]:
-    """Return the k highest scores and their indices. A NaN sort_keys first, to be noticed."""
+    """Return the k highest scores and their indices. A NaN ranks first, to be noticed."""
     sort_keys = jnp.where(jnp.isnan(scores), jnp.inf, scores)
     chosen = sort_keys.argmax(keepdims=True) if k == 1 else jax.lax.top_k(sort_keys, k)[1]
     return take(scores, chosen), chosen
