@@ -66,7 +66,10 @@ def coarse_size(length: int) -> int:
 
 
 def fine_size(length: int) -> int:
-    """Round a number of sentences up by little, unless an accelerator makes padding cheap."""
+    """Round a number of sentences up to the nearest of several closely spaced sizes.
+
+    Past the largest of them, or on a device where padding is cheap, round up to a power of two.
+    """
     if length > _FINE_SIZES[-1] or backend.current().padding_is_cheap:
         return coarse_size(length)
     return _FINE_SIZES[bisect.bisect_left(_FINE_SIZES, length)]
@@ -75,7 +78,13 @@ def fine_size(length: int) -> int:
 def plan(
     spec: ModelSpec, decode: DecodeSpec, paragraphs: Sequence[Sequence[Sentence]]
 ) -> Iterator[tuple[Bucket, list[int]]]:
-    """Yield chunks of the paragraphs that have two or more sentences, as (bucket, indices)."""
+    """Group paragraphs by the shape that they are padded to, which is their bucket.
+
+    Paragraphs of fewer than two sentences are left out.
+
+    Yields:
+        A bucket, and the indices of at most `bucket.chunk` paragraphs to process together in it.
+    """
     rows = [row for row, paragraph in enumerate(paragraphs) if len(paragraph) > 1]
     # A chunk is padded to its most tokens, so paragraphs with about as many go together.
     rows.sort(key=lambda row: sum(map(len, paragraphs[row])))
@@ -93,7 +102,7 @@ def plan(
 
 
 def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total: float) -> Bucket:
-    """Return the bucket of a paragraph.
+    """Return a paragraph's bucket: its padded size, and the batch sizes of search and encoder.
 
     Args:
         spec: The model.
@@ -108,18 +117,20 @@ def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total
     if is_small_call or _runs_backbone_on_cpu(spec):
         return bucket
 
-    slots = _ENCODER_SLOTS * backend.current().batch_scale
-    largest_batch = max(1, slots // coarse_size(length))
-    # The encoder's calls share a chunk evenly, so that the last is not mostly padding.
-    chunk = bucket._replace(encoder_batch=largest_batch).chunk
-    calls = math.ceil(chunk / largest_batch)
-    return bucket._replace(encoder_batch=math.ceil(chunk / calls))
+    sentences_per_call = _ENCODER_SLOTS * backend.current().batch_scale
+    largest_encoder_batch = max(1, sentences_per_call // coarse_size(length))
+    # A chunk is the paragraphs that are encoded before any is searched. It is divided evenly among
+    # the encoder's calls, so that the last call is not mostly padding.
+    chunk_size = bucket._replace(encoder_batch=largest_encoder_batch).chunk
+    encoder_calls = math.ceil(chunk_size / largest_encoder_batch)
+    return bucket._replace(encoder_batch=math.ceil(chunk_size / encoder_calls))
 
 
 def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: float) -> Bucket:
     """Return the search's shape for `count` paragraphs of about `length` sentences.
 
-    A few paragraphs are searched one at a time, in a coarse shape that compiles quickly.
+    If there is too little work to repay compiling a batched search, the paragraphs are searched
+    one at a time, in a coarse shape that compiles quickly.
     """
     device = backend.current()
     size = fine_size(length)
@@ -129,6 +140,7 @@ def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: floa
     if count == 1 or not repays_compiling:
         return Bucket(coarse_size(length), batch=1, compact=True)
 
+    # Each hypothesis is scored with some of the other direction's hypotheses, its partners.
     # A `decode.partners` of 0 stands for the whole beam.
     partners = 1 if spec.partner == "none" else min(beam, decode.partners or beam)
     batch = min(
@@ -141,7 +153,10 @@ def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: floa
 
 
 def _runs_backbone_on_cpu(spec: ModelSpec) -> bool:
-    """Whether the encoder runs a pretrained backbone on a CPU, which one paragraph then fills."""
+    """Whether the encoder runs a pretrained backbone on a CPU.
+
+    One paragraph is then enough to keep the CPU busy, so batching gains nothing.
+    """
     runs_backbone = spec.bert is not None and not parts.uses_pair_features(spec)
     return runs_backbone and not backend.current().is_accelerator
 
@@ -149,9 +164,9 @@ def _runs_backbone_on_cpu(spec: ModelSpec) -> bool:
 def encoder_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, int]:
     """Return the numbers of sentences and tokens to which the encoder's input is padded.
 
-    `tokens` counts the whole paragraph's. An encoder whose time grows with the tokens is padded as
-    if it read one sequence. Any other has two shapes for each number of slots: one for sentences
-    of the usual length, and one for the longest that the model takes.
+    Both numbers are totals for one paragraph. If the encoder's time grows with the number of
+    tokens, the tokens are padded tightly. Otherwise, each padded sentence (a slot) gets room for a
+    sentence of the usual length, or if that is too little, for the longest that the model takes.
     """
     if getattr(parts.chosen(spec, "sentence_encoder"), "costs_by_token", False):
         return _sequence_shape(spec, sentences, tokens)
@@ -162,11 +177,11 @@ def encoder_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, in
 
 
 def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, int]:
-    """Return the padded numbers of sentences and tokens of a paragraph that is one sequence.
+    """Return the padded numbers of sentences and tokens of a paragraph read as one sequence.
 
-    The sequence has a position for each token, and one for each sentence slot's marker. It grows
-    through round lengths until the paragraph fits, and a longer sequence has more slots. The
-    tokens are not padded beyond what the slots' sentences could hold.
+    The sequence holds the tokens, and one marker token for each padded sentence (a slot). Ever
+    longer sequences are tried until the paragraph fits. The number of slots follows from the
+    sequence's length wherever that gives enough of them, so that few shapes are compiled.
     """
     fewest_slots = coarse_size(sentences)
     if fewest_slots == _SMALLEST_COARSE_SIZE:
@@ -175,17 +190,20 @@ def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, 
         length = _POSITIONS_PER_SLOT * min(fewest_slots, _MAX_SPARE_SLOTS)
 
     while True:
-        usual_slots = _power_of_two_below(length) // _POSITIONS_PER_SLOT
-        slots = max(fewest_slots, min(usual_slots, _MAX_SPARE_SLOTS))
+        slots_for_length = _power_of_two_below(length) // _POSITIONS_PER_SLOT
+        slots = max(fewest_slots, min(slots_for_length, _MAX_SPARE_SLOTS))
         room_for_tokens = length - slots
         if room_for_tokens >= tokens:
-            most_tokens = max(tokens, slots * spec.max_tokens)
-            return slots, min(room_for_tokens, most_tokens)
+            most_tokens_needed = max(tokens, slots * spec.max_tokens)
+            return slots, min(room_for_tokens, most_tokens_needed)
         length = _next_length(length, in_small_steps=_runs_backbone_on_cpu(spec))
 
 
 def _next_length(length: int, in_small_steps: bool) -> int:
-    """Return the next round length of a sequence. Without small steps, lengths double."""
+    """Return the next length after `length` to which a sequence may be padded.
+
+    Large steps go from one power of two to the next. Small steps stop several times in between.
+    """
     power = _power_of_two_below(length)
     if not in_small_steps:
         return length + power

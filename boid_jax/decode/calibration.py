@@ -42,7 +42,14 @@ def fit(
     right: Sequence[bool],
     start: Sequence[float] = UNCALIBRATED,
 ) -> tuple[float, ...]:
-    """Fit the weights by logistic regression, with a Gaussian prior around `start`."""
+    """Return the weights of a logistic regression that predicts whether an order is right.
+
+    Args:
+        scores: Each order's log probability.
+        lengths: Its number of sentences.
+        right: Whether it is exactly right.
+        start: The first weights, which are also the mean of a Gaussian prior.
+    """
     from scipy import optimize
 
     features = _features(scores, lengths)
@@ -63,8 +70,8 @@ def quality(
 ) -> dict[str, float]:
     """Return the calibration error over ten bins of equal width, and the Brier score.
 
-    "brier_by_length" is the Brier score of a baseline, whose confidence in an order is the share
-    of right orders among these very paragraphs of its length.
+    `right` says whether each paragraph's order was exactly right. "brier_by_length" is the Brier
+    score of a baseline that knows only how often the paragraphs of each length were right.
     """
     bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
     # Given a second array, `bincount` sums that array's values within each bin.

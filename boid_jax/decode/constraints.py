@@ -26,7 +26,20 @@ def is_index(value: object, count: int) -> bool:
 def precedence(
     count: int, first: int | None, last: int | None, before: Iterable[tuple[int, int]] | None
 ) -> Precedence:
-    """Return the constraints on `count` sentences as a matrix, or raise if no order meets them."""
+    """Return a matrix whose [i, j] says that sentence i must come before sentence j.
+
+    Args:
+        count: The number of sentences.
+        first: The sentence that must come first.
+        last: The sentence that must come last.
+        before: Pairs (i, j), where i must come before j.
+
+    Returns:
+        The matrix, or None if nothing is constrained.
+
+    Raises:
+        UserError: If an index is invalid, or no order meets the constraints.
+    """
 
     def checked(index: Any, name: str) -> int:
         if not is_index(index, count):
@@ -51,30 +64,42 @@ def precedence(
         raise UserError(
             f"no order meets the constraints: sentence {first} cannot be both first and last"
         )
-    predecessors = {index: np.flatnonzero(matrix[:, index]).tolist() for index in range(count)}
+    _check_no_cycle(matrix)
+    return matrix
+
+
+def _check_no_cycle(rules: Bool[np.ndarray, "n n"]) -> None:
+    """Raise if the rules form a cycle. `rules[i, j]` says that sentence i must come before j."""
+    predecessors = {index: np.flatnonzero(rules[:, index]).tolist() for index in range(len(rules))}
     try:
         graphlib.TopologicalSorter(predecessors).prepare()
     except graphlib.CycleError as error:
         cycle = " before ".join(map(str, error.args[1]))
         raise UserError(f"no order meets the constraints: they put {cycle}") from None
-    return matrix
 
 
 def for_each(counts: Sequence[int], first: Any, last: Any, before: Any) -> list[Precedence]:
-    """Return the matrices of several paragraphs. A constraint has one value, or one for each."""
-    named = {"first": first, "last": last, "before": before}
-    columns = [_spread(value, name, len(counts)) for name, value in named.items()]
+    """Return the `precedence` matrix of each paragraph, given their numbers of sentences.
+
+    `first`, `last` and `before` each hold either one value for all paragraphs, or one for each.
+    """
+    firsts = _per_paragraph(first, "first", len(counts))
+    lasts = _per_paragraph(last, "last", len(counts))
+    befores = _per_paragraph(before, "before", len(counts))
     rules = []
-    for row, arguments in enumerate(zip(counts, *columns, strict=True)):
+    for row, count in enumerate(counts):
         try:
-            rules.append(precedence(*arguments))
+            rules.append(precedence(count, firsts[row], lasts[row], befores[row]))
         except UserError as error:
             raise UserError(f"paragraph {row}: {error}") from None
     return rules
 
 
-def _spread(value: Any, name: str, count: int) -> list[Any]:
-    """Return a constraint's value for each of `count` paragraphs. One value stands for all."""
+def _per_paragraph(value: Any, name: str, count: int) -> list[Any]:
+    """Return a list of the constraint `name` for each of `count` paragraphs.
+
+    A single value is repeated: None, an index, or for "before", one list of pairs.
+    """
     if value is None or isinstance(value, numbers.Number):
         return [value] * count
     items = list(value)
@@ -98,40 +123,52 @@ def _transitive_closure(rules: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, "n n
 
 
 def restrict(rules: Precedence, kept: Sequence[int]) -> Precedence:
-    """Return the constraints among the kept sentences, with those implied by way of the others."""
+    """Return the rows and columns of a precedence matrix that belong to the `kept` sentences.
+
+    If i must precede j, and j must precede k, then i must still precede k once j is dropped.
+    """
     if rules is None or len(kept) == len(rules):
         return rules
     return _transitive_closure(rules)[np.ix_(kept, kept)]
 
 
 def complete_order(order: list[int], rest: list[int], rules: Precedence) -> list[int]:
-    """Add the sentences `rest` to an order of the others, as late as the constraints allow."""
+    """Add the sentences `rest` to an order of the others, as late as the constraints allow.
+
+    `rules[i, j]` says that sentence i must come before sentence j.
+    """
     if rules is None or not rest:
         return order + rest
     rules = _transitive_closure(rules)
-    # A sentence has more predecessors than any that must come before it, so to sort by the number
-    # of predecessors is to meet the constraints within `rest`.
+    # If i must come before j, then j has more predecessors than i. So sorting by the number of
+    # predecessors meets the constraints within `rest`.
     rest = sorted(rest, key=lambda index: rules[:, index].sum())
-    # Ahead of each ordered sentence go all those of `rest` that must precede that sentence.
     completed = []
     for index in order:
-        completed += [other for other in rest if rules[other, index]]
-        completed.append(index)
-    return list(dict.fromkeys(completed + rest))  # Each sentence keeps its first place.
+        must_precede = [other for other in rest if rules[other, index]]
+        completed += [*must_precede, index]
+    return list(dict.fromkeys(completed + rest))  # A repeated sentence keeps its first place.
 
 
 def pad_precedence(
     rules: Sequence[Precedence], shape: tuple[int, ...], stop: bool
 ) -> Bool[np.ndarray, "batch slots slots"] | None:
-    """Stack paragraphs' constraints for a search over `shape`, which is (batch, slots)."""
+    """Stack paragraphs' precedence matrices, padded for a search. With none, return None.
+
+    Args:
+        rules: For each paragraph, whether sentence i must come before sentence j, or None.
+        shape: The search's batch size, and its number of slots for sentences.
+        stop: Whether slot 0 is the stop action, which ends an order and leaves the rest out.
+    """
     if all(matrix is None for matrix in rules):
         return None
     batch, slots = shape
     padded = np.zeros((batch, slots, slots), bool)
-    first = int(stop)  # The sentences start after the stop action's slot 0, if there is a stop.
+    first = 1 if stop else 0
     for row, matrix in enumerate(rules):
         if matrix is not None:
-            padded[row, first : first + len(matrix), first : first + len(matrix)] = matrix
+            sentences = slice(first, first + len(matrix))
+            padded[row, sentences, sentences] = matrix
     if stop:  # A sentence that a constraint names must precede the stop, so it is never left out.
         padded[:, :, 0] = padded.any(1) | padded.any(2)
     return padded

@@ -23,15 +23,16 @@ def encode(spec: ModelSpec, params: Params, inputs: Tokens | TokensWithPairs) ->
 
 
 def select_slots(_: None, encoded: Encoded, slots: Int[Array, "batch n"]) -> Encoded:
-    """Reorder, pad or cut each paragraph's sentence slots. A slot out of range becomes padding.
+    """Index each paragraph's encoded sentences by its row of `slots`.
 
-    The first argument takes the place of the settings that `jit_cache.run` passes.
+    An index out of range gives padding, so this can reorder, pad or cut. The first argument is
+    unused: `jit_cache.run` always passes static settings there.
     """
 
-    def select(paragraph: Encoded, own: Int[Array, " n"]) -> Encoded:
-        def take(x: Array, axes: int) -> Array:
-            for axis in range(axes):  # A field of sentences has one such axis; one of pairs, two.
-                x = jnp.take(x, own, axis, mode="fill", fill_value=0)
+    def select(paragraph: Encoded, indices: Int[Array, " n"]) -> Encoded:
+        def take(x: Array, sentence_axes: int) -> Array:
+            for axis in range(sentence_axes):  # An array over pairs of sentences has two.
+                x = jnp.take(x, indices, axis, mode="fill", fill_value=0)
             return x
 
         return paragraph.along_sentences(take)
@@ -40,11 +41,14 @@ def select_slots(_: None, encoded: Encoded, slots: Int[Array, "batch n"]) -> Enc
 
 
 def used_beams(spec: ModelSpec, decode: DecodeSpec) -> slice:
-    """Return the beams that give the answer: the direction's that `decode.search` names, or all."""
-    if decode.search not in spec.directions:
-        return slice(None)
-    way = spec.directions.index(decode.search)
-    return slice(way, way + 1)
+    """Return which beams may give the answer, as a slice over the model's decoding directions.
+
+    If `decode.search` names one direction, only its beam is used. Otherwise all of them are.
+    """
+    if decode.search in spec.directions:
+        index = spec.directions.index(decode.search)
+        return slice(index, index + 1)
+    return slice(None)
 
 
 def search(
@@ -55,7 +59,12 @@ def search(
 ) -> tuple[NBest, NBest]:
     """Search for each paragraph's likeliest orders, under its constraints if there are any.
 
-    The last of the `settings` is `Bucket.compact`.
+    Args:
+        settings: The model, the search's settings, and whether the search is compact: one scan,
+            which compiles faster and runs more slowly.
+        params: The weights.
+        encoded: The paragraphs.
+        precedes: Whether sentence i must come before sentence j.
 
     Returns:
         The merged beams, `[batch, k, n]`, and each direction's own, `[batch, direction, k, n]`.
@@ -63,13 +72,13 @@ def search(
     spec, decode, compact = settings
     options = {"reduction": decode.reduction, "partners": decode.partners, "compact": compact}
 
-    def search_one(orders: Orders, own: Bool[Array, "n n"] | None) -> tuple[NBest, NBest]:
-        takes_turns = decode.search == "hard"
-        beams = orders.beams(decode.beam_size, own, takes_turns, **options)
+    def search_one(orders: Orders, rules: Bool[Array, "n n"] | None) -> tuple[NBest, NBest]:
+        directions_take_turns = decode.search == "hard"
+        beams = orders.beams(decode.beam_size, rules, directions_take_turns, **options)
         used = jax.tree.map(lambda x: x[used_beams(spec, decode)], beams)
         return merge(used), beams
 
-    return _ask_each(search_one, spec, params, encoded, precedes)
+    return _map_paragraphs(search_one, spec, params, encoded, precedes)
 
 
 def log_probs(
@@ -78,38 +87,43 @@ def log_probs(
     encoded: Encoded,
     candidates: Int[Array, "batch k n"],
 ) -> Float[Array, "batch k"]:
-    """Score k orders of each paragraph. The settings say how to combine the directions."""
+    """Return the log probabilities of k candidate orders of each paragraph.
+
+    `settings` holds the model, and how its two directions' scores are combined, such as "mean".
+    """
     spec, combine = settings
 
-    def score(orders: Orders, own: Int[Array, "k n"]) -> Float[Array, " k"]:
-        return jax.vmap(functools.partial(orders.log_prob, combine=combine))(own)
+    def score(distribution: Orders, orders: Int[Array, "k n"]) -> Float[Array, " k"]:
+        return jax.vmap(functools.partial(distribution.log_prob, combine=combine))(orders)
 
-    return _ask_each(score, spec, params, encoded, candidates)
+    return _map_paragraphs(score, spec, params, encoded, candidates)
 
 
 def gates(
     spec: ModelSpec, params: Params, encoded: Encoded, answers: Int[Array, "batch 1 n"]
 ) -> Float[Array, "batch direction n"]:
-    """Return BOID's gates along one order of each paragraph."""
-    return _ask_each(
-        lambda orders, own: orders.teacher_force(own[0]).gates, spec, params, encoded, answers
-    )
+    """Return the value of BOID's gate at each step of one given order of each paragraph."""
+
+    def gates_of(distribution: Orders, answer: Int[Array, "1 n"]) -> Float[Array, "direction n"]:
+        return distribution.teacher_force(answer[0]).gates
+
+    return _map_paragraphs(gates_of, spec, params, encoded, answers)
 
 
-def _ask_each(
-    question: Callable[[Orders, Any], PyTree],
+def _map_paragraphs(
+    function: Callable[[Orders, Any], PyTree],
     spec: ModelSpec,
     params: Params,
     encoded: Encoded,
     arguments: PyTree,
 ) -> PyTree:
-    """Call `question(orders, argument)` for each paragraph, in true float32.
+    """Call `function` with each paragraph's distribution over orders, and its row of `arguments`.
 
-    By default a TPU multiplies float32 in bfloat16, and a GPU in TF32.
+    Matrices are multiplied in true float32. By default a TPU would use bfloat16, and a GPU TF32.
     """
 
-    def ask(paragraph: Encoded, argument: Any) -> PyTree:
-        return question(model.orders(spec, params, paragraph), argument)
+    def apply(paragraph: Encoded, argument: Any) -> PyTree:
+        return function(model.orders(spec, params, paragraph), argument)
 
     with jax.default_matmul_precision("highest"):
-        return map_rows(ask, encoded, arguments)
+        return map_rows(apply, encoded, arguments)

@@ -53,8 +53,13 @@ class Decoded(NamedTuple):
         return self.n_best.shape[1]
 
     def outcome(self, rank: int = 0) -> Outcome:
-        """Return the order of this rank, for scoring."""
-        return Outcome([p for p in self.n_best[rank].tolist() if p != ABSENT], self.length)
+        """Return the order of this rank (0 is the best) without its padding, ready to score."""
+        order = [position for position in self.n_best[rank].tolist() if position != ABSENT]
+        return Outcome(order, self.length)
+
+    def best_outcomes(self, count: int) -> list[Outcome]:
+        """Return up to `count` of the best orders, ready to score."""
+        return [self.outcome(rank) for rank in range(min(len(self.scores), count))]
 
 
 def predict_on_all_devices(
@@ -97,10 +102,12 @@ def decode_split(
     gates = gates and predictor.spec.partner != "none"
 
     def decode_some(indices: list[int]) -> dict[int, Decoded]:
+        """Return the results of the paragraphs at these indices of the split, by index."""
         queries, truths = [], []
         for index in indices:
+            # `truth` has the true position of each shuffled sentence.
             tokens, truth = shuffle_for_evaluation(split, index, seed, noise)
-            if texts:  # `truth` has each shuffled sentence's true position, which indexes its text.
+            if texts:  # A query finds the text of `tokens[i]` at `sentences[kept[i]]`.
                 queries.append(Query(tokens, sentences=texts[index], kept=truth.tolist()))
             else:
                 queries.append(Query(tokens))
@@ -112,6 +119,7 @@ def decode_split(
         }
 
     def decode_share() -> dict[int, Decoded]:
+        """Decode this host's paragraphs. They are dealt out by length, to even out the work."""
         by_length = np.argsort(split.lengths, kind="stable").tolist()
         share = by_length[jax.process_index() :: jax.process_count()]
         per_call = predictor.paragraphs_per_call * jax.local_device_count()
@@ -155,14 +163,19 @@ def _in_true_positions(
 
 
 def criterion(spec: ModelSpec) -> str:
-    """Name the score that chooses checkpoints. Tau would not notice an intruder that is kept."""
+    """Return the name of the validation score by which the best checkpoint is chosen.
+
+    A model with a stop action should leave out intruders, which are sentences from another text.
+    Kendall's tau ignores whether it does, so such a model is judged by the pairwise F-score.
+    """
     return "pairwise_f" if spec.stop else "tau"
 
 
 def _intruder_rates(decoded: list[Decoded]) -> dict[str, float]:
-    """Return how often the answer leaves out the intruder, and how often nothing else as well.
+    """Return how often the answer leaves out the intruder, a sentence from another text.
 
-    Both are shares of the paragraphs that have an intruder. If none has, the result is empty.
+    "alone_left_out" counts only the answers that also keep every true sentence. Both rates are
+    shares of the paragraphs that have an intruder. If none has, the result is empty.
     """
     outcomes = [each.outcome() for each in decoded if each.shuffled_length > each.length]
     if not outcomes:
@@ -176,7 +189,7 @@ def _intruder_rates(decoded: list[Decoded]) -> dict[str, float]:
     }
 
 
-def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool]]:
+def _calibration_data(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool]]:
     """Return what calibration needs: each answer's score, its length, and whether it is right."""
     log_probs = [float(each.scores[0]) for each in decoded]
     lengths = [each.shuffled_length for each in decoded]
@@ -187,8 +200,12 @@ def _evidence(decoded: list[Decoded]) -> tuple[list[float], list[int], list[bool
 def calibrate(
     decoded: list[Decoded], start: Sequence[float] = calibration.UNCALIBRATED
 ) -> tuple[float, ...]:
-    """Fit the weights of the confidence to a decoded split, with a prior around `start`."""
-    return calibration.fit(*_evidence(decoded), start)
+    """Return the weights that turn an order's score into its probability of being right.
+
+    They are fitted to the `decoded` paragraphs, with a prior around the weights `start`.
+    """
+    log_probs, lengths, right = _calibration_data(decoded)
+    return calibration.fit(log_probs, lengths, right, start)
 
 
 def scores(decoded: list[Decoded]) -> dict[str, Any]:
@@ -219,7 +236,7 @@ def by_corpus(
     report = {}
     for name in dict.fromkeys(origins):
         own = [each for each, origin in zip(decoded, origins, strict=True) if origin == name]
-        log_probs, lengths, _ = _evidence(own)
+        log_probs, lengths, _ = _calibration_data(own)
         confidences = calibration.confidence(weights, log_probs, lengths)
         report[name] = scores(own) | {"mean_confidence": float(confidences.mean())}
     return report
@@ -228,19 +245,23 @@ def by_corpus(
 def summarise(
     results: dict[str, list[Decoded]], weights: tuple[float, ...], beam_size: int
 ) -> dict[str, Any]:
-    """Return metrics.json, from the decoded splits by name and the calibration's `weights`."""
-    report: dict[str, Any] = {split: scores(found) for split, found in results.items()}
+    """Return the content of metrics.json.
+
+    Args:
+        results: The decoded paragraphs of each split, by the split's name.
+        weights: The calibration, which turns an order's score into a confidence.
+        beam_size: How many of each paragraph's likeliest orders an oracle may choose from.
+    """
+    report: dict[str, Any] = {split: scores(decoded) for split, decoded in results.items()}
     report |= {"oracle": {}, "confidence": {}}
-    for split, found in results.items():
-        # Two directions' merged beams may hold more orders than `beam_size`.
-        n_best = [
-            [each.outcome(rank) for rank in range(min(len(each.scores), beam_size))]
-            for each in found
-        ]
-        if intruders := _intruder_rates(found):
+    for split, decoded in results.items():
+        if intruders := _intruder_rates(decoded):
             report.setdefault("intruders", {})[split] = intruders
+
+        n_best = [each.best_outcomes(beam_size) for each in decoded]
         report["oracle"][split] = metrics.oracle(n_best, beam_size)
-        log_probs, lengths, right = _evidence(found)
+
+        log_probs, lengths, right = _calibration_data(decoded)
         confidences = calibration.confidence(weights, log_probs, lengths)
         report["confidence"][split] = calibration.quality(confidences, lengths, np.array(right))
     return report
@@ -258,7 +279,16 @@ class Validation:
         noise: float = 0.0,
         featuriser: Featuriser | None = None,
     ) -> None:
-        """Keep what `decode_split` needs. With no `featuriser`, each call makes its own."""
+        """Prepare to validate a model.
+
+        Args:
+            spec: The model.
+            decode: The search's settings.
+            split: The held-out paragraphs.
+            seed: Decides how they are shuffled.
+            noise: The probability that a paragraph gets a sentence from another text.
+            featuriser: Makes the encoder's input. By default, each validation builds its own.
+        """
         self.criterion = criterion(spec)
         self._decode = lambda weights: decode_split(
             Predictor(spec, weights, decode, featuriser), split, seed, noise
@@ -268,12 +298,12 @@ class Validation:
         self._best_decoded: list[Decoded] = []
 
     def __call__(self, weights: Params) -> float:
-        """Return the score of some weights. Higher is better."""
+        """Return the score of some weights, and remember them if it is the highest so far."""
         decoded = self._decode(weights)
         means = metrics.table([each.outcome() for each in decoded]).mean(0)
-        found = metrics.summarise(means)
-        log.info("validation PMR %.1f, Acc %.1f", 100 * found["pmr"], 100 * found["acc_macro"])
-        score = float(found[self.criterion])
+        summary = metrics.summarise(means)
+        log.info("validation PMR %.1f, Acc %.1f", 100 * summary["pmr"], 100 * summary["acc_macro"])
+        score = float(summary[self.criterion])
         if score > self._best_score:
             self._best_score = score
             self._best_weights = weights

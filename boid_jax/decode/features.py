@@ -27,7 +27,7 @@ from boid_jax.runtime import backend, jit_cache
 from boid_jax.runtime.threads import parallel_map
 from boid_jax.text.preprocessing import Sentence
 
-WantedPairs = Bool[np.ndarray, "n n"] | None
+PreferredPairs = Bool[np.ndarray, "n n"] | None
 """Pairs of sentences to prefer, if a paragraph is too long for all of its pairs to be encoded."""
 Features = Float[np.ndarray, "pairs features"]
 
@@ -58,20 +58,23 @@ class Featuriser:
         paragraphs: Sequence[Sequence[Sentence]],
         sentences: int,
         tokens: int,
-        wanted: Sequence[WantedPairs] | None = None,
+        preferred_pairs: Sequence[PreferredPairs] | None = None,
     ) -> Tokens | TokensWithPairs:
-        """Return a batch of inputs, padded to the given numbers of sentences and tokens."""
+        """Return a batch of inputs, padded to the given numbers of sentences and tokens.
+
+        `preferred_pairs` is only for the subclass that also encodes pairs of sentences.
+        """
         return pack(paragraphs, sentences, tokens)
 
     def with_cache(self, cache: FeatureCache) -> "Featuriser":
-        """Return a featuriser that keeps any costly features in `cache`."""
+        """Return this featuriser, which has nothing to cache. A subclass may use `cache`."""
         return self
 
     def precompute(self, split: Split, always_show: bool = False) -> None:
-        """Fill the cache for these paragraphs, and show the time left."""
+        """Do nothing. A subclass with costly features caches those of a split here."""
 
     def warm_up(self) -> None:
-        """Compile whatever a call may need."""
+        """Do nothing. A subclass that runs a network compiles it here."""
 
 
 class PairFeaturiser(Featuriser):
@@ -99,25 +102,35 @@ class PairFeaturiser(Featuriser):
         paragraphs: Sequence[Sequence[Sentence]],
         sentences: int,
         tokens: int,
-        wanted: Sequence[WantedPairs] | None = None,
+        preferred_pairs: Sequence[PreferredPairs] | None = None,
     ) -> TokensWithPairs:
-        """Return the packed tokens, with the features of each paragraph's chosen pairs."""
-        chosen = list(map(pairs.choose, paragraphs, wanted or [None] * len(paragraphs)))
-        computed = self.features(list(map(pairs.gather, paragraphs, chosen)))
+        """Return a batch's tokens, with the cross-encoder's features of some pairs of sentences.
+
+        Args:
+            paragraphs: The tokens of each sentence of each paragraph.
+            sentences: The number of sentences to pad each paragraph to.
+            tokens: The number of tokens to pad each paragraph to.
+            preferred_pairs: For each paragraph, the pairs to encode first if it has too many.
+        """
         rows = len(paragraphs)
+        chosen_indices = list(map(pairs.choose, paragraphs, preferred_pairs or [None] * rows))
+        chosen_pairs = list(map(pairs.gather, paragraphs, chosen_indices))
+        chosen_features = self.features(chosen_pairs)
+
         most_pairs = pairs.budget(sentences)
         indices = np.zeros((rows, most_pairs, 2), np.int32)
         features = np.zeros((rows, most_pairs, self._feature_size), np.float16)
-        for row, own in enumerate(chosen):
-            indices[row, : len(own)] = own
-            features[row, : len(own)] = computed[row]
+        for row in range(rows):
+            count = len(chosen_indices[row])
+            indices[row, :count] = chosen_indices[row]
+            features[row, :count] = chosen_features[row]
         return TokensWithPairs(*pack(paragraphs, sentences, tokens), indices, features)  # type: ignore[arg-type]
 
     def with_cache(self, cache: FeatureCache) -> "PairFeaturiser":
-        """Return a copy that uses `cache`, under keys that only this very backbone has.
+        """Return a copy of this featuriser that keeps its features in `cache`.
 
-        The statistics that are measured on a corpus, and kept among the backbone's weights, are
-        no part of the keys.
+        The cache's keys include a digest of the backbone, so that several backbones can share a
+        cache. The digest skips the entries of the weights that are only statistics of a corpus.
         """
         digest = hashlib.sha256(repr((_CACHE_VERSION, self._shape, self.spec.dtype)).encode())
         for path, value in sorted(self._weights.items()):
@@ -130,7 +143,10 @@ class PairFeaturiser(Featuriser):
         return cached
 
     def precompute(self, split: Split, always_show: bool = False) -> None:
-        """Fill the cache for these paragraphs, and show the time left."""
+        """Compute the features of a split's pairs of sentences, so that the cache holds them.
+
+        With `always_show`, a progress bar is drawn even where there is no terminal.
+        """
         size = _PRECOMPUTE_CHUNK * backend.current().batch_scale
         for start in progress(range(0, len(split), size), "encoding sentence pairs", always_show):
             paragraphs = [split[row] for row in range(start, min(start + size, len(split)))]
@@ -139,7 +155,7 @@ class PairFeaturiser(Featuriser):
     def warm_up(self) -> None:
         """Compile the cross-encoder for each width and batch size."""
         empty_row = cross_encoder.pack_row([], self._shape)
-        # So many rows make `_batches` use every size that it has: full batches, and one row over.
+        # Two full batches and one row left over are enough to see every size of batch.
         some_rows = np.arange(2 * _FLOAT32_BATCH + 1)
         batch_sizes = {len(batch) for batch in self._batches(some_rows)}
         for width in (SHORT_WIDTH, WIDTH):
@@ -173,39 +189,51 @@ class PairFeaturiser(Featuriser):
         return hashlib.sha256(self._backbone_digest + tokens.tobytes()).digest()[:_KEY_BYTES]
 
     def _compute(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
-        """Run the cross-encoder on each group of pairs. No row holds pairs of two groups."""
-        # A row has `SLOTS` slots for pairs. A pair's place is its index among its group's slots.
-        packed = [cross_encoder.pack(group, self._shape) for group in groups]
-        rows_of_group, places_of_group = zip(*packed, strict=True)
-        rows = jax.tree.map(lambda *fields: np.concatenate(fields), *rows_of_group)
+        """Return the cross-encoder's features for each group of pairs of sentences.
 
-        # A row that is all padding from `SHORT_WIDTH` on is cut there. Padding has the slot -1.
-        is_short = rows.slots[:, SHORT_WIDTH] < 0
+        Each group is packed into rows of its own. A row has several slots, each for one pair.
+        """
+        packed = [cross_encoder.pack(group, self._shape) for group in groups]
+        rows_of_group, slot_indices_of_group = zip(*packed, strict=True)
+        all_rows = jax.tree.map(lambda *fields: np.concatenate(fields), *rows_of_group)
+        all_features = self._run_in_batches(all_rows)
+
+        group_ends = np.cumsum([len(rows.tokens) for rows in rows_of_group])
+        features_of_group = np.split(all_features, group_ends[:-1])
+        return [
+            features.reshape(-1, self._feature_size)[slot_indices]
+            for features, slot_indices in zip(features_of_group, slot_indices_of_group, strict=True)
+        ]
+
+    def _run_in_batches(self, rows: PackedRow) -> Float[np.ndarray, "rows slots features"]:
+        """Run the cross-encoder on any number of packed rows, on several threads.
+
+        A row that is all padding from `SHORT_WIDTH` on is cut there, which saves time.
+        """
+        is_short = rows.slots[:, SHORT_WIDTH] < 0  # A token of padding is in slot -1.
         calls = [(batch, WIDTH) for batch in self._batches(np.flatnonzero(~is_short))]
         calls += [(batch, SHORT_WIDTH) for batch in self._batches(np.flatnonzero(is_short))]
-        by_row = np.zeros((len(is_short), SLOTS, self._feature_size), np.float16)
+        features = np.zeros((len(is_short), SLOTS, self._feature_size), np.float16)
 
         def compute(call: tuple[Int[np.ndarray, " rows"], int]) -> None:
             batch, width = call
-            by_row[batch] = self._run(PackedRow(*(field[batch, :width] for field in rows)))
+            features[batch] = self._run(PackedRow(*(field[batch, :width] for field in rows)))
 
         parallel_map(compute, calls)
-        group_ends = np.cumsum([len(own.tokens) for own in rows_of_group])
-        by_group = np.split(by_row, group_ends[:-1])
-        return [
-            features.reshape(-1, self._feature_size)[places]
-            for features, places in zip(by_group, places_of_group, strict=True)
-        ]
+        return features
 
     def _batches(self, rows: Int[np.ndarray, " rows"]) -> list[Int[np.ndarray, " batch"]]:
         """Divide the indices of some rows into batches, of which there are at most two sizes."""
         device = backend.current()
-        if device.padding_is_cheap:  # The last batch is filled with repeated rows.
+        if device.padding_is_cheap:
             size = _FIXED_BATCH * device.batch_scale
-            return list(np.resize(rows, (math.ceil(len(rows) / size), size)))
-        # XLA repacks a matrix for each product. In float32, sharing that among rows pays.
+            count = math.ceil(len(rows) / size)
+            return list(np.resize(rows, (count, size)))  # It repeats rows to fill the last batch.
+        # On a CPU, XLA rearranges a weight matrix in memory for every product. A batch shares that
+        # cost, which pays only in float32. Otherwise each row is a batch of its own.
         if self.spec.dtype == "float32" and len(rows) >= 2 * _FLOAT32_BATCH:
-            singles, batched = np.split(rows, [len(rows) % _FLOAT32_BATCH])
+            left_over = len(rows) % _FLOAT32_BATCH
+            singles, batched = rows[:left_over], rows[left_over:]
             return [*batched.reshape(-1, _FLOAT32_BATCH), *singles.reshape(-1, 1)]
         return list(rows.reshape(-1, 1))
 
@@ -224,8 +252,9 @@ def _cross_encode(
 def count_truncated(spec: ModelSpec, lengths: Sequence[int]) -> int:
     """Return how many of a paragraph's sentences are cut short, given their numbers of tokens.
 
-    Two sentences share a pair's tokens. So under a cross-encoder, a sentence also counts if it
-    loses over a quarter of its tokens beside a partner of the median length.
+    A cross-encoder reads two sentences at a time, within one limit on their tokens. If the model
+    has one, a sentence also counts when it would lose over a quarter of its tokens on being paired
+    with a sentence of the median length.
     """
     reads_pairs = parts.uses_pair_features(spec)
     count = 0
@@ -235,7 +264,7 @@ def count_truncated(spec: ModelSpec, lengths: Sequence[int]) -> int:
         elif reads_pairs:
             other_lengths = np.delete(lengths, lengths.index(length))
             partner_length = np.median(other_lengths) if len(other_lengths) else 0
-            # As in `pairs.fit_pair`, a sentence gets what its partner leaves, and at least half.
+            # A sentence gets the room that its partner leaves, and at least half of the limit.
             room = max(pairs.PAIR_TOKENS - partner_length, pairs.PAIR_TOKENS // 2)
             if room < (1 - _NOTABLE_LOSS) * length:
                 count += how_many

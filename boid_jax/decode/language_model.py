@@ -39,7 +39,7 @@ class Blend(NamedTuple):
     weight: float = 0.27
 
     def shortlist(self, scores: Sequence[float]) -> Int[np.ndarray, " k"]:
-        """Return the indices of the orders that are worth reading."""
+        """Return the indices of the highest scores, best first, for the language model to judge."""
         return np.argsort(np.negative(scores), kind="stable")[: self.candidates]
 
     def apply(
@@ -47,11 +47,15 @@ class Blend(NamedTuple):
         scores: Sequence[float],
         read: Callable[[Int[np.ndarray, " k"]], Float[np.ndarray, " k"]],
     ) -> Float[np.ndarray, " orders"]:
-        """Share the likeliest orders' total probability among them, by both opinions.
+        """Blend a language model's log probabilities into the scores of the likeliest orders.
+
+        Those orders keep their total probability, and only their shares of it change. The other
+        orders keep their scores.
 
         Args:
             scores: The ordering model's log probability of each order.
-            read: Gives the language model's, for the orders at some indices.
+            read: Takes the indices of some orders, and returns the language model's log
+                probability of each.
 
         Returns:
             The new log probability of each order.
@@ -59,10 +63,11 @@ class Blend(NamedTuple):
         blended = np.array(scores)
         likeliest = self.shortlist(scores)
         if len(likeliest) > 1:
-            own = blended[likeliest]
-            merits = self.own_weight * own + self.weight * read(likeliest)
-            log_shares = merits - np.logaddexp.reduce(merits)
-            blended[likeliest] = log_shares + np.logaddexp.reduce(own)
+            own_scores = blended[likeliest]
+            log_total = np.logaddexp.reduce(own_scores)
+            logits = self.own_weight * own_scores + self.weight * read(likeliest)
+            log_shares = logits - np.logaddexp.reduce(logits)
+            blended[likeliest] = log_shares + log_total
         return blended
 
 
@@ -72,7 +77,10 @@ class LanguageModel:
     blend = Blend()
 
     def __init__(self, name: str, dtype: str | None = None) -> None:
-        """Load a folder, a hub name or `name@revision`. A `dtype` of int8 is taken as None."""
+        """Load a language model from a folder, a Hugging Face name or `name@revision`.
+
+        `dtype` may be "float32" or "bfloat16". Any other value picks the faster on this machine.
+        """
         if not name:
             raise UserError("the language model's name is empty")
         self.source = pretrained.find(name)
@@ -93,7 +101,7 @@ class LanguageModel:
         self._lock = threading.Lock()
 
     def rescore(self, sentences: Sequence[str], candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Blend the second opinion into the scores of a paragraph's likeliest orders."""
+        """Return the candidate orders, with this model's opinion blended into the best scores."""
         orders = [candidate.order for candidate in candidates]
 
         def read(indices: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
@@ -103,19 +111,21 @@ class LanguageModel:
         return list(map(Candidate, orders, scores.tolist()))
 
     def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
-        """Return the start token and then the tokens of each order's text, joined with spaces."""
+        """For each order, join the sentences with spaces and tokenise them after a start token."""
         fitted, _ = self._fit(sentences)
         texts = self._tokenizer.encode([" ".join(fitted[i] for i in order) for order in orders])
         return [[*self._start, *text][: self._context] for text in texts]
 
     def count_truncated(self, sentences: Sequence[str]) -> int:
         """Return how many sentences are cut short, so that the paragraph fits the context."""
-        return self._fit(sentences)[1]
+        _, truncated = self._fit(sentences)
+        return truncated
 
     def _fit(self, sentences: Sequence[str]) -> tuple[list[str], int]:
         """Return the sentences cut so that together they fit the context, and how many were cut.
 
-        The longest are all cut to one length, since every order must hold the same words.
+        Every order must hold the same words, so the end of the text cannot simply be dropped.
+        Instead, all sentences get the same limit on their characters: the highest that fits.
         """
         texts = [" ".join(sentence.split()) for sentence in sentences]
 
@@ -129,10 +139,10 @@ class LanguageModel:
         longest = max(map(len, texts), default=0)
         if not overflows(longest):
             return texts, 0
-        # `overflows` is False up to some number of characters, and True from there on. The range
-        # starts at 1, so the count of False values is that number.
-        most_that_fit = bisect.bisect(range(1, longest), False, key=overflows)
-        return cut(max(1, most_that_fit)), sum(len(text) > most_that_fit for text in texts)
+        # This binary search counts the limits 1, 2, ... that fit, which gives the highest of them.
+        limit = bisect.bisect(range(1, longest), False, key=overflows)
+        truncated = sum(len(text) > limit for text in texts)
+        return cut(max(1, limit)), truncated
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""
@@ -147,16 +157,12 @@ class LanguageModel:
     def _one_pass(self, texts: Sequence[Sequence[int]], length: int) -> Float[np.ndarray, " texts"]:
         """Return the log probabilities of some texts, which are padded to `length` tokens.
 
-        Texts share the work on their common beginnings, as a tree. `Llama` runs a layer at a
-        time, so that one compiled layer serves them all.
+        The texts are merged into a prefix tree, so that a beginning that they share is computed
+        once. The network is run layer by layer, so that only one layer has to be compiled.
         """
         rows = 1 << (len(texts) - 1).bit_length()  # the next power of two
         tree = PrefixTree.of([text[:-1] for text in texts], (rows, length))
-        # `tokens` and `places` have an entry for each node, and are padded to a round number.
-        tokens, paths, places = tree
-        spare_nodes = _round_up(len(tokens)) - len(tokens)
-        tree = PrefixTree(np.pad(tokens, (0, spare_nodes)), paths, np.pad(places, (0, spare_nodes)))
-        tree = jax.device_put(tree)
+        tree = jax.device_put(_pad_nodes(tree))
         targets = np.zeros((rows, length), np.int32)
         for row, text in enumerate(texts):
             targets[row, : len(text) - 1] = text[1:]
@@ -167,6 +173,13 @@ class LanguageModel:
         by_token = jit_cache.run(_log_probs, self.shape, self._outer_weights, states, tree, targets)
         by_token = np.asarray(by_token, np.float64)
         return np.array([by_token[row, : len(text) - 1].sum() for row, text in enumerate(texts)])
+
+
+def _pad_nodes(tree: PrefixTree) -> PrefixTree:
+    """Add unused nodes to a tree, up to one of a few sizes, since each size is compiled."""
+    nodes = len(tree.tokens)
+    padding = (0, _round_up(nodes) - nodes)
+    return tree._replace(tokens=np.pad(tree.tokens, padding), places=np.pad(tree.places, padding))
 
 
 def _round_up(size: int) -> int:
@@ -181,9 +194,19 @@ def _embed(shape: LlamaShape, weights: PyTree, tokens: Int[Array, " nodes"]) -> 
     return Llama(shape).apply({"params": weights}, tokens, method=Llama.embed)
 
 
-def _layer(shape: LlamaShape, weights: PyTree, *arrays: PyTree) -> PyTree:
-    return LlamaLayer(shape).apply({"params": weights}, *arrays)
+def _layer(
+    shape: LlamaShape, weights: PyTree, states: Float[Array, "nodes d"], tree: PrefixTree
+) -> PyTree:
+    """Apply one transformer layer to the hidden states of a prefix tree's nodes."""
+    return LlamaLayer(shape).apply({"params": weights}, states, tree)
 
 
-def _log_probs(shape: LlamaShape, weights: PyTree, *arrays: PyTree) -> PyTree:
-    return Llama(shape).apply({"params": weights}, *arrays, method=Llama.log_probs)
+def _log_probs(
+    shape: LlamaShape,
+    weights: PyTree,
+    states: Float[Array, "nodes d"],
+    tree: PrefixTree,
+    targets: Int[Array, "texts length"],
+) -> PyTree:
+    """Return the log probability of each target token, given the last layer's hidden states."""
+    return Llama(shape).apply({"params": weights}, states, tree, targets, method=Llama.log_probs)

@@ -32,11 +32,10 @@ def available(min_dtype: str) -> str:
 
 
 def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
-    """Return the precision that a model runs in unless the caller names one.
+    """Return the fastest precision that both the model and this machine allow.
 
-    Only a backbone is narrowed, and only down to `min_dtype`. If that is "", or there is no
-    backbone, the model keeps the precision that it trained in. A model that trained in int8 may
-    always go down to int8, whatever `min_dtype` says.
+    A pretrained backbone may go as low as `min_dtype`, or as int8 if it trained in int8. If
+    `min_dtype` is "", or there is no backbone, the model keeps the precision that it trained in.
     """
     if spec.dtype == "int8":
         min_dtype = "int8"
@@ -46,14 +45,17 @@ def fastest(spec: ModelSpec, min_dtype: str = "bfloat16") -> str:
 
 
 def convert(params: Params, dtype: str) -> Params:
-    """Convert the matrices of every backbone's layers to `dtype` once, and not in every call.
+    """Return the weights, with the kernels of every pretrained backbone's layers in `dtype`.
 
-    Converting the result again changes nothing.
+    In int8, each kernel is replaced by the several arrays of its quantised form. Converting the
+    result again changes nothing.
     """
     if dtype == "float32":
         return params
-    layers = tuple(f"{prefix}layer_" for prefix in backbone_prefixes(params))
-    kernels = [path for path in params if path.startswith(layers) and path.endswith("/kernel")]
+    layer_prefixes = tuple(f"{prefix}layer_" for prefix in backbone_prefixes(params))
+    kernels = [
+        path for path in params if path.startswith(layer_prefixes) and path.endswith("/kernel")
+    ]
 
     def convert_kernel(path: str) -> dict:
         kernel = np.asarray(params[path])
@@ -62,8 +64,8 @@ def convert(params: Params, dtype: str) -> Params:
         from boid_jax.models.backbones import integers
 
         module = path.removesuffix("kernel")
-        # `input_sizes` is the root mean square of each of a matrix's inputs. A layer's query, key
-        # and value share their inputs, whose sizes are kept with the key.
+        # Quantising uses the root mean square of each input, which is stored as `input_sizes`.
+        # Attention's query, key and value have the same inputs, so only the key stores it.
         measured_module = re.sub("/(query|value)/$", "/key/", module)
         input_sizes = jax.device_get(params.get(f"{measured_module}input_sizes"))
         arrays = integers.quantise(kernel, input_sizes)

@@ -18,7 +18,7 @@ from boid_jax.decode import buckets, device_steps, precision, ranking
 from boid_jax.decode.buckets import Bucket
 from boid_jax.decode.constraints import pad_precedence
 from boid_jax.decode.feature_cache import FeatureCache
-from boid_jax.decode.features import Featuriser, WantedPairs, make_featuriser
+from boid_jax.decode.features import Featuriser, PreferredPairs, make_featuriser
 from boid_jax.decode.language_model import LanguageModel
 from boid_jax.decode.queries import Query
 from boid_jax.decode.ranking import Candidate, Order
@@ -93,7 +93,8 @@ class Predictor:
         self.params = jax.device_put(precision.convert(params, dtype))
         self.featuriser = featuriser or make_featuriser(self.spec, self.params, dtype)
         self.language_model: LanguageModel | None = None
-        # In low precision, rounding would let the input's order affect the result.
+        # In low precision, rounding would let the input's order affect the result. So the encoder
+        # is then given the sentences in a canonical order, sorted by a hash of their tokens.
         self.canonical_order = dtype != "float32" and spec.bert is not None
 
     @classmethod
@@ -162,16 +163,19 @@ class Predictor:
         return predictions
 
     def _order(self, batch: EncodedBatch, decode: DecodeSpec, compact: bool) -> list[Prediction]:
-        """Search for each paragraph's likeliest orders, score them, and rank them."""
+        """Search for each paragraph's likeliest orders, score them, and rank them.
+
+        A `compact` search compiles faster and runs more slowly.
+        """
         queries, encoded = batch
         stop = self.spec.stop
         precedes = pad_precedence([query.precedes for query in queries], encoded.mask.shape, stop)
         merged, beams = self.search(encoded, precedes, compact, decode)
 
-        # `merged` is (orders, scores), and has rows of padding beyond those of the queries.
+        # The batch may have more rows than there are queries. Those are padding.
         found = [
             ranking.live(orders, scores, len(query.tokens), stop)
-            for query, orders, scores in zip(queries, *merged, strict=False)
+            for query, orders, scores in zip(queries, merged.orders, merged.scores, strict=False)
         ]
         found = self._rescored(batch, found, decode)
 
@@ -181,16 +185,31 @@ class Predictor:
                 ranking.live(orders, scores, len(query.tokens), stop)
                 for orders, scores in zip(beams.orders[row], beams.scores[row], strict=True)
             ]
-            voters = None
-            if self.language_model:
-                candidates = self.language_model.rescore(query.texts, candidates)
-            elif decode.rerank == "expected_tau":
-                voters = beam_of_direction[device_steps.used_beams(self.spec, decode)]
-            as_bytes = [tokens.tobytes() for tokens in query.tokens]
-            # Equal sentences are told by their text, or by their tokens if the query has no text.
-            ranked = ranking.rank(candidates, query.texts or as_bytes, voters)
-            predictions.append(Prediction(ranked, [beam[0].order for beam in beam_of_direction]))
+            ranked = self._rank(query, candidates, beam_of_direction, decode)
+            best_of_direction = [beam[0].order for beam in beam_of_direction]
+            predictions.append(Prediction(ranked, best_of_direction))
         return predictions
+
+    def _rank(
+        self,
+        query: Query,
+        candidates: list[Candidate],
+        beam_of_direction: list[list[Candidate]],
+        decode: DecodeSpec,
+    ) -> list[Candidate]:
+        """Sort one paragraph's candidate orders from best to worst.
+
+        They are sorted by score, with the language model's opinion blended in if there is one.
+        Without one, `decode` may ask to sort them by their agreement with the directions' beams.
+        """
+        voting_beams = None
+        if self.language_model:
+            candidates = self.language_model.rescore(query.texts, candidates)
+        elif decode.rerank == "expected_tau":
+            voting_beams = beam_of_direction[device_steps.used_beams(self.spec, decode)]
+        # Ranking looks for equal sentences. If a query has no text, its tokens are compared.
+        as_bytes = [tokens.tobytes() for tokens in query.tokens]
+        return ranking.rank(candidates, query.texts or as_bytes, voting_beams)
 
     def search(
         self,
@@ -199,18 +218,31 @@ class Predictor:
         compact: bool,
         decode: DecodeSpec | None = None,
     ) -> tuple[NBest, NBest]:
-        """Return the merged beams of a batch, and each direction's own, as NumPy arrays."""
+        """Run the beam search on a batch, in each of the model's decoding directions.
+
+        Args:
+            encoded: The paragraphs.
+            precedes: Whether sentence i must come before sentence j, if there are constraints.
+            compact: Whether the search is one scan, which compiles faster and runs more slowly.
+            decode: The search's settings. By default, the predictor's own.
+
+        Returns:
+            The directions' beams merged into one, and each direction's own, as NumPy arrays.
+        """
         settings = self.spec, decode or self.decode, compact
         precedes = None if precedes is None else jax.device_put(precedes)
         weights = for_search(self.params)
         found = jit_cache.run(device_steps.search, settings, weights, encoded, precedes)
-        # `jax.device_get` holds the GIL for longer, while other threads wait to start a search.
+        # `jax.device_get` would hold the GIL for longer, and so delay other threads' searches.
         return jax.tree.map(np.asarray, found)
 
     def _rescored(
         self, batch: EncodedBatch, found: list[list[Candidate]], decode: DecodeSpec
     ) -> list[list[Candidate]]:
-        """Give candidates both directions' mean score, in the paragraphs where `decode` asks."""
+        """Score the `found` orders again, by the mean of the forward and the backward decoder.
+
+        `decode.rerank` says for which paragraphs. The others' orders are returned as they are.
+        """
         is_rescored = [ranking.is_rescored(candidates, decode.rerank) for candidates in found]
         if not any(is_rescored):
             return found
@@ -225,7 +257,7 @@ class Predictor:
         ]
 
     def _with_gates(self, batch: EncodedBatch, predictions: list[Prediction]) -> list[Prediction]:
-        """Add BOID's gates along each prediction's answer."""
+        """Return the predictions with `gates` filled in, for each step of their best order."""
         answers = [[prediction.candidates[0].order] for prediction in predictions]
         padded = self._pad(answers, batch.encoded, width=1)
         weights = for_search(self.params)
@@ -248,27 +280,37 @@ class Predictor:
     def _log_probs(
         self, batch: EncodedBatch, orders: OrdersOfEach, combine: str, width: int
     ) -> list[list[float]]:
-        """Run `Orders.log_prob` with `combine`, on `width` of each paragraph's orders at a time."""
+        """Return the log probability of each order of each paragraph.
+
+        Args:
+            batch: The encoded paragraphs.
+            orders: For each paragraph, any number of its orders.
+            combine: How the two decoding directions' scores become one, such as "mean".
+            width: How many orders of each paragraph are scored in one call.
+        """
         settings = self.spec, combine
         weights = for_search(self.params)
-        columns = []
+        scores_of_call = []
         for start in range(0, max(map(len, orders)), width):
-            next_orders = [own[start : start + width] for own in orders]
+            next_orders = [row_orders[start : start + width] for row_orders in orders]
             padded = self._pad(next_orders, batch.encoded, width)
             scores = jit_cache.run(device_steps.log_probs, settings, weights, batch.encoded, padded)
-            columns.append(scores)
-        table = np.concatenate(jax.device_get(columns), axis=1)
-        return [table[row, : len(own)].tolist() for row, own in enumerate(orders)]
+            scores_of_call.append(scores)
+        table = np.concatenate(jax.device_get(scores_of_call), axis=1)
+        return [table[row, : len(row_orders)].tolist() for row, row_orders in enumerate(orders)]
 
     def _pad(
         self, orders: OrdersOfEach, encoded: Encoded, width: int
     ) -> Int[Array, "batch width n"]:
-        """Put up to `width` orders of each paragraph on the device. The identity fills the rest."""
+        """Stack each paragraph's orders on the device, as permutations of `encoded`'s slots.
+
+        A paragraph with fewer than `width` orders is padded with the identity permutation.
+        """
         rows, slots = encoded.mask.shape
-        sentence_slots = slots - int(self.spec.stop)
+        sentence_slots = slots - 1 if self.spec.stop else slots  # A stop action takes one slot.
         padded = np.tile(np.arange(slots, dtype=np.int32), (rows, width, 1))
-        for row, own in enumerate(orders):
-            for column, order in enumerate(own):
+        for row, row_orders in enumerate(orders):
+            for column, order in enumerate(row_orders):
                 padded[row, column] = ranking.to_slots(order, sentence_slots, self.spec.stop)
         return jax.device_put(padded)
 
@@ -278,7 +320,10 @@ class Predictor:
         return self.encode([query], bucket)[0]
 
     def encode(self, queries: Sequence[Query], bucket: Bucket) -> list[EncodedBatch]:
-        """Encode at most one chunk of paragraphs, as batches in the shape that the search takes."""
+        """Encode up to `bucket.chunk` paragraphs, and return them in batches for the search.
+
+        The encoder takes `bucket.encoder_batch` paragraphs a call, and the search `bucket.batch`.
+        """
         encodings = [
             self._encode(queries[start : start + bucket.encoder_batch], bucket)
             for start in range(0, len(queries), bucket.encoder_batch)
@@ -293,49 +338,52 @@ class Predictor:
         ]
 
     def _encode(self, queries: Sequence[Query], bucket: Bucket) -> Encoded:
-        """Run the encoder once, and give each paragraph the bucket's number of slots.
+        """Encode one batch of paragraphs, each padded to `bucket.sentences` sentences.
 
-        The encoder may read the sentences in their canonical order. They are then put back.
+        With `canonical_order`, the encoder reads each paragraph's sentences sorted by a hash, so
+        that their given order cannot affect it. The result has them in the given order again.
         """
         rows = bucket.encoder_batch
-        first = int(self.spec.stop)  # The sentences start after any stop action's slot 0.
+        first_slot = 1 if self.spec.stop else 0  # If the model has a stop action, that is slot 0.
         paragraphs: list[list[Sentence]] = [[] for _ in range(rows)]
-        wanted: list[WantedPairs] = [None] * rows
-        # For each slot of the search, this will hold the encoder's slot with the same sentence.
-        slots = np.tile(np.arange(first + bucket.sentences, dtype=np.int32), (rows, 1))
+        preferred_pairs: list[PreferredPairs] = [None] * rows
+        # Slot i of the result will be taken from slot `source_slots[row, i]` of the encoding.
+        source_slots = np.tile(np.arange(first_slot + bucket.sentences, dtype=np.int32), (rows, 1))
         for row, query in enumerate(queries):
             length = len(query.tokens)
             order = pairs.canonical_order(query.tokens) if self.canonical_order else range(length)
             paragraphs[row] = [query.tokens[index] for index in order]
-            if query.wanted is not None:
-                wanted[row] = query.wanted[np.ix_(order, order)]
-            slots[row, first : first + length] = first + np.argsort(order)
+            if query.preferred_pairs is not None:
+                preferred_pairs[row] = query.preferred_pairs[np.ix_(order, order)]
+            inverse_order = np.argsort(order)
+            source_slots[row, first_slot : first_slot + length] = first_slot + inverse_order
 
         most_sentences = max(map(len, paragraphs))
         most_tokens = max(sum(map(len, sentences)) for sentences in paragraphs)
         shape = buckets.encoder_shape(self.spec, most_sentences, most_tokens)
-        inputs = jax.device_put(self.featuriser(paragraphs, *shape, wanted))
+        inputs = jax.device_put(self.featuriser(paragraphs, *shape, preferred_pairs))
         encoded = jit_cache.run(device_steps.encode, self.spec, self.params, inputs)
-        return jit_cache.run(device_steps.select_slots, None, encoded, jax.device_put(slots))
+        return jit_cache.run(device_steps.select_slots, None, encoded, jax.device_put(source_slots))
 
     def warm_up(self, max_sentences: int, batches: bool, constraints: bool) -> None:
-        """Compile what paragraphs up to a length need, by ordering a dummy one of each shape.
+        """Compile ahead of time, by ordering a dummy paragraph of each padded shape.
 
         Args:
-            max_sentences: The length.
+            max_sentences: The longest paragraph to prepare for.
             batches: Whether to compile the buckets of very many paragraphs, too.
             constraints: Whether to compile the search under constraints, too.
         """
         self.featuriser.warm_up()
-        # The dummies' pairs are nearly all alike, so a cache saves encoding them.
+        # The dummies' pairs of sentences are nearly all alike, so a cache saves encoding them.
         cached = copy.copy(self)
         cached.featuriser = self.featuriser.with_cache({})
         cached.language_model = None
 
         for bucket, paragraph in self._dummies(max_sentences, batches):
             queries = [Query(paragraph)]
-            if constraints:  # Any will do. These put each sentence before the next.
-                queries.append(Query(paragraph, precedes=np.eye(len(paragraph), k=1, dtype=bool)))
+            if constraints:
+                each_before_next = np.eye(len(paragraph), k=1, dtype=bool)
+                queries.append(Query(paragraph, precedes=each_before_next))
             for query in queries:
                 (batch,) = cached.encode([query], bucket)
                 cached._order(batch, self.decode, bucket.compact)
@@ -346,30 +394,36 @@ class Predictor:
     def _dummies(
         self, max_sentences: int, batches: bool
     ) -> Iterable[tuple[Bucket, list[Sentence]]]:
-        """Return a bucket and a paragraph of zeros for each shape up to `max_sentences`."""
-        call_sizes = [1, math.inf] if batches else [1]  # in paragraphs
-        dummies = {}  # Only one is kept for each bucket and shape of the encoder.
-        for length, count in itertools.product(range(2, max_sentences + 1), call_sizes):
-            bucket = buckets.choose(self.spec, self.decode, length, count, count)
+        """Return a dummy paragraph, with its bucket, for each distinct shape that gets compiled.
+
+        This covers paragraphs of up to `max_sentences` that are ordered alone, and with `batches`,
+        also those that are ordered among very many.
+        """
+        paragraph_counts = [1, math.inf] if batches else [1]
+        dummy_of_shape = {}
+        for length, count in itertools.product(range(2, max_sentences + 1), paragraph_counts):
+            bucket = buckets.choose(self.spec, self.decode, length, count=count, total=count)
+            fewest_tokens = length  # one in each sentence
             most_tokens = length * self.spec.max_tokens
-            # Try the fewest tokens, one in each sentence, and then step down from the most.
-            for tokens in (length, *range(most_tokens, length, -_WARM_UP_TOKEN_STEP)):
-                shape = buckets.encoder_shape(self.spec, length, tokens)
-                dummies[bucket, shape] = bucket, np.array_split(np.zeros(tokens, np.int32), length)
-        return dummies.values()
+            for tokens in (fewest_tokens, *range(most_tokens, fewest_tokens, -_WARM_UP_TOKEN_STEP)):
+                encoder_shape = buckets.encoder_shape(self.spec, length, tokens)
+                paragraph = np.array_split(np.zeros(tokens, np.int32), length)
+                dummy_of_shape[bucket, encoder_shape] = bucket, paragraph
+        return dummy_of_shape.values()
 
 
 def _regroup(encodings: list[Encoded], bucket: Bucket) -> list[Encoded]:
-    """Join the encoder's batches of one chunk, and cut them into the search's batches.
+    """Turn batches of `bucket.encoder_batch` paragraphs into batches of `bucket.batch`.
 
-    A chunk that is not full repeats its last batch, so that every chunk has the same shape. The
-    result ends with one piece more, which has any rows beyond the chunk and is of no use.
+    The last batch is repeated until there are at least `bucket.chunk` rows, so that only one shape
+    is compiled. The result therefore ends with spare batches, which the caller should drop.
     """
     missing = math.ceil(bucket.chunk / bucket.encoder_batch) - len(encodings)
     full = encodings + [encodings[-1]] * missing
     joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *full)
 
-    ends = list(range(bucket.batch, bucket.chunk + 1, bucket.batch))
-    arrays, structure = jax.tree.flatten(joined)
-    pieces_of_array = [jnp.split(array, ends) for array in arrays]
-    return [jax.tree.unflatten(structure, pieces) for pieces in zip(*pieces_of_array, strict=True)]
+    batch_ends = list(range(bucket.batch, bucket.chunk + 1, bucket.batch))
+    leaves, structure = jax.tree.flatten(joined)
+    batches_of_leaf = [jnp.split(leaf, batch_ends) for leaf in leaves]
+    leaves_of_batch = zip(*batches_of_leaf, strict=True)
+    return [jax.tree.unflatten(structure, batch_leaves) for batch_leaves in leaves_of_batch]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from boid_jax.decode.constraints import Precedence
-from boid_jax.decode.features import WantedPairs, count_truncated
+from boid_jax.decode.features import PreferredPairs, count_truncated
 from boid_jax.store.saved import SavedModel
 from boid_jax.text.preprocessing import Sentence
 
@@ -19,7 +19,7 @@ class Query(NamedTuple):
         truncated: How many sentences were cut short.
         unreadable: Whether the script or the language is foreign to the model.
         precedes: Which entries of `tokens` must come before which.
-        wanted: The pairs of those entries to encode first, if there are too many to encode all.
+        preferred_pairs: The pairs of those entries to encode first, if there are too many for all.
     """
 
     tokens: Sequence[Sentence]
@@ -28,16 +28,19 @@ class Query(NamedTuple):
     truncated: int = 0
     unreadable: bool = False
     precedes: Precedence = None
-    wanted: WantedPairs = None
+    preferred_pairs: PreferredPairs = None
 
     @property
     def texts(self) -> list[str]:
-        """The text of each entry of `tokens`."""
+        """The text of the sentences that the model sees, in the same order as `tokens`."""
         return [self.sentences[index] for index in self.kept]
 
 
 def tokenise(model: SavedModel, sentences: Sequence[str]) -> Query:
-    """Tokenise a paragraph's sentences, and note what the model cannot see of them."""
+    """Tokenise a paragraph's sentences, skipping blank ones.
+
+    The result also says how many were cut short, and whether the text is foreign to the model.
+    """
     kept = [index for index, sentence in enumerate(sentences) if sentence.strip()]
     texts = [sentences[index] for index in kept]
     preprocessor = model.preprocessor

@@ -25,7 +25,14 @@ class Candidate(NamedTuple):
 def live(
     orders: Int[np.ndarray, "k n"], scores: Float[np.ndarray, " k"], length: int, stop: bool
 ) -> list[Candidate]:
-    """Return the orders in a beam, without dead rows, padding, or what follows a stop action."""
+    """Return a beam's possible orders, as indices of the paragraph's sentences.
+
+    Args:
+        orders: The beam. Each row is a permutation of the search's slots, with any padding last.
+        scores: Each row's log probability. A row that the search ruled out is dead, and is dropped.
+        length: The paragraph's number of sentences.
+        stop: Whether the model has a stop action, at which each order then ends.
+    """
     alive = ~is_dead(scores)
     candidates = []
     for slots, score in zip(orders[alive].tolist(), scores[alive].tolist(), strict=True):
@@ -41,18 +48,20 @@ def live(
 def to_slots(order: Order, size: int, stop: bool) -> list[int]:
     """Write an order of up to `size` sentences as a permutation of the search's slots.
 
-    With `stop`, slot 0 is the stop action, and sentence i has slot i + 1. Unused slots go last.
+    With `stop`, slot 0 is the stop action, which ends the order, and sentence i has slot i + 1.
+    Unused slots go last.
     """
-    slots = [*(index + 1 for index in order), 0] if stop else list(order)
-    unused = set(range(size + stop)) - set(slots)
+    slots = [index + 1 for index in order] + [0] if stop else list(order)
+    slot_count = size + 1 if stop else size
+    unused = set(range(slot_count)) - set(slots)
     return slots + sorted(unused)
 
 
 def is_rescored(found: Sequence[Candidate], rerank: str) -> bool:
-    """Whether `decode.rerank` has both directions score all of a paragraph's orders again.
+    """Whether the orders that a search found for a paragraph should be scored again.
 
-    "rescore" does so for every paragraph, and "rescore_guesses" only for a guess: a long paragraph
-    whose likeliest order, the first in `found`, is almost surely wrong.
+    The setting `rerank` decides: "rescore" means always, and "rescore_guesses" means only for a
+    guess. That is a long paragraph whose likeliest order, `found[0]`, is almost surely wrong.
     """
     order, score = found[0]
     is_guess = len(order) >= _GUESS_MIN_SENTENCES and score < math.log(_GUESS_MAX_PROBABILITY)
@@ -64,13 +73,14 @@ def rank(
     sentences: Sequence[Hashable],
     voters: Sequence[Sequence[Candidate]] | None = None,
 ) -> list[Candidate]:
-    """Put the answer first, and then the others from best to worst. Nothing else picks a winner.
+    """Sort a paragraph's candidate orders from best to worst. The first is the answer.
 
     Args:
         candidates: The orders, with their scores.
         sentences: The paragraph. Orders that differ only by swapping equal sentences become one,
             and their probabilities add up.
-        voters: If given, these beams rank the orders by expected tau, and their scores do not.
+        voters: Beams of orders. If given, the candidates are sorted by their expected Kendall's
+            tau with these, in place of their own scores.
     """
     by_text: dict[tuple[Hashable, ...], Candidate] = {}
     for order, score in candidates:
@@ -94,10 +104,10 @@ def _agreement(
     it the opposite way. Each beam's probabilities are normalised, and the beams weigh the same.
     """
 
-    def signs(own: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
-        """+1 or -1 for each pair of sentences, by its order; 0 if one is left out."""
-        places = np.full((len(own), length), np.nan)
-        for row, candidate in zip(places, own, strict=True):
+    def signs(orders: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
+        """For each order and pair (i, j): +1 if i is before j, -1 if after, 0 if one is absent."""
+        places = np.full((len(orders), length), np.nan)
+        for row, candidate in zip(places, orders, strict=True):
             row[list(candidate.order)] = np.arange(len(candidate.order))
         distances = places[:, None, :] - places[:, :, None]
         return np.nan_to_num(np.sign(distances)).reshape(len(places), -1)
@@ -105,5 +115,6 @@ def _agreement(
     expected_signs = np.zeros(length**2)
     for beam in beams:
         weights = np.exp([candidate.score - beam[0].score for candidate in beam])
-        expected_signs += weights / weights.sum() @ signs(beam)
+        probabilities = weights / weights.sum()
+        expected_signs += probabilities @ signs(beam)
     return signs(candidates) @ expected_signs
