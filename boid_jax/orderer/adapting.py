@@ -4,6 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import jax
@@ -62,14 +63,26 @@ def prepare(
     seed: int,
     drop_overlap: bool = True,
 ) -> Lesson:
-    """Choose and tokenise the paragraphs. The arguments are those of `Orderer.fit`."""
+    """Return the training settings and the tokenised splits for adapting a model to new text.
+
+    Args:
+        model: The model to adapt.
+        paragraphs: The sentences of each paragraph, in their true order.
+        validation: The paragraphs to validate on, or None to hold out some of `paragraphs`.
+        epochs: The number of passes over the paragraphs, or None for the model's default.
+        seed: Decides what is held out, the shuffles and the dropout.
+        drop_overlap: Whether training skips near copies of validation paragraphs, too.
+    """
     settings = _settings(model, epochs, seed)
     train, held_out = split(model, paragraphs, validation, seed, drop_overlap)
     return Lesson(settings, augmentation.for_training(train, model.spec, model.tokenizer), held_out)
 
 
 def job_of(model: SavedModel, lesson: Lesson, featuriser: Featuriser) -> jobs.Job:
-    """Return the job of training a model on a lesson. `featuriser` is the model's, with a cache."""
+    """Return the job that trains a model with the given settings, on the given splits.
+
+    `featuriser` makes the encoder's input. It should have a cache, as each epoch repeats the text.
+    """
     settings, train, validation = lesson
     return jobs.on_paragraphs(
         model.spec, settings, model.decode, train, validation, featuriser, always_show=True
@@ -77,22 +90,22 @@ def job_of(model: SavedModel, lesson: Lesson, featuriser: Featuriser) -> jobs.Jo
 
 
 def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
-    """Return the settings by which a model adapts.
+    """Return the training settings for adapting a model to new text.
 
-    A backbone's embeddings are frozen, and the sentence encoder may change any default.
+    A pretrained backbone's embeddings are frozen. A sentence encoder with `fit_settings` overrides
+    the defaults by them.
     """
     if epochs is not None and epochs < 1:
         raise UserError(f"epochs is {epochs}, and must be at least 1")
     if seed < 0:
         raise UserError(f"the seed is {seed}, and must be at least 0")
-    # A prefix ends with a slash, so the backbone's own name is its last part but one.
-    backbones = [prefix.split("/")[-2] for prefix in backbone_prefixes(model.params)]
+    backbones = [PurePosixPath(prefix).name for prefix in backbone_prefixes(model.params)]
     frozen = [f"{backbone}/{table}" for backbone in backbones for table in _EMBEDDING_TABLES]
     changes = {"freeze": ",".join(frozen)}
     changes |= getattr(parts.chosen(model.spec, "sentence_encoder"), "fit_settings", {})
     settings = dataclasses.replace(_SETTINGS, **changes)  # type: ignore[arg-type]
     devices = jax.device_count()
-    # The batch is rounded up, so that each device gets as many paragraphs.
+    # The batch size is rounded up, so that the devices can share a batch equally.
     batch_size = devices * math.ceil(settings.batch_size / devices)
     epochs = epochs or settings.epochs
     return dataclasses.replace(settings, batch_size=batch_size, epochs=epochs, seed=seed)
@@ -105,10 +118,11 @@ def split(
     seed: int,
     drop_overlap: bool = True,
 ) -> tuple[Split, Split]:
-    """Return the training and the validation paragraphs. None of the first overlaps the second.
+    """Tokenise paragraphs, and return a training split and a validation split.
 
-    With no `validation`, a share of `paragraphs` is held out. Without `drop_overlap`, training
-    loses only the exact copies of validation paragraphs. Warnings name the caller of `Orderer.fit`.
+    If `validation` is None, a share of `paragraphs` is held out for it. Training skips the exact
+    copies of validation paragraphs, and with `drop_overlap`, their near copies too. Each warning's
+    `stacklevel` points to the user's call of `Orderer.fit`.
     """
     given = [tokenise(model, sentences) for sentences in paragraphs]
     given_validation = [tokenise(model, sentences) for sentences in validation or []]
@@ -125,16 +139,18 @@ def split(
         )
     inputs.warn_about(given + given_validation, stacklevel=4)
     set_aside = len(held_out) if validation is None else 0
-    _warn_of_dropped(given, distinct=len(usable), overlapping=len(usable) - set_aside - len(train))
+    overlapping = len(usable) - set_aside - len(train)
+    _warn_of_dropped(given, distinct=len(usable), overlapping=overlapping)
     if len(usable) < _FEW_PARAGRAPHS:
         message = f"with only {len(usable)} paragraphs, a gain cannot be told from luck"
         warnings.warn(f"{message}; a few hundred do better", InputWarning, stacklevel=4)
-    pieces = [piece for paragraph in train for piece in _pieces(paragraph.tokens)]
+
+    pieces = [piece for paragraph in train for piece in _cut_if_long(paragraph.tokens)]
     return Split.of(pieces), Split.of([list(paragraph.tokens) for paragraph in held_out.values()])
 
 
 def _hold_out(paragraphs: _ByTokens, seed: int) -> _ByTokens:
-    """Return the random share of some paragraphs that is to validate."""
+    """Return a random sample of the paragraphs, to validate on."""
     count = min(math.ceil(_VALIDATION_SHARE * len(paragraphs)), _MAX_VALIDATION)
     ranks = np.random.default_rng(seed).permutation(len(paragraphs))
     chosen = [key for rank, key in zip(ranks, paragraphs, strict=True) if rank < count]
@@ -142,17 +158,24 @@ def _hold_out(paragraphs: _ByTokens, seed: int) -> _ByTokens:
 
 
 def _without_overlap(paragraphs: list[Query], held_out: list[Query]) -> list[Query]:
-    """Return the paragraphs that are no near copy of any held-out paragraph."""
-    matches = find_matches(
+    """Drop each paragraph that is a near copy of a held-out one, judged by shared runs of words."""
+    matches_of_paragraph = find_matches(
         (runs_of(paragraph.sentences) for paragraph in paragraphs),
         [runs_of(paragraph.sentences) for paragraph in held_out],
     )
-    # For each paragraph, `matches` has the held-out ones that it overlaps.
-    return [paragraph for paragraph, own in zip(paragraphs, matches, strict=True) if not len(own)]
+    return [
+        paragraph
+        for paragraph, matches in zip(paragraphs, matches_of_paragraph, strict=True)
+        if len(matches) == 0
+    ]
 
 
 def _warn_of_dropped(given: list[Query], distinct: int, overlapping: int) -> None:
-    """Say how many of the paragraphs are neither trained nor validated on, and why."""
+    """Warn of how many of the given paragraphs were dropped, and why.
+
+    `distinct` is how many are left without repeats and single sentences. `overlapping` is how many
+    of those were then dropped for overlap with a validation paragraph.
+    """
     orderable = sum(len(paragraph.tokens) > 1 for paragraph in given)
     counts = {
         "for overlap with a validation paragraph": overlapping,
@@ -166,7 +189,7 @@ def _warn_of_dropped(given: list[Query], distinct: int, overlapping: int) -> Non
 
 
 def _distinct(paragraphs: list[Query]) -> _ByTokens:
-    """Drop copies, and paragraphs with nothing to order."""
+    """Return the paragraphs of two or more sentences, keyed by their tokens so that copies go."""
     return {
         tuple(tokens.tobytes() for tokens in paragraph.tokens): paragraph
         for paragraph in paragraphs
@@ -174,15 +197,22 @@ def _distinct(paragraphs: list[Query]) -> _ByTokens:
     }
 
 
-def _pieces(sentences: Sequence[Sentence]) -> list[list[Sentence]]:
-    """Cut a long paragraph evenly, since every batch is padded to the longest of its shape."""
+def _cut_if_long(sentences: Sequence[Sentence]) -> list[list[Sentence]]:
+    """Cut a paragraph into nearly equal pieces of at most `_MAX_SENTENCES` sentences.
+
+    Left whole, one long paragraph would make training pad many others to its length.
+    """
     count = math.ceil(len(sentences) / _MAX_SENTENCES)
     runs = np.array_split(np.arange(len(sentences)), count)
     return [[sentences[index] for index in run] for run in runs]
 
 
 def conclude(model: SavedModel, job: jobs.Job, weights: Params) -> Adapted:
-    """Keep the new weights only if they order better than the old, and clearly beat chance."""
+    """Return the adapted model, with its validation scores before and after training.
+
+    It gets the trained `weights` only if they order better than the old ones, and clearly beat
+    chance. Either way, its confidence is calibrated on the job's validation paragraphs.
+    """
     original = job.validation.decoded(model.params)
     tuned = job.validation.decoded(weights)
     before = evaluation.scores(original)

@@ -189,16 +189,24 @@ class Orderer:
         alternatives: int,
         beam_size: int | None,
     ) -> list[Result]:
-        """Go from text to results: tokenise, then encode, search and rank, and then calibrate."""
+        """Order paragraphs: tokenise them, search for their best orders, and add confidences.
+
+        Args:
+            texts: The paragraphs.
+            rules: For each paragraph, whether sentence i must come before sentence j, or None.
+            alternatives: How many other orders to return for each.
+            beam_size: The width of the search, or None for the model's own.
+        """
         constrained = any(precedes is not None for precedes in rules)
         decode = ordering.search_settings(self.model.decode, beam_size, alternatives, constrained)
-        paragraphs = self._tokenise(texts, stacklevel=4, second_opinion=True)
+        paragraphs = self._tokenise(texts, stacklevel=4, for_language_model=True)
+        # The model does not see blank sentences, so the constraints are restricted to the others.
         paragraphs = [
             paragraph._replace(precedes=constraints.restrict(precedes, paragraph.kept))
             for paragraph, precedes in zip(paragraphs, rules, strict=True)
         ]
 
-        # Only a language model is slow enough to need a progress bar.
+        # Only a language model is slow enough to need a progress bar, and so several calls.
         per_call = max(1, len(paragraphs))
         if self.predictor.language_model:
             per_call = self.predictor.paragraphs_per_call
@@ -277,7 +285,7 @@ class Orderer:
         limits.check_length(len(text.sentences) + 1, "the paragraph with the new sentence")
         allowed = inserting.allowed_places(places, len(text.sentences))
         with_new_last = Paragraph([*text.sentences, sentence], text.line)
-        (paragraph,) = self._tokenise([with_new_last], second_opinion=True)
+        (paragraph,) = self._tokenise([with_new_last], for_language_model=True)
         found = inserting.insert(self.predictor, paragraph, allowed)
         labels = [*text.labels[: found.place], "", *text.labels[found.place :]]
         return dataclasses.replace(found, labels=labels)
@@ -305,7 +313,7 @@ class Orderer:
             2
         """
         text = inputs.paragraph_of(sentences, "the paragraph", language, limited=False)
-        return checking.check(self.predictor, self._tokenise([text], judging=True))[0]
+        return checking.check(self.predictor, self._tokenise([text], for_check=True))[0]
 
     def check_batch(self, paragraphs: Iterable[TextInput], *, language: str = "en") -> list[Report]:
         """Check many texts.
@@ -321,7 +329,7 @@ class Orderer:
             ValueError: If the model was not trained to find intruders.
         """
         texts = inputs.paragraphs_of(paragraphs, language, limited=False)
-        return checking.check(self.predictor, self._tokenise(texts, judging=True))
+        return checking.check(self.predictor, self._tokenise(texts, for_check=True))
 
     def fit(
         self,
@@ -384,7 +392,9 @@ class Orderer:
         """
         from boid_jax.decode import evaluation
 
-        tokenised = self._tokenise(inputs.paragraphs_of(paragraphs, language), second_opinion=True)
+        tokenised = self._tokenise(
+            inputs.paragraphs_of(paragraphs, language), for_language_model=True
+        )
         return evaluation.score_paragraphs(self.predictor, tokenised)
 
     def warm_up(
@@ -411,25 +421,27 @@ class Orderer:
         self,
         texts: list[Paragraph],
         stacklevel: int = 3,
-        judging: bool = False,
-        second_opinion: bool = False,
+        for_check: bool = False,
+        for_language_model: bool = False,
     ) -> list[Query]:
-        """Tokenise paragraphs, and warn of what the model cannot see of them.
+        """Tokenise paragraphs, and warn if any are cut short or are foreign to the model.
 
         Args:
             texts: The paragraphs.
             stacklevel: How many frames up the user's own call is.
-            judging: Whether they are to be checked, which takes two sentences.
-            second_opinion: Whether any language model is to read them too.
+            for_check: Whether their coherence is to be judged. A paragraph of fewer than two
+                sentences then gets a warning too.
+            for_language_model: Whether the language model, if there is one, will read them too.
+                It may have to cut more sentences short.
         """
         fork.check()
         paragraphs = [queries.tokenise(self.model, text.sentences) for text in texts]
         language_model = self.predictor.language_model
-        if second_opinion and language_model:
+        if for_language_model and language_model:
             for row, paragraph in enumerate(paragraphs):
                 truncated = max(
                     paragraph.truncated, language_model.count_truncated(paragraph.texts)
                 )
                 paragraphs[row] = paragraph._replace(truncated=truncated)
-        inputs.warn_about(paragraphs, stacklevel, judging)
+        inputs.warn_about(paragraphs, stacklevel, for_check)
         return paragraphs

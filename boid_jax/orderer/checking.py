@@ -35,37 +35,41 @@ def check(predictor: Predictor, paragraphs: Sequence[Query]) -> list[Report]:
 
 
 def _report(predictor: Predictor, text: Query) -> Report:
-    """Judge a text in windows. Its log odds of being intact are the mean of theirs."""
-    count = len(text.kept)
+    """Return a text's coherence, each sentence's probability of intruding, and suggested moves.
+
+    A long text is judged in windows of consecutive sentences. Its log odds of being intact are the
+    mean over the windows, and a sentence that is in several gets its highest probability.
+    """
+    count = len(text.tokens)  # Blank sentences have no entry there.
     intruders = np.zeros(len(text.sentences))
     if count < 2:
         return Report(math.nan, intruders.tolist(), [])
     is_repeat = find_repeats(text.texts)
     spans = windows(count) if count > _LONGEST_WHOLE else [(0, count)]
 
-    log_odds, moves = [], []
+    log_odds_of_window, moves = [], []
     for start, end in spans:
-        indices = text.kept[start:end]  # of the window's sentences, in the caller's text
+        indices = text.kept[start:end]  # where the window's sentences are in `text.sentences`
         window = predictor.encode_one(Query(text.tokens[start:end]))
         log_prob, window_moves = _score_with_moves(predictor, window)
-        intact, intruding = _weigh(window, log_prob, is_repeat[start:end])
-        log_odds.append(intact)
-        intruders[indices] = np.maximum(intruders[indices], intruding)
+        intact_log_odds, window_intruders = _judge_window(window, log_prob, is_repeat[start:end])
+        log_odds_of_window.append(intact_log_odds)
+        intruders[indices] = np.maximum(intruders[indices], window_intruders)
         for move in window_moves:
             moves.append(Move(indices[move.sentence], indices[move.place], move.confidence))
 
-    coherence = float(sigmoid(np.asarray(log_odds).mean()))
+    coherence = float(sigmoid(np.asarray(log_odds_of_window).mean()))
     moves.sort(key=lambda move: -move.confidence)
     return Report(coherence, intruders.tolist(), moves, text.unreadable, text.truncated)
 
 
-def _weigh(
+def _judge_window(
     window: EncodedBatch, log_prob: float, is_repeat: list[bool]
 ) -> tuple[float, Float[np.ndarray, " n"]]:
-    """Weigh a window's being intact against its being shuffled, or having an intruder.
+    """Judge by Bayes' rule whether some sentences are intact, shuffled, or hold an intruder.
 
-    The prior is 1/2 for intact, and 1/4 for each of the others. The odds below are logarithms.
-    Those of a sentence, of an intruder and of a shuffle are each taken against an intact window.
+    An intruder is a sentence that does not belong. The priors are 1/2 for intact, and 1/4 for each
+    of the other two. A logit here is a log likelihood ratio against the intact window.
 
     Args:
         window: The encoded sentences.
@@ -76,43 +80,49 @@ def _weigh(
         The log odds that the window is intact, and each sentence's probability of intruding.
     """
     count = len(is_repeat)
-    odds_of_sentence = np.asarray(window.encoded.intruders, float)[0, :count]
-    odds_if_repeat = np.maximum(odds_of_sentence, _REPEAT_LOG_ODDS)
-    odds_of_sentence = np.where(is_repeat, odds_if_repeat, odds_of_sentence)
-    intruder_odds = np.logaddexp.reduce(odds_of_sentence)  # that some one sentence intrudes
+    intruder_logits = np.asarray(window.encoded.intruders, float)[0, :count]
+    logits_if_repeat = np.maximum(intruder_logits, _REPEAT_LOG_ODDS)
+    intruder_logits = np.where(is_repeat, logits_if_repeat, intruder_logits)
+    any_intruder_logit = np.logaddexp.reduce(intruder_logits)
 
-    log_prob_by_chance = -math.lgamma(count + 1)  # of one among count! orders
-    shuffle_odds = log_prob_by_chance - log_prob
+    log_prob_if_shuffled = -math.lgamma(count + 1)  # log(1 / count!)
+    shuffled_logit = log_prob_if_shuffled - log_prob
 
-    # The 2 is the ratio of the priors, 1/2 to 1/4.
-    intact_odds = math.log(2) - np.logaddexp(shuffle_odds, intruder_odds)
-    # A sentence's probability is its share among all the intruders and no intruder, at log odds 0.
-    return float(intact_odds), np.exp(odds_of_sentence - np.logaddexp(0, intruder_odds))
+    log_prior_ratio = math.log(2)  # 1/2 against 1/4
+    intact_log_odds = log_prior_ratio - np.logaddexp(shuffled_logit, any_intruder_logit)
+    # This is a softmax over the sentences and "no intruder", whose logit is 0.
+    intruder_probabilities = np.exp(intruder_logits - np.logaddexp(0, any_intruder_logit))
+    return float(intact_log_odds), intruder_probabilities
 
 
 def _score_with_moves(predictor: Predictor, window: EncodedBatch) -> tuple[float, list[Move]]:
-    """Return the log probability of a window's given order, and the moves that would raise it."""
+    """Return the log probability of a window's given order, and the moves that would raise it.
+
+    A window is a few consecutive sentences. A move takes one of them to another place.
+    """
     sentences = [tokens.tobytes() for tokens in window.queries[0].tokens]
     count = len(sentences)
-    before = np.zeros((count, count))  # the log odds that i comes before j; even, if none are given
+    # The log odds that sentence i comes before j. They stay 0 if the encoder predicts none.
+    before = np.zeros((count, count))
     if window.encoded.before is not None:
         before = np.asarray(window.encoded.before)[0, :count, :count]
-    edits = _promising_moves(before)
-    edited = [_moved(count, sentence, place) for sentence, place in edits]
+    tried_moves = _promising_moves(before)
+    moved_orders = [_moved(count, sentence, place) for sentence, place in tried_moves]
     as_given = tuple(range(count))
-    log_prob, *edited_log_probs = predictor.log_probs(window, [as_given, *edited])
+    log_prob, *moved_log_probs = predictor.log_probs(window, [as_given, *moved_orders])
+    gains = np.array(moved_log_probs) - log_prob
 
-    # The prior is 1/2 for intact, and the rest is shared by the (n - 1)² distinct moves. The log
-    # odds are against the given order, whose own are the 0 in the sum.
-    gains = np.array(edited_log_probs) - log_prob
-    log_odds = gains - 2 * math.log(count - 1)
-    confidences = np.exp(log_odds - np.logaddexp.reduce([0, *log_odds]))
+    # The given order has a prior of 1/2, and the (count - 1)² distinct moves share the other half.
+    log_prior_odds = -2 * math.log(count - 1)
+    logits = gains + log_prior_odds
+    # This is a softmax over the moves and the given order, whose logit is 0.
+    confidences = np.exp(logits - np.logaddexp.reduce([0, *logits]))
 
     moves = []
     for index in np.argsort(-gains, kind="stable"):
-        reads_differently = [sentences[i] for i in edited[index]] != sentences
+        reads_differently = [sentences[i] for i in moved_orders[index]] != sentences
         if gains[index] > 0 and reads_differently:
-            sentence, place = edits[index]
+            sentence, place = tried_moves[index]
             moves.append(Move(sentence, place, float(confidences[index])))
     return log_prob, moves
 
@@ -125,14 +135,14 @@ def _moved(count: int, sentence: int, place: int) -> Order:
 
 
 def _promising_moves(before: Float[np.ndarray, "n n"]) -> list[tuple[int, int]]:
-    """Return the (sentence, place) moves that the pairs favour most. A short text gets all.
+    """Return the moves of one sentence that should improve a text most, as (sentence, new place).
 
     `before[i, j]` is the log odds that sentence i comes somewhere before sentence j.
     """
     gains = _passing_gains(before)
-    # A swap of neighbours is counted once, as the later one's move.
-    edits = [(i, j) for i, j in itertools.permutations(range(len(before)), 2) if j != i + 1]
-    return sorted(edits, key=lambda edit: -gains[edit])[:_MOVES_SCORED]
+    # Moving i to i + 1 is the same swap as moving i + 1 to i, so only the latter is kept.
+    moves = [(i, j) for i, j in itertools.permutations(range(len(before)), 2) if j != i + 1]
+    return sorted(moves, key=lambda move: -gains[move])[:_MOVES_SCORED]
 
 
 def _passing_gains(before: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:

@@ -51,15 +51,18 @@ def paragraphs_of(
     return [paragraph_of(text, f"{name} {row}", language, limited) for row, text in enumerate(rows)]
 
 
-def _items(value: Any, where: str, wanted: str = "a str or a list of sentences") -> list:
-    """List an iterable. A mapping or a table is refused, since it would yield its keys."""
+def _items(value: Any, where: str, expected: str = "a str or a list of sentences") -> list:
+    """Return an iterable's items, or raise a `TypeError` that says what was `expected` `where`.
+
+    A mapping or a table is refused too, since it would yield its keys.
+    """
     # A pandas table has `columns`, and a Hugging Face data set has `column_names`.
     keyed = (
         isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
     )
     if keyed or isinstance(value, bytes) or not isinstance(value, Iterable):
         hint = "; pass the one field or column that holds the text" if keyed else ""
-        raise TypeError(f"{where}: expected {wanted}, and found {_kind(value)}{hint}")
+        raise TypeError(f"{where}: expected {expected}, and found {_kind(value)}{hint}")
     return list(value)
 
 
@@ -88,11 +91,15 @@ def input_warnings(truncated: int, unreadable: int, unjudged: int = 0) -> list[s
     return messages
 
 
-def warn_about(paragraphs: Sequence[Query], stacklevel: int, judging: bool = False) -> None:
-    """Give an `InputWarning` for each problem. Single sentences never reach the model."""
-    used = [paragraph for paragraph in paragraphs if len(paragraph.kept) > 1]
+def warn_about(paragraphs: Sequence[Query], stacklevel: int, for_check: bool = False) -> None:
+    """Give an `InputWarning` if sentences were cut short, or text is foreign to the model.
+
+    A paragraph of fewer than two sentences never reaches the model, so it counts for neither. With
+    `for_check` it gets a warning of its own, since its coherence cannot be judged.
+    """
+    used = [paragraph for paragraph in paragraphs if len(paragraph.tokens) > 1]
     truncated = sum(paragraph.truncated for paragraph in used)
     unreadable = sum(paragraph.unreadable for paragraph in used)
-    unjudged = len(paragraphs) - len(used) if judging else 0
+    unjudged = len(paragraphs) - len(used) if for_check else 0
     for message in input_warnings(truncated, unreadable, unjudged):
         warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)

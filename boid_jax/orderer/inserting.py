@@ -26,13 +26,14 @@ def allowed_places(places: Iterable[int] | None, count: int) -> list[int]:
 
 
 def insert(predictor: Predictor, paragraph: Query, places: list[int]) -> Insertion:
-    """Place the paragraph's last sentence among the others.
+    """Move the paragraph's last sentence to the likeliest of `places` among the others.
 
-    If two places differ only by blank sentences, the first is chosen.
+    The model does not see blank sentences. So places with only blanks between them are one and the
+    same gap to it, and the first of those places gets the gap's whole probability.
     """
     *text, sentence = paragraph.sentences
-    # A gap is a place among the sentences that are not blank. The places are taken in reverse, so
-    # that a gap's first place overwrites its later ones.
+    # A place's gap is the number of `kept` (not blank) sentences before it. The places are taken in
+    # reverse, so that a gap's first place overwrites its later ones.
     place_of_gap = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
     log_probs = _log_probs(predictor, paragraph, list(place_of_gap))
 
@@ -44,16 +45,16 @@ def insert(predictor: Predictor, paragraph: Query, places: list[int]) -> Inserti
 
 
 def _log_probs(predictor: Predictor, paragraph: Query, gaps: list[int]) -> Float[np.ndarray, " g"]:
-    """Score the paragraph with its last sentence moved to each of some gaps among the others."""
-    if len(gaps) == 1:
+    """Score the paragraph with its last sentence, the new one, moved to each index in `gaps`."""
+    if len(gaps) == 1:  # There is nothing to compare, so any score will do.
         return np.zeros(1)
     count = len(paragraph.tokens)
     new = count - 1
-    # A long text has too many pairs to encode, so ask for those that differ by the gap: each
-    # sentence with the next, and each with the new one. `with_new` is broadcast over the rows.
-    neighbours = np.eye(count, k=1, dtype=bool)
-    with_new = np.arange(count) == new
-    encoded = predictor.encode_one(paragraph._replace(wanted=neighbours | with_new))
+    # A long text has too many pairs of sentences to encode them all. Prefer the pairs that can end
+    # up adjacent: each sentence with the next, and each with the new one.
+    may_be_adjacent = np.eye(count, k=1, dtype=bool)
+    may_be_adjacent[:, new] = True
+    encoded = predictor.encode_one(paragraph._replace(preferred_pairs=may_be_adjacent))
 
     orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
     candidates = list(map(Candidate, orders, predictor.log_probs(encoded, orders)))

@@ -19,12 +19,17 @@ from boid_jax.orderer.results import Alternative, Result
 def search_settings(
     decode: DecodeSpec, beam_size: int | None, alternatives: int, constrained: bool
 ) -> DecodeSpec:
-    """Adapt a model's search settings to one call."""
+    """Return a model's search settings, changed to suit one call's arguments.
+
+    The beam is widened, if need be, to hold the answer and its `alternatives`.
+    """
     if not 0 <= alternatives < limits.MAX_BEAM_SIZE:
         raise UserError(f"alternatives is {alternatives}; the limit is {limits.MAX_BEAM_SIZE - 1}")
     if beam_size is not None:
         limits.check_beam_size(beam_size)
-    if constrained and decode.search == "hard":  # Taking turns could lead to a dead end.
+    # The "hard" search fills an order from both ends in turn. Under constraints, it could be left
+    # with no sentence that it may place.
+    if constrained and decode.search == "hard":
         decode = dataclasses.replace(decode, search="joint")
     width = max(beam_size or decode.beam_size, alternatives + 1)
     return dataclasses.replace(decode, beam_size=width)
@@ -38,17 +43,28 @@ def to_result(
     calibration_weights: Sequence[float],
     alternatives: int,
 ) -> Result:
-    """Give the candidates their confidences and the caller's strings. Blank sentences go last."""
+    """Turn the orders that the search found for a paragraph into the `Result` that a user gets.
+
+    Args:
+        paragraph: The paragraph. Its `kept` has the indices of the sentences that are not blank.
+        labels: The label, such as "A.", of each sentence.
+        candidates: Orders of the kept sentences, best first.
+        constraints: Which sentences must precede which. Blank ones go as late as these allow.
+        calibration_weights: They turn an order's score into its confidence.
+        alternatives: How many orders to return besides the best.
+    """
     kept = paragraph.kept
     blanks = sorted(set(range(len(paragraph.sentences))) - set(kept))
 
     def with_text(order: Sequence[int], confidence: float) -> Alternative:
+        """Add the blank sentences to an order of the kept ones, and look up the user's strings."""
         indices = complete_order([kept[i] for i in order], blanks, constraints)
         texts = [paragraph.sentences[i] for i in indices]
         return Alternative(indices, texts, confidence, [labels[i] for i in indices])
 
     if len(kept) < 2:
-        return Result(**vars(with_text(candidates[0].order, 1.0)))
+        only_order = with_text(candidates[0].order, confidence=1.0)
+        return Result(**vars(only_order))
     confidences = _confidences(candidates, len(kept), calibration_weights)
     best, *runners_up = (
         with_text(candidate.order, float(confidence))

@@ -38,7 +38,7 @@ class Command(NamedTuple):
 
 
 def first_model(output: epath.Path, command: Command) -> epath.Path | None:
-    """Return the model that this command's run began with, or None if it has kept none."""
+    """Return the folder of the model that this command's interrupted run began with, or None."""
     folder = _own_folder(output, command) / _FIRST_MODEL
     return folder if (folder / "model.json").exists() else None
 
@@ -46,9 +46,9 @@ def first_model(output: epath.Path, command: Command) -> epath.Path | None:
 def begin_or_resume(
     output: epath.Path, command: Command, model: SavedModel
 ) -> tuple[epath.Path, Lesson]:
-    """Return the folder of a command's checkpoints, and what the run trains on.
+    """Return the folder of a command's checkpoints, and its lesson: the settings and the splits.
 
-    A run that begins writes both its first model and its lesson into that folder.
+    A new run saves `model` and the lesson in that folder. A resumed run reads the lesson back.
 
     Raises:
         UserError: If the output holds the run of another command.
@@ -60,7 +60,7 @@ def begin_or_resume(
     runs = files.children(folder.parent) if folder.parent.exists() else []
     names = [run.name for run in runs]
     if any(name != folder.name for name in names):
-        # Another folder may still be this command's, if its run kept only checkpoints.
+        # Releases up to 0.3 name the folder in another way, so it may still be this command's.
         former_name, lesson = _former_run(command, model)
         if names == [former_name]:
             return runs[0], lesson
@@ -89,7 +89,10 @@ def _prepare(command: Command, model: SavedModel, drop_overlap: bool) -> Lesson:
 
 
 def _former_run(command: Command, model: SavedModel) -> tuple[str, Lesson]:
-    """Return the folder's name and the lesson of a command, if its run kept only checkpoints."""
+    """Return the folder name, and the settings and splits, that release 0.3 gives a command.
+
+    That release saves only checkpoints, so both must be worked out again to resume its run.
+    """
     lesson = _prepare(command, model, upgrades.FORMER_RUN_DROPS_OVERLAP)
     name = upgrades.former_run_name(
         model.params, lesson.settings, command.paragraphs, command.validation
@@ -98,7 +101,7 @@ def _former_run(command: Command, model: SavedModel) -> tuple[str, Lesson]:
 
 
 def _write_lesson(folder: epath.Path, lesson: Lesson) -> None:
-    """Write a lesson's tokens, and then its settings, which mark the lesson as whole."""
+    """Write the splits and the settings. The settings go last, so they show that all is there."""
     for name, split in (("train", lesson.train), ("validation", lesson.validation)):
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **split.as_arrays())
