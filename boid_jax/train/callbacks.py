@@ -37,10 +37,10 @@ class EarlyStopping:
     stale: int = 0
 
     def after(self, step: int, score: float) -> "EarlyStopping":
-        """Return the state after a validation."""
+        """Return the state after a validation. `stale` counts the validations since the best."""
         if score > self.best_score:
-            return EarlyStopping(score, step, step, 0)
-        return EarlyStopping(self.best_score, self.best_step, step, self.stale + 1)
+            return EarlyStopping(best_score=score, best_step=step, validated_step=step, stale=0)
+        return dataclasses.replace(self, validated_step=step, stale=self.stale + 1)
 
 
 class Snapshot(NamedTuple):
@@ -133,10 +133,11 @@ class Progress(Callback):
         loss = np.mean([float(result.loss) for result, _ in steps])
         compiling = sum(timing.compiling for _, timing in steps)
 
-        steady = [(result, timing) for result, timing in steps if not timing.compiling] or steps
-        paragraphs = sum(float(result.paragraphs) for result, _ in steady)
-        seconds = sum(timing.seconds for _, timing in steady)
-        waiting = sum(timing.host_wait for _, timing in steady)
+        without_compiling = [(result, timing) for result, timing in steps if not timing.compiling]
+        timed_steps = without_compiling or steps
+        paragraphs = sum(float(result.paragraphs) for result, _ in timed_steps)
+        seconds = sum(timing.seconds for _, timing in timed_steps)
+        waiting = sum(timing.host_wait for _, timing in timed_steps)
         log.info(
             f"trained to step {step} of {self._bar.total}: loss {loss:.3f}, "
             f"{paragraphs / seconds:.1f} paragraphs/s, {waiting / seconds:.0%} waiting for the "

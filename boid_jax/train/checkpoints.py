@@ -39,7 +39,9 @@ _DISCARDED = "discarded"  # a file which says that training is to start afresh
 def _checkpointer() -> ocp.Checkpointer:
     """Return a checkpointer that involves no other host. Orbax's v1 API waits for them all."""
     host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(host, {host}, f"host_{host}")
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host_{host}"
+    )
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
@@ -53,6 +55,7 @@ def _named_leaves(tree: PyTree) -> dict[str, Any]:
 
 
 def _steps(folder: epath.Path) -> list[int]:
+    """Return the steps that have a subfolder here, finished or not, in ascending order."""
     names = [path.name for path in folder.iterdir()] if folder.exists() else []
     return sorted(int(name) for name in names if name.isdigit())
 
@@ -63,35 +66,38 @@ def _finished_steps(folder: epath.Path) -> list[int]:
 
 
 def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> None:
-    """Save a tree of NumPy arrays and some JSON, and keep one older checkpoint to fall back to.
+    """Save a tree of NumPy arrays and some JSON `notes` as the checkpoint of a step.
 
-    All other checkpoints are removed, those of later steps and unfinished ones too.
-
-    A checkpoint that holds the same already is left alone. One that differs is replaced so that
-    a kill at any moment leaves it, or the new one, whole.
+    If the step has a checkpoint with other content, that is replaced, in such a way that a kill at
+    any moment leaves the old or the new one whole. One earlier checkpoint is kept to fall back to.
+    All others are removed, including unfinished ones and those of later steps.
     """
     target = folder / str(step)
     leaves = _named_leaves(tree)
-    existing = _intact_manifest(target)
-    if existing is None:
+    manifest = _intact_manifest(target)
+    if manifest is None:
         _remove(target)
-        _write(target, leaves, notes, places=[_STATE])
-    elif existing["notes"] != notes or not _are_equal(_read_leaves(target, existing), leaves):
-        # The usual place, `_STATE`, may be written to only while the manifest names the spare one.
-        # A kill may have left the manifest so; if not, the spare place is filled first.
-        places = [_STATE] if _place(existing) == _SPARE else [_SPARE, _STATE]
-        _write(target, leaves, notes, places)
+        _write(target, leaves, notes, subfolders=[_STATE])
+    elif manifest["notes"] != notes or not _are_equal(_read_leaves(target, manifest), leaves):
+        # The files that the manifest lists must never be overwritten. So it is first pointed to a
+        # spare copy, unless a killed run has left it so, and only then is `_STATE` written again.
+        subfolders = [_STATE] if _subfolder(manifest) == _SPARE else [_SPARE, _STATE]
+        _write(target, leaves, notes, subfolders)
         (target / _SPARE).rmtree()
 
     finished = [other for other in _finished_steps(folder) if other <= step]
-    for other in set(_steps(folder)) - set(finished[-_KEEP:]):
+    kept = finished[-_KEEP:]
+    for other in set(_steps(folder)) - set(kept):
         _remove(folder / str(other))
 
 
 def _write(
-    target: epath.Path, leaves: dict[str, Any], notes: dict[str, Any], places: Sequence[str]
+    target: epath.Path, leaves: dict[str, Any], notes: dict[str, Any], subfolders: Sequence[str]
 ) -> None:
-    """Fill each place within `target` in turn, and then make the manifest name it."""
+    """Save arrays with Orbax to a scratch folder, and copy that into each subfolder of `target`.
+
+    After each copy, the manifest is rewritten with the notes and the checksums of that copy.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "state")
         try:
@@ -101,11 +107,11 @@ def _write(
             raise UserError(
                 f"cannot write a checkpoint in {scratch}; is the disk full? {cause}"
             ) from error
-        for place in places:
-            _remove(target / place)
+        for subfolder in subfolders:
+            _remove(target / subfolder)
             checksums = {}
             for path in filter(Path.is_file, sorted(root.rglob("*"))):
-                name = f"{place}/{path.relative_to(root).as_posix()}"
+                name = f"{subfolder}/{path.relative_to(root).as_posix()}"
                 files.write(target / name, path.read_bytes())
                 checksums[name] = files.sha256(path)
             manifest = {"format": FORMAT, "notes": notes, "sha256": checksums}
@@ -113,23 +119,30 @@ def _write(
 
 
 def _remove(folder: epath.Path) -> None:
-    """Remove a folder. Its manifest goes first, so that what a kill leaves is no damage."""
+    """Remove a checkpoint's folder.
+
+    Its manifest goes first. If the process is killed midway, what is left then counts as an
+    unfinished checkpoint, and not as a damaged one.
+    """
     if folder.exists():
         (folder / _MANIFEST).unlink(missing_ok=True)
-    if folder.exists():  # In a bucket, a folder goes with its last file.
+    if folder.exists():  # In cloud storage, a folder disappears with its last file.
         folder.rmtree()
 
 
 def discard(folder: epath.Path) -> None:
-    """Remove the checkpoints of a stage that has to start afresh."""
+    """Remove all of a folder's checkpoints, and leave a file that says this was on purpose."""
     files.write(folder / _DISCARDED, "An earlier stage trained further, so this one restarts.\n")
     for step in _steps(folder):
         _remove(folder / str(step))
 
 
 def are_lost(folder: epath.Path) -> bool:
-    """Whether a folder has no checkpoint, although `discard` has not emptied it."""
-    return not _finished_steps(folder) and not (folder / _DISCARDED).exists()
+    """Whether a folder's checkpoints are missing. Those discarded on purpose do not count."""
+    if _finished_steps(folder):
+        return False
+    were_discarded = (folder / _DISCARDED).exists()
+    return not were_discarded
 
 
 def _are_equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -160,8 +173,8 @@ def latest(folder: epath.Path) -> int | None:
 def _intact_manifest(source: epath.Path) -> dict[str, Any] | None:
     """Return a checkpoint's manifest, or None if it or one of its files is missing or wrong.
 
-    A file that cannot be read just now, for want of access or of a connection, is no damage.
-    Its error is raised, since to fall back would be to delete good work.
+    Other errors, such as a denied permission or a lost connection, are raised. The checkpoint may
+    then be sound, and treating it as damaged would get it deleted.
     """
     try:
         manifest = _parse_manifest((source / _MANIFEST).read_bytes(), source)
@@ -176,7 +189,10 @@ def _intact_manifest(source: epath.Path) -> dict[str, Any] | None:
 
 
 def _parse_manifest(content: bytes, source: epath.Path) -> dict[str, Any] | None:
-    """Return None for what is no manifest, and refuse that of a newer format."""
+    """Return the manifest in some JSON, or None if it is malformed.
+
+    A manifest of a newer format raises an error that names its folder, `source`.
+    """
     try:
         manifest = json.loads(content)
     except ValueError:
@@ -191,10 +207,10 @@ def _parse_manifest(content: bytes, source: epath.Path) -> dict[str, Any] | None
     return None
 
 
-def _place(manifest: dict[str, Any]) -> str:
-    """Return where the files that a manifest names are, within its folder."""
-    # They are all in one place, so any one name tells.
-    return _SPARE if min(manifest["sha256"]).startswith(f"{_SPARE}/") else _STATE
+def _subfolder(manifest: dict[str, Any]) -> str:
+    """Return which of a checkpoint's two subfolders holds all the files that its manifest lists."""
+    first_file = min(manifest["sha256"].keys())
+    return _SPARE if first_file.startswith(f"{_SPARE}/") else _STATE
 
 
 def _read_leaves(source: epath.Path, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -204,11 +220,11 @@ def _read_leaves(source: epath.Path, manifest: dict[str, Any]) -> dict[str, Any]
             if ".." in Path(name).parts or Path(name).is_absolute():
                 raise UserError(f"{source}: its manifest names a file outside it")
             files.copy(source / name, epath.Path(scratch, name))
-        return _checkpointer().restore(Path(scratch, _place(manifest)))
+        return _checkpointer().restore(Path(scratch, _subfolder(manifest)))
 
 
 def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[str, Any]]:
-    """Return a checkpoint's tree and its notes. Any number of devices can take up its arrays.
+    """Return a step's checkpoint: NumPy arrays in the structure of `like`, and the JSON notes.
 
     Raises:
         UserError: If the tree has other names or shapes than `like`.
@@ -216,11 +232,11 @@ def restore(folder: epath.Path, step: int, like: PyTree) -> tuple[PyTree, dict[s
     source = folder / str(step)
     manifest = files.read_json(source / _MANIFEST)
     stored = _read_leaves(source, manifest)
-    wanted = _named_leaves(like)
+    expected = _named_leaves(like)
     stored_shapes = {(name, np.shape(leaf)) for name, leaf in stored.items()}
-    wanted_shapes = {(name, np.shape(leaf)) for name, leaf in wanted.items()}
-    if differences := stored_shapes ^ wanted_shapes:
+    expected_shapes = {(name, np.shape(leaf)) for name, leaf in expected.items()}
+    if differences := stored_shapes ^ expected_shapes:
         name, _ = min(differences)
         raise UserError(f"{source}: it was made with another model or optimiser ({name} differs)")
-    leaves = [np.asarray(stored[name]) for name in wanted]
+    leaves = [np.asarray(stored[name]) for name in expected]
     return jax.tree.unflatten(jax.tree.structure(like), leaves), manifest["notes"]

@@ -74,7 +74,7 @@ def on_paragraphs(
         decode: The search by which validation orders paragraphs.
         train: The training paragraphs.
         validation: The held-out paragraphs.
-        featuriser: The model's, with a cache.
+        featuriser: Makes the encoder's input. It should have a cache.
         noise: The probability that a paragraph gets an intruder.
         validation_seed: Decides how the held-out paragraphs are shuffled.
         tokens_only: Whether to train without any pair features, which is far cheaper.
@@ -84,7 +84,8 @@ def on_paragraphs(
     batches = batches_for(spec, settings, train, for_training, noise)
 
     def precompute() -> None:
-        if jax.process_count() == 1:  # Several hosts compute their own rows as they come.
+        """Fill the feature cache. With several hosts, each fills its own as it trains instead."""
+        if jax.process_count() == 1:
             featuriser.precompute(validation, always_show)
             for_training.precompute(train, always_show)
 

@@ -40,13 +40,16 @@ def first_snapshot(spec: ModelSpec, settings: TrainSpec, weights: Params) -> Sna
 
 def snapshot_shapes(spec: ModelSpec, settings: TrainSpec) -> Snapshot:
     """Return the shapes of a snapshot, by which a checkpoint is restored."""
-    return jax.eval_shape(lambda x: _first_snapshot((spec, settings), x), inventory(spec).shapes)
+    weight_shapes = inventory(spec).shapes
+    return jax.eval_shape(lambda weights: _first_snapshot((spec, settings), weights), weight_shapes)
 
 
 def _first_snapshot(static: tuple[ModelSpec, TrainSpec], weights: Params) -> Snapshot:
+    """Return the state of training at step 0. `static` holds the arguments that are not traced."""
     spec, settings = static
     params, frozen = split_frozen(spec, weights, settings.freeze)
-    optimizer = make_optimizer(spec, settings, total_steps=1)  # Its state is alike for any number.
+    # The optimiser's first state does not depend on the number of steps.
+    optimizer = make_optimizer(spec, settings, total_steps=1)
     state = initial_state(params, optimizer, settings.average)
     return Snapshot(state, frozen, best=params, stopping=EarlyStopping())
 
@@ -71,7 +74,8 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
     last_step = min(planned_steps, settings.max_steps or planned_steps)
     trainer = _Trainer(job, planned_steps, snapshot, callbacks)
     del start, snapshot  # The devices have their own copy of the optimiser's state.
-    log.info("%s weights train", f"{sum(x.size for x in trainer.best.values()):,}")
+    trainable_count = sum(x.size for x in trainer.best.values())
+    log.info("%s weights train", f"{trainable_count:,}")
 
     with contextlib.ExitStack() as stack, jax.enable_x64(False):
         for callback in callbacks:
@@ -90,16 +94,17 @@ def _take_steps(trainer: "_Trainer", job: Job, last_step: int) -> None:
         # `stale` counts the validations since the best. A patience of 0 never runs out.
         out_of_patience = 0 < settings.patience <= trainer.stopping.stale
         has_ended = trainer.step >= last_step or out_of_patience
-        is_unvalidated = trainer.step > trainer.stopping.validated_step
-        validation_is_due = is_unvalidated and trainer.step % validate_every == 0
+        trained_since_validation = trainer.step > trainer.stopping.validated_step
+        validation_is_due = trained_since_validation and trainer.step % validate_every == 0
+        needs_final_validation = has_ended and trained_since_validation
         checkpoint_is_due = trainer.step % checkpoint_every == 0
 
-        # Results are read a step late, so that the host makes a batch while the devices work.
-        # Only weights that are to be scored or saved must wait for their step's result.
-        needs_weights = validation_is_due or checkpoint_is_due or (has_ended and is_unvalidated)
-        asked_to_stop = trainer.collect(leave=0 if needs_weights else 1)
+        # The newest step is left running, so that the host makes a batch while the devices work.
+        # It is waited for only if its weights are about to be scored or saved.
+        needs_weights = validation_is_due or checkpoint_is_due or needs_final_validation
+        asked_to_stop = trainer.wait_for_steps(leave_running=0 if needs_weights else 1)
         if asked_to_stop:
-            trainer.collect(leave=0)
+            trainer.wait_for_steps(leave_running=0)
             trainer.checkpoint()
             return
 
@@ -109,7 +114,7 @@ def _take_steps(trainer: "_Trainer", job: Job, last_step: int) -> None:
         if checkpoint_is_due:
             trainer.checkpoint()
         if has_ended:
-            if is_unvalidated:
+            if needs_final_validation:
                 trainer.validate(is_scheduled=False)
             log.info("the best weights are those of step %d", trainer.stopping.best_step)
             return
@@ -140,7 +145,7 @@ class _Trainer:
         self._compiled_shapes: set[tuple] = set()
 
     def start_step(self) -> None:
-        """Make the next batch, and start a step on it. `collect` waits for the result."""
+        """Make the next batch, and start a step on it without waiting for the result."""
         began = time.perf_counter()
         rows = hosts.local_rows(self._job.settings.batch_size)
         shards = hosts.shard(self._job.batches.at(self.step, rows))
@@ -163,10 +168,14 @@ class _Trainer:
         self._compiled_shapes.add(shapes)
         self._pending.append((self.step, result, timing))
 
-    def collect(self, leave: int) -> bool:
-        """Wait for all but the newest `leave` steps, and return whether any host asked to stop."""
+    def wait_for_steps(self, leave_running: int) -> bool:
+        """Wait for all started steps but the newest `leave_running`, and tell the callbacks.
+
+        Returns:
+            Whether any host asked to stop in those steps.
+        """
         asked_to_stop = False
-        while len(self._pending) > leave:
+        while len(self._pending) > leave_running:
             step, replicas, timing = self._pending.popleft()
             began = time.perf_counter()
             result = hosts.first_replica(replicas)
@@ -183,8 +192,8 @@ class _Trainer:
 
         Args:
             is_scheduled: False for a validation that happens only because training ends here.
-                Its checkpoint leaves the validation out, so that a run that later trains further
-                ends just as one that never paused.
+                The checkpoint then records the best weights and score from before it. A run that
+                is later extended thus gives the same result as one that was that long at first.
         """
         earlier_best = self.best
         earlier_stopping = self.stopping

@@ -30,7 +30,7 @@ class TensorBoard(Callback):
 
     def started(self, step: int, last_step: int) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        # Readers drop the events that a killed run logged beyond its checkpoint.
+        # A killed run may have logged steps past its checkpoint. `purge_step` hides those events.
         self._writer = SummaryWriter(self._scratch.name, purge_step=step + 1)
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
@@ -50,7 +50,7 @@ class TensorBoard(Callback):
         for path in Path(self._scratch.name).iterdir():
             files.write(self._folder / f"{path.name}.{time.time_ns()}", path.read_bytes())
             path.unlink()
-        # The old writer would reopen with its purge, and so drop all that it has just logged.
+        # The closed writer would reopen with its `purge_step`, and hide the events just published.
         self._writer = SummaryWriter(self._scratch.name)
 
     def finished(self) -> None:
@@ -70,13 +70,14 @@ class Profiler(Callback):
     def started(self, step: int, last_step: int) -> None:
         # A short run starts tracing sooner, so that the traced steps still fit.
         latest_start = last_step - self._steps
-        self._first = max(step + 1, min(step + _SKIPPED_STEPS, latest_start))
+        start_after_compiling = step + _SKIPPED_STEPS
+        self._first_traced_step = max(step + 1, min(start_after_compiling, latest_start))
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
-        if step == self._first:
+        if step == self._first_traced_step:
             jax.profiler.start_trace(str(self._folder))
             self._tracing = True
-        elif step == self._first + self._steps:
+        elif step == self._first_traced_step + self._steps:
             self.finished()
 
     def finished(self) -> None:

@@ -65,14 +65,18 @@ def _muon(adam_only: set[str]) -> optax.GradientTransformation:
     """
 
     def axes(weights: Params) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
-        def is_matrix(path: str) -> bool:
-            shape = getattr(weights[path], "shape", ())  # Optax masks the weights that Adam has.
+        """Return the matrix axes of each weight that Muon updates, and None where Adam does."""
+
+        def gets_muon(path: str) -> bool:
+            # Optax may pass a placeholder with no shape in place of a weight that Adam updates.
+            shape = getattr(weights[path], "shape", ())
             return path not in adam_only and len(shape) == 2 and min(shape) >= _MUON_SIDE
 
-        matrix = optax.contrib.MuonDimensionNumbers()
-        return {path: matrix if is_matrix(path) else None for path in weights}
+        matrix_axes = optax.contrib.MuonDimensionNumbers()
+        return {path: matrix_axes if gets_muon(path) else None for path in weights}
 
-    # With a rate of -1, Muon returns the direction alone, as the other optimisers here do.
+    # Optax's Muon multiplies its update by minus the learning rate. A rate of -1 undoes that, so
+    # that the caller can apply its own rates.
     return optax.contrib.muon(
         -1.0, eps=_EPSILON, muon_weight_dimension_numbers=axes, consistent_rms=_ADAM_RMS
     )

@@ -42,14 +42,16 @@ class ResumableTraining:
         snapshot = self._saver.resume(like=loop.snapshot_shapes(spec, settings))
         if snapshot is None:
             snapshot = loop.first_snapshot(spec, settings, hosts.on_primary(first_weights))
-        # `run` pops it, so that training holds the only reference and can free the host's copy.
+        # The snapshot is kept in a list so that `run` can pop it. The training loop then holds the
+        # only reference, and can free the host's copy once the devices have theirs.
         self._start = [snapshot]
         self.frozen = snapshot.frozen
 
     def run(self, job: Job, callbacks: Sequence[Callback] = ()) -> Params:
-        """Train to the end, and return the best weights. A signal ends the process instead.
+        """Train to the end, and return the best weights.
 
-        The callbacks are shown each snapshot before it is saved.
+        On SIGTERM or Ctrl-C, this saves a checkpoint and exits the process. The `callbacks` are
+        shown each snapshot before it is saved.
         """
         saver = self._saver
         signals = _Signals()
@@ -60,9 +62,9 @@ class ResumableTraining:
             if saver.step:
                 raise UserError(f"{error}. The checkpoint of step {saver.step} is intact") from None
             raise UserError(f"{error}. Nothing was saved") from None
-        if number := signals.caught():
+        if signal_number := signals.caught():
             log.info("stopped at step %d and saved; the same command resumes", saver.step)
-            raise SystemExit(_KILLED_BY_SIGNAL + number)
+            raise SystemExit(_KILLED_BY_SIGNAL + signal_number)
         return best
 
 
@@ -70,13 +72,15 @@ class _Signals(Callback):
     """Turns SIGTERM or Ctrl-C into a request to stop. A second Ctrl-C acts at once."""
 
     def started(self, step: int, last_step: int) -> None:
+        """Install our signal handlers, and remember the previous ones."""
         self._caught: list[int] = []
         # Python lets only the main thread handle signals.
         is_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGTERM, signal.SIGINT) if is_main_thread else ()
-        self._previous = {number: signal.signal(number, self._note) for number in numbers}
+        self._previous = {number: signal.signal(number, self._handle) for number in numbers}
 
-    def _note(self, number: int, _: object) -> None:
+    def _handle(self, number: int, _frame: object) -> None:
+        """Record a signal, so that training stops soon. A second Ctrl-C interrupts at once."""
         if number == signal.SIGINT and number in self._caught:
             raise KeyboardInterrupt
         self._caught.append(number)
@@ -90,7 +94,8 @@ class _Signals(Callback):
 
     def caught(self) -> int:
         """Return the number of a signal that any host has caught, or 0."""
-        return max(hosts.gather(max(self._caught, default=0)))
+        caught_here = max(self._caught, default=0)
+        return max(hosts.gather(caught_here))
 
 
 class _Saver(Callback):
@@ -108,13 +113,15 @@ class _Saver(Callback):
         snapshot, notes = checkpoints.restore(self._folder, step, like)
         log.info("resumed from step %d", step)
         self.step = step
-        best_score = notes.pop("best_tau")  # The file has this name for any criterion's score.
+        best_score = notes.pop("best_tau")  # The key is "best_tau" whichever metric was used.
         return snapshot._replace(stopping=EarlyStopping(best_score, **notes))
 
     def checkpoint(self, snapshot: Snapshot) -> None:
+        """Have the first host save a snapshot, with the state of early stopping as JSON notes."""
         step = int(snapshot.state.step)
         notes = dataclasses.asdict(snapshot.stopping)
-        # The file calls any criterion's score "best_tau". JSON cannot hold the initial -inf.
+        # The key is "best_tau" whichever metric was used. Before any validation the score is -inf,
+        # which JSON cannot hold, so a number below every real score stands in for it.
         notes["best_tau"] = max(notes.pop("best_score"), _NO_TAU)
         hosts.on_primary(
             lambda: checkpoints.save(self._folder, step, jax.device_get(snapshot), notes)

@@ -50,7 +50,11 @@ class StepResult(NamedTuple):
 
 
 def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, Params]:
-    """Return the weights that train, and the rest. `freeze` lists parts of their paths."""
+    """Return the weights that train, and those that are frozen.
+
+    A weight is frozen if the model never trains it, or if `freeze` names it. That is a list with
+    commas, and each entry matches whole components of a path: "b/c" matches "a/b/c/kernel".
+    """
     frozen = set(inventory(spec).fixed)
     for entry in split_list(freeze):
         matched = {path for path in params if f"/{entry.strip('/')}/" in f"/{path}/"}
@@ -68,29 +72,37 @@ def split_frozen(spec: ModelSpec, params: Params, freeze: str) -> tuple[Params, 
 def initial_state(
     params: Params, optimizer: optax.GradientTransformation, average: float
 ) -> TrainState:
-    """Return the state at step 0."""
-    return TrainState(jnp.int32(0), params, params if average else {}, optimizer.init(params))
+    """Return the state at step 0. `average` is the moving average's decay, or 0 to keep none."""
+    return TrainState(
+        step=jnp.int32(0),
+        params=params,
+        average=params if average else {},
+        optimizer=optimizer.init(params),
+    )
 
 
 def summed_loss(
     spec: ModelSpec, weights: Params, batch: Batch, key: PRNGKeyArray | None = None
 ) -> Float[Array, ""]:
-    """Return the sum of the losses of a batch's real rows. With a `key`, dropout is on.
+    """Return the sum of the losses of a batch's rows, leaving out the rows that are padding.
 
-    Dropout is keyed by the global row, so it is the same on any number of devices.
+    With a `key`, dropout is on. Each row's key comes from its number in the global batch, which is
+    in `batch.rows`, so dropout is the same on any number of devices.
     """
 
-    def key_of(row: ArrayLike) -> PRNGKeyArray | None:
-        return None if key is None else jax.random.fold_in(key, row)
+    def key_of(row_number: ArrayLike) -> PRNGKeyArray | None:
+        return None if key is None else jax.random.fold_in(key, row_number)
 
     def loss_of_row(row: Batch) -> Float[Array, ""]:
-        own_key = key_of(row.rows)
-        loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, own_key)
+        row_key = key_of(row.rows)
+        loss = objective.loss(spec, weights, row.inputs, row.targets, row.intruded, row_key)
         return jnp.where(row.real, loss, 0)
 
     if isinstance(batch.inputs, PackedTokens):
-        # Packed sentences are not laid out by paragraph, so the whole batch is read at once.
-        batch = batch._replace(inputs=pool_batch(spec, weights, batch.inputs, key_of(_NO_ROW)))
+        # Packed tokens mix the sentences of several paragraphs in one row. So the sentences are
+        # encoded for the whole batch at once, under a dropout key that is no row's.
+        encoded_sentences = pool_batch(spec, weights, batch.inputs, key_of(_NO_ROW))
+        batch = batch._replace(inputs=encoded_sentences)
     return jax.vmap(loss_of_row)(batch).sum()
 
 
@@ -130,7 +142,7 @@ def make_step(
             jax.value_and_grad(share_of_loss), state.params, frozen, state.step, count
         )
         loss, grads = _accumulate(gradient, batch, micro_batch_size)
-        if jax.lax.axis_size("devices") > 1:  # Alone, the sum would still copy the gradient.
+        if jax.lax.axis_size("devices") > 1:  # On one device, `psum` would only copy the gradient.
             loss, grads = jax.lax.psum((loss, grads), "devices")
         updates, optimizer_state = optimizer.update(grads, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
@@ -143,7 +155,8 @@ def make_step(
 
     if jax.process_count() > 1:
         return jax.pmap(step, "devices", donate_argnums=0)
-    # `pmap` keeps what it compiles until the process ends. Under `jit`, it goes with the function.
+    # A bare `pmap` keeps its compiled programs until the process ends. Wrapped in `jit`, they are
+    # freed along with the returned function.
     return jax.jit(
         jax.pmap(step, "devices"),
         donate_argnums=0,
@@ -152,13 +165,13 @@ def make_step(
 
 
 def _accumulate(gradient: Callable[[Batch], PyTree], batch: Batch, size: int) -> PyTree:
-    """Sum the loss and its gradient over micro-batches of `size` paragraphs, or of all for 0.
+    """Return the sum of `gradient(micro_batch)` over micro-batches of `size` paragraphs.
 
-    `optax.microbatch` needs every array to have a row for each paragraph. Packed sentences have
-    rows of their own, of which each micro-batch takes an equal run.
+    A `size` of 0 takes the whole batch at once. `optax.microbatch` cannot do this, since it needs
+    all arrays to have the same number of rows, and packed tokens do not have one per paragraph.
     """
     paragraphs = len(batch.rows)
-    if not 0 < size < paragraphs:
+    if size <= 0 or size >= paragraphs:
         return gradient(batch)
     count = paragraphs // size
     micro_batches = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), batch)
