@@ -53,7 +53,7 @@ GPU = dataclasses.replace(TPU, compiler_options={"xla_gpu_enable_triton_gemm": F
 
 @functools.cache
 def cpu() -> Backend:
-    """Return the choices for this machine's CPU."""
+    """Return the settings that run fastest on this machine's CPU."""
     flags = _CPU_INFO.read_text("utf-8") if _CPU_INFO.exists() else ""
     # These are sought anywhere in the text, so "_bf16" finds both avx512_bf16 and amx_bf16.
     flag_of_dtype = {"int8": "avx512_vnni", "bfloat16": "_bf16"}
@@ -70,7 +70,7 @@ def cpu() -> Backend:
 
 
 def current() -> Backend:
-    """Return the choices for JAX's default backend. One that we do not know gets a TPU's."""
+    """Return the speed settings for JAX's default backend. An unknown one is treated as a TPU."""
     name = jax.default_backend()
     if name == "cpu":
         return cpu()

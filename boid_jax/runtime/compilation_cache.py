@@ -18,7 +18,10 @@ _DEFAULT_MIN_SECONDS = 1.0  # JAX's
 
 
 def use_compilation_cache() -> None:
-    """Turn the cache on, unless the caller has set the cache's folder or threshold."""
+    """Have JAX keep every compiled program on disk, unless the user has set that cache up.
+
+    If our folder cannot be written, the cache stays off.
+    """
     values = jax.config.values
     if values["jax_compilation_cache_dir"] or values[_MIN_SECONDS] != _DEFAULT_MIN_SECONDS:
         return

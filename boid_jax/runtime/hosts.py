@@ -24,8 +24,11 @@ _POLL_SECONDS = 0.2
 
 
 def join(coordinator: str, count: int, index: int) -> None:
-    """Join a run's other processes. With no `coordinator`, JAX detects the pod or Slurm job."""
-    # JAX's preemption service would catch SIGTERM, and then wait for a question that we never ask.
+    """Connect this process, number `index` of `count`, to the others of a distributed run.
+
+    `coordinator` is the first process's address. If it is "", JAX detects the TPU pod or Slurm job.
+    """
+    # JAX's preemption service would swallow SIGTERM, and report it only to code that polls for it.
     jax.config.update("jax_enable_preemption_service", False)
     if not coordinator:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
@@ -54,7 +57,7 @@ def is_primary() -> bool:
 
 
 def _encode_size(size: int) -> UInt8[np.ndarray, " bytes"]:
-    """Return a size as an array of bytes. JAX's integers have 32 bits, too few for 2 GiB."""
+    """Return a size as an array of bytes, since from 2 GiB on it overflows JAX's int32."""
     return np.frombuffer(size.to_bytes(_SIZE_BYTES), np.uint8)
 
 
@@ -65,11 +68,13 @@ def _decode_size(encoded: UInt8[np.ndarray, " bytes"]) -> int:
 def _pieces(data: bytes, size: int) -> Iterator[UInt8[np.ndarray, " bytes"]]:
     """Yield `data`, padded with zeros to at least `size` bytes, in pieces of equal length.
 
-    That length is a power of two, since a collective is compiled for each length that it carries.
+    That length is a power of two, since JAX compiles a transfer between hosts for each new length.
     """
-    length = min(_PIECE_BYTES, 1 << size.bit_length())
+    power_of_two_above = 1 << size.bit_length()
+    length = min(_PIECE_BYTES, power_of_two_above)
     for start in range(0, size, length):
-        yield np.frombuffer(data[start : start + length].ljust(length, b"\0"), np.uint8)
+        piece = data[start : start + length].ljust(length, b"\0")
+        yield np.frombuffer(piece, np.uint8)
 
 
 def gather(value: T) -> list[T]:
@@ -78,14 +83,15 @@ def gather(value: T) -> list[T]:
         return [value]
     data = pickle.dumps(value)
     sizes = multihost_utils.process_allgather(_encode_size(len(data)))
-    pieces = _pieces(data, max(map(_decode_size, sizes)))
+    largest_size = max(map(_decode_size, sizes))
+    pieces = _pieces(data, largest_size)  # All hosts must send arrays of the same shapes.
     rows = np.concatenate([multihost_utils.process_allgather(piece) for piece in pieces], axis=1)
     # Each row is one host's data. Pickle ignores the zeros that pad it.
     return [pickle.loads(row.tobytes()) for row in rows]
 
 
 def _broadcast(value: T) -> T:
-    """Return the first host's value on every host. More hosts do not take more memory."""
+    """Return the first host's value on every host. The other hosts' values are ignored."""
     if is_alone():
         return value
     data = pickle.dumps(value)
@@ -99,7 +105,8 @@ def _broadcast(value: T) -> T:
 def _together(work: Callable[[], T]) -> T:
     """Do some work, and return its result once all hosts are done. A failure is raised on all.
 
-    The hosts keep in touch meanwhile, so that no collective times out however long the work takes.
+    The work runs on another thread, while this one keeps asking all hosts whether they are done.
+    A single wait for the slowest host could time out.
     """
     if is_alone():
         return work()
@@ -135,7 +142,8 @@ def on_each(work: Callable[[], T]) -> list[T]:
 
 def on_primary(work: Callable[[], T]) -> T:
     """Do some work on the first host while the others wait, and give them all its result."""
-    return _broadcast(_together(lambda: work() if is_primary() else None))  # type: ignore[return-value]
+    result_if_primary = _together(lambda: work() if is_primary() else None)
+    return _broadcast(result_if_primary)  # type: ignore[return-value]
 
 
 def local_rows(batch_size: int) -> range:
@@ -151,14 +159,14 @@ def shard(batch: PyTree) -> PyTree:
 
 def replicate(tree: PyTree) -> PyTree:
     """Give each local device a copy, along a new first axis."""
-    # Arrays on the host are stacked by NumPy, which compiles nothing.
+    # The arrays go to the host first, since stacking them on a device would compile a program.
     return jax_utils.replicate(jax.device_get(tree), jax.local_devices(), "devices")
 
 
 def first_replica(tree: PyTree) -> PyTree:
     """Return the first device's copy of replicated arrays, as NumPy arrays.
 
-    They stay as they are when the step reuses its buffers. Flax's `unreplicate` would run a
-    program on the device for each array, which waits for the step that is in flight.
+    They are copies, so they survive when a later training step overwrites its donated buffers.
+    Flax's `unreplicate` would run a program on the device, and so wait for any running step.
     """
     return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)

@@ -20,6 +20,8 @@ class _Executable:
     """A function that is jitted for one shape. Of several threads, only the first compiles it."""
 
     def __init__(self, function: Callable[..., PyTree], settings: Hashable) -> None:
+        """Jit `function(settings, *arrays)`, with `settings` fixed as a static argument."""
+
         def with_settings(*arrays: PyTree) -> PyTree:
             return function(settings, *arrays)
 

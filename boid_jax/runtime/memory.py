@@ -40,34 +40,45 @@ _VERSION_2 = _CgroupFiles("", "memory.max", "anon")
 
 
 def available_bytes() -> int:
-    """Return the least of the machine's free memory, and of what each of our cgroups has left.
+    """Return how many more bytes of memory this process may take.
 
-    Containers, Slurm and systemd all set their limits on a cgroup, which may be above our own.
+    That is the machine's free memory, or less if a cgroup has less left under its limit.
+    Containers, Slurm and systemd set such limits, on the process's own cgroup or on an ancestor.
     """
     room = [psutil.virtual_memory().available]
     for folder, layout in _own_groups():
-        with contextlib.suppress(OSError, ValueError):  # It has no limit, or one of "max".
+        # A group without a limit either lacks the file, or has the word "max" in it.
+        with contextlib.suppress(OSError, ValueError):
             limit = int((folder / layout.limit).read_text())
             room.append(max(0, limit - _held_bytes(folder, layout)))
     return min(room)
 
 
 def _own_groups() -> Iterator[tuple[Path, _CgroupFiles]]:
-    """Yield the folders of this process's groups and their ancestors. A container hides some."""
+    """Yield the folder and the file names of each cgroup that may limit this process's memory.
+
+    These are its own groups and their ancestors. In a container, some of the folders do not exist.
+    """
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     # A line is "ID:CONTROLLERS:PATH". Version 1 names its controllers, and version 2 names none.
     for line in lines:
         _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
+        if not controllers:
+            layout = _VERSION_2
+        elif "memory" in controllers.split(","):
+            layout = _VERSION_1
+        else:
             continue
-        layout = _VERSION_1 if controllers else _VERSION_2
         group = PurePosixPath(name.lstrip("/"))
         for each in (group, *group.parents):
             yield _MOUNTS / layout.mount / each, layout
 
 
 def _held_bytes(folder: Path, layout: _CgroupFiles) -> int:
-    """Return the bytes that a group's processes hold, or if those are hidden, this process's."""
+    """Return the bytes that a cgroup's processes use, apart from caches that can be reclaimed.
+
+    If the group's statistics cannot be read, return this process's own use instead.
+    """
     try:
         figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
         return int(figures[layout.held])
@@ -78,8 +89,9 @@ def _held_bytes(folder: Path, layout: _CgroupFiles) -> int:
 def keep_freed_memory() -> None:
     """Stop glibc from giving each step's buffers back to the kernel, only to fault them in again.
 
-    The setting holds for the whole process and must precede JAX's threads, so only the entry point
-    makes it. All threads then share one arena and its lock, so a large machine goes without.
+    This affects the whole process, so call it only from the entry point, before JAX starts its
+    threads. It makes all threads share one malloc arena and its lock. On a machine with many cores
+    they would queue for that lock, so there this function does nothing.
     """
     if platform.libc_ver()[0] != "glibc" or len(os.sched_getaffinity(0)) > _MAX_CORES_FOR_ONE_ARENA:
         return
@@ -90,6 +102,10 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Give free pages back, between stages whose buffers would not fit the same gaps."""
+    """Have glibc return the heap's free pages to the kernel.
+
+    Call it between phases, such as training and validation, whose buffers differ in size and so
+    cannot reuse each other's freed memory.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
