@@ -101,9 +101,9 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]
             request = read_request(source, overrides)
             name = f"{request.config.data.name}_{entry.replace('/', '_')}_seed{seed}"
             workdir = files.resolve(flags.workdir) / name
-            stages = plan.resolve(request, workdir, record=begun_record(workdir))
-            config = stages[-1].recorded
-            check_same_run(workdir, config)
+            last_stage = plan.resolve(request, workdir, record=begun_record(workdir))[-1]
+            check_same_run(last_stage)
+            config = last_stage.recorded
 
             mode = "eval" if decoding else "train"
             arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}", *overrides]

@@ -82,7 +82,7 @@ def check(
     if mode == "train":
         for stage in stages:
             if record:
-                check_same_run(stage.folder, stage.recorded)
+                check_same_run(stage)
             lines += _describe(stage, stages[0], devices)
     return lines
 

@@ -28,6 +28,8 @@ class Stage(NamedTuple):
         recorded: What its config.json holds. For the last stage, that is the whole run's config.
         section: The section of the user's config that sets the stage's batch size.
         steps: How many steps the stage takes, or 0 if its epochs and its data decide that.
+        inner_path_keys: The keys of `recorded` that hold the folder of an earlier stage. Their
+            values change when the workdir moves, and the run is still the same run.
     """
 
     folder: epath.Path
@@ -35,6 +37,7 @@ class Stage(NamedTuple):
     recorded: FrozenConfigDict
     section: str = "train"
     steps: int = 0
+    inner_path_keys: tuple[str, ...] = ()
 
 
 def freeze(values: Settings) -> FrozenConfigDict:
@@ -44,7 +47,7 @@ def freeze(values: Settings) -> FrozenConfigDict:
 
 def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
     """Return a run's stages in the order of training. The last one's folder is the workdir."""
-    stages = []
+    stages: list[Stage] = []
     remaining = dict(values)  # the run's values, as the stages so far leave them for the next
 
     if steps := tuning.steps(values):
@@ -57,7 +60,8 @@ def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
         if changes := _pretraining_settings(values):
             folder = workdir / _PRETRAIN
             config = _first_config(remaining | changes)
-            stages.append(Stage(folder, config, config))
+            inner_path_keys = ("train.init_from",) if stages else ()
+            stages.append(Stage(folder, config, config, inner_path_keys=inner_path_keys))
             remaining["train.init_from"] = str(folder)
         remaining["data.extra_paths"] = ""  # With pretraining, the last stage reads no extra text.
 

@@ -55,7 +55,7 @@ def train(stages: list[Stage]) -> dict[str, Any]:
             stack.enter_context(locked(stages[-1].folder))
             for stage in reversed(stages):
                 files.check_folder(stage.folder, "workdir")
-                check_same_run(stage.folder, stage.recorded)
+                check_same_run(stage)
 
         hosts.on_primary(claim_workdir)
         for number, stage in enumerate(stages, 1):
@@ -79,7 +79,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
     spec, tokenizer, saved, repository = hosts.on_primary(lambda: start.for_stage(stage, record))
     task = task_of(spec)
     corpus = tokens.open_corpus(config, folder, spec, tokenizer, task.mix)
-    hosts.on_primary(lambda: check_same_run(folder, stage.recorded, corpus.summary))
+    hosts.on_primary(lambda: check_same_run(stage, corpus.summary))
     # These weights are {}, unless the stage has a saved model and has lost its checkpoints.
     weights = hosts.on_primary(lambda: _weights_without_checkpoints(stage, record))
     hosts.on_primary(lambda: tokens.keep(corpus, folder))

@@ -18,7 +18,7 @@ from boid_jax import files
 from boid_jax.config.keys import flatten
 from boid_jax.config.presets import Settings
 from boid_jax.errors import UserError
-from boid_jax.experiment.stages import FIRST_STAGES
+from boid_jax.experiment.stages import FIRST_STAGES, Stage
 from boid_jax.store import upgrades
 from boid_jax.store.pretrained import Repository
 
@@ -118,49 +118,52 @@ def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
     return all(summary[split][count] == other[split][count] for split, count in keys)
 
 
-def check_same_run(
-    workdir: epath.Path, config: ConfigDict, summary: dict[str, Any] | None = None
-) -> None:
-    """Refuse a folder that holds the work of another model, recipe or corpus.
+def check_same_run(stage: Stage, summary: dict[str, Any] | None = None) -> None:
+    """Refuse a stage whose folder holds the work of another model, recipe or corpus.
 
     Args:
-        workdir: The folder of a stage.
-        config: What the stage would record.
+        stage: The stage that is about to train or resume.
         summary: The counts and the hash of the stage's data. If None, the data is not compared.
     """
-    record = previous_record(workdir)
+    record = previous_record(stage.folder)
     if not record:
         return
     before = dict(flatten(record))
-    changed = _changed_keys(workdir, config, before)
-    changes = [_describe_change(key, before[key], value) for key, value in changed.items()]
+    changed = _forbidden_changes(stage, before)
+    model_keys = [key for key in changed if key.startswith("model.")]
+    other_keys = [key for key in changed if key not in model_keys]
+    changes = [_describe_change(key, before[key], changed[key]) for key in model_keys + other_keys]
     if summary and summary["hash"] != record["data_summary"]["hash"]:
         changes.append("the data has changed")
 
     if changes:
-        changes.sort(key=lambda change: not change.startswith("model."))  # The model's come first.
         advice = "Choose another --workdir"
         if list(changed) == ["train.init_from"] and before["train.init_from"]:
             advice += ". To resume, leave train.init_from as it was, even if that model has moved"
         raise UserError(
-            f"{workdir} holds another run, of {record['preset']}: "
+            f"{stage.folder} holds another run, of {record['preset']}: "
             f"{'; '.join(changes[:_CHANGES_SHOWN])}. {advice}"
         )
     if summary and not same_counts(summary, record["data_summary"]):
-        raise cannot_resume(workdir)
+        raise cannot_resume(stage.folder)
 
 
-def _changed_keys(folder: epath.Path, config: ConfigDict, before: Settings) -> Settings:
-    """Return the values of a stage's config that differ from its record, and may not."""
-    fixed = {key: x for key, x in flatten(config.to_dict()) if not key.startswith(_MAY_CHANGE)}
-    follows_tuning = folder.name == "pretrain" and config.tune.steps
-    if follows_tuning:
-        del fixed["train.init_from"]  # It is a path within the workdir, which may have moved.
-    return {key: x for key, x in fixed.items() if key in before and before[key] != x}
+def _forbidden_changes(stage: Stage, before: Settings) -> Settings:
+    """Return the new value of each key that must stay the same on resuming, and yet has changed.
+
+    `before` is the config.json that the stage wrote earlier, by dotted key.
+    """
+    changed = {}
+    for key, value in flatten(stage.recorded.to_dict()):
+        may_change = key.startswith(_MAY_CHANGE) or key in stage.inner_path_keys
+        has_changed = key in before and before[key] != value
+        if has_changed and not may_change:
+            changed[key] = value
+    return changed
 
 
 def _describe_change(key: str, before: Any, now: Any) -> str:
-    """Say how a key differs from a run's record."""
+    """Say how a config key has changed. The key "code" holds a hash, which would tell nothing."""
     if key == "code":
         return "the code of its own parts has changed"
     return f"{key} was {before!r} and is now {now!r}"

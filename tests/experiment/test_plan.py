@@ -129,7 +129,30 @@ def test_a_run_that_stopped_in_a_first_stage_resumes_anywhere(command, has_whole
         record = workdir.begun_record(files.resolve(tmp_path))
         assert stages(record=record, accelerator=True) == begun
         for again in stages(record=record, accelerator=False):
-            workdir.check_same_run(again.folder, again.recorded)
+            workdir.check_same_run(again)
+
+
+@pytest.mark.parametrize(
+    ("source", "compared"),
+    [
+        ("configs/tuned.py", [True, False, True]),  # tune, pretrain and the last stage
+        ("configs/general.py", [True, True]),  # pretrain and the last stage
+    ],
+)
+@pytest.mark.parametrize("name", ["mine", "pretrain"])
+def test_a_first_model_may_move_only_if_it_is_an_earlier_stage(source, compared, name, tmp_path):
+    request = read_request(source, ["--config.data.path=corpora"])
+    stages = plan.resolve(request, files.resolve(tmp_path / name))
+    for stage, is_compared in zip(stages, compared, strict=True):
+        record = as_recorded(stage.recorded) | {"data_summary": {}}
+        record["train"]["init_from"] = "elsewhere/tune"
+        (stage.folder / "checkpoints").mkdir(parents=True)
+        files.write_json(stage.folder / "config.json", record)
+        if is_compared:
+            with pytest.raises(UserError, match="train.init_from was 'elsewhere/tune'"):
+                workdir.check_same_run(stage)
+        else:
+            workdir.check_same_run(stage)
 
 
 def test_a_config_file_with_no_presets_says_so():
