@@ -16,9 +16,10 @@ _LINE_WIDTH = 96
 
 
 def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
-    """Order the held-out paragraphs of three sentences, and print the model's surest few.
+    """Order the held-out paragraphs of three sentences with the workdir's model, and print a few.
 
-    They are printed whether right or wrong, and then comes the share of all that are right.
+    The few are those with the highest confidence, whether right or wrong. A last line gives the
+    share of all the paragraphs that are right.
     """
     split = "test" if config.train.score_test else "validation"
     held_out = [example.sentences for example in main_source(config.data).read(split)]
@@ -37,10 +38,13 @@ def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
         verdict = "Right" if result.sentences == truth else "Wrong"
         print(f"\n{verdict}, with confidence {result.confidence:.2f}:")
         for sentence in result.sentences:
-            place = f"  {truth.index(sentence) + 1}. "
-            indent = " " * len(place)
-            print(
-                textwrap.fill(sentence, _LINE_WIDTH, initial_indent=place, subsequent_indent=indent)
-            )
+            print(_numbered(truth.index(sentence) + 1, sentence))
     right = sum(result.sentences == truth for truth, result in pairs)
     print(f"\nOf all {len(pairs)} such paragraphs, {right / len(pairs):.0%} are exactly right.")
+
+
+def _numbered(number: int, sentence: str) -> str:
+    """Return a sentence as an item of a numbered list, wrapped with a hanging indent."""
+    label = f"  {number}. "
+    indent = " " * len(label)
+    return textwrap.fill(sentence, _LINE_WIDTH, initial_indent=label, subsequent_indent=indent)

@@ -26,16 +26,17 @@ def evaluated_model(request: Request, workdir: epath.Path) -> files.AnyPath:
     Raises:
         UserError: If a flag names another model, although the workdir has one.
     """
-    config, own = request.config, workdir / "model"
-    if first_model := config.train.init_from:
-        if not own.exists():
-            return start.locate_first_model(first_model, config.model.sentence_encoder)
-        record = previous_record(workdir)
-        if "train.init_from" in request.flags and first_model != record["train"]["init_from"]:
-            raise UserError(
-                f"{workdir} has a model of its own; score {first_model} in a new --workdir"
-            )
-    return own
+    config, own_model = request.config, workdir / "model"
+    first_model = config.train.init_from
+    if not first_model:
+        return own_model
+    if not own_model.exists():
+        return start.locate_first_model(first_model, config.model.sentence_encoder)
+    record = previous_record(workdir)
+    # A flag may repeat the model that the run started from.
+    if "train.init_from" in request.flags and first_model != record["train"]["init_from"]:
+        raise UserError(f"{workdir} has a model of its own; score {first_model} in a new --workdir")
+    return own_model
 
 
 def timed_model(request: Request, workdir: epath.Path) -> files.AnyPath | None:
@@ -79,7 +80,8 @@ def evaluate(
     corpus = tokens.open_held_out(config, run, workdir, model.spec, model.tokenizer, mix)
 
     decoded = {}
-    if len(corpus.validation) or not config.train.score_test:
+    validation_only = not config.train.score_test
+    if validation_only or len(corpus.validation) > 0:
         decoded["validation"] = result_files.decode(config, model, corpus, "validation")
     name = hosts.on_primary(lambda: _begin_evaluation(workdir, config, corpus.summary))
     return result_files.report_on(config, workdir / name, model, corpus, decoded)

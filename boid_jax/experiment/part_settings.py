@@ -47,52 +47,57 @@ _OWN_SETTING = re.compile(r"(model\.\w+?)_settings\..+")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-def owner(key: str) -> str:
-    """Return the key that names the part whose own setting `key` is, or "" for any other key.
+def part_key_of(key: str) -> str:
+    """Return "model.decoder" for "model.decoder_settings.width", and likewise for the encoders.
 
-    For "model.decoder_settings.width", that is "model.decoder".
+    For a key that is outside the `model.*_settings` sections, the result is "".
     """
     match = _OWN_SETTING.fullmatch(key)
     return match[1] if match else ""
 
 
-def without(values: Settings) -> Settings:
-    """Return a config's values without the parts' own settings, so that the parts can change."""
-    return {key: value for key, value in values.items() if not owner(key)}
+def without_own_settings(values: Settings) -> Settings:
+    """Drop the `model.*_settings` keys, which fit only the present encoders and decoder."""
+    return {key: value for key, value in values.items() if not part_key_of(key)}
 
 
-def unused(values: Settings) -> dict[str, tuple[str, ...]]:
-    """Return the keys that none of a config's parts reads, each with the parts that would.
+def unused_keys(values: Settings) -> dict[str, tuple[str, ...]]:
+    """Return the config keys that the model ignores, each with the names of the parts that read it.
 
-    A user's own part may read any key, so with one of those the result is empty.
+    A part is an encoder or a decoder. One that the user wrote may read any key, so with such a part
+    the result is empty.
     """
     if _users_parts(values):
         return {}
-    names = {values["model.sentence_encoder"], values["model.paragraph_encoder"]}
-    # "topic" names both a paragraph encoder and the only decoder that is among the readers.
+    in_use = {values["model.sentence_encoder"], values["model.paragraph_encoder"]}
+    in_use |= tuning.encoders(values)
+    # Only one decoder reads any key of `_READERS`. The others are left out, since a decoder such as
+    # "lstm" would be taken for the encoder of the same name.
     if values["model.decoder"] == "topic":
-        names.add("topic")
-    names |= tuning.encoders(values)
-    return {key: readers for key, readers in _READERS.items() if names.isdisjoint(readers)}
+        in_use.add("topic")
+    return {key: readers for key, readers in _READERS.items() if in_use.isdisjoint(readers)}
 
 
-def complete(values: Settings) -> Settings:
-    """Return all the own settings of a config's parts: the given ones, and else their defaults.
+def all_own_settings(values: Settings) -> Settings:
+    """Return every `model.*_settings` key of a config, with its given value or else its default.
 
-    A part's settings are those of its fields whose default a saved model can hold.
+    There is one such key for each field of an encoder's or the decoder's class, if the field's
+    default can be stored in a saved model.
     """
     defaults = {}
     for role, part in _classes(values).items():
         for field in dataclasses.fields(part):
-            is_flaxs_own = field.name in ("parent", "name")
-            if not is_flaxs_own and _is_plain(field.default):
+            is_added_by_flax = field.name in ("parent", "name")
+            if not is_added_by_flax and _can_be_saved(field.default):
                 defaults[f"model.{role}_settings.{field.name}"] = field.default
-    given = {key: convert(key, value, defaults) for key, value in values.items() if owner(key)}
+    given = {
+        key: convert(key, value, defaults) for key, value in values.items() if part_key_of(key)
+    }
     return defaults | given
 
 
 def convert(key: str, value: Any, defaults: Settings) -> Any:
-    """Return a value for a part's own setting, in the type that the key has in `defaults`.
+    """Convert the value of a key such as "model.decoder_settings.width" to its default's type.
 
     Raises:
         UserError: If the part has no such setting, or the value does not suit the setting.
@@ -102,22 +107,23 @@ def convert(key: str, value: Any, defaults: Settings) -> Any:
         known = [name.removeprefix(prefix) for name in defaults if name.startswith(prefix)]
         raise UserError(f"unknown config key {key!r}; that part has {', '.join(known) or 'none'}")
     value = parse_value(key, value, defaults[key])
-    if not _is_plain(value):
+    if not _can_be_saved(value):
         raise UserError(f"{key} is {value!r}, which a saved model cannot hold")
     return value
 
 
-def _is_plain(value: Any) -> bool:
+def _can_be_saved(value: Any) -> bool:
     """Whether a value is None, a bool, a number, a string, or a tuple of such values."""
     if isinstance(value, tuple):
-        return all(map(_is_plain, value))
+        return all(map(_can_be_saved, value))
     return value is None or type(value) in (bool, int, float, str)
 
 
 def _classes(values: Settings) -> dict[str, type]:
-    """Return the class of each part that a config names, by the part's role."""
-    names: dict[str, Any] = {role: values[f"model.{role}"] for role in parts.TABLES}
-    return {role: parts.chosen(ModelSpec(**names), role) for role in parts.TABLES}
+    """Return the classes of a config's two encoders and decoder, by role, such as "decoder"."""
+    name_by_role: dict[str, Any] = {role: values[f"model.{role}"] for role in parts.TABLES}
+    spec = ModelSpec(**name_by_role)
+    return {role: parts.chosen(spec, role) for role in name_by_role}
 
 
 def _users_parts(values: Settings) -> list[type]:
@@ -170,7 +176,10 @@ def users_code(config_file: Path, *modules: ModuleType | None) -> dict[str, str]
 
 
 def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
-    """Yield the full name of all that a file imports, be that a module or a name within one."""
+    """Yield the absolute name of everything that a file in `package` imports.
+
+    `from a import b` yields both "a" and "a.b", since b may be a module.
+    """
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -182,7 +191,10 @@ def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def _users_file(name: str) -> _SourceFile | None:
-    """Return the file of the module `name`, or None if it is ours, is installed or is no module."""
+    """Return the source file of the module `name`, if the user wrote that module.
+
+    The result is None for boid_jax, for an installed library, and for a name that is no module.
+    """
     if name.split(".")[0] == "boid_jax":
         return None
     try:

@@ -81,7 +81,7 @@ def resolve(
     # To score a saved model takes one stage, with that model's settings.
     if scored:
         _check_agreement(values, request.flags, scored)
-        values = part_settings.without(values) | _model_section(scored)
+        values = part_settings.without_own_settings(values) | _model_section(scored)
         config = freeze(_completed(values, request))
         validate(config)
         decode_spec(config).check(scored)
@@ -95,17 +95,18 @@ def resolve(
 
     # An accelerator has defaults of its own.
     if accelerator:
-        settled = _set_by_user(request) | inherited.keys()
-        suited = {key: x for key, x in accelerator_defaults(values).items() if key not in settled}
-        _log_changes(values, suited, "the default on an accelerator")
-        values |= suited
+        decided = _set_by_user(request) | inherited.keys()
+        defaults = {key: x for key, x in accelerator_defaults(values).items() if key not in decided}
+        _log_changes(values, defaults, "the default on an accelerator")
+        values |= defaults
 
     values = _completed(values, request)
     config = freeze(values)
     validate(config)
     _check_used(values, request, begun)
     stages = stages_of(values, workdir)
-    for stage in reversed(stages):  # The user's own settings are the last stage's.
+    # The last stage is checked first, since its errors name the values that the user gave.
+    for stage in reversed(stages):
         parts.check(model_spec(stage.config))
         train_spec(stage.config).check(devices, stage.section)
     decode_spec(config).check(model_spec(config))
@@ -131,7 +132,8 @@ def accelerator_defaults(values: Settings) -> Settings:
 def _set_by_user(request: Request) -> set[str]:
     """Return the keys that the user set, with a flag or in the config file.
 
-    A file's `train.shapes` does not count, since that key only trades padding against compiling.
+    `train.shapes` counts only as a flag. It is the number of batch shapes to compile, and the best
+    number depends on the machine, which a config file does not know.
     """
     in_the_file = request.chosen.keys() - {"train.shapes"}
     return in_the_file | request.flags
@@ -145,10 +147,10 @@ def _log_changes(values: Settings, changes: Settings, reason: str) -> None:
 
 
 def _inherited(values: Settings, request: Request, begun: Settings, scoring: bool) -> Settings:
-    """Return the values that a command takes from the run that has begun: those it does not set.
+    """Return the values of a begun run that carry over into a command which does not set them.
 
-    To name a data set or a preset is to set its values. So a request for another of either takes
-    none of those values, and is refused later for how it differs from the run.
+    The `data` keys carry over only if the command names the run's data set, and the other keys only
+    if it names the run's preset.
 
     Args:
         values: The request's config, by dotted key.
@@ -160,16 +162,17 @@ def _inherited(values: Settings, request: Request, begun: Settings, scoring: boo
     same_preset = values["preset"] == begun.get("preset")
     scores_other_text = scoring and values["data.path"] not in ("", begun.get("data.path"))
 
-    def applies(key: str) -> bool:
-        if part_key := part_settings.owner(key):
-            # A part's own setting applies unless a flag names another part for that role.
-            same_part = values[part_key] == begun.get(part_key, values[part_key])
-            return same_preset and (same_part or part_key not in request.flags)
+    def carries_over(key: str) -> bool:
+        if part_key := part_settings.part_key_of(key):
+            # A key such as model.decoder_settings.width is dropped if a flag replaces the decoder.
+            part_differs = part_key in begun and values[part_key] != begun[part_key]
+            replaced_by_flag = part_differs and part_key in request.flags
+            return same_preset and not replaced_by_flag
         if key not in values:  # The record also holds versions, devices and counts.
             return False
         if not key.startswith("data."):
             return same_preset
-        if scores_other_text:  # It is split into sentences as the run's text was, and no more.
+        if scores_other_text:  # Only the way to split text into sentences applies to other text.
             return same_data and key == "data.splitter"
         return same_data
 
@@ -177,7 +180,7 @@ def _inherited(values: Settings, request: Request, begun: Settings, scoring: boo
     return {
         key: value
         for key, value in begun.items()
-        if key not in set_by_user and not key.startswith(_OF_ONE_COMMAND) and applies(key)
+        if key not in set_by_user and not key.startswith(_OF_ONE_COMMAND) and carries_over(key)
     }
 
 
@@ -191,9 +194,10 @@ def _check_agreement(values: Settings, keys: set[str], saved: ModelSpec) -> None
     saved_values = _model_section(saved)
     for key in sorted(keys):
         value = values[key]
-        if part_settings.owner(key):  # A flag for a part's own setting is still text.
-            declared = saved_values | part_settings.complete(saved_values)
-            value = part_settings.convert(key, value, declared)
+        if part_settings.part_key_of(key):
+            # The flag for a `model.*_settings` key is still text, and needs the saved value's type.
+            typed_values = saved_values | part_settings.all_own_settings(saved_values)
+            value = part_settings.convert(key, value, typed_values)
         if key == "model.pretrained" and saved_values[key] == PurePath(value).name:
             continue  # A saved model keeps only the name of a local folder.
         if key in saved_values and saved_values[key] != value:
@@ -203,20 +207,22 @@ def _check_agreement(values: Settings, keys: set[str], saved: ModelSpec) -> None
 def _check_backbone_flags(values: Settings, request: Request, begun: Settings) -> None:
     """Refuse a flag that asks for another backbone than the model of `train.init_from` has.
 
-    A flag that repeats the begun run's value is not checked, since that model may be gone by now.
+    `begun` is the config of the run that is resuming, or {}. A flag that repeats a value of that
+    config passes without a look at the model, which may be gone by now.
     """
-    flagged = {"model.pretrained", "model.pretrained_layers"} & request.flags
-    unchecked = {key for key in flagged if values[key] != begun.get(key)}
-    if unchecked:
+    backbone_flags = {"model.pretrained", "model.pretrained_layers"} & request.flags
+    new_flags = {key for key in backbone_flags if values[key] != begun.get(key)}
+    if new_flags:
         path = start.locate_first_model(values["train.init_from"], values["model.sentence_encoder"])
-        _check_agreement(values, unchecked, load_spec(path))
+        _check_agreement(values, new_flags, load_spec(path))
 
 
 def _from_bundled_model(values: Settings, request: Request) -> Settings:
-    """Return the `model` keys that a run takes from the default model, if it starts from that.
+    """Return the `model` values to adopt from the model that ships with the package, if any.
 
-    With `train.init_from=bundled`, a preset with another sentence encoder gives way to the default
-    model, unless the user chose that encoder. Any other key that the user chose stays too.
+    They are adopted if `train.init_from` is "bundled" and the preset has another sentence encoder
+    than that model. A key that the user chose is left out. If the user chose the sentence encoder
+    itself, nothing is adopted.
     """
     name, encoder = values["train.init_from"], values["model.sentence_encoder"]
     path = start.locate_first_model(name, encoder)
@@ -231,20 +237,21 @@ def _from_bundled_model(values: Settings, request: Request) -> Settings:
 
 
 def _completed(values: Settings, request: Request) -> Settings:
-    """Return the values with those that follow from the model's parts: their settings and code."""
+    """Return the values, plus those that follow from the choice of encoders and decoder."""
     values = dict(values)
     if values["model.sentence_encoder"] == "vectors":
         values |= _for_vectors(values, request.flags)
-    values |= part_settings.complete(values)
-    # "code" is a fingerprint of the user's own parts. With none of those, the key keeps its value.
-    values["code"] = part_settings.code_fingerprint(values, request.path) or values["code"]
+    values |= part_settings.all_own_settings(values)
+    if fingerprint := part_settings.code_fingerprint(values, request.path):
+        values["code"] = fingerprint  # A resumed run notices by this that the user's code changed.
     return values
 
 
 def _for_vectors(values: Settings, flags: set[str]) -> Settings:
     """Return the values that the `vectors` encoder needs, and refuse a flag that sets another.
 
-    A sentence's tokens are then its vector's entries, of which none may be cut off.
+    That encoder takes a ready-made vector for each sentence. The vector's entries are stored as the
+    sentence's tokens, so `model.max_tokens` must equal the vector's size.
     """
     needed = {"data.field": vectors.FIELD, "model.max_tokens": values["model.embedding_size"]}
     for key in sorted(needed.keys() & flags):
@@ -256,9 +263,10 @@ def _for_vectors(values: Settings, flags: set[str]) -> Settings:
 def _check_used(values: Settings, request: Request, begun: Settings) -> None:
     """Refuse a flag that changes a key which none of the model's parts reads.
 
-    Such a change in a config file gets only a warning, since one file serves many presets.
+    Such a change in a config file gets only a warning, since one file serves many presets. A value
+    is no change if the resuming run, whose config is `begun`, has it already.
     """
-    for key, readers in part_settings.unused(values).items():
+    for key, readers in part_settings.unused_keys(values).items():
         if key not in request.chosen:
             continue
         default = request.chosen[key]  # `chosen` holds the value that the user's choice replaced.

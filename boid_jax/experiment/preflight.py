@@ -72,11 +72,12 @@ def check(
     needs_download = mode != "benchmark" and not config.data.path and config.data.name != "demo"
     if needs_download:
         download.checksums(config.data.name)  # This refuses a data set that has no download.
+    on_hosts = None if visible is None else set(map(Path, visible))
     for key, path in _local_paths(config):
-        _check_path(key, path, visible)
-    if visible is not None:
-        for path in _code(request):
-            _check_path("the run's code", path, visible)
+        _check_path(key, path, on_hosts)
+    if on_hosts is not None:
+        for path in _source_files(request):
+            _check_path("the run's code", path, on_hosts)
 
     lines = [f"{mode} {config.preset} on {hosts} x {devices_each} devices"]
     if mode == "train":
@@ -94,17 +95,18 @@ def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
     if config.data.mixture:
         named += [("data.mixture", data.path) for data in mixture.sections(config.data).values()]
     backbone = config.model.pretrained
-    if backbone.startswith(("/", ".", "~")) or Path(backbone).is_dir():  # or else a hub's name
+    is_folder = backbone.startswith(("/", ".", "~")) or Path(backbone).is_dir()
+    if is_folder:  # Anything else is the name of a model on Hugging Face.
         named.append(("model.pretrained", backbone))
     for key, path in named:
         if path not in ("", "bundled") and files.is_local(path) and not path.startswith(DOWNLOAD):
             yield key, Path(path)
 
 
-def _code(request: Request) -> list[Path]:
+def _source_files(request: Request) -> list[Path]:
     """Return the config file, the user's modules that it imports, and our modules that are in use.
 
-    A module inside the working directory has its path from there.
+    The paths of modules inside the working directory are relative to it.
     """
     users = list(part_settings.users_code(request.path))
     modules = [module for name, module in sys.modules.items() if name.startswith("boid_jax.")]
@@ -117,29 +119,38 @@ def _code(request: Request) -> list[Path]:
     return paths
 
 
-def _check_path(name: str, path: Path, visible: list[str] | None) -> None:
-    """Refuse a file or a folder that is missing here, or that the hosts will not have in full.
+def _check_path(name: str, path: Path, on_hosts: set[Path] | None) -> None:
+    """Refuse a file or a folder that the run's hosts will not have.
 
     Args:
         name: What the message calls the path, such as its config key.
         path: The file or the folder.
-        visible: The files that the hosts get from this checkout, and by absolute paths the folders
-            that they have mounted. None if the hosts share our disk.
+        on_hosts: The paths that exist on the hosts, or None if the hosts share our disk.
     """
-    on_hosts = set(map(Path, visible or ()))
-    is_mounted = path.is_absolute() and not on_hosts.isdisjoint([path, *path.parents])
-    if is_mounted:  # It need not be here.
-        return
+    if on_hosts is not None and _is_mounted(path, on_hosts):
+        return  # It need not exist on this machine.
     if not path.expanduser().exists():
         raise UserError(f"{name}: {path}: no such file or folder")
-    if visible is None:
-        return
+    if on_hosts is not None:
+        _check_copied(name, path, on_hosts)
 
-    # Check a folder's files, less those whose names start with a dot, or else the path itself.
+
+def _is_mounted(path: Path, on_hosts: set[Path]) -> bool:
+    """Whether a path is on a disk that the hosts mount, which `on_hosts` lists by absolute path."""
+    return path.is_absolute() and any(folder in on_hosts for folder in [path, *path.parents])
+
+
+def _check_copied(name: str, path: Path, on_hosts: set[Path]) -> None:
+    """Refuse a file, or a folder with a file, that is not copied from the checkout to the hosts.
+
+    `on_hosts` has the files that are copied, and `name` is what the message calls the path. Hidden
+    files in a folder are ignored.
+    """
     files_inside = [file for file in path.rglob("[!.]*") if file.is_file()]
     for file in sorted(files_inside or [path]):
         # Git may track a link whose target is outside the checkout, and the hosts lack that target.
-        if file not in on_hosts or not file.resolve().is_relative_to(Path.cwd()):
+        is_copied = file in on_hosts and file.resolve().is_relative_to(Path.cwd())
+        if not is_copied:
             raise UserError(
                 f"{name}: the workers will not have {file}. They get only the files that git "
                 "tracks, by their paths from the checkout's root. Add it to git, or put data in a "
@@ -164,7 +175,11 @@ def _describe(stage: Stage, first_stage: Stage, devices: int) -> list[str]:
 
 
 def _describe_steps(config: ConfigDict) -> str:
-    """Say how many steps a stage's epochs take, on its download or on a corpus of a stated size."""
+    """Say how many steps a stage's epochs take.
+
+    Only the size of an unchanged standard data set is known in advance. For any other corpus, the
+    steps are given for a round number of paragraphs.
+    """
     data, train = config.data, config.train
     is_changed = data.path or data.extra_paths or data.max_read or data.max_train_paragraphs
     if not is_changed and (data.name, data.size) in _PARAGRAPHS:
@@ -188,14 +203,16 @@ def _describe_memory(config: ConfigDict, first_config: ConfigDict) -> str:
     `first_config`. They are looked up only if they are on this disk.
     """
     spec = dataclasses.replace(model_spec(config), vocab_size=config.data.vocab_size)
-    offline_config = ConfigDict(first_config.to_dict())  # a copy that is to need no download
+    offline_config = ConfigDict(first_config.to_dict())
     if first_model := offline_config.train.init_from:
-        if first_model != "bundled" and not Path(first_model).expanduser().exists():
+        is_on_disk = first_model == "bundled" or Path(first_model).expanduser().exists()
+        if not is_on_disk:
             return f"not known without {first_model}"
     elif spec.pretrained:
-        offline_config.model.pretrained = pretrained.on_disk(spec.pretrained)
-        if not offline_config.model.pretrained:
+        local_copy = pretrained.on_disk(spec.pretrained)
+        if not local_copy:
             return f"not known until {spec.pretrained} is downloaded"
+        offline_config.model.pretrained = local_copy
 
     initialisation = start.find_initialisation(offline_config)
     if initialisation.tokenizer:

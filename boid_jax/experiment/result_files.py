@@ -19,7 +19,10 @@ from boid_jax.store.saved import SavedModel
 
 
 def decode(config: ConfigDict, model: SavedModel, corpus: Corpus, split: str) -> list[Decoded]:
-    """Order every paragraph of the split "validation" or "test". The test's come with gates."""
+    """Order every paragraph of the split "validation" or "test".
+
+    For the test split, the results also hold the values of BOID's gates, for analysis.npz.
+    """
     return evaluation.decode_split(
         Predictor.of(model, cache=DiskCache()),  # as `Orderer.load` serves it
         getattr(corpus, split),
@@ -50,7 +53,7 @@ def report_on(
 
     def summarise_and_write() -> dict[str, Any]:
         report = evaluation.summarise(decoded, model.calibration, model.decode.beam_size)
-        if corpus.origins:
+        if corpus.origins:  # Only a mixture has these: the corpus that each paragraph is from.
             report["by_corpus"] = {
                 split: evaluation.by_corpus(paragraphs, corpus.origins[split], model.calibration)
                 for split, paragraphs in decoded.items()
@@ -96,7 +99,7 @@ def _analysis(decoded: list[Decoded]) -> bytes:
 
 
 def _stack_padded(arrays: list[np.ndarray], fill: float) -> np.ndarray:
-    """Stack arrays of one rank, each padded with `fill` at the end of every axis to the largest."""
+    """Stack arrays of different shapes, after padding the end of every axis with `fill`."""
     largest = np.max([array.shape for array in arrays], axis=0)
     stacked = np.full((len(arrays), *largest), fill, arrays[0].dtype)
     for row, array in zip(stacked, arrays, strict=True):

@@ -48,29 +48,30 @@ def freeze(values: Settings) -> FrozenConfigDict:
 def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
     """Return a run's stages in the order of training. The last one's folder is the workdir."""
     stages: list[Stage] = []
-    remaining = dict(values)  # the run's values, as the stages so far leave them for the next
+    next_values = dict(values)  # what the next stage starts from
 
     if steps := tuning.steps(values):
         folder = workdir / tuning.NAME
-        config = _first_config(part_settings.without(values) | tuning.settings(values))
+        tuning_values = part_settings.without_own_settings(values) | tuning.settings(values)
+        config = _earlier_stage_config(tuning_values)
         stages.append(Stage(folder, config, config, section=tuning.NAME, steps=steps))
-        remaining["train.init_from"] = str(folder)
+        next_values["train.init_from"] = str(folder)
 
     if values["train.pretrain_epochs"]:
         if changes := _pretraining_settings(values):
             folder = workdir / _PRETRAIN
-            config = _first_config(remaining | changes)
+            config = _earlier_stage_config(next_values | changes)
             inner_path_keys = ("train.init_from",) if stages else ()
             stages.append(Stage(folder, config, config, inner_path_keys=inner_path_keys))
-            remaining["train.init_from"] = str(folder)
-        remaining["data.extra_paths"] = ""  # With pretraining, the last stage reads no extra text.
+            next_values["train.init_from"] = str(folder)
+        next_values["data.extra_paths"] = ""  # The extra corpora are for pretraining alone.
 
-    stages.append(Stage(workdir, freeze(remaining), recorded=freeze(values)))
+    stages.append(Stage(workdir, freeze(next_values), recorded=freeze(values)))
     return stages
 
 
-def _first_config(values: Settings) -> FrozenConfigDict:
-    """Return the config of a stage ahead of the last. It has no stages, and scores no test."""
+def _earlier_stage_config(values: Settings) -> FrozenConfigDict:
+    """Return the config of a stage before the last, with pretraining and test scoring off."""
     return freeze(values | {"train.pretrain_epochs": 0, "train.score_test": False})
 
 
@@ -84,9 +85,10 @@ def _pretraining_settings(values: Settings) -> Settings:
 
 
 def _on_leftovers(values: Settings) -> Settings:
-    """Return the settings to pretrain on all the paragraphs that a mixture's shares leave over.
+    """Return the settings to pretrain on the paragraphs of a mixture that the last stage omits.
 
-    With one decoder and no pair features (`data.unread`), such training is cheap.
+    There are many of those, so the stage is made cheap. It decodes in one direction only, and with
+    `data.unread` the backbone computes no features of sentence pairs.
     """
     return {
         "data.unread": True,
@@ -118,6 +120,6 @@ def _on_extra_corpora(values: Settings) -> Settings:
         "drop_overlap": True,
         "extra_paths": ",".join(others),
         "exclude_paths": ",".join(excluded),
-        "held_out_only": (own_corpus,),
+        "held_out_only": (own_corpus,),  # It is never excluded whole, even if unsplit.
     }
     return dict(flatten({"data": data})) | {"train.epochs": values["train.pretrain_epochs"]}

@@ -54,8 +54,8 @@ class Initialisation(NamedTuple):
 def locate_first_model(name: str, encoder: str) -> files.AnyPath:
     """Return the folder of the model that `train.init_from` names.
 
-    Unless a folder has that name, "bundled" stands for the fast model if `encoder` is that model's
-    sentence encoder, and otherwise for the default model.
+    The name "bundled" stands for a model that ships with the package, unless a folder has that
+    name. There are two such models, and the run's sentence `encoder` chooses between them.
     """
     if name == "bundled" and not files.resolve(name).exists():
         return locate(None, fast=encoder == "bert_one_pass")
@@ -63,9 +63,10 @@ def locate_first_model(name: str, encoder: str) -> files.AnyPath:
 
 
 def for_stage(stage: Stage, record: dict[str, Any]) -> Initialisation:
-    """Return the initialisation of a stage, given its `record`, which is {} until it has begun.
+    """Return the spec, the tokenizer and the source of weights that a stage starts from.
 
-    A stage that has begun goes on even if the model that it started from is gone.
+    `record` is the stage's config.json, or {} if the stage has not begun. One that has begun goes
+    on even if the model that it started from is gone.
     """
     config = stage.config
     if record and config.train.init_from:
@@ -93,11 +94,12 @@ def find_initialisation(config: ConfigDict, record: dict[str, Any] | None = None
 
 
 def _from_saved_model(spec: ModelSpec, name: str) -> Initialisation:
-    """Start from a saved model, which must have the same sentence encoder or lend its backbone."""
+    """Start from the saved model `name`, in whole or else from its pretrained backbone alone."""
     saved = load_model(locate_first_model(name, spec.sentence_encoder))
     same_encoder = saved.spec.sentence_encoder == spec.sentence_encoder
-    lends_backbone = saved.spec.bert and spec.pretrained
-    if not same_encoder and not lends_backbone:
+    both_have_backbones = saved.spec.bert and spec.pretrained
+    is_compatible = same_encoder or both_have_backbones
+    if not is_compatible:
         raise UserError(
             f"train.init_from: {name} has the {saved.spec.sentence_encoder} encoder and this "
             f"config has {spec.sentence_encoder}; use the preset that it was trained with"
@@ -106,7 +108,11 @@ def _from_saved_model(spec: ModelSpec, name: str) -> Initialisation:
 
 
 def _from_pretrained_model(spec: ModelSpec, record: dict[str, Any] | None) -> Initialisation:
-    """Start from `model.pretrained`, with the commit and the loader of the run's record, if any."""
+    """Start from the pretrained model that `spec` names.
+
+    A run that resumes passes its config.json as `record`. It gets the same commit of that model as
+    when it began, read by the same version of our loading code.
+    """
     if record:
         commit = record["versions"].get("pretrained", "")
         repository = pretrained.find(spec.pretrained, commit)
@@ -118,10 +124,10 @@ def _from_pretrained_model(spec: ModelSpec, record: dict[str, Any] | None) -> In
 
 
 def _from_own_files(stage: Stage, record: dict[str, Any]) -> Initialisation:
-    """Find in a begun stage's folder what the model of `train.init_from` gave, less the weights.
+    """Recover a begun stage's tokenizer and backbone sizes, once `train.init_from` is gone.
 
-    That is the tokenizer, and the sizes of any backbone. The stage's own saved model has both.
-    Until the stage has saved one, its tokens have the tokenizer.
+    The model that the stage has saved has both. If it has saved none yet, the tokenizer comes from
+    the stage's copy of its tokenised corpus, which its config.json (`record`) identifies.
 
     Raises:
         UserError: If the folder lacks either.
@@ -131,7 +137,7 @@ def _from_own_files(stage: Stage, record: dict[str, Any]) -> Initialisation:
         own = load_model(stage.folder / "model")
         return Initialisation(dataclasses.replace(spec, bert=own.spec.bert), own.tokenizer)
     tokenizer = tokens.kept_tokenizer(stage.folder, record)
-    # Such a tokenizer comes with a backbone, whose sizes the kept tokens do not tell.
+    # A subword tokenizer implies a backbone, whose sizes only a saved model could tell.
     has_backbone = isinstance(tokenizer, PieceTokenizer)
     if tokenizer is None or has_backbone:
         name = stage.config.train.init_from
@@ -192,7 +198,8 @@ def first_weights(
             )
         params[path] = given[path]
 
-    # A cross-encoder's weights include statistics of its features, which no pretrained model has.
+    # The backbone's weights include the mean and the spread of its features. A pretrained model
+    # does not give those, so they are measured.
     lacks_statistics = any(path not in given for path in backbone_weights(params))
     if lacks_statistics:
         params |= _feature_statistics(spec, params, corpus)
@@ -216,9 +223,9 @@ def _fill_word_vectors(
 
 
 def _feature_statistics(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[str, np.ndarray]:
-    """Measure a cross-encoder on a sample of training pairs, and return the results as weights.
+    """Run the backbone on a sample of sentence pairs, and return statistics to add to `params`.
 
-    These are the mean and the spread of its features, and for int8 the sizes of its activations.
+    These are the mean and the spread of its features, and for int8 the RMS of its activations.
     """
     sample = []
     for index in np.linspace(0, len(corpus.train) - 1, _FEATURE_SAMPLE).astype(int):
@@ -243,41 +250,43 @@ def _inherited_weights(
     if saved and saved.spec.sentence_encoder == spec.sentence_encoder:
         return dict(saved.params)
     if saved:
-        name_in_bert = inventory(saved.spec).pretrained  # by the path in the saved model
-        backbone = {name: saved.params[path] for path, name in name_in_bert.items()}
+        # With another sentence encoder, the backbone may have another path within the model.
+        backbone_name_by_path = inventory(saved.spec).pretrained
+        backbone = {name: saved.params[path] for path, name in backbone_name_by_path.items()}
         return _weights_beside_backbone(spec, saved) | _placed_backbone(spec, backbone)
     if repository and spec.bert:
         loaded = bert_files.load_bert(repository, spec.bert.layers)
-        # The stored table may have more rows than the tokenizer has tokens.
+        # The pretrained word embeddings may have more rows than the tokenizer has tokens.
         loaded["words"] = loaded["words"][: spec.vocab_size]
         return _placed_backbone(spec, loaded)
     return {}
 
 
 def _weights_beside_backbone(spec: ModelSpec, saved: SavedModel) -> dict:
-    """Return what a saved model with another sentence encoder gives, apart from its backbone.
+    """Return the weights outside the backbone that `spec` can take from a saved model.
 
-    Two encoders may give one name to layers that have nothing in common. So a weight of the saved
-    encoder is taken only if its shape fits.
+    The saved model has another sentence encoder, whose layers may share names with unrelated layers
+    of `spec`. So a weight of that encoder is taken only if its shape fits.
     """
     shapes = inventory(spec).shapes
     given = {}
     for path, value in saved.params.items():
-        if path.startswith("sentence_encoder/"):
-            fits = path in shapes and shapes[path].shape == value.shape
-            if not fits or path.startswith(BACKBONE):
-                continue
-        given[path] = value
+        if path.startswith(BACKBONE):
+            continue
+        fits = path in shapes and shapes[path].shape == value.shape
+        if fits or not path.startswith("sentence_encoder/"):
+            given[path] = value
     return given
 
 
 def _placed_backbone(spec: ModelSpec, backbone: dict) -> dict:
-    """Return a backbone's weights by their paths in the whole model, given those within `Bert`.
+    """Key a backbone's weights by their paths in the whole model, instead of those within `Bert`.
 
     A backbone that never trains is rounded to 8 bits now, as `boid_jax.bundle` would round it
     later, so that the rest of the model learns from the features that it will be served with.
     """
     weights = inventory(spec)
-    if weights.fixed.issuperset(weights.pretrained):
+    never_trains = weights.fixed.issuperset(weights.pretrained)
+    if never_trains:
         backbone = quantisation.restore(quantisation.shrink(backbone))
     return {path: backbone[name] for path, name in weights.pretrained.items() if name in backbone}

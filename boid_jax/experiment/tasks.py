@@ -42,7 +42,11 @@ def task_of(spec: ModelSpec) -> TrainingTask:
 
 
 def _ordering_job(stage: Stage, spec: ModelSpec, corpus: Corpus, frozen: Params) -> jobs.Job:
-    """Return the job of ordering a corpus's paragraphs. `frozen` serve to compute pair features."""
+    """Return the batches and the validation with which a model learns to order paragraphs.
+
+    `frozen` has the weights that do not train. A frozen backbone among them computes the features
+    of sentence pairs.
+    """
     config = stage.config
     job = jobs.on_paragraphs(
         spec,

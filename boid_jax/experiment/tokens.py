@@ -63,7 +63,7 @@ def open_corpus(
 
     Args:
         config: Names the text in its `data` section.
-        workdir: The folder of the stage that trains. Any tokens that it has kept come first.
+        workdir: The folder of the stage that trains. If it has a copy of the tokens, that is used.
         spec: The model.
         tokenizer: The model's tokenizer. If None, one is learned from the corpus.
         mix: Joins the corpora, if the config names a mixture.
@@ -72,8 +72,8 @@ def open_corpus(
         raise UserError("data.mixture needs one tokenizer for all: set model.pretrained")
 
     def locate(data: ConfigDict, index: int) -> _Arrays:
-        own = _as_begun(config.data, data, index, workdir)
-        return own or _for_training(Preparation(data, spec, tokenizer), workdir)
+        kept = _kept_in_place_of_files(config.data, data, index, workdir)
+        return kept or _arrays_for_training(Preparation(data, spec, tokenizer), workdir)
 
     corpus = _open_all(config.data, spec, workdir, locate, mix)
     if config.data.mixture:  # `mix` has augmented each of its corpora.
@@ -102,13 +102,12 @@ def open_held_out(
     """
 
     def locate(data: ConfigDict, index: int) -> _Arrays:
-        own = _as_begun(config.data, data, index, run)
-        return own or _for_scoring(data, spec, tokenizer, run)
+        kept = _kept_in_place_of_files(config.data, data, index, run)
+        return kept or _arrays_for_scoring(data, spec, tokenizer, run)
 
     corpus = _open_all(config.data, spec, workdir, locate, mix)
-    # "kept" counts a split's paragraphs. Arrays that were made for scoring have none for training,
-    # so any that have some are the run's own, and their summary has the counts already.
-    if corpus.summary["train"].get("kept"):
+    training_paragraphs = corpus.summary["train"].get("kept")
+    if training_paragraphs:  # The run trained on these arrays, and counted the overlap then.
         return corpus
     summary = dict(corpus.summary)
     seen = hosts.on_primary(lambda: _count_seen(corpus, run))
@@ -135,7 +134,11 @@ def kept_tokenizer(workdir: epath.Path, record: dict[str, Any]) -> Tokenizer | N
 def _open_all(
     data: ConfigDict, spec: ModelSpec, workdir: epath.Path, locate: _Locate, mix: mixture.Mix
 ) -> Corpus:
-    """Open the one corpus of a `data` section, or open all those of its mixture and join them."""
+    """Open the corpus that a config's `data` section names.
+
+    If it names a mixture, each corpus is opened and `mix` joins them. `locate` finds the token
+    arrays of one corpus, given its own `data` section and its index in the mixture.
+    """
     if not data.mixture:
         return _open_one(data, 0, workdir, locate)
     corpora = {}
@@ -145,7 +148,7 @@ def _open_all(
 
 
 def _open_one(data: ConfigDict, index: int, workdir: epath.Path, locate: _Locate) -> Corpus:
-    """Have the first host locate a corpus's arrays, and open them on every host."""
+    """Open one corpus on every host, once `locate(data, index)` has found its token arrays."""
     arrays = hosts.on_primary(functools.partial(locate, data, index))
     folder = _on_this_host(arrays, workdir)
     corpus = Corpus.open(folder, data.max_held_out)
@@ -155,33 +158,37 @@ def _open_one(data: ConfigDict, index: int, workdir: epath.Path, locate: _Locate
 
 
 def _on_this_host(arrays: _Arrays, workdir: epath.Path) -> Path:
-    """Return a local folder with the first host's arrays. They travel by way of the workdir."""
+    """Return a local folder that holds the token arrays which the first host has found.
+
+    The other hosts cannot read the first host's cache, so arrays that are there are copied into the
+    workdir, which all hosts share.
+    """
     folder = arrays.folder
     is_cached = hosts.on_primary(lambda: Path(folder).is_relative_to(files.cache_dir()))
     if is_cached and not hosts.is_alone():
         folder = workdir / "tokens" / arrays.data_hash
         hosts.on_primary(lambda: _copy_unless_whole(arrays.folder, folder))
-    hosts.on_each(lambda: _local(folder))  # One host's failure to fetch is then every host's.
-    return _local(folder)
+    # Fetching under `on_each` makes every host fail if one does. The second call fetches nothing.
+    hosts.on_each(lambda: _local_folder(folder))
+    return _local_folder(folder)
 
 
-def _as_begun(
-    whole: ConfigDict, data: ConfigDict, index: int, workdir: epath.Path
+def _kept_in_place_of_files(
+    run_data: ConfigDict, data: ConfigDict, index: int, workdir: epath.Path
 ) -> _Arrays | None:
-    """Return a begun run's own arrays of a corpus, if the corpus's files cannot lead to them.
+    """Return a begun run's copy of a corpus's token arrays, if the files are not to be read again.
 
-    That is so if the corpus is a download, if its files are gone, or if they are unchanged and yet
-    now divided into other splits. Otherwise this returns None, and the caller hashes the files,
-    which shows any change to them.
+    There are three such cases: the corpus is a download, its files are gone, or an earlier release
+    divided the same files into other splits. In any other case the result is None.
 
     Args:
-        whole: The config's `data` section.
-        data: The `data` section of the corpus, which in a mixture is one of several.
-        index: The corpus's index among those.
+        run_data: The config's `data` section.
+        data: The `data` section of this corpus, which differs from `run_data` in a mixture.
+        index: The corpus's index in the mixture, or else 0.
         workdir: The run's folder.
     """
     record = previous_record(workdir)
-    if not record or not _names_the_same_text(whole, record["data"]):
+    if not record or not _names_the_same_text(run_data, record["data"]):
         return None
     folder = _kept_for_training(workdir, record, index)
     if folder is None:
@@ -192,8 +199,8 @@ def _as_begun(
     if missing := _missing_paths(data):
         log.info("%s is gone, so this run reads its own tokens", missing[0])
         return arrays
-    digest = _main_digest(folder)
-    if _digest_now(data) != digest and _digest_of_former_splits(data) == digest:
+    kept_digest = _main_digest(folder)
+    if _digest_now(data) != kept_digest and _digest_of_former_splits(data) == kept_digest:
         log.info("%s is now divided differently; this run keeps its own splits", data.path)
         return arrays
     return None
@@ -202,15 +209,20 @@ def _as_begun(
 def _kept_for_training(
     workdir: epath.Path, record: dict[str, Any], index: int
 ) -> epath.Path | None:
-    """Return the folder of the arrays that a run has kept of its corpus `index`, if it is whole."""
-    recorded = record["data_summary"]
-    digest_of_folder = {folder: _main_digest(folder) for folder in _kept(workdir)}
-    wanted_digest = recorded["source_hashes"][index]
-    candidates = [folder for folder, digest in digest_of_folder.items() if digest == wanted_digest]
-    # A command that failed before its first checkpoint may have left other tokens of the same text.
-    own_names = _recorded_names(digest_of_folder, recorded)
-    candidates.sort(key=lambda folder: folder.name not in own_names)
-    for folder in candidates:
+    """Return the workdir's complete copy of the token arrays that a run trained on, or None.
+
+    `record` is the run's config.json, and `index` chooses among the corpora of a mixture.
+    """
+    summary = record["data_summary"]
+    digest_of_folder = {folder: _main_digest(folder) for folder in _kept_folders(workdir)}
+    corpus_digest = summary["source_hashes"][index]
+    same_text = [folder for folder, digest in digest_of_folder.items() if digest == corpus_digest]
+    # A command that failed before its first checkpoint may have left other tokens of the same text,
+    # so the folders that the record names are tried first.
+    recorded_names = _recorded_names(digest_of_folder, summary)
+    recorded = [folder for folder in same_text if folder.name in recorded_names]
+    others = [folder for folder in same_text if folder not in recorded]
+    for folder in recorded + others:
         if _has_training_text(folder) and is_whole(folder):
             return folder
     return None
@@ -219,20 +231,20 @@ def _kept_for_training(
 def _recorded_names(
     digest_of_folder: dict[epath.Path, str], recorded: dict[str, Any]
 ) -> tuple[str, ...]:
-    """Return the names of the folders of arrays that a run's `data_summary` stands for.
+    """Return the names of the folders of token arrays that a run trained on, one for each corpus.
 
-    A folder is named after its corpus's hash. A mixture records only one hash of all of those, so
-    its folders are the combination that gives the recorded hash.
+    A run on one corpus records its folder's name as "hash". A run on a mixture records only a
+    fingerprint of all the names, so combinations of names are tried until one gives it.
 
     Args:
         digest_of_folder: The run's kept folders, each with the digest of its corpus's files.
         recorded: The run's `data_summary`.
     """
-    names_of_corpus = [
-        [folder.name for folder, digest in digest_of_folder.items() if digest == wanted_digest]
-        for wanted_digest in recorded["source_hashes"]
+    candidates_by_corpus = [
+        [folder.name for folder, digest in digest_of_folder.items() if digest == corpus_digest]
+        for corpus_digest in recorded["source_hashes"]
     ]
-    for names in itertools.product(*names_of_corpus):
+    for names in itertools.product(*candidates_by_corpus):
         if files.fingerprint(list(names)) == recorded["hash"]:
             return names
     return (recorded["hash"],)
@@ -240,7 +252,8 @@ def _recorded_names(
 
 def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:
     """Whether a `data` section names the same files as a run's record, to be read the same way."""
-    # A last stage has no extra paths if the stage before it has trained on them.
+    # Empty paths match too. After pretraining on the extra corpora, the last stage's config has
+    # none, while its record still lists them.
     if data.extra_paths not in ("", recorded["extra_paths"]):
         return False
     return all(data[key] == recorded[key] for key in _WHICH_TEXT if key in recorded)
@@ -263,19 +276,23 @@ def _digest_now(data: ConfigDict) -> str:
 
 
 def _digest_of_former_splits(data: ConfigDict) -> str:
-    """Return the digest of the folder `data.path` under `upgrades.former_splits`; "" for a file."""
+    """Return the digest that the corpus at `data.path` has when split as up to release 0.4.
+
+    Those releases had other rules for which of a folder's files form which split. If the path is a
+    single file, the result is "".
+    """
     root = files.resolve(data.path)
     if not root.is_dir():
         return ""
     options = read_options(data)
-    splits = upgrades.former_splits(root)
-    parts = [file_part(path, split, options) for path, split in splits.items()]
-    source = from_layout(root, Layout(parts, list(splits)), options, data.splitter)
+    split_of_file = upgrades.former_splits(root)
+    parts = [file_part(path, split, options) for path, split in split_of_file.items()]
+    source = from_layout(root, Layout(parts, list(split_of_file)), options, data.splitter)
     return source.first(data.get("max_read", 0)).digest
 
 
-def _for_training(preparation: Preparation, workdir: epath.Path) -> _Arrays:
-    """Return the arrays of a corpus whose files are at hand: the run's copy, or else new ones."""
+def _arrays_for_training(preparation: Preparation, workdir: epath.Path) -> _Arrays:
+    """Return a corpus's token arrays: the workdir's copy, or else ones made from its files."""
     kept = workdir / "tokens" / preparation.hash
     if is_whole(kept):
         return _Arrays(preparation.hash, kept)
@@ -287,23 +304,30 @@ def _for_training(preparation: Preparation, workdir: epath.Path) -> _Arrays:
 
 
 def _recover(preparation: Preparation, record: dict[str, Any], workdir: epath.Path) -> Path:
-    """Return the folder of the arrays that a begun run trained on, when the run has no copy.
+    """Find or rebuild the token arrays of a begun run whose workdir has no copy of them.
+
+    `record` is the run's config.json. The result is the folder of the arrays.
 
     Raises:
         UserError: If the files are unchanged, but no way to read them gives the run's tokens.
     """
     if record["data_summary"]["hash"] != preparation.hash:
-        # The record has no counts of this corpus, which is part of a mixture or has changed.
+        # The corpus is part of a mixture, or has changed. The record then has no counts to check
+        # the arrays against, so any arrays of the corpus are accepted.
         cached = upgrades.former_cache_folder(preparation.hash)
         return cached if is_whole(cached) else preparation.prepare()
     for folder in _possible_readings(preparation):
-        if _matches(folder, record, workdir):
+        if _matches_record(folder, record, workdir):
             return folder
     raise cannot_resume(workdir)
 
 
 def _possible_readings(preparation: Preparation) -> Iterator[Path]:
-    """Yield each folder of arrays that a run may have made of a corpus, the likeliest first."""
+    """Yield a folder of token arrays for each way in which a release may have read a corpus.
+
+    The likeliest comes first: what an earlier release left in the cache. Then the corpus is
+    prepared anew, in each file format that it may have been read as.
+    """
     cached = upgrades.former_cache_folder(preparation.hash)
     if is_whole(cached):
         yield cached
@@ -317,7 +341,7 @@ def _possible_readings(preparation: Preparation) -> Iterator[Path]:
         yield folder
 
 
-def _matches(folder: Path, record: dict[str, Any], workdir: epath.Path) -> bool:
+def _matches_record(folder: Path, record: dict[str, Any], workdir: epath.Path) -> bool:
     """Whether arrays have the counts that a run recorded, and the vocabulary of its model."""
     saved = workdir / "model" / _TOKENIZER
     if saved.exists() and saved.read_bytes() != (folder / _TOKENIZER).read_bytes():
@@ -325,19 +349,21 @@ def _matches(folder: Path, record: dict[str, Any], workdir: epath.Path) -> bool:
     return same_counts(_summary(epath.Path(folder)), record["data_summary"])
 
 
-def _for_scoring(
+def _arrays_for_scoring(
     data: ConfigDict, spec: ModelSpec, tokenizer: Tokenizer, run: epath.Path
 ) -> _Arrays:
-    """Return a run's own arrays of a corpus that it trained on, and else prepare held-out splits.
+    """Return the token arrays of a corpus on which to score the model of the folder `run`.
 
-    One file is split by its paragraphs' text, so another reading could test on training text.
+    If the run trained on this corpus, its own arrays are used, since splitting the corpus anew
+    could put training text in the test split. Otherwise only held-out splits are prepared.
     """
     digest = main_source(data).digest
-    for folder in _trained_with(tokenizer, run):
+    for folder in _training_folders(tokenizer, run):
         if _main_digest(folder) == digest:
             return _Arrays(folder.name, folder)
 
-    # The run may have lost its arrays. Its records still name the corpora whose splits must hold.
+    # The run may have trained on the corpus and lost its arrays. `Preparation` keeps the splits of
+    # any corpus whose digest is in `trained_on`.
     trained_on: list[str] = []
     for stage_folder in _stage_folders(run):
         if record := previous_record(stage_folder):
@@ -351,8 +377,8 @@ def _count_seen(corpus: Corpus, run: epath.Path) -> dict[str, int]:
 
     The result is empty if the run has not kept its tokens.
     """
-    folders = _trained_with(corpus.tokenizer, run)
-    training = [Corpus.open(_local(folder)).train for folder in folders]
+    folders = _training_folders(corpus.tokenizer, run)
+    training = [Corpus.open(_local_folder(folder)).train for folder in folders]
     if not training:
         return {}
     held_out = {"validation": corpus.validation, "test": corpus.test}
@@ -363,10 +389,10 @@ def _count_seen(corpus: Corpus, run: epath.Path) -> dict[str, int]:
     }
 
 
-def _trained_with(tokenizer: Tokenizer, run: epath.Path) -> Iterator[epath.Path]:
-    """Yield the folders of all stages' arrays that have training text in this tokenizer's ids."""
+def _training_folders(tokenizer: Tokenizer, run: epath.Path) -> Iterator[epath.Path]:
+    """Yield each folder of training tokens that a run's stages have made with this tokenizer."""
     for stage_folder in _stage_folders(run):
-        for folder in filter(is_whole, _kept(stage_folder)):
+        for folder in filter(is_whole, _kept_folders(stage_folder)):
             same_ids = (folder / _TOKENIZER).read_text() == tokenizer.to_json()
             if same_ids and _has_training_text(folder):
                 yield folder
@@ -377,7 +403,7 @@ def _stage_folders(run: epath.Path) -> list[epath.Path]:
     return [run, *(run / name for name in FIRST_STAGES)]
 
 
-def _kept(workdir: epath.Path) -> Iterator[epath.Path]:
+def _kept_folders(workdir: epath.Path) -> Iterator[epath.Path]:
     """Yield the folders of arrays in a workdir whose summary can be read."""
     for path in sorted((workdir / "tokens").glob(f"*/{_SUMMARY}")):
         try:
@@ -393,7 +419,7 @@ def _summary(folder: epath.Path) -> dict[str, Any]:
 
 
 def _main_digest(folder: epath.Path) -> str:
-    """Return the digest of the corpus that a folder's arrays were made of, less any extra ones."""
+    """Return the digest of the main corpus of a folder of token arrays. Extra corpora follow it."""
     return _summary(folder)["source_hashes"][0]
 
 
@@ -402,14 +428,14 @@ def _has_training_text(folder: epath.Path) -> bool:
     return _summary(folder)["train"]["kept"] > 0
 
 
-def _local(folder: epath.Path) -> Path:
-    """Return a local folder of arrays as it is, and for one in a bucket a copy in the cache."""
+def _local_folder(folder: epath.Path) -> Path:
+    """Return a folder of token arrays on this disk. One in a bucket is copied to the cache once."""
     if files.is_local(folder):
         return Path(folder)
     copy = files.cache_dir() / "tokens" / f"kept-{files.fingerprint(_summary(folder))}"
-    with files.building(copy) as empty:
-        if empty:  # This is a new folder to fill, or None if the copy is there already.
-            _copy(folder, epath.Path(empty))
+    with files.building(copy) as folder_to_fill:
+        if folder_to_fill:  # It is None if the copy is there already.
+            _copy(folder, epath.Path(folder_to_fill))
     return copy
 
 

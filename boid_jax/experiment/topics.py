@@ -17,7 +17,8 @@ def fit_topics(
     """Fit LDA to a sample of a split's paragraphs, and return each word's weight in each topic.
 
     A weight is exp E[log p(word | topic)]. Each word's weights are then scaled to sum to 1, which
-    does not change the topics that are inferred for a text. Stop words and marks get zeros.
+    does not change the topics that are inferred for a text. Stop words, punctuation and numbers
+    get zeros.
     """
     sample = np.random.default_rng(seed).permutation(len(split))[:_MAX_PARAGRAPHS]
     paragraphs = [np.concatenate(split[index]) for index in sample]

@@ -62,8 +62,8 @@ def train(stages: list[Stage]) -> dict[str, Any]:
             if len(stages) > 1:
                 log.info("stage %d of %d: %s", number, len(stages), stage.folder)
             later_stages = stages[number:]
-            has_ended = hosts.on_primary(functools.partial(_has_ended, stage.folder))
-            if later_stages and has_ended:
+            has_finished = hosts.on_primary(functools.partial(_has_finished, stage.folder))
+            if later_stages and has_finished:
                 log.info("finished already")
             else:
                 report = _train_stage(stage, later_stages)
@@ -80,8 +80,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
     task = task_of(spec)
     corpus = tokens.open_corpus(config, folder, spec, tokenizer, task.mix)
     hosts.on_primary(lambda: check_same_run(stage, corpus.summary))
-    # These weights are {}, unless the stage has a saved model and has lost its checkpoints.
-    weights = hosts.on_primary(lambda: _weights_without_checkpoints(stage, record))
+    saved_weights = hosts.on_primary(lambda: _saved_weights_if_checkpoints_lost(stage, record))
     hosts.on_primary(lambda: tokens.keep(corpus, folder))
     spec = dataclasses.replace(spec, vocab_size=len(corpus.tokenizer.vocabulary))
 
@@ -96,7 +95,8 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
         write_record()
 
     # Train, from the newest checkpoint or else from the first weights.
-    if weights:  # Nothing trains then, and the job serves only for its validation.
+    if saved_weights:  # Nothing can train further, and the job serves only for its validation.
+        weights = saved_weights
         job = task.make_job(stage, spec, corpus, weights)
     else:
         training = ResumableTraining(
@@ -124,10 +124,13 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
     return result_files.report_on(config, folder, model, corpus, {"validation": validation})
 
 
-def _has_ended(folder: epath.Path) -> bool:
+def _has_finished(folder: epath.Path) -> bool:
     """Whether the stage in a folder has its model and its scores, and did not only pause."""
     record = previous_record(folder)
-    if not record or record["train"]["max_steps"]:  # That key names a step at which to pause.
+    if not record:
+        return False
+    was_told_to_pause = record["train"]["max_steps"] > 0
+    if was_told_to_pause:
         return False
     return (folder / "metrics.json").exists() and holds_model(folder / "model")
 
@@ -138,18 +141,17 @@ def _has_test_scores(folder: epath.Path) -> bool:
     return path.exists() and "test" in files.read_json(path)
 
 
-def _weights_without_checkpoints(stage: Stage, record: dict[str, Any]) -> Params:
+def _saved_weights_if_checkpoints_lost(stage: Stage, record: dict[str, Any]) -> Params:
     """Return the weights of a stage's saved model if its checkpoints are gone, and else {}.
 
     Raises:
-        UserError: If the command asks for other training than the saved model has had.
+        UserError: If the command asks for another length of training than the stage's config.json
+            (`record`) says that the model has had.
     """
     folder = stage.folder
-    if (
-        not record
-        or not holds_model(folder / "model")
-        or not checkpoints.are_lost(folder / "checkpoints")
-    ):
+    has_model = bool(record) and holds_model(folder / "model")
+    has_only_model = has_model and checkpoints.are_lost(folder / "checkpoints")
+    if not has_only_model:
         return {}
     asked, done = stage.config.train, record["train"]
     if any(asked[key] != done[key] for key in ("epochs", "max_steps", "patience")):
@@ -178,7 +180,7 @@ def _monitors(stage: Stage, job: Job) -> list[Callback]:
 
 
 class _BeforeNewWork(Callback):
-    """Runs an action once on the first host, just before a step past the resumed one is saved."""
+    """Runs an action once, on the first host, before the first checkpoint that has new steps."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action

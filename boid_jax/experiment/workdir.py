@@ -61,9 +61,10 @@ def _own_commit() -> str:
     root = Path(boid_jax.__file__).parent.parent
     with contextlib.suppress(OSError, KeyError, importlib.metadata.PackageNotFoundError):
         if (root / ".git").exists():
-            # With every tag excluded, this prints the full hash, and "-dirty" after any edits.
+            # With every tag excluded, git prints the full hash, plus "-dirty" if files are edited.
             command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
             return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
+        # pip writes this file, which has "vcs_info" only after an install from a git URL.
         origin = importlib.metadata.distribution("boid_jax").read_text("direct_url.json")
         return json.loads(origin or "{}")["vcs_info"]["commit_id"]
     return ""
@@ -96,9 +97,10 @@ def begun_record(workdir: epath.Path) -> dict[str, Any]:
     files.check_folder(workdir, "workdir")
     if record := previous_record(workdir):
         return record
-    for stage in reversed(FIRST_STAGES):
-        if record := previous_record(workdir / stage):
-            return upgrades.with_whole_run(stage, record)["run"]
+    # The last stage has not begun. An earlier stage records the whole run's config under "run".
+    for stage_name in reversed(FIRST_STAGES):
+        if record := previous_record(workdir / stage_name):
+            return upgrades.with_whole_run(stage_name, record)["run"]
     return {}
 
 
@@ -107,7 +109,8 @@ def previous_record(folder: epath.Path) -> dict[str, Any]:
     path = folder / "config.json"
     record = files.read_json(path) if path.exists() else {}
     has_work = any((folder / name).exists() for name in ("checkpoints", "model", "metrics.json"))
-    if has_work and "data_summary" in record:
+    is_ours = "data_summary" in record  # Other programs write a config.json too.
+    if has_work and is_ours:
         return upgrades.with_later_keys(record)
     return {}
 
@@ -173,11 +176,11 @@ def cannot_resume(workdir: epath.Path) -> UserError:
     """Return the error for a run whose data is unchanged, but is now read differently."""
     version = previous_record(workdir)["versions"]["boid_jax"]
     model = workdir / "model"
-    opens = f" Its model still opens, from {model}." if model.exists() else ""
+    about_model = f" Its model still opens, from {model}." if model.exists() else ""
     return UserError(
         f"{workdir} cannot resume: boid_jax {version} read its data differently from this "
-        f"version, and the tokens that it trained on are gone.{opens} Resume it with the version "
-        "that began it, or choose another --workdir"
+        f"version, and the tokens that it trained on are gone.{about_model} Resume it with the "
+        "version that began it, or choose another --workdir"
     )
 
 

@@ -47,17 +47,21 @@ class PairBatches:
         return batch
 
     def with_seeds(self, step: int, rows: Sequence[int]) -> tuple[Batch, list[int]]:
-        """Return some rows of a step's global batch, and the seed that drew each pair in them."""
+        """Return some rows of a step's global batch, and the seed that drew each pair in them.
+
+        A row packs several sentence pairs, each in a slot. A pair's labels are its relation, as a
+        one-hot vector, and its ends: whether each side opens, and whether it closes, a paragraph.
+        """
         relations = np.zeros((len(rows), cross_encoder.SLOTS, len(Relation)), np.float32)
         ends = np.full((len(rows), cross_encoder.SLOTS, _ENDS), UNKNOWN, np.float32)
         packed_rows = []
         seeds: list[int] = []
         for index, row in enumerate(rows):
-            pairs = self._fill_row(step, row)
-            seeds += pairs.keys()
-            tokens = [pair.tokens for pair in pairs.values()]
+            pair_by_seed = self._fill_row(step, row)
+            seeds += pair_by_seed.keys()
+            tokens = [pair.tokens for pair in pair_by_seed.values()]
             packed_rows.append(cross_encoder.pack_row(tokens, self.shape))
-            for slot, pair in enumerate(pairs.values()):
+            for slot, pair in enumerate(pair_by_seed.values()):
                 relations[index, slot, pair.relation] = 1
                 ends[index, slot] = (*pair.a.ends, *pair.b.ends)
 
@@ -105,11 +109,13 @@ class DistilledBatches:
         self.steps_per_epoch = batches.steps_per_epoch
 
     def at(self, step: int, rows: Sequence[int]) -> Batch:
-        """Return some rows of a step's global batch."""
+        """Return some rows of a step's global batch, with the teacher's predictions blended in."""
         batch, seeds = self._batches.with_seeds(step, rows)
+        # The same seeds draw the same sentence pairs again, in the teacher's tokens.
         teachers_pairs = [self._sampler.draw(seed).tokens for seed in seeds]
         (features,) = self._featuriser.features([teachers_pairs])
 
+        # A row has several slots for pairs, and an empty slot has no relation.
         has_pair = batch.targets.relations.any(-1)  # [row, slot]
         by_slot = np.zeros((*has_pair.shape, features.shape[-1]), np.float32)
         by_slot[has_pair] = features

@@ -76,13 +76,15 @@ _SWAPPED = dict(_MIRRORS) | {b: a for a, b in _MIRRORS}
 def paragraph_weights(corpus: Corpus, shares: dict[str, int | None]) -> Float[np.ndarray, " n"]:
     """Return the probability of drawing each training paragraph.
 
-    Each corpus of a mixture weighs its share, or else its number of paragraphs. That weight is
-    divided among the corpus's sources, each of which counts as its number of sentences to the power
-    0.7, which favours the small ones. Within a source, a paragraph counts as its sentences.
+    The probability is divided at three levels. Among the corpora of a mixture, it follows their
+    shares. Among a corpus's sources, such as news or fiction, it follows their numbers of sentences
+    to the power 0.7, which favours the small ones. Among a source's paragraphs, it follows their
+    numbers of sentences.
 
     Args:
         corpus: One corpus, or the joined corpora of a mixture.
-        shares: The share of each corpus in `data.mixture`, or None where it has no number.
+        shares: The number that `data.mixture` gives each corpus. None stands for the corpus's
+            number of paragraphs.
     """
     split = corpus.train
     corpus_names = corpus.origins.get("train", [""] * len(split))
@@ -117,16 +119,19 @@ class PairSampler:
         self._split = corpus.train
         self._tokenizer = corpus.tokenizer
         self._shuffle_words = WordShuffler(corpus.tokenizer)
-        origins = corpus.origins.get("train", ())
-        self._not_english = {index for index, name in enumerate(origins) if name in corpus.foreign}
-        # A uniform draw is looked up among these bounds, which divide the interval from 0 to 1.
+        corpus_names = corpus.origins.get("train", ())  # one for each paragraph of a mixture
+        self._not_english = {i for i, name in enumerate(corpus_names) if name in corpus.foreign}
+        # `searchsorted` on cumulative probabilities turns a uniform number into a weighted choice.
         self._paragraph_bounds = np.cumsum(paragraph_weights(corpus, shares))[:-1]
         self._kind_bounds = np.cumsum(list(_KINDS.values()))[:-1]
         self._documents = documents.group_by_document(corpus.train.ids)
         self._sources = documents.group_by_source(corpus.train.ids)
 
     def draw(self, seed: int) -> LabelledPair:
-        """Return one pair, whose sides are swapped half of the time."""
+        """Draw a kind of pair and a paragraph by their weights, and return such a pair from it.
+
+        The pair's two sides are swapped half of the time.
+        """
         rng = np.random.default_rng(seed)
         swap = rng.random() < 0.5
         kind = list(_KINDS)[self._kind_bounds.searchsorted(rng.random())]
@@ -137,10 +142,10 @@ class PairSampler:
         return LabelledPair(a, b, relation)
 
     def _draw_kind(self, kind: str, index: int, rng: np.random.Generator) -> LabelledPair:
-        """Draw a pair of one of `_KINDS`, whose first side is from the paragraph at `index`.
+        """Draw a labelled pair of the given kind, whose first side is from paragraph `index`.
 
-        The kind "any" is any two of the paragraph's own sentences. A paragraph that cannot give the
-        kind that is asked for gives a pair of the kind "any" instead.
+        A paragraph that cannot give that kind, for instance because it is too short, gives any two
+        of its own sentences instead.
         """
         sentences = self._split[index]
         if kind == "passages" and len(sentences) >= _MIN_SENTENCES_FOR_PASSAGES:
@@ -154,7 +159,7 @@ class PairSampler:
             a, b = _one_of(sentences, rng), _one_of(other, rng)
             return LabelledPair(a, b, Relation.LATER_PARAGRAPH)
 
-        if kind == "other_document" and (other := self._other_document(index, rng)):
+        if kind == "other_document" and (other := self._paragraph_of_other_document(index, rng)):
             a, b = _one_of(sentences, rng), _one_of(other, rng)
             return LabelledPair(a, b, Relation.OTHER_DOCUMENT)
 
@@ -162,7 +167,8 @@ class PairSampler:
             segment = _without_ends(_one_of(sentences, rng))
             return LabelledPair(segment, segment, Relation.REPEATED)
 
-        if kind == "markers" and index not in self._not_english:
+        is_english = index not in self._not_english
+        if kind == "markers" and is_english:  # Markers spell out an order, as in "Step 2:".
             marked = markers.add_markers(sentences, rng, self._tokenizer, _MAX_TOKENS)
             a, b, relation = _two_of(marked, rng)
             return LabelledPair(_without_ends(a), _without_ends(b), relation)
@@ -176,10 +182,11 @@ class PairSampler:
         start = document.index(index) + 1
         return document[start : start + _NEARBY_PARAGRAPHS]
 
-    def _other_document(self, index: int, rng: np.random.Generator) -> list[Sentence]:
-        """Draw a paragraph, mostly from the source of paragraph `index`, and return its sentences.
+    def _paragraph_of_other_document(self, index: int, rng: np.random.Generator) -> list[Sentence]:
+        """Draw a paragraph of another document than paragraph `index`, and return its sentences.
 
-        The result is empty if both paragraphs happen to be of the same document.
+        Most draws stay within the same source, such as news. If the draw happens to hit the same
+        document, the result is empty.
         """
         ids = self._split.ids
         same_source = self._sources[documents.source_of(ids[index])]
@@ -190,7 +197,7 @@ class PairSampler:
         return self._split[other]
 
     def _scrambled(self, pair: LabelledPair, rng: np.random.Generator) -> LabelledPair:
-        """Shuffle the words of one random side of a pair, which then comes first, or of both."""
+        """Put a pair's sides in a random order, and shuffle the words of the first or of both."""
         both = rng.random() < _BOTH_SCRAMBLED
         a, b = (pair.a, pair.b) if rng.random() < 0.5 else (pair.b, pair.a)
         a = Segment(self._shuffle_words(a.tokens, rng), _UNKNOWN_ENDS)
@@ -222,7 +229,7 @@ def _two_of(
     first = int(rng.integers(len(sentences) - 1))
     second = first + 1
     if not adjacent:
-        # Move one of the two neighbours outwards to a random place. Every pair is then as likely.
+        # Moving one of the neighbours outwards to a random place makes all pairs equally likely.
         place = int(rng.integers(len(sentences)))
         if place <= first:
             first = place

@@ -15,7 +15,8 @@ def steps(values: Settings) -> int:
 def settings(values: Settings) -> Settings:
     """Return how the tuning stage's config differs from the run's.
 
-    The stage trains the backbone, less its word vectors, under a linear head that classifies pairs.
+    The stage trains the backbone with a linear head that classifies pairs of sentences. The
+    backbone's word embeddings stay frozen.
     """
     return {
         "data.max_held_out": values["tune.max_held_out"],

@@ -20,16 +20,18 @@ from boid_jax.train.jobs import BatchSource, Job
 
 
 def mix(corpora: dict[str, Corpus], data: ConfigDict, spec: ModelSpec) -> Corpus:
-    """Join a mixture's corpora for tuning, which trains on all but the reserved documents.
+    """Join a mixture's corpora into the one corpus that a backbone is tuned on.
 
-    The model's `spec` does not matter, since no paragraph is augmented.
+    A tenth of the documents is reserved for the later stages, and is left out. `spec` is not used;
+    the other functions that mix corpora need it.
     """
     pool = mixture.Mixture(corpora, data)
     train = {
         name: split.where(lambda paragraph_id: not is_reserved(paragraph_id))
         for name, split in pool.trainable.items()
     }
-    # Validation is costly while the backbone trains, so any held-out sources suffice for it.
+    # Validation is costly while the backbone trains. So if the config holds out whole sources, they
+    # alone are validated on, without each corpus's own validation split.
     return pool.join(train, with_held_out_splits=not pool.held_out_sources)
 
 
