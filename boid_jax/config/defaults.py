@@ -21,31 +21,32 @@ _PART_SECTIONS = tuple(f"model.{role}_settings" for role in ROLES)
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-class _Section(ConfigDict):
+class _TrackedSection(ConfigDict):
     """A `ConfigDict` that notes each key that is set, with the value that the key had at first.
 
     The notes are in `__dict__["replaced"]`, since a plain attribute would become a config key.
     """
 
     def __setitem__(self, key: str, value: Any) -> None:
+        """Set a key. The first time, note in `__dict__["replaced"]` the value that it had."""
         before = self.get(key)
         super().__setitem__(key, value)
         replaced = self.__dict__.setdefault("replaced", {})
         replaced.setdefault(key, before)
 
 
-def _section(values: dict[str, Any]) -> ConfigDict:
-    """Turn nested dicts into nested `_Section`s, in which no key counts as set yet."""
-    section = _Section()
+def _tracked(values: dict[str, Any]) -> ConfigDict:
+    """Turn nested dicts into a config that notes which of its keys are set from now on."""
+    section = _TrackedSection()
     for key, value in values.items():
-        section[key] = _section(value) if isinstance(value, dict) else value
-    section.__dict__.pop("replaced", None)
+        section[key] = _tracked(value) if isinstance(value, dict) else value
+    section.__dict__.pop("replaced", None)  # Forget the assignments above.
     return section
 
 
 def chosen_keys(config: ConfigDict, prefix: str = "") -> presets.Settings:
     """Return the keys that a config file has set, each with the value that it replaced."""
-    replaced = vars(config).get("replaced", {})
+    replaced = vars(config).get("replaced", {})  # `make_config`'s sections keep this dict.
     found = {prefix + key: before for key, before in replaced.items()}
     for name, value in config.items():
         if isinstance(value, ConfigDict):
@@ -166,8 +167,8 @@ def make_config(
         assign(config, key, value)
 
     # From here on, a key that is set counts as the user's choice.
-    config = _section(config.to_dict()).lock()
-    for section in _PART_SECTIONS:
+    config = _tracked(config.to_dict()).lock()
+    for section in _PART_SECTIONS:  # These take any key, since the user may yet change the part.
         config[section].unlock()
     for key, value in (overrides or {}).items():
         if key in preset_settings and preset_settings[key] != value:
@@ -183,7 +184,8 @@ def assign(config: ConfigDict, key: str, value: Any) -> None:
     known = dict(flatten(config.to_dict()))
     section, _, name = key.rpartition(".")
     if section in _PART_SECTIONS:
-        with config[section].ignore_type():  # The value is checked once the part is known.
+        # A key such as model.decoder_settings.width is checked later, once the decoder is known.
+        with config[section].ignore_type():
             config[section][name] = value
     elif key in known:
         parent = config[section] if section else config
@@ -214,7 +216,7 @@ def parse_value(key: str, value: Any, default: Any) -> Any:
 
 
 def _from_text(text: str, kind: type) -> Any:
-    """Read text as a bool, a number, a string or else a Python literal. On failure, return it."""
+    """Parse text as a value of type `kind`. Text that does not parse is returned as it is."""
     try:
         if kind is bool:
             return _BOOLEANS[text.lower()]

@@ -45,8 +45,9 @@ def read_request(argument: str, words: list[str]) -> Request:
 
     flags = _parse_flags(words)
     before_flags = dict(flatten(config.to_dict()))
-    # If both the file and a flag set a key, the value from before the file is the one noted.
-    chosen = {key: before_flags.get(key) for key in flags} | chosen_keys(config)
+    replaced_by_flags = {key: before_flags.get(key) for key in flags}
+    replaced_by_file = chosen_keys(config)
+    chosen = replaced_by_flags | replaced_by_file  # A key that both set keeps the older value.
     for key, value in flags.items():
         assign(config, key, value)
 

@@ -281,13 +281,15 @@ class Preset(NamedTuple):
         Raises:
             UserError: If there is no such preset.
         """
-        name, _, variant = re.sub(r"[+_]paper$", ",paper", text).partition(",")
+        with_comma = re.sub(r"[+_]paper$", ",paper", text)
+        name, _, variant = with_comma.partition(",")
         name = name or _DEFAULT
         known = [*PRESETS, *(pointer + _BOID_SUFFIX for pointer in POINTERS)]
         if name not in known:
             raise UserError(f"unknown preset {name!r}; choose from {', '.join(known)}")
         model = name.removesuffix(_BOID_SUFFIX)
-        if variant and (variant != "paper" or model not in PAPER):
+        is_known_variant = variant == "paper" and model in PAPER
+        if variant and not is_known_variant:
             raise UserError(f"only ',paper' may follow a preset, and only {', '.join(PAPER)}")
         return cls(model, boid=name.endswith(_BOID_SUFFIX), paper=variant == "paper")
 
@@ -316,9 +318,9 @@ class Preset(NamedTuple):
 
 
 def gains_from_muon(preset: str) -> bool:
-    """Whether `MUON` has been found to suit a preset, such as "lstm_ptr_boid".
+    """Whether a preset, such as "lstm_ptr_boid", trains better with the Muon optimiser's recipe.
 
-    The empty name stands for the default preset. A name with ",paper" matches none of those that
-    gain, so the papers' sizes keep the papers' optimisers.
+    The empty name stands for the default preset. For a name that ends in ",paper" the answer is
+    no, so that it keeps its paper's optimiser.
     """
     return (preset or _DEFAULT).removesuffix(_BOID_SUFFIX) in _MUON_PRESETS

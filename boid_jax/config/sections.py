@@ -14,7 +14,8 @@ from boid_jax.text.sentences import language_code
 def validate(config: ConfigDict) -> None:
     """Raise a UserError if a value is out of range, or if the data's settings conflict."""
     for key, value in flatten(config.to_dict()):
-        if "_settings." not in key:  # A part's own settings are checked once the part is known.
+        # A key such as model.decoder_settings.width is checked later, once the decoder is known.
+        if "_settings." not in key:
             values.check(key, value)
     if language_code(config.data.language) != "en" and config.data.splitter == 1:
         raise UserError("data.splitter=1 knows only English; for data.language, set it to 2")
@@ -23,7 +24,11 @@ def validate(config: ConfigDict) -> None:
 
 
 def model_spec(config: ConfigDict) -> ModelSpec:
-    """Return a config's `model` section as a spec. Noise in the data turns the stop action on."""
+    """Return a config's `model` section as a spec.
+
+    `data.noise` adds foreign sentences to paragraphs. It turns `stop` on, so that the decoder can
+    end an order without them.
+    """
     stop = config.model.stop or config.data.noise > 0
     fields = config.model.to_dict() | {"stop": stop}
     return ModelSpec(**fields)

@@ -87,13 +87,13 @@ class ModelSpec:
             object.__setattr__(self, f"{role}_settings", hashable(pairs))
 
     def settings(self, role: str) -> dict[str, Any]:
-        """Return the keyword arguments of the part in one of the `ROLES`."""
+        """Return the keyword arguments of an encoder or the decoder. `role` is its field's name."""
         return dict(getattr(self, f"{role}_settings"))
 
     def section(self) -> dict[str, Any]:
-        """Return the `model` section of a config."""
+        """Return this spec as the `model` section of a config, in nested dicts."""
         section = dataclasses.asdict(self)
-        del section["vocab_size"], section["bert"]
+        del section["vocab_size"], section["bert"]  # They follow from the tokenizer and backbone.
         return section | {f"{role}_settings": self.settings(role) for role in ROLES}
 
     @property
@@ -180,6 +180,7 @@ class DecodeSpec:
         """Refuse an empty beam, or a search that needs a direction which the model lacks."""
         if self.beam_size < 1:
             raise UserError(f"the beam size is {self.beam_size}, and must be at least 1")
-        # A one-way model takes "joint", which is the default, or the name of its own direction.
-        if self.search not in ("joint", model.direction) and model.direction != "both":
+        # "joint" is the default search, so a one-way model accepts it too.
+        is_possible = model.direction == "both" or self.search in ("joint", model.direction)
+        if not is_possible:
             raise UserError(f"decode.search={self.search} needs a model with model.direction=both")

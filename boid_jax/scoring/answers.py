@@ -48,11 +48,11 @@ class _Answer(NamedTuple):
 def shuffle(
     paragraphs: list[tuple[str, list[str]]], seed: int
 ) -> Iterator[tuple[list[str], Solution]]:
-    """Yield the shuffled sentences and the solution of each (id, sentences).
+    """Shuffle each paragraph, given as (id, sentences), and yield the sentences and the solution.
 
-    The generator is seeded with the whole corpus in its true order, so that only someone who has
-    every answer can replay the shuffle. A question's id follows from what is shown, so that answers
-    to another shuffle are noticed.
+    The seed of the shuffles includes the whole corpus in its true order, so only someone who has
+    every answer can replay them. A question's id includes a hash of the shuffled sentences, so
+    answers to another shuffle are noticed.
     """
     corpus = [sentences for _, sentences in paragraphs]
     rng = random.Random(fingerprint([seed, corpus]))
@@ -83,42 +83,45 @@ def _is_permutation(value: Any) -> bool:
 
 
 def read_answers(stream: IO[bytes], name: str, key: list[Solution]) -> tuple[Predictions, int]:
-    """Return an order for every question of the key, and how many had to be completed.
+    """Read a system's answers to the shuffled paragraphs that `key` has the solutions of.
 
-    An answer keeps the first mention of each valid index. The other sentences follow in the order
-    shown, which is random, so that leaving something out is no better than guessing it.
+    An answer lists indices into the shuffled sentences. Repeated and invalid indices are dropped,
+    and any sentences left out are appended in their shuffled order, which amounts to a guess.
+
+    Returns:
+        The predicted order of every paragraph, and how many answers needed such a repair.
     """
     text = Text(stream, name).whole(_MAX_MEGABYTES)
     answers = _find_answers(text, name, {solution.id for solution in key})
     first_index = _first_index(answers, key, name)
     outcomes = []
-    completed = 0
+    repaired = 0
     for question, source, positions in key:
         given = [index - first_index for index in answers.get(question, [])]
-        shown = range(len(positions))
-        # A dict keeps the first of equal keys, so `shown` only adds what the answer left out.
-        first_mentions = dict.fromkeys([*given, *shown])
-        order = [index for index in first_mentions if index in shown]
+        all_indices = range(len(positions))
+        # A dict keeps the first of equal keys, so `all_indices` only adds what the answer left out.
+        first_mentions = dict.fromkeys([*given, *all_indices])
+        order = [index for index in first_mentions if index in all_indices]
         if order != given:
-            completed += 1
+            repaired += 1
         outcomes.append((source, Outcome([positions[index] for index in order], len(order))))
-    return by_id(outcomes), completed
+    return by_id(outcomes), repaired
 
 
 def _first_index(answers: dict[str, list[int]], key: list[Solution], name: str) -> int:
-    """Decide whether a whole file counts from 0 or from 1, without a look at the true orders.
+    """Return 0 or 1: the number from which the answers in the file `name` count sentences.
 
-    Of n sentences, only a count from 0 names 0, and only a count from 1 names n. An answer that
-    names both, or neither, has no say.
+    The answers vote. For a paragraph of n sentences, an answer with the index 0 counts from 0, and
+    one with the index n counts from 1. An answer with both or neither has no vote.
     """
     from_zero = from_one = 0
     for question, _, positions in key:
         given = answers.get(question, [])
-        names_zero = 0 in given
-        names_count = len(positions) in given
-        if names_zero and not names_count:
+        has_zero = 0 in given
+        has_n = len(positions) in given
+        if has_zero and not has_n:
             from_zero += 1
-        elif names_count and not names_zero:
+        elif has_n and not has_zero:
             from_one += 1
     first_index = 1 if from_one > from_zero else 0
     if from_one:  # A count from 0 is expected, so warn if any answer seems to count from 1.
@@ -150,8 +153,9 @@ def _find_answers(text: str, name: str, asked: Collection[str]) -> dict[str, lis
     first = {answer.id: answer for answer in reversed(known)}
     found = {key: answer.indices for key, answer in first.items() if answer.indices is not None}
     unread_lines += [answer.line for answer in first.values() if answer.indices is None]
-    # Text that was not read can stand for an answer only where a question has no answer.
-    lost = min(len(unread_lines), len(asked) - len(found))
+    # An unread line may be chatter, so no more answers count as lost than questions lack one.
+    unanswered = len(asked) - len(found)
+    lost = min(len(unread_lines), unanswered)
     if lost > len(found):
         raise UserError(
             f"{name}, line {min(unread_lines)}: most of its answers cannot be read (only "
@@ -170,23 +174,26 @@ def _find_answers(text: str, name: str, asked: Collection[str]) -> dict[str, lis
 
 
 def _scan(text: str) -> tuple[list[_Answer], list[int]]:
-    """Return a text's answers, and the line of each piece of other text."""
+    """Return the answers in a text, and the line numbers of whatever else stands between them."""
     answers: list[_Answer] = []
     unread_lines: list[int] = []
     line = 1
     position = 0
     for start, end, row in _answer_objects(text):
-        unread_lines += _other_text(text[position:start], line)
+        unread_lines += _unread_line_numbers(text[position:start], line)
         line += text.count("\n", position, start)
-        answers.append(_Answer(line, str(row["id"]), _indices(row["indices"])))
+        answers.append(_Answer(line, str(row["id"]), _parse_indices(row["indices"])))
         line += text.count("\n", start, end)
         position = end
-    unread_lines += _other_text(text[position:], line)
+    unread_lines += _unread_line_numbers(text[position:], line)
     return answers, unread_lines
 
 
 def _answer_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """Yield the start, end and value of each answer. A broken object is passed over."""
+    """Yield the start, end and value of each JSON object in a text that has "id" and "indices".
+
+    The search goes on inside any other object, even a broken one, since it may hold answers.
+    """
     decoder = json.JSONDecoder(strict=False)
     position = 0
     while opening := _OBJECT_START.search(text, position):
@@ -200,18 +207,22 @@ def _answer_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
             position = end
 
 
-def _other_text(gap: str, first_line: int) -> Iterator[int]:
-    """Yield the number of each line of chatter, once for each broken object on that line."""
+def _unread_line_numbers(gap: str, first_line: int) -> Iterator[int]:
+    """Yield the numbers of the lines in `gap`, the text between two answers, that have content.
+
+    Brackets, commas and code fences are no content. A line with several broken JSON objects is
+    yielded once for each, since each may be a lost answer.
+    """
     for number, line in enumerate(gap.split("\n"), first_line):
         if not _ONLY_PACKAGING.fullmatch(line):
             broken_objects = line.count("{")
             yield from [number] * max(1, broken_objects)
 
 
-def _indices(written: Any) -> list[int] | None:
-    """The whole numbers of [2, 0, 1], ["2", "0", "1"], [2.0, 0.0, 1.0] or "2, 0, 1".
+def _parse_indices(written: Any) -> list[int] | None:
+    """Return the whole numbers in [2, 0, 1], ["2", "0", "1"], [2.0, 0.0, 1.0] or "2, 0, 1".
 
-    An empty answer declines the question. Any other answer without a whole number gives None.
+    An empty answer gives []. An answer that has content but no whole number gives None.
     """
     if written in (None, "", []):
         return []

@@ -61,12 +61,13 @@ def _longest_rising(order: Sequence[int]) -> int:
 
 
 def _agreeing_pairs(order: Sequence[int]) -> int:
-    """Count the pairs in their true order: those across the two halves, and those within each."""
+    """Count the pairs i < j for which order[i] < order[j], by divide and conquer."""
     if len(order) < 2:
         return 0
     left, right = order[: len(order) // 2], order[len(order) // 2 :]
-    earlier = sorted(left)
-    across = sum(bisect.bisect_left(earlier, position) for position in right)
+    sorted_left = sorted(left)
+    # For each entry on the right, bisection counts the smaller entries on the left.
+    across = sum(bisect.bisect_left(sorted_left, position) for position in right)
     return across + _agreeing_pairs(left) + _agreeing_pairs(right)
 
 
@@ -103,7 +104,10 @@ def _row(order: Sequence[int], length: int) -> _Row:
 
 
 def table(outcomes: Sequence[Outcome]) -> Float[np.ndarray, "paragraphs columns"]:
-    """A row for each paragraph of two or more sentences. `summarise` reads the mean of rows."""
+    """Return a row of scores for each predicted order of two or more sentences.
+
+    To get a corpus's scores by name, pass the mean of the rows to `summarise`.
+    """
     rows = [_row(*outcome) for outcome in outcomes if outcome.length > 1]
     if not rows:
         raise UserError("there is no paragraph of two or more sentences to score")
@@ -113,10 +117,17 @@ def table(outcomes: Sequence[Outcome]) -> Float[np.ndarray, "paragraphs columns"
 def summarise(
     means: Float[np.ndarray, "*samples columns"],
 ) -> dict[str, Float[np.ndarray, " *samples"]]:
-    """Return every score by name, from the mean of some rows of `table`."""
+    """Turn the mean of per-paragraph scores into a corpus's scores, by name.
+
+    The last axis of `means` has the fields of `_Row`, each averaged over paragraphs. Most are
+    scores as they stand. The pooled accuracy and the F scores are computed here, from the means.
+    """
     scores = {name: means[..., column] for column, name in enumerate(_Row._fields)}
-    scores["acc"] = scores.pop("in_place") / scores.pop("length")  # pooled over all sentences
-    for kind in ("pairwise", "lsr"):  # The F scores are Gong et al.'s eqs. 21 and 24.
+    mean_sentences_in_place = scores.pop("in_place")
+    mean_sentences = scores.pop("length")
+    scores["acc"] = mean_sentences_in_place / mean_sentences
+    # Gong et al.'s eqs. 21 and 24: F over pairs, and over the longest correct subsequence ("lsr").
+    for kind in ("pairwise", "lsr"):
         precision = scores[f"{kind}_p"]
         recall = scores[f"{kind}_r"]
         total = np.maximum(precision + recall, _ROUNDING_ERROR)
@@ -130,14 +141,15 @@ def _mean_scores(tables: Sequence[np.ndarray]) -> dict[str, Float[np.ndarray, ""
 
 
 def _resampled_scores(
-    tables: Sequence[np.ndarray], stream: int = 0
+    tables: Sequence[np.ndarray], run_seed: int = 0
 ) -> dict[str, Float[np.ndarray, " samples"]]:
-    """Bootstrap every score over paragraphs and runs, given each run's `table`.
+    """Return bootstrap samples of every score, drawing both paragraphs and runs with replacement.
 
-    Every call draws the same paragraphs. Calls with the same `stream` also draw the same runs.
+    `tables` has a [paragraphs, scores] array for each run. Every call draws the same paragraphs, so
+    that two calls can be compared sample by sample. `run_seed` decides which runs are drawn.
     """
     paragraph_rng = np.random.default_rng(0)
-    run_rng = np.random.default_rng([1, stream])
+    run_rng = np.random.default_rng([1, run_seed])
     stacked = np.stack(tables)
     run_count, paragraph_count, _ = stacked.shape
     means = []
@@ -157,9 +169,9 @@ def _interval(samples: Float[np.ndarray, " samples"]) -> list[float]:
 
 def _p_value(differences: Float[np.ndarray, " samples"]) -> float:
     """Return the two-sided p-value of no difference, from a bootstrap's differences."""
-    not_above_zero = (differences <= _ROUNDING_ERROR).sum()
-    not_below_zero = (differences >= -_ROUNDING_ERROR).sum()
-    smaller_tail = min(not_above_zero, not_below_zero)
+    at_most_zero = (differences <= _ROUNDING_ERROR).sum()
+    at_least_zero = (differences >= -_ROUNDING_ERROR).sum()
+    smaller_tail = min(at_most_zero, at_least_zero)
     one_sided = (smaller_tail + 1) / (RESAMPLES + 1)  # The observed sample counts too.
     return min(1.0, float(2 * one_sided))
 
@@ -195,8 +207,8 @@ def compare(
     second_tables = [table(run) for run in second]
     first_scores = _mean_scores(first_tables)
     second_scores = _mean_scores(second_tables)
-    first_samples = _resampled_scores(first_tables, stream=0)
-    second_samples = _resampled_scores(second_tables, stream=0 if same_models else 1)
+    first_samples = _resampled_scores(first_tables, run_seed=0)
+    second_samples = _resampled_scores(second_tables, run_seed=0 if same_models else 1)
     result = {}
     for name in first_scores:
         differences = second_samples[name] - first_samples[name]
@@ -209,7 +221,9 @@ def compare(
 
 
 def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dict[str, float]]:
-    """Score the best among the first 1, 2, 4... orders, as in section 4.7 of Gong et al.
+    """Score an oracle that picks the best of each paragraph's 1, 2, 4... likeliest orders.
+
+    This follows section 4.7 of Gong et al.
 
     Args:
         n_best: Each paragraph's orders, from the likeliest down.
@@ -223,8 +237,8 @@ def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dic
     means = np.zeros((len(names), len(sizes)))
     for outcomes in n_best:
         scores = summarise(table(outcomes[: sizes[-1]]))
-        # Entry [score, k] is that score's best among the paragraph's first k + 1 orders.
-        best_so_far = np.maximum.accumulate([scores[name] for name in names], axis=1)
+        by_rank = [scores[name] for name in names]  # [score, rank of the order]
+        best_so_far = np.maximum.accumulate(by_rank, axis=1)
         last_ranks = np.minimum(sizes, len(outcomes)) - 1  # A short paragraph has few orders.
         means += best_so_far[:, last_ranks] / len(n_best)
     return {
@@ -247,9 +261,9 @@ def show(name: str, value: float, interval: Sequence[float] = (), sign: str = ""
     return f"{formatted(value)} [{', '.join(map(formatted, interval))}]"
 
 
-def show_gain(name: str, gaps: dict[str, dict[str, Any]]) -> str:
-    """One score's difference, from `compare`, with its interval."""
-    return show(name, gaps[name]["difference"], gaps[name]["interval"], sign="+")
+def show_gain(name: str, comparison: dict[str, dict[str, Any]]) -> str:
+    """Format the difference in the score `name`, and its interval, from a result of `compare`."""
+    return show(name, comparison[name]["difference"], comparison[name]["interval"], sign="+")
 
 
 def describe(scores: dict[str, Any]) -> str:

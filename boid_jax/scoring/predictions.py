@@ -39,7 +39,8 @@ def read_run(folder: epath.Path) -> Predictions:
 def read_predictions(stream: IO[bytes], name: str, trusted: bool = False) -> Predictions:
     """Read a file of predictions, a JSON object a line.
 
-    An order with no `length` is taken to be whole, with a warning unless the file is `trusted`.
+    If a line has no "length", its order is assumed to hold all of the paragraph's sentences. That
+    gives a warning, unless the file is `trusted`.
     """
     outcomes = []
     without_length = 0
@@ -61,18 +62,23 @@ def read_predictions(stream: IO[bytes], name: str, trusted: bool = False) -> Pre
 
 
 def _outcome(row: Any, where: str) -> Outcome:
-    """Check one line of a file of predictions. `where` names the line in messages."""
+    """Return the order and the length in a parsed line of predictions, or refuse the line.
+
+    `where` names the line in messages.
+    """
     order = row.get("order") if isinstance(row, dict) else None
     if not isinstance(order, list) or not all(type(position) is int for position in order):
         raise UserError(
             f'{where}: expected an object with "order", a list of true positions from 0. '
             'Answers with "indices" need --key'
         )
-    kept = [position for position in order if position != _INTRUDER]
-    length = row.get("length", len(kept))
+    positions = [position for position in order if position != _INTRUDER]
+    length = row.get("length", len(positions))
     if type(length) is not int or not 0 < length < _IMPOSSIBLE_LENGTH:
         raise UserError(f'{where}: it needs a "length", the number of the paragraph\'s sentences')
-    if len(set(kept)) < len(kept) or not all(0 <= position < length for position in kept):
+    has_repeats = len(set(positions)) < len(positions)
+    all_in_range = all(0 <= position < length for position in positions)
+    if has_repeats or not all_in_range:
         raise UserError(
             f"{where}: the order must hold positions from 0 to {length - 1}, none twice"
         )
@@ -80,12 +86,16 @@ def _outcome(row: Any, where: str) -> Outcome:
 
 
 def paragraphs_of(run: Predictions) -> frozenset[tuple[tuple[str, int], int]]:
-    """The ids and lengths, which stand for a test set."""
+    """Return the key and the length of each paragraph. Runs on one test set give equal results."""
     return frozenset((key, outcome.length) for key, outcome in run.items())
 
 
 def paired(runs: dict[str, Predictions]) -> list[list[Outcome]]:
-    """The runs' outcomes, lined up paragraph by paragraph."""
+    """Return each run's outcomes, all in the first run's order of paragraphs.
+
+    Raises:
+        UserError: If the runs, which are given by name, differ in their paragraphs.
+    """
     (first_name, first), *others = runs.items()
     for name, run in others:
         if unmatched := paragraphs_of(first) ^ paragraphs_of(run):
