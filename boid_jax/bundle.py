@@ -20,7 +20,7 @@ def main() -> None:
             raise UserError(f"{target} holds a model already; remove its model.json to replace it")
         model = load_model(flags.model)
         spec = model.spec
-        # The copy need not name bfloat16, which `Orderer.load` chooses where the machine gains.
+        # `Orderer.load` switches to bfloat16 by itself on a machine where that is faster.
         if spec.dtype == "bfloat16":
             spec = dataclasses.replace(spec, dtype="float32")
         save_model(target, dataclasses.replace(model, spec=spec), quantise=True)

@@ -42,7 +42,11 @@ class _PrintableFormatter(logging.Formatter):
 
 @contextlib.contextmanager
 def command_line() -> Iterator[None]:
-    """Log to standard error, and end on a mistake, a closed pipe or Ctrl-C with no traceback."""
+    """Run a command's body with the package's log on standard error.
+
+    A user's mistake, a failed file or bucket, a closed pipe and Ctrl-C each end the process with an
+    exit status and no traceback. Any other exception is a bug, and passes through.
+    """
     log = logging.getLogger("boid_jax")
     former_level = log.level
     handler = logging.StreamHandler()
@@ -59,7 +63,8 @@ def command_line() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(_EXIT_BROKEN_PIPE)
     except Exception as error:
-        if not isinstance(error, UserError | OSError) and not _is_from_bucket(error):
+        is_expected = isinstance(error, UserError | OSError) or _is_from_bucket(error)
+        if not is_expected:
             raise
         log.error("error: %s", describe(error))
         sys.exit(_EXIT_MISTAKE)
@@ -73,7 +78,7 @@ def command_line() -> Iterator[None]:
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """Filter the log of the bucket's client, which logs a traceback for each error it raises."""
+    """Whether a log record is free of a traceback. gcsfs logs one for each error that it raises."""
     return not record.exc_info
 
 
@@ -81,10 +86,10 @@ def describe(error: BaseException) -> str:
     """Return an error's message. For an `OSError`, the message is the file and the cause."""
     if _is_from_bucket(error):
         return _describe_bucket_fault(error)
-    if not isinstance(error, OSError) or not error.strerror:
-        return str(error)
-    cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
-    return f"{error.filename}: {cause}" if error.filename else cause
+    if isinstance(error, OSError) and error.strerror:
+        cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror
+        return f"{error.filename}: {cause}" if error.filename else cause
+    return str(error)
 
 
 def _is_from_bucket(error: BaseException) -> bool:
@@ -109,13 +114,15 @@ def _describe_bucket_fault(error: BaseException) -> str:
     """Say what went wrong with a bucket, and what the user can do."""
     if _lacks_bucket_client(error):
         return "a gs:// path needs gcsfs; run `pip install gcsfs`"
-    said = " ".join(urllib.parse.unquote(str(error)).split()) or type(error).__name__
+    unquoted = urllib.parse.unquote(str(error))  # The message may hold a path as part of a URL.
+    one_line = " ".join(unquoted.split())
+    reason = one_line or type(error).__name__
     if isinstance(error, FileNotFoundError):
-        return f"{said}: no such bucket, or no such file in it"
-    refused = getattr(error, "code", None) == _UNAUTHORISED or said.startswith("Forbidden")
+        return f"{reason}: no such bucket, or no such file in it"
+    refused = getattr(error, "code", None) == _UNAUTHORISED or reason.startswith("Forbidden")
     if refused or type(error).__module__.startswith("google.auth"):
         return (
-            f"the bucket refused access ({said}). Log in with `gcloud auth application-default "
+            f"the bucket refused access ({reason}). Log in with `gcloud auth application-default "
             "login`, as an account that may use it"
         )
-    return f"a request to the bucket failed ({said}). If the fault passes, repeat the command"
+    return f"a request to the bucket failed ({reason}). If the fault passes, repeat the command"

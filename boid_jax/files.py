@@ -17,7 +17,11 @@ from boid_jax.errors import UserError
 
 AnyPath = str | os.PathLike[str]
 _NO_SUCH_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_MARKS = {"config.json": "data_summary", "model.json": "calibration", "benchmark.json": "processor"}
+_IDENTIFYING_KEYS = {
+    "config.json": "data_summary",
+    "model.json": "calibration",
+    "benchmark.json": "processor",
+}
 """A key that tells our file of each name from another program's."""
 _HARMLESS = re.compile(
     r"\..*"  # a hidden file
@@ -43,10 +47,16 @@ def is_local(path: AnyPath) -> bool:
 
 
 def children(folder: epath.Path) -> list[epath.Path]:
-    """Return what a folder holds, sorted, without the placeholder that a bucket also lists."""
-    listed = sorted(set(folder.iterdir()) - {folder})
-    # The placeholder may also be listed as a child with the folder's name, which does not exist.
-    return [path for path in listed if path.name != folder.name or path.exists()]
+    """Return the files and folders in a folder, sorted.
+
+    A bucket may also list a placeholder for the folder itself, which is left out. It appears under
+    the folder's own path, or as a child that has the folder's name and does not exist.
+    """
+
+    def is_placeholder(path: epath.Path) -> bool:
+        return path == folder or (path.name == folder.name and not path.exists())
+
+    return [path for path in sorted(set(folder.iterdir())) if not is_placeholder(path)]
 
 
 def check_folder(folder: epath.Path, kind: Literal["model", "workdir"], own: str = "") -> None:
@@ -54,15 +64,15 @@ def check_folder(folder: epath.Path, kind: Literal["model", "workdir"], own: str
 
     A folder is ours if we wrote its model.json or config.json. Before that file is written, the
     folder may hold hidden files and the remains of a killed save, and a workdir may also hold its
-    tokens, a benchmark and inner workdirs. `own` names one more entry that is the caller's own.
+    tokens, a benchmark and inner workdirs. `own` is the name of one more file or folder to allow.
     """
     if kind == "model" and _belongs_to_a_run(folder):
         raise UserError(
             f"{folder} belongs to a run, whose config.json describes another model; choose a new "
             "or an empty folder"
         )
-    mark = "model.json" if kind == "model" else "config.json"
-    if not folder.exists() or _is_ours(folder / mark):
+    main_file = "model.json" if kind == "model" else "config.json"
+    if not folder.exists() or _is_ours(folder / main_file):
         return
     if not folder.is_dir():
         raise UserError(f"{folder} is a file; choose a new or an empty folder")
@@ -94,10 +104,10 @@ def _is_our_benchmark(path: epath.Path) -> bool:
 
 
 def _is_ours(path: epath.Path) -> bool:
-    """Whether a file such as config.json exists, and has the key that marks it as ours."""
+    """Whether a file such as config.json exists, and has a key that only boid_jax writes there."""
     # Broken JSON raises `UserError`, and JSON that is only a number or null raises `TypeError`.
     with contextlib.suppress(*_NO_SUCH_FILE, TypeError, UserError):
-        return path.exists() and _MARKS[path.name] in read_json(path)
+        return path.exists() and _IDENTIFYING_KEYS[path.name] in read_json(path)
     return False
 
 
@@ -199,9 +209,9 @@ def building(folder: Path) -> Iterator[Path | None]:
 
 
 def _record_sizes(folder: Path) -> None:
-    """Note the size of each file in a folder, for `_is_intact`."""
+    """Write the size of each file in a folder to a hidden file there, to detect later damage."""
     sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
-    sizes.pop(_SIZES, None)  # A copy of another built folder brings that folder's record along.
+    sizes.pop(_SIZES, None)  # A folder that was copied from another has the hidden file already.
     (folder / _SIZES).write_text(json.dumps(sizes))
 
 

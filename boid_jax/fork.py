@@ -7,10 +7,14 @@ _inherited_jax = False
 
 
 def _after_fork() -> None:
+    """Note, in a forked child, whether JAX was running in the parent."""
     global _inherited_jax
-    # JAX has no public way to ask this. If the private one moves, any import of JAX counts.
+    # Only a private function of JAX can tell. Where that is missing, any import of JAX counts.
     bridge = sys.modules.get("jax._src.xla_bridge")
-    _inherited_jax = getattr(bridge, "backends_are_initialized", lambda: "jax" in sys.modules)()
+    if has_started := getattr(bridge, "backends_are_initialized", None):
+        _inherited_jax = has_started()
+    else:
+        _inherited_jax = "jax" in sys.modules
 
 
 if hasattr(os, "register_at_fork"):

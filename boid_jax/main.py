@@ -89,7 +89,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         elif flags.mode == "benchmark":
             gc.set_threshold(_BENCHMARK_GC_THRESHOLD)
             if config.benchmark.training or config.benchmark.core:
-                keep_freed_memory()  # as in training; PyTorch's baseline then has it too
+                # Training steps are timed with the allocator that training uses, in PyTorch too.
+                keep_freed_memory()
         _join_hosts(flags)
         _run(flags.mode, request, workdir)
 
@@ -118,9 +119,9 @@ def _join_hosts(flags: argparse.Namespace) -> None:
     if flags.distributed or flags.coordinator:
         hosts.join(flags.coordinator, flags.process_count, flags.process_index)
 
-    # The benchmark times compiling too, so it has no compilation cache. Nor have several hosts:
-    # only the first would write the cache, and if it then skipped compiling a step, the others
-    # would wait for its share of the GPU autotuning.
+    # The benchmark times compiling, so it needs the cache off. So does a run on several hosts. Only
+    # the first host writes the cache, and when it skips compiling a step, the others hang: they
+    # wait for its share of the GPU autotuning.
     if hosts.is_alone() and flags.mode != "benchmark":
         use_compilation_cache()
     if not hosts.is_primary():

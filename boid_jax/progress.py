@@ -17,7 +17,10 @@ Item = TypeVar("Item")
 
 
 def progress(items: Collection[Item], label: str, always: bool = False) -> Iterator[Item]:
-    """Yield the items, and show how long the rest will take. A job of seconds shows nothing.
+    """Yield the items, and show how long the rest will take.
+
+    A terminal gets a bar, and any other output gets a log line now and then. A job that ends within
+    a few seconds shows nothing.
 
     Args:
         items: The job's steps.
@@ -28,7 +31,7 @@ def progress(items: Collection[Item], label: str, always: bool = False) -> Itera
         items,
         label,
         leave=False,
-        disable=False if always else None,  # None disables the bar off a terminal.
+        disable=False if always else None,  # With None, tqdm draws only on a terminal.
         delay=_BAR_AFTER,
         bar_format=_BAR_LAYOUT,
         smoothing=0,  # The time left comes from the mean speed since the start.

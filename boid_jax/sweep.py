@@ -92,7 +92,7 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]
         UserError: If a config is wrong, or a run's folder holds another run.
     """
     for seed, entry in itertools.product(split_list(flags.seeds), split_presets(flags.presets)):
-        preset, settings = split_preset(entry)
+        preset, settings = split_preset(entry)  # An entry reads PRESET+KEY=VALUE+KEY=VALUE.
         source = f"{flags.config}:{preset}"
         run_flags = [*shared, *(f"--config.{each}" for each in settings), f"--config.seed={seed}"]
         for decoding in ["", *split_list(flags.decodings)]:  # "" stands for the training itself.
@@ -125,7 +125,9 @@ def _has_results_of(folder: epath.Path, config: ConfigDict) -> bool:
         return False
     recorded = dict(flatten(files.read_json(folder / "config.json")))
     for key, value in flatten(config.to_dict()):
-        if key in recorded and recorded[key] != value and not key.startswith(_NOT_COMPARED):
+        if key.startswith(_NOT_COMPARED):
+            continue
+        if key in recorded and recorded[key] != value:
             return False
     return True
 
