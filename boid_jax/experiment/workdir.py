@@ -18,7 +18,7 @@ from boid_jax import files
 from boid_jax.config.keys import flatten
 from boid_jax.config.presets import Settings
 from boid_jax.errors import UserError
-from boid_jax.experiment.stages import FIRST_STAGES
+from boid_jax.experiment.stages import FIRST_STAGES, Stage
 from boid_jax.store import upgrades
 from boid_jax.store.pretrained import Repository
 
@@ -61,9 +61,10 @@ def _own_commit() -> str:
     root = Path(boid_jax.__file__).parent.parent
     with contextlib.suppress(OSError, KeyError, importlib.metadata.PackageNotFoundError):
         if (root / ".git").exists():
-            # With every tag excluded, this prints the full hash, and "-dirty" after any edits.
+            # With every tag excluded, git prints the full hash, plus "-dirty" if files are edited.
             command = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
             return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip()
+        # pip writes this file, which has "vcs_info" only after an install from a git URL.
         origin = importlib.metadata.distribution("boid_jax").read_text("direct_url.json")
         return json.loads(origin or "{}")["vcs_info"]["commit_id"]
     return ""
@@ -96,9 +97,10 @@ def begun_record(workdir: epath.Path) -> dict[str, Any]:
     files.check_folder(workdir, "workdir")
     if record := previous_record(workdir):
         return record
-    for stage in reversed(FIRST_STAGES):
-        if record := previous_record(workdir / stage):
-            return upgrades.with_whole_run(stage, record)["run"]
+    # The last stage has not begun. An earlier stage records the whole run's config under "run".
+    for stage_name in reversed(FIRST_STAGES):
+        if record := previous_record(workdir / stage_name):
+            return upgrades.with_whole_run(stage_name, record)["run"]
     return {}
 
 
@@ -107,7 +109,8 @@ def previous_record(folder: epath.Path) -> dict[str, Any]:
     path = folder / "config.json"
     record = files.read_json(path) if path.exists() else {}
     has_work = any((folder / name).exists() for name in ("checkpoints", "model", "metrics.json"))
-    if has_work and "data_summary" in record:
+    is_ours = "data_summary" in record  # Other programs write a config.json too.
+    if has_work and is_ours:
         return upgrades.with_later_keys(record)
     return {}
 
@@ -118,49 +121,52 @@ def same_counts(summary: dict[str, Any], other: dict[str, Any]) -> bool:
     return all(summary[split][count] == other[split][count] for split, count in keys)
 
 
-def check_same_run(
-    workdir: epath.Path, config: ConfigDict, summary: dict[str, Any] | None = None
-) -> None:
-    """Refuse a folder that holds the work of another model, recipe or corpus.
+def check_same_run(stage: Stage, summary: dict[str, Any] | None = None) -> None:
+    """Refuse a stage whose folder holds the work of another model, recipe or corpus.
 
     Args:
-        workdir: The folder of a stage.
-        config: What the stage would record.
+        stage: The stage that is about to train or resume.
         summary: The counts and the hash of the stage's data. If None, the data is not compared.
     """
-    record = previous_record(workdir)
+    record = previous_record(stage.folder)
     if not record:
         return
     before = dict(flatten(record))
-    changed = _changed_keys(workdir, config, before)
-    changes = [_describe_change(key, before[key], value) for key, value in changed.items()]
+    changed = _forbidden_changes(stage, before)
+    model_keys = [key for key in changed if key.startswith("model.")]
+    other_keys = [key for key in changed if key not in model_keys]
+    changes = [_describe_change(key, before[key], changed[key]) for key in model_keys + other_keys]
     if summary and summary["hash"] != record["data_summary"]["hash"]:
         changes.append("the data has changed")
 
     if changes:
-        changes.sort(key=lambda change: not change.startswith("model."))  # The model's come first.
         advice = "Choose another --workdir"
         if list(changed) == ["train.init_from"] and before["train.init_from"]:
             advice += ". To resume, leave train.init_from as it was, even if that model has moved"
         raise UserError(
-            f"{workdir} holds another run, of {record['preset']}: "
+            f"{stage.folder} holds another run, of {record['preset']}: "
             f"{'; '.join(changes[:_CHANGES_SHOWN])}. {advice}"
         )
     if summary and not same_counts(summary, record["data_summary"]):
-        raise cannot_resume(workdir)
+        raise cannot_resume(stage.folder)
 
 
-def _changed_keys(folder: epath.Path, config: ConfigDict, before: Settings) -> Settings:
-    """Return the values of a stage's config that differ from its record, and may not."""
-    fixed = {key: x for key, x in flatten(config.to_dict()) if not key.startswith(_MAY_CHANGE)}
-    follows_tuning = folder.name == "pretrain" and config.tune.steps
-    if follows_tuning:
-        del fixed["train.init_from"]  # It is a path within the workdir, which may have moved.
-    return {key: x for key, x in fixed.items() if key in before and before[key] != x}
+def _forbidden_changes(stage: Stage, before: Settings) -> Settings:
+    """Return the new value of each key that must stay the same on resuming, and yet has changed.
+
+    `before` is the config.json that the stage wrote earlier, by dotted key.
+    """
+    changed = {}
+    for key, value in flatten(stage.recorded.to_dict()):
+        may_change = key.startswith(_MAY_CHANGE) or key in stage.inner_path_keys
+        has_changed = key in before and before[key] != value
+        if has_changed and not may_change:
+            changed[key] = value
+    return changed
 
 
 def _describe_change(key: str, before: Any, now: Any) -> str:
-    """Say how a key differs from a run's record."""
+    """Say how a config key has changed. The key "code" holds a hash, which would tell nothing."""
     if key == "code":
         return "the code of its own parts has changed"
     return f"{key} was {before!r} and is now {now!r}"
@@ -170,11 +176,11 @@ def cannot_resume(workdir: epath.Path) -> UserError:
     """Return the error for a run whose data is unchanged, but is now read differently."""
     version = previous_record(workdir)["versions"]["boid_jax"]
     model = workdir / "model"
-    opens = f" Its model still opens, from {model}." if model.exists() else ""
+    about_model = f" Its model still opens, from {model}." if model.exists() else ""
     return UserError(
         f"{workdir} cannot resume: boid_jax {version} read its data differently from this "
-        f"version, and the tokens that it trained on are gone.{opens} Resume it with the version "
-        "that began it, or choose another --workdir"
+        f"version, and the tokens that it trained on are gone.{about_model} Resume it with the "
+        "version that began it, or choose another --workdir"
     )
 
 
