@@ -47,19 +47,21 @@ class Saliency(NamedTuple):
 
 
 def word_saliency(orderer: Orderer, sentences: list[str], order: Order) -> Saliency:
-    """Return each word's saliency at each step of `order`, as the norm of its tokens' saliency."""
+    """Return how much each word matters to each step of decoding the sentences in `order`.
+
+    A word may have several tokens, and its saliency is the Euclidean norm of theirs.
+    """
     saved = orderer.model
     tokens = list(tokenise(saved, sentences).tokens)
     featuriser = orderer.predictor.featuriser
     norms, steps = token_saliency(saved.spec, saved.params, featuriser, tokens, order)
     sentence_ends = np.cumsum([len(sentence_tokens) for sentence_tokens in tokens])
-    # `norms` is [steps, tokens], and both axes are padded. The last part of the split holds the
-    # tokens' padding, so the `zip` below leaves that part out.
-    norms_by_sentence = np.split(norms[: len(order)], sentence_ends, axis=1)
+    unpadded_norms = norms[: len(order), : sentence_ends[-1]]  # [steps, tokens]
+    norms_by_sentence = np.split(unpadded_norms, sentence_ends[:-1], axis=1)
 
     all_words = []
     weights = []
-    for sentence, token_norms in zip(sentences, norms_by_sentence, strict=False):
+    for sentence, token_norms in zip(sentences, norms_by_sentence, strict=True):
         words = _WORD.findall(sentence)
         word_of_token = _word_of_each_token(saved.preprocessor, sentence, words)
         is_in_word = word_of_token[:, None] == np.arange(len(words))  # [tokens, words]
@@ -76,7 +78,7 @@ def _word_of_each_token(
     Each word is tokenised alone, to count its tokens. The whole sentence may come to another
     count, so the indices are then stretched evenly over the sentence's tokens.
     """
-    spaced_words = [f" {word.strip()}" for word in words]
+    spaced_words = [f" {word.strip()}" for word in words]  # as they stand within a sentence
     sentence_tokens, *word_tokens = preprocessor.tokenise([sentence, *spaced_words])
     token_counts = [len(tokens) for tokens in word_tokens]
     word_indices = np.repeat(np.arange(len(words)), token_counts)
@@ -91,69 +93,99 @@ def token_saliency(
     sentences: list[Sentence],
     order: Order,
 ) -> tuple[Float[np.ndarray, "n w"], Forced]:
-    """Differentiate the probability of each step of `order` by each token's word vector.
+    """Differentiate the probability of each step of `order` by each token's embedding.
 
     Returns:
-        The norms of the gradients, and each direction's log probabilities and gates.
+        The norms of the gradients, as [steps, tokens] with both axes padded, and the decoder's
+        log probabilities and gates along the order.
     """
     token_count = sum(len(sentence) for sentence in sentences)
-    size, width = buckets.encoder_shape(spec, len(sentences), token_count)
-    batch_of_one = featuriser([sentences], size, width)
+    padded_sentences, padded_tokens = buckets.encoder_shape(spec, len(sentences), token_count)
+    batch_of_one = featuriser([sentences], padded_sentences, padded_tokens)
     inputs = jax.tree.map(lambda array: array[0], batch_of_one)
-    slots = np.array(to_slots(order, size, spec.stop), np.int32)
-    outputs = jit_cache.run(_input_gradients, spec, params, inputs, slots)
-    (by_word, by_pair), steps = jax.device_get(outputs)
-    if by_pair is None:  # `by_word` then holds the norms already, in a last axis of size 1.
-        return by_word[..., 0], steps
-    by_word = _add_gradients_through_pairs(spec, params, sentences, by_word, by_pair)
-    return np.linalg.norm(by_word, axis=-1), steps
+    padded_order = np.array(to_slots(order, padded_sentences, spec.stop), np.int32)
+    if not isinstance(inputs, TokensWithPairs):
+        return jax.device_get(jit_cache.run(_gradient_norms, spec, params, inputs, padded_order))
+
+    # This model also reads features of each pair of sentences, which the featuriser computed from
+    # the tokens. A token's gradient is its direct one plus what reaches it through those features.
+    outputs = jit_cache.run(_token_and_pair_gradients, spec, params, inputs, padded_order)
+    (direct_gradients, pair_gradients), steps = jax.device_get(outputs)
+    gradients = _add_gradients_through_pairs(
+        spec, params, sentences, direct_gradients, pair_gradients
+    )
+    return np.linalg.norm(gradients, axis=-1), steps
 
 
-def _input_gradients(
-    spec: ModelSpec, params: model.Params, inputs: Tokens | TokensWithPairs, order: Int[Array, " n"]
-) -> tuple[tuple[Float[Array, "n w e"], Float[Array, "n p features"] | None], Forced]:
-    """Differentiate the probability of each step of `order` by the model's inputs.
+def _step_probabilities(
+    spec: ModelSpec,
+    params: model.Params,
+    inputs: Tokens | TokensWithPairs,
+    order: Int[Array, " n"],
+    perturbation: Float[Array, "w e"],
+) -> tuple[Float[Array, " n"], Forced]:
+    """Teacher-force the model along `order`, with `perturbation` added to the tokens' embeddings.
 
     Returns:
-        The gradients by the word vectors and by the pair features, and the steps themselves.
-        A model without pair features gives None for those. Its word gradients are then
-        complete, so only their norms are kept, and e is 1.
+        Each step's probability in the first direction of decoding, and the steps themselves.
+    """
+    paragraph = model.encode(spec, params, inputs, perturbation=perturbation)
+    steps = model.orders(spec, params, paragraph).teacher_force(order)
+    return jnp.exp(steps.log_probs[0]), steps
+
+
+def _gradient_norms(
+    spec: ModelSpec, params: model.Params, inputs: Tokens, order: Int[Array, " n"]
+) -> tuple[Float[Array, "n w"], Forced]:
+    """Differentiate the probability of each step of `order` by each token's embedding.
+
+    Returns:
+        The norms of the gradients, as [steps, tokens], and the teacher-forced steps themselves.
+    """
+    probabilities = functools.partial(_step_probabilities, spec, params, inputs, order)
+    no_perturbation = jnp.zeros((len(inputs.ids), spec.word_size))
+    _, pull_back, steps = jax.vjp(probabilities, no_perturbation, has_aux=True)
+
+    def norms_of_step(one_hot_step: Float[Array, " n"]) -> Float[Array, " w"]:
+        (gradients,) = pull_back(one_hot_step)
+        return jnp.linalg.norm(gradients, axis=-1)
+
+    return jax.lax.map(norms_of_step, jnp.eye(len(order))), steps
+
+
+def _token_and_pair_gradients(
+    spec: ModelSpec, params: model.Params, inputs: TokensWithPairs, order: Int[Array, " n"]
+) -> tuple[tuple[Float[Array, "n w e"], Float[Array, "n p features"]], Forced]:
+    """Differentiate the probability of each step of `order` by the model's two inputs.
+
+    Returns:
+        Each step's gradients by the tokens' embeddings and by the sentence pairs' features, and
+        the teacher-forced steps themselves.
     """
 
-    def step_probabilities(perturbation: Array, features: Array | None) -> tuple[Array, Forced]:
-        """Return the first direction's probabilities, with `perturbation` added to the words."""
-        model_inputs = inputs
-        if features is not None:
-            model_inputs = inputs._replace(features=features)  # type: ignore[call-arg]
-        paragraph = model.encode(spec, params, model_inputs, perturbation=perturbation)
-        steps = model.orders(spec, params, paragraph).teacher_force(order)
-        return jnp.exp(steps.log_probs[0]), steps
+    def probabilities(perturbation: Array, pair_features: Array) -> tuple[Array, Forced]:
+        with_features = inputs._replace(features=pair_features)
+        return _step_probabilities(spec, params, with_features, order, perturbation)
 
-    features = inputs.features.astype(float) if isinstance(inputs, TokensWithPairs) else None
     no_perturbation = jnp.zeros((len(inputs.ids), spec.word_size))
-    _, pull_back, steps = jax.vjp(step_probabilities, no_perturbation, features, has_aux=True)
-
-    def gradients_of_step(one_hot_step: Float[Array, " n"]) -> tuple[Array, Array | None]:
-        by_word, by_pair = pull_back(one_hot_step)
-        if by_pair is None:
-            by_word = jnp.linalg.norm(by_word, axis=-1, keepdims=True)
-        return by_word, by_pair
-
+    pair_features = inputs.features.astype(float)
+    _, pull_back, steps = jax.vjp(probabilities, no_perturbation, pair_features, has_aux=True)
     # Pulling back row i of the identity matrix gives the gradients of step i's probability.
-    return jax.lax.map(gradients_of_step, jnp.eye(len(order))), steps
+    return jax.lax.map(pull_back, jnp.eye(len(order))), steps
 
 
 def _add_gradients_through_pairs(
     spec: ModelSpec,
     params: model.Params,
     sentences: list[Sentence],
-    by_word: Float[np.ndarray, "n w e"],
-    by_pair: Float[np.ndarray, "n p features"],
+    token_gradients: Float[np.ndarray, "n w e"],
+    pair_gradients: Float[np.ndarray, "n p features"],
 ) -> Float[np.ndarray, "n w e"]:
-    """Return `by_word` plus the gradients that reach each token through the pairs that hold it.
+    """Return `token_gradients` plus the gradients that reach each token through sentence pairs.
 
-    A cross-encoder computes the pair features, from rows that each hold up to `SLOTS` pairs.
-    The gradients `by_pair` are carried back through the cross-encoder, a row at a time.
+    A cross-encoder computes each pair's features. It reads rows of tokens, and each row has `SLOTS`
+    slots for pairs. `pair_gradients` are backpropagated through it, a row at a time. The first
+    axis of all gradients is the step of decoding.
     """
     assert spec.bert is not None
     chosen_pairs = pairs.choose(sentences)
@@ -162,31 +194,32 @@ def _add_gradients_through_pairs(
     row_count = len(token_indices)
 
     step_count = len(sentences) - 1  # The last step leaves no choice.
-    # The pairs' gradients are moved to the slots in which the pairs were packed, row after row.
-    by_slot = np.zeros((step_count, row_count * SLOTS, by_pair.shape[-1]), np.float32)
-    by_slot[:, slot_of_pair] = by_pair[:step_count, : len(chosen_pairs)]
+    slot_gradients = np.zeros((step_count, row_count * SLOTS, pair_gradients.shape[-1]), np.float32)
+    slot_gradients[:, slot_of_pair] = pair_gradients[:step_count, : len(chosen_pairs)]
 
     backbone = jax.device_put(model.backbone_weights(params))
     every_step = np.arange(step_count)[:, None]
-    total = by_word.copy()
-    for index, by_row_slot in enumerate(np.split(by_slot, row_count, axis=1)):
+    total = token_gradients.copy()
+    for index, row_gradients in enumerate(np.split(slot_gradients, row_count, axis=1)):
         row = PackedRow(*(field[index] for field in rows))
-        by_token = np.asarray(jit_cache.run(_pull_back_row, spec, backbone, row, by_row_slot))
+        row_token_gradients = np.asarray(
+            jit_cache.run(_pull_back_row, spec, backbone, row, row_gradients)
+        )
         # A special token has the index -1, and padding has the slot -1.
-        is_word = (token_indices[index] >= 0) & (row.slots >= 0)
+        is_text = (token_indices[index] >= 0) & (row.slots >= 0)
         # A token may be in several pairs of a row, and `add.at` adds all of its gradients.
-        targets = (every_step, token_indices[index][is_word])
-        np.add.at(total, targets, by_token[:, is_word])
+        targets = (every_step, token_indices[index][is_text])
+        np.add.at(total, targets, row_token_gradients[:, is_text])
     return total
 
 
 def _packed_token_indices(
     sentences: list[Sentence], chosen_pairs: Int[np.ndarray, "p 2"], shape: BertShape
 ) -> Int[np.ndarray, "rows width"]:
-    """Return where in the paragraph each token of the cross-encoder's rows comes from.
+    """Return the index within the paragraph of each token in the cross-encoder's input rows.
 
-    The pairs are packed as usual, but with each token's index in place of its id. A special token,
-    such as `[CLS]`, gets -1.
+    The sentence pairs are packed into rows as they are for the cross-encoder, but with each token's
+    index in place of its id. A special token, such as `[CLS]`, gets -1.
     """
     sentence_ends = np.cumsum([len(sentence) for sentence in sentences])
     indices_by_sentence = np.split(np.arange(sentence_ends[-1]), sentence_ends[:-1])
@@ -201,7 +234,11 @@ def _pull_back_row(
     row: PackedRow,
     gradients: Float[Array, "n slots features"],
 ) -> Float[Array, "n width e"]:
-    """Turn each step's gradients by a row's pair features into gradients by its word vectors."""
+    """Backpropagate through the cross-encoder, on one row of packed sentence pairs.
+
+    `gradients` has each decoding step's gradients by the features of the row's pairs. The result
+    has each step's gradients by the embeddings of the row's tokens.
+    """
     features_of = functools.partial(model.pair_features, spec, params, row)
     no_perturbation = jnp.zeros((len(row.tokens), spec.word_size))
     _, pull_back = jax.vjp(features_of, no_perturbation)
