@@ -54,10 +54,10 @@ def _explain(orderer: Orderer, sentences: list[str], result: Result) -> _Explana
     spec = orderer.model.spec
     saliency = word_saliency(orderer, sentences, tuple(order))
 
-    # Saliency follows the model's first direction, whose last step leaves no choice.
-    choices = order if spec.directions[0] == "forward" else order[::-1]
+    # A model may decode in two directions. The saliency is that of the steps of the first one.
+    decoding_order = order if spec.directions[0] == "forward" else order[::-1]
     steps = []
-    for step, chosen in enumerate(choices[:-1]):
+    for step, chosen in enumerate(decoding_order[:-1]):  # The last step has no choice to explain.
         steps.append((chosen, _shaded(saliency, steps=slice(step, step + 1))))
     return _Explanation(
         warnings=input_warnings(result.truncated, result.unreadable),
@@ -81,15 +81,16 @@ def _shaded(saliency: Saliency, steps: slice) -> _ShadedText:
 def _step_columns(
     spec: ModelSpec, steps: Forced, length: int
 ) -> dict[str, Float[np.ndarray, " n"]]:
-    """Return a table's columns by heading: each direction's probability and gate at each step.
+    """Return a table's columns by heading, with a row for each of the `length` ordered sentences.
 
-    A column has `length` rows in reading order, so the backward direction's steps are reversed.
+    Each direction of decoding has a column for the probability with which it chose the sentence.
+    If it reads the other direction's history, a second column has the weight that it gave to that.
     """
     columns = {}
     for index, direction in enumerate(spec.directions):
         probabilities = np.exp(steps.log_probs[index, :length])
         gates = np.asarray(steps.gates[index, :length])
-        if direction != "forward":
+        if direction == "backward":  # Its steps start at the table's last row.
             probabilities = probabilities[::-1]
             gates = gates[::-1]
         columns[f"P, {direction}"] = probabilities

@@ -65,7 +65,10 @@ class Curve(NamedTuple):
 
 
 def _directions(run: Run) -> list[str]:
-    """Name the searches whose orders a run's analysis holds for each paragraph."""
+    """Name the directions in which a run decoded, in the order in which its analysis stores them.
+
+    The search called "hard" gives a single order, so it counts as one direction of that name.
+    """
     if run.config["decode.search"] == "hard":
         return ["hard"]
     if run.config["model.direction"] == "both":
@@ -105,16 +108,16 @@ def gate_by_step(run: Run) -> Iterator[Point]:
 
 
 def oracle_by_beam(run: Run) -> Iterator[Point]:
-    """Yield a 1 for each paragraph whose true order is among the x best, and a 0 for each other.
+    """Yield a point for each paragraph and beam size: 1 if the beam held the true order, or else 0.
 
-    A run records only the share of such paragraphs, from which the two counts follow.
+    A run records only the share of paragraphs that score 1, so the points are rebuilt from that.
     """
     paragraph_count = len(run.predictions)
-    # For each number of orders kept, "pmr" is the share of paragraphs whose true order was kept.
-    for kept, scores in run.metrics.get("oracle", {}).get("test", {}).items():
-        found_count = round(scores["pmr"] * paragraph_count)
-        yield from [Point("", int(kept), 1.0)] * found_count
-        yield from [Point("", int(kept), 0.0)] * (paragraph_count - found_count)
+    scores_by_beam_size = run.metrics.get("oracle", {}).get("test", {})
+    for beam_size, scores in scores_by_beam_size.items():
+        found_count = round(scores["pmr"] * paragraph_count)  # PMR is the perfect match ratio.
+        yield from [Point("", int(beam_size), 1.0)] * found_count
+        yield from [Point("", int(beam_size), 0.0)] * (paragraph_count - found_count)
 
 
 class Kind(NamedTuple):
@@ -157,24 +160,24 @@ KINDS = {
 
 def curves(system: System, kind: Kind) -> dict[str, Curve]:
     """Return a system's curves for a figure, by direction. A system without the data has none."""
-    seeds_at = collections.defaultdict(list)  # For a direction and an x, each seed's y values.
+    seeds_at = collections.defaultdict(list)  # For each (direction, x), each seed's y values.
     for run in system.runs:
         values_at = collections.defaultdict(list)
         for direction, x, y in kind.points(run):
             values_at[direction, x].append(y)
-        for place, values in values_at.items():
+        for (direction, x), values in values_at.items():
             if len(values) >= _MIN_PARAGRAPHS:
-                seeds_at[place].append(values)
+                seeds_at[direction, x].append(values)
 
-    found: dict[str, Curve] = {}
-    for (direction, x), seeds in sorted(seeds_at.items()):
-        mean, margin = _mean_and_margin(seeds)
-        curve = found.setdefault(direction, Curve([], [], [], []))
+    by_direction: dict[str, Curve] = {}
+    for (direction, x), values_by_seed in sorted(seeds_at.items()):
+        mean, margin = _mean_and_margin(values_by_seed)
+        curve = by_direction.setdefault(direction, Curve([], [], [], []))
         curve.x.append(x)
         curve.mean.append(mean)
-        curve.low.append(max(mean - margin, 0.0))  # Every figure shows a share.
+        curve.low.append(max(mean - margin, 0.0))  # Every y is a share, between 0 and 1.
         curve.high.append(min(mean + margin, 1.0))
-    return found
+    return by_direction
 
 
 def _mean_and_margin(seeds: list[list[float]]) -> tuple[float, float]:

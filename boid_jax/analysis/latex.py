@@ -92,7 +92,7 @@ class _ScoreCell(NamedTuple):
     is_significant: bool = False
 
 
-class _Block(NamedTuple):
+class _RowGroup(NamedTuple):
     """The rows between two rules: a heading, and each row's cells by the row's name."""
 
     heading: str
@@ -103,37 +103,37 @@ def table(systems: list[System], label: str, with_published: bool = False) -> st
     """Return a `table` environment with each system's tau, PMR and accuracy, and a caption.
 
     Args:
-        systems: The rows. Each test set gets a block of rows, so the width is always the same.
+        systems: The rows. Those of each test set form a group, below the previous test set's.
         label: The name that a paper refers to the table by, after `tab:`.
         with_published: Whether the rows of Bai et al.'s Table 2 follow each test set's systems.
     """
     test_sets = by_test_set(systems)
-    blocks = []
+    groups = []
     has_published = False
-    for members in test_sets.values():
-        heading = _test_set_title(members[0]) if len(test_sets) > 1 else ""
-        blocks.append(_Block(heading, _system_rows(members, systems)))
-        corpus = members[0].corpus
+    for test_set_systems in test_sets.values():
+        heading = _test_set_title(test_set_systems[0]) if len(test_sets) > 1 else ""
+        groups.append(_RowGroup(heading, _system_rows(test_set_systems, systems)))
+        corpus = test_set_systems[0].corpus
         if with_published and paper.published(corpus):
-            blocks.append(_published_block(corpus))
+            groups.append(_published_rows(corpus))
             has_published = True
         elif with_published:
-            log.warning("warning: Bai et al. have no rows for %r", members[0].test_set)
+            log.warning("warning: Bai et al. have no rows for %r", test_set_systems[0].test_set)
 
-    cells_by_row = [cells for block in blocks for cells in block.rows.values()]
+    cells_by_row = [cells for group in groups for cells in group.rows.values()]
     columns = list(zip(*cells_by_row, strict=True))
     width_of_scores = sum(_COLUMN_GAP + max(map(_cell_width, column)) for column in columns)
-    most_digits = [max(map(_whole_digits, column)) for column in columns]
+    most_digits = [max(map(_digits_before_point, column)) for column in columns]
     return _TABLE.substitute(
         width_of_scores=f"{width_of_scores:.1f}",
-        body="\n".join(_block_lines(block, most_digits) for block in blocks),
+        body="\n".join(_group_latex(group, most_digits) for group in groups),
         caption="\n".join(_caption_sentences(systems, has_published)),
         label="tab:" + re.sub(r"[^A-Za-z0-9]+", "-", label),
     )
 
 
-def _all_have_seeds(systems: list[System]) -> bool:
-    """Whether every system has several seeds, so that a spread can be a deviation over seeds."""
+def _all_have_several_seeds(systems: list[System]) -> bool:
+    """Whether every system was run with more than one seed."""
     return all(len(system.runs) > 1 for system in systems)
 
 
@@ -141,15 +141,17 @@ def _seed_counts_differ(systems: list[System]) -> bool:
     return len({len(system.runs) for system in systems}) > 1
 
 
-def _system_rows(members: list[System], whole_table: list[System]) -> dict[str, list[_ScoreCell]]:
-    """Return the cells of one test set's systems, by each row's name."""
-    over_seeds = _all_have_seeds(whole_table)
+def _system_rows(systems: list[System], all_systems: list[System]) -> dict[str, list[_ScoreCell]]:
+    """Return the score cells of one test set's `systems`, by the name of each system's row.
+
+    `all_systems` are those of the whole table. They decide how seeds are shown, in every row alike.
+    """
+    over_seeds = _all_have_several_seeds(all_systems)
+    shows_seed_count = _seed_counts_differ(all_systems)
     rows = {}
-    for system in members:
-        name = system.name
-        if _seed_counts_differ(whole_table):  # The caption then has no one number of seeds to give.
-            name += f" ({len(system.runs)})"
-        rows[name] = [_score_cell(system, score, members, over_seeds) for score in PAPER_SCORES]
+    for system in systems:
+        name = f"{system.name} ({len(system.runs)})" if shows_seed_count else system.name
+        rows[name] = [_score_cell(system, score, systems, over_seeds) for score in PAPER_SCORES]
     return rows
 
 
@@ -179,7 +181,7 @@ def _score_cell(system: System, score: str, rivals: list[System], over_seeds: bo
     return _ScoreCell(value, metrics.show(score, spread), is_best, is_significant)
 
 
-def _published_block(corpus: str) -> _Block:
+def _published_rows(corpus: str) -> _RowGroup:
     """Return the rows that Bai et al. publish for a corpus."""
     rows = {}
     for row in paper.published(corpus).values():
@@ -188,7 +190,7 @@ def _published_block(corpus: str) -> _Block:
             _ScoreCell(row["pmr"]),
             _ScoreCell(row["acc"]),
         ]
-    return _Block(f"{_CORPUS_TITLES[corpus]}, as reported by Bai et al. (2023)", rows)
+    return _RowGroup(f"{_CORPUS_TITLES[corpus]}, as reported by Bai et al. (2023)", rows)
 
 
 def _test_set_title(system: System) -> str:
@@ -203,33 +205,36 @@ def _cell_width(cell: _ScoreCell) -> float:
     return _DIGIT_WIDTH * len(cell.value) + _SUBSCRIPT_WIDTH * len(subscript)
 
 
-def _block_lines(block: _Block, most_digits: list[int]) -> str:
-    """Return the LaTeX of a block: a rule, any heading, and the rows.
+def _group_latex(group: _RowGroup, most_digits: list[int]) -> str:
+    """Return the LaTeX of a group of rows: a horizontal rule, any heading, and the rows.
 
     `most_digits` has, for each column of scores, the most digits before a decimal point.
     """
     lines = [r"\midrule"]
-    if block.heading:
-        # A heading as wide as the whole table would take the gaps from between the columns.
-        heading = rf"\raggedright\itshape {_breakable(block.heading)}"
+    if group.heading:
+        # The heading is narrower than the table, or LaTeX would close the gaps between columns.
+        heading = rf"\raggedright\itshape {_breakable(group.heading)}"
         lines.append(rf"\multicolumn{{4}}{{p{{0.85\columnwidth}}}}{{{heading}}} \\")
-    for name, cells in block.rows.items():
+    for name, cells in group.rows.items():
         if _fits_a_line(name):
             name_text = _breakable(name)
         else:
             name_text = rf"\raggedright\hangindent=1em {_breakable(name)}"
-        scores = " & ".join(map(_cell_text, cells, most_digits))
+        scores = " & ".join(map(_cell_latex, cells, most_digits))
         lines.append(rf"{name_text} & {scores} \\")
     return "\n".join(lines)
 
 
-def _whole_digits(cell: _ScoreCell) -> int:
+def _digits_before_point(cell: _ScoreCell) -> int:
     """Count the characters before a score's decimal point."""
     return len(cell.value.partition(".")[0])
 
 
-def _cell_text(cell: _ScoreCell, most_digits: int) -> str:
-    """Return a cell's LaTeX, padded to `most_digits` before its point, so that points line up."""
+def _cell_latex(cell: _ScoreCell, most_digits: int) -> str:
+    """Return a score as LaTeX, with any spread as a subscript, and a star if it is significant.
+
+    It is padded to `most_digits` before the decimal point, so that a column's points line up.
+    """
     if not cell.value:
         return "--"
     text = cell.value.replace("-", "$-$")
@@ -239,7 +244,7 @@ def _cell_text(cell: _ScoreCell, most_digits: int) -> str:
         text += rf"$_{{\pm{cell.spread}}}^{{*}}$"
     elif cell.spread:
         text += rf"$_{{\pm{cell.spread}}}$"
-    padding = r"\phantom{0}" * (most_digits - _whole_digits(cell))
+    padding = r"\phantom{0}" * (most_digits - _digits_before_point(cell))
     return padding + text
 
 
@@ -256,7 +261,7 @@ def _breakable(text: str) -> str:
         if _fits_a_line(word):
             words.append(word.translate(_ESCAPES))
         else:
-            # A piece runs up to and including a punctuation mark, or is such a mark alone.
+            # The word is cut after each of the characters _=+/,. so "a_b=c" gives "a_", "b=", "c".
             pieces = re.findall(r"[^_=+/,.]+[_=+/,.]?|.", word)
             words.append(r"\allowbreak{}".join(map(_hyphenated, pieces)))
     return " ".join(words)
@@ -294,7 +299,8 @@ def _caption_sentences(systems: list[System], has_published: bool) -> list[str]:
         if any(len(system.runs) > 1 for system in systems):
             resampled = "paragraphs and seeds"
         baseline = _breakable(baselines[0])
-        if not all(system.baseline for system in systems):  # Some test set lacks the baseline.
+        some_test_set_lacks_baseline = any(system.baseline is None for system in systems)
+        if some_test_set_lacks_baseline:
             baseline += ", on the test sets where that has a row"
         sentences.append(
             f"A star marks a significant gain over {baseline} "
@@ -318,6 +324,6 @@ def _spread_sentence(systems: list[System]) -> str:
         scores = f"Scores are means over {seeds} seeds"
     else:
         scores = "Scores are from one run each"
-    if _all_have_seeds(systems):
+    if _all_have_several_seeds(systems):
         return rf"{scores}, $\pm$ the standard deviation."
     return rf"{scores}, $\pm$ half the width of a 95\% bootstrap interval."

@@ -50,25 +50,25 @@ _LEAST_TELLING = (
 
 
 def row_names(runs: Sequence[Run], taken: Collection[str] = ()) -> list[str]:
-    """Return a short, unique name for each row of one test set.
+    """Return a short, unique name for each row of one test set, such as `attnet decoder=elman`.
 
-    A name is the preset, the ways in which the model is not the preset's, and then as many
-    settings as tell the row from the others. So two rows may differ in more than their names show.
+    A name starts with the run's preset, and a `key=value` for each change to the preset's model.
+    Names that are then equal get further settings, but only as many as make them differ.
 
     Args:
         runs: One run of each row.
         taken: The names that the user has given to other rows.
     """
-    words = {run.path: [run.config["preset"], *_departures(run)] for run in runs}
-    namesakes = collections.defaultdict(list)
+    words_by_path = {run.path: [run.config["preset"], *_changes_from_preset(run)] for run in runs}
+    runs_by_name = collections.defaultdict(list)
     for run in runs:
-        namesakes[tuple(words[run.path])].append(run)
-    for rivals in namesakes.values():
-        _tell_apart(rivals, words)
+        runs_by_name[tuple(words_by_path[run.path])].append(run)
+    for namesakes in runs_by_name.values():
+        _tell_apart(namesakes, words_by_path)
 
     names: list[str] = []
     for run in runs:
-        name = " ".join(words[run.path])
+        name = " ".join(words_by_path[run.path])
         if len(name) > MAX_NAME_LENGTH:
             name = name[: MAX_NAME_LENGTH - len(_ELLIPSIS)] + _ELLIPSIS
         names.append(unused_name(name, [*taken, *names]))
@@ -86,15 +86,15 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 
 
 def differences(run: Run, other: Run) -> dict[str, str]:
-    """Describe each way, but for the seed, in which one workdir's run differs from another's.
+    """Describe each way in which `run` differs from `other`, apart from the seed.
 
     Returns:
-        Phrases such as `model.decoder is 'elman', not 'lstm'`, by config key, the most telling
-        first. The key for the training text is "text".
+        Phrases such as `model.decoder is 'elman', not 'lstm'`, by config key, with the most
+        informative first. A difference in the training text has the key "text".
     """
     described = {}
     for key in _differing_keys([run, other]):
-        if key == "code":
+        if key == "code":  # a digest of the source of any model parts that the user wrote
             described[key] = "the code of its own parts differs"
         elif key in (_CORPUS, _TEXT):
             described[_TEXT] = "it trained on other text"
@@ -103,98 +103,105 @@ def differences(run: Run, other: Run) -> dict[str, str]:
     return described
 
 
-def _departures(run: Run) -> list[str]:
+def _changes_from_preset(run: Run) -> list[str]:
     """Return a `key=value` for each way in which a run is not the model that its preset names."""
     defaults = _preset_defaults(run.config["preset"])
     words = []
-    if defaults and not run.is_file:  # A file's "preset" is only the file's name.
+    # A run that was read from a file of predictions has no model settings to compare.
+    if defaults and not run.is_file:
         for key in DEFINING_KEYS:
             if run.config[key] != defaults[key]:
                 words.append(f"{_short_key(key)}={run.config[key]}")
-    if run.config.get("trained_on", run.config["data.name"]) != run.config["data.name"]:
-        words.append(f"trained_on={run.config['trained_on']}")
+    test_corpus = run.config["data.name"]
+    training_corpus = run.config.get("trained_on", test_corpus)
+    if training_corpus != test_corpus:
+        words.append(f"trained_on={training_corpus}")
     return words
 
 
-def _tell_apart(rivals: list[Run], words: dict[str, list[str]]) -> None:
-    """Lengthen the names of runs that have the same name so far, until the names differ.
+def _tell_apart(runs: list[Run], words_by_path: dict[str, list[str]]) -> None:
+    """Add `key=value` words to the names of runs whose names are equal, until the names differ.
 
-    The runs are divided by the most telling key in which they differ, and each division is then
-    divided again.
-
-    Args:
-        rivals: The runs whose names are the same.
-        words: The words of each run's name, by the run's path. This function appends to them.
+    The runs are grouped by the most informative key in which they differ, and each name gets its
+    run's value for that key. The same is then done within each group. `words_by_path` holds the
+    words of each run's name, and is changed in place.
     """
-    keys = _differing_keys(rivals)
+    keys = _differing_keys(runs)
     if not keys:
         return
     key = keys[0]
     by_value = collections.defaultdict(list)
-    for run in rivals:
-        by_value[_facts(run).get(key)].append(run)
-    divisions = list(by_value.values())
-    labels = _value_labels(key, [division[0] for division in divisions])
+    for run in runs:
+        by_value[_traits(run).get(key)].append(run)
+    groups = list(by_value.values())
+    labels = _value_labels(key, [group[0] for group in groups])
 
-    for division, label in zip(divisions, labels, strict=True):
-        for run in division:
-            if not _goes_without_saying(key, run):
-                words[run.path].append(f"{_short_key(key)}={label}")
-        _tell_apart(division, words)
+    for group, label in zip(groups, labels, strict=True):
+        for run in group:
+            if not _is_implied(key, run):
+                words_by_path[run.path].append(f"{_short_key(key)}={label}")
+        _tell_apart(group, words_by_path)
 
 
-def _facts(run: Run) -> dict[str, Any]:
+def _traits(run: Run) -> dict[str, Any]:
     """Return all that can set a run apart: its settings, and digests of what it trained on."""
     return run.settings | {_CORPUS: run.training_text.corpus, _TEXT: run.training_text.digest}
 
 
 def _differing_keys(runs: Sequence[Run]) -> list[str]:
-    """Return the keys of the facts in which some of the runs differ, the most telling first."""
-    facts = [_facts(run) for run in runs]
-    all_keys = sorted(set().union(*facts))
-    differing = [key for key in all_keys if len({each.get(key) for each in facts}) > 1]
+    """Return the keys whose values differ among the runs, with the most informative first."""
+    traits_by_run = [_traits(run) for run in runs]
+    all_keys = sorted(set().union(*traits_by_run))
+    differing = []
+    for key in all_keys:
+        distinct_values = {traits.get(key) for traits in traits_by_run}
+        if len(distinct_values) > 1:
+            differing.append(key)
     return sorted(differing, key=_rank)
 
 
 def _rank(key: str) -> int:
-    """Return a number that is lower for a key that tells a reader more about a run."""
-    ordinary_rank = len(_MOST_TELLING)
+    """Return a config key's sort rank, which is lower if the key tells a reader more about a run.
+
+    Keys in `_MOST_TELLING` come first, by their own entry or by their section's, such as "model.".
+    All unlisted keys share the next rank, and those in `_LEAST_TELLING` come last.
+    """
+    unlisted_rank = len(_MOST_TELLING)
     if key in _LEAST_TELLING:
-        return ordinary_rank + 1 + _LEAST_TELLING.index(key)
+        return unlisted_rank + 1 + _LEAST_TELLING.index(key)
     if key in _MOST_TELLING:
         return _MOST_TELLING.index(key)
     section = key.partition(".")[0] + "."
     if section in _MOST_TELLING:
         return _MOST_TELLING.index(section)
-    return ordinary_rank
+    return unlisted_rank
 
 
-def _goes_without_saying(key: str, run: Run) -> bool:
-    """Whether a name leaves out a run's value for a key, since it is empty or the preset's own.
+def _is_implied(key: str, run: Run) -> bool:
+    """Whether a run's name can omit a key, because its value is empty or is the preset's default.
 
-    A number is always shown, so that each row of a sweep over that number has its value.
+    A number is never omitted, so that each row of a sweep over that number shows its value.
     """
-    value = _facts(run).get(key)
+    value = _traits(run).get(key)
     if type(value) in (int, float):  # `isinstance` would take a bool for a number too.
         return False
     return value in (None, "", _preset_defaults(run.config["preset"]).get(key))
 
 
 def _value_labels(key: str, runs: list[Run]) -> list[str]:
-    """Return a short text for each run's value of a key. The runs' values all differ.
-
-    The training text is shown by its path if the paths tell the runs apart, and otherwise by the
-    start of its digest, as "code" always is. A path is cut to its last part if those parts differ.
-    """
-    values = [str(_facts(run).get(key)) for run in runs]
-    if key in (_CORPUS, _TEXT) and _all_differ([run.training_text.path for run in runs]):
+    """Return a short label for each run's value of a key, given runs whose values all differ."""
+    values = [str(_traits(run).get(key)) for run in runs]
+    is_training_text = key in (_CORPUS, _TEXT)
+    # The values for the training text and for "code" are digests. A path is easier to read.
+    if is_training_text and _all_differ([run.training_text.path for run in runs]):
         values = [run.training_text.path or run.config["data.name"] for run in runs]
-    elif key in (_CORPUS, _TEXT, "code"):
+    elif is_training_text or key == "code":
         return [digest[:_DIGEST_LENGTH] for digest in values]
 
-    last_parts = [PurePosixPath(value).name for value in values]
-    if _all_differ(last_parts):
-        values = last_parts
+    # Any value may be a path, whose folders are needless if the file names differ.
+    file_names = [PurePosixPath(value).name for value in values]
+    if _all_differ(file_names):
+        values = file_names
     return [_shortened(value) for value in values]
 
 
@@ -211,10 +218,10 @@ def _shortened(value: str) -> str:
 
 
 def _short_key(key: str) -> str:
-    """Return a key as a name shows it, which is without its section."""
+    """Return a key as a row's name shows it: "model.decoder" becomes "decoder"."""
     if key in (_CORPUS, _TEXT):
         return _TEXT
-    if key.startswith("tune."):  # Without the section, most would look like keys of `train`.
+    if key.startswith("tune."):  # Shortened, it could be mistaken for a key of "train.".
         return key
     return key.rpartition(".")[2]
 

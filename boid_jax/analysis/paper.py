@@ -34,18 +34,20 @@ def published(data: str) -> dict[str, dict[str, str]]:
 
 
 def row_of(config: dict[str, Any]) -> dict[str, str] | None:
-    """Return the published row that a run stands for, if any, given its config by dotted key.
+    """Return the row of the paper's table that a run reproduces, given its config by dotted key.
 
-    The run may have other sizes than its preset, but not other parts or another training corpus.
+    The result is None if the paper has no row for the run's preset and corpus, if the run was
+    trained on another corpus, or if it changed a key that defines the preset's model.
     """
     corpus = config["data.name"]
-    preset = config["preset"].removesuffix("_paper")  # `x_paper` stands for the same row as `x`.
+    preset = config["preset"].removesuffix("_paper")  # `x_paper` has the same row as `x`.
     row = published(corpus).get(VARIANTS.get(preset, preset))
     if row is None or config.get("trained_on", corpus) != corpus:
         return None
-    if config["model.partner"] == "predicted":  # The same model as with "gold", trained otherwise.
+    # The values "predicted" and "gold" give the same model, and differ only in how it is trained.
+    if config["model.partner"] == "predicted":
         config = config | {"model.partner": "gold"}
-    defaults = dict(flatten(make_config("custom", preset).to_dict()))
-    if any(config[key] != defaults[key] for key in DEFINING_KEYS):
+    preset_config = dict(flatten(make_config("custom", preset).to_dict()))
+    if any(config[key] != preset_config[key] for key in DEFINING_KEYS):
         return None
     return row

@@ -94,13 +94,20 @@ class Run:
 
 
 def run_from_file(path: str, predictions: Predictions, counts: dict[str, int]) -> Run:
-    """Return a file of answers or predictions as a run, whose preset is the file's name."""
+    """Return a `Run` for predictions that were read from a file, and so come with no config.
+
+    The file's name serves as the run's preset, and `counts` serve as its metrics.
+    """
     config = {"preset": files.resolve(path).stem, "file": path, "seed": 0, "data.name": ""}
     return Run(path, config, counts, predictions, analysis={}, training_text=TrainingText())
 
 
 def load_run(path: str) -> Run:
-    """Read a workdir, or one of its `eval-N` folders, that has scored its test split."""
+    """Read a run that has scored its test split.
+
+    `path` is a training's workdir, or an `eval-N` folder within it, which holds a later evaluation
+    of the trained model.
+    """
     folder = files.resolve(path)
     for name in ("config.json", "metrics.json", "predictions.jsonl"):
         if not (folder / name).exists():
@@ -115,7 +122,7 @@ def load_run(path: str) -> Run:
     is_evaluation = re.fullmatch(r"eval-\d+", folder.name)
     if is_evaluation and (folder.parent / "config.json").exists():
         training_config = _read_config(folder.parent)
-        config |= _facts_of_training(training_config, config)
+        config |= _inherited_settings(training_config, config)
         training_text = _training_text(training_config)
     elif is_evaluation and config["train.init_from"]:
         # The parent folder holds no run, so the scored model's name serves as the preset.
@@ -127,7 +134,7 @@ def load_run(path: str) -> Run:
 
 def _read_config(folder: epath.Path) -> dict[str, Any]:
     """Return a folder's config.json by dotted key, with a default for each key that it lacks."""
-    # A config that records no sentence splitter is of a run that used splitter 1.
+    # `data.splitter` is the version of the sentence splitter. A run that records none used 1.
     defaults = make_config("custom", "attnet", {"data.splitter": 1}).to_dict()
     recorded = files.read_json(folder / "config.json")
     return dict(flatten(defaults)) | dict(flatten(recorded))
@@ -135,9 +142,11 @@ def _read_config(folder: epath.Path) -> dict[str, Any]:
 
 def _training_text(config: dict[str, Any]) -> TrainingText:
     """Return what a run trained on, from the summary of the data in its recorded config."""
-    if not config.get("data_summary.train.kept"):  # The run only scored a model.
+    training_paragraph_count = config.get("data_summary.train.kept")
+    if not training_paragraph_count:  # The run trained nothing, and only scored a model.
         return TrainingText()
-    # The counts tell apart two runs that kept different paragraphs of the same files.
+    # Two runs may keep different paragraphs of the same files. So the digest covers the counts of
+    # paragraphs and sentences, as well as the files' hashes.
     keys = ("hash", "source_hashes", "train.kept", "train.sentences")
     digest = files.fingerprint([config[f"data_summary.{key}"] for key in keys])
     return TrainingText(config["data.path"], _corpus_digest(config), digest)
@@ -148,15 +157,16 @@ def _corpus_digest(config: dict[str, Any]) -> str:
     return config["data_summary.source_hashes"][0]
 
 
-def _facts_of_training(training: dict[str, Any], evaluation: dict[str, Any]) -> dict[str, Any]:
-    """Return the values that an evaluation's config takes from the config of its model's run.
+def _inherited_settings(training: dict[str, Any], evaluation: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that an evaluation inherits from the run that trained its model.
 
-    If the evaluation scored another corpus, `trained_on` names the corpus of the training.
+    Both arguments are configs by dotted key. If their corpora differ, the result also has the key
+    "trained_on", which names the training's corpus.
     """
-    facts = {key: value for key, value in training.items() if key.startswith(_TRAINING_KEYS)}
+    inherited = {key: value for key, value in training.items() if key.startswith(_TRAINING_KEYS)}
     if _corpus_digest(training) != _corpus_digest(evaluation):
-        facts["trained_on"] = training["data.name"]
-    return facts
+        inherited["trained_on"] = training["data.name"]
+    return inherited
 
 
 def _read_analysis(path: epath.Path) -> dict[str, np.ndarray]:

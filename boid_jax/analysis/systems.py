@@ -52,8 +52,9 @@ class System:
         """Each score's standard deviation over the seeds. With one seed, it is empty."""
         if len(self.runs) < 2:
             return {}
-        mean_rows = np.array([metrics.table(run).mean(axis=0) for run in outcomes(self.runs)])
-        by_seed = metrics.summarise(mean_rows)
+        # Each seed's table has a row of measurements for each paragraph.
+        tables = [metrics.table(seed_outcomes) for seed_outcomes in outcomes(self.runs)]
+        by_seed = metrics.summarise(np.array([table.mean(axis=0) for table in tables]))
         return {name: float(np.std(values, ddof=1)) for name, values in by_seed.items()}
 
     @functools.cached_property
@@ -69,7 +70,9 @@ def group(
     given_names: Mapping[str, str] | None = None,
     may_differ: Collection[str] = (),
 ) -> list[System]:
-    """Group runs into systems. Test sets, and the systems of each, keep the order of the runs.
+    """Group runs into systems, each of which has the seeds of one configuration on one test set.
+
+    The systems of a test set stay together, and otherwise come in the order of the runs.
 
     Args:
         runs: The runs, of any test sets.
@@ -86,59 +89,60 @@ def group(
 
     systems: list[System] = []
     for same_test_set in by_paragraphs.values():
-        # A file of answers names no corpus, so it takes that of a workdir on the same paragraphs.
+        # A workdir records which corpus it was tested on. A bare file of predictions does not.
         workdirs = [run for run in same_test_set if not run.is_file]
-        example = (workdirs or same_test_set)[0]
+        representative = workdirs[0] if workdirs else same_test_set[0]
+        corpus = representative.config["data.name"]
         taken = [system.test_set for system in systems]
-        test_set = names.unused_name(_test_set_name(example), taken)
-        for name, row in _rows(same_test_set, given_names or {}).items():
-            for run in row[1:]:
-                _check_seeds_of_one_recipe(name, row[0], run, may_differ)
-            paths = [run.path for run in row]
-            systems.append(System(name, test_set, example.config["data.name"], _seeds(row), paths))
+        test_set = names.unused_name(_test_set_name(representative), taken)
+
+        for name, seed_runs in _runs_by_system_name(same_test_set, given_names or {}).items():
+            for run in seed_runs[1:]:
+                _check_can_be_averaged(name, seed_runs[0], run, may_differ)
+            paths = [run.path for run in seed_runs]
+            systems.append(System(name, test_set, corpus, _without_duplicates(seed_runs), paths))
     return systems
 
 
 def _test_set_name(run: Run) -> str:
-    """Name the paragraphs that a run was scored on."""
-    if run.is_file:  # A file names no corpus, and `boid shuffle` calls its paragraphs questions.
+    """Return a name for the test set that a run was scored on, which is usually its corpus's."""
+    if run.is_file:  # A bare file of predictions answers the "questions" of `boid shuffle`.
         return "questions"
     corpus = run.config["data.name"]
-    # A run has `trained_on` only if it was scored on another corpus than it was trained on. If the
-    # two corpora have the same `data.name`, only the path says which text was scored.
+    # "trained_on" is set only if the training corpus was not the test corpus. The two may still
+    # share a name, such as "custom", and the test set is then named after its path.
     if run.config.get("trained_on") == corpus:
         path = run.config["data.path"].removeprefix("download:")
         return PurePosixPath(path).stem or corpus
     return corpus
 
 
-def _rows(runs: list[Run], given_names: Mapping[str, str]) -> dict[str, list[Run]]:
-    """Divide the runs of one test set into rows, and return the rows by name.
+def _runs_by_system_name(runs: list[Run], given_names: Mapping[str, str]) -> dict[str, list[Run]]:
+    """Group the runs of one test set by the name of the system that each belongs to.
 
-    `given_names` has the user's name for a run, by the run's path. The runs without a name share
-    a row if they have the same settings and training text, and a name is made for that row.
+    `given_names` has the user's name for a run, by the run's path. The other runs are grouped if
+    they have the same settings and training text, and a name is made for each such group.
     """
     by_recipe = collections.defaultdict(list)
     for run in runs:
         if run.path not in given_names:
             recipe = json.dumps([run.settings, run.training_text.digest], sort_keys=True)
             by_recipe[recipe].append(run)
-    unnamed_rows = list(by_recipe.values())
-    made_names = names.row_names([row[0] for row in unnamed_rows], taken=given_names.values())
+    unnamed = list(by_recipe.values())
+    first_runs = [seed_runs[0] for seed_runs in unnamed]
+    made_names = names.row_names(first_runs, taken=given_names.values())
 
     name_by_path = dict(given_names)
-    for row, name in zip(unnamed_rows, made_names, strict=True):
-        name_by_path |= {run.path: name for run in row}
+    for seed_runs, name in zip(unnamed, made_names, strict=True):
+        name_by_path |= {run.path: name for run in seed_runs}
 
-    rows = collections.defaultdict(list)
+    by_name = collections.defaultdict(list)
     for run in runs:
-        rows[name_by_path[run.path]].append(run)
-    return rows
+        by_name[name_by_path[run.path]].append(run)
+    return by_name
 
 
-def _check_seeds_of_one_recipe(
-    name: str, first: Run, run: Run, may_differ: Collection[str]
-) -> None:
+def _check_can_be_averaged(name: str, first: Run, run: Run, may_differ: Collection[str]) -> None:
     """Refuse to average two runs that differ by more than their seeds and the keys `may_differ`."""
     if first.is_file and run.is_file:  # Nothing is known of their settings.
         return
@@ -157,36 +161,36 @@ def _check_seeds_of_one_recipe(
     )
 
 
-def _seeds(row: list[Run]) -> list[Run]:
-    """Return a row's runs in the order of their seeds, without the copies.
+def _without_duplicates(runs: list[Run]) -> list[Run]:
+    """Return the runs sorted by seed, without any that repeats another's seed and predictions.
 
-    A copy has another run's seed and predictions, as has an evaluation that changes no setting.
+    Runs that share a seed but differ in their predictions are all kept, with a warning.
     """
     kept: list[Run] = []
-    for run in sorted(row, key=lambda run: run.config["seed"]):
+    for run in sorted(runs, key=lambda run: run.config["seed"]):
         same_seed = [other for other in kept if other.config["seed"] == run.config["seed"]]
         if any(other.predictions == run.predictions for other in same_seed):
             continue
-        if same_seed and not run.is_file:  # Every file has the seed 0.
+        if same_seed and not run.is_file:  # A bare file of predictions always has the seed 0.
             message = "warning: %s and %s have the same seed, but are counted as two seeds"
             log.warning(message, same_seed[0].path, run.path)
         kept.append(run)
     return kept
 
 
-def with_baseline(systems: list[System], wanted: str) -> list[System]:
+def with_baseline(systems: list[System], name_or_path: str) -> list[System]:
     """Return the systems, each with the baseline of its test set.
 
     Args:
         systems: The systems, from `group`.
-        wanted: A system's name, which may serve on several test sets, or the path of a run.
+        name_or_path: The baseline's name, which may occur on several test sets, or a run's path.
     """
-    matches = [system for system in systems if system.name == wanted]
+    matches = [system for system in systems if system.name == name_or_path]
     if not matches:
-        matches = [system for system in systems if wanted in system.paths]
+        matches = [system for system in systems if name_or_path in system.paths]
     if not matches:
         known = ", ".join(dict.fromkeys(repr(system.name) for system in systems))
-        raise UserError(f"--baseline {wanted}: expected a run's path, or one of {known}")
+        raise UserError(f"--baseline {name_or_path}: expected a run's path, or one of {known}")
 
     baselines = {system.test_set: system for system in matches}
     for test_set in by_test_set(systems):

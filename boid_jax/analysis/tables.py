@@ -47,26 +47,26 @@ def all_scores(systems: list[System]) -> Rows:
 def beside_paper(systems: list[System], split_cells: bool = False) -> Rows:
     """Return a table of the systems' main scores, beside the figures in Table 2 of Bai et al.
 
-    On each test set the systems come first, and then the paper's rows that no system stands for.
+    On each test set the systems come first, and then the paper's rows that no system reproduces.
 
     Args:
         systems: The systems, of any test sets.
         split_cells: Whether each number has a column of its own, as a spreadsheet needs.
     """
     records = []
-    for test_set, members in by_test_set(systems).items():
-        matched_rows = []
-        for system in members:
-            row = paper.row_of(system.runs[0].config)
-            matched_rows.append(row)
-            record = {"Data": test_set, "Model": ""}
+    for test_set, test_set_systems in by_test_set(systems).items():
+        reproduced_rows = []
+        for system in test_set_systems:
+            paper_row = paper.row_of(system.runs[0].config)
+            reproduced_rows.append(paper_row)
+            record = {"Data": test_set, "Model": ""}  # The empty cell makes this the second column.
             record |= _system_cells(system, PAPER_SCORES, split_cells)
-            if row:
-                record |= _published_cells(row)
+            if paper_row:
+                record |= _published_cells(paper_row)
             records.append(record)
-        for row in paper.published(members[0].corpus).values():
-            if row not in matched_rows:
-                records.append({"Data": test_set} | _published_cells(row))
+        for paper_row in paper.published(test_set_systems[0].corpus).values():
+            if paper_row not in reproduced_rows:
+                records.append({"Data": test_set} | _published_cells(paper_row))
     return _from_records(records, last=_PUBLISHED_COLUMNS.values())
 
 
@@ -110,7 +110,8 @@ def _system_cells(system: System, scores: Sequence[str], split_cells: bool) -> _
             cells |= _gain_cells(system, score, split_cells)
     if system.baseline:
         cells["Baseline"] = system.baseline.name
-    # Only a file of answers has this count, of the answers that had to be mended to be orders.
+    # An outside system may give answers that are not valid orders. "completed" counts those that
+    # were repaired before scoring. Our own runs have no such count.
     if "completed" in system.runs[0].metrics:
         completed = sum(run.metrics["completed"] for run in system.runs)
         cells["Answers completed"] = str(completed)
@@ -135,27 +136,29 @@ def _gain_cells(system: System, score: str, split_cells: bool) -> _Record:
     """Return a system's gain in one score and its paired test, in one cell or split into five."""
     title = f"{metrics.LABELS[score]} gain"
     test = system.gains[score]
-    mark = "*" if test["p"] < SIGNIFICANCE_LEVEL else ""
+    star = "*" if test["p"] < SIGNIFICANCE_LEVEL else ""
     if not split_cells:
         shown = metrics.show_gain(score, system.gains)
-        return {f"{title} (* p < {SIGNIFICANCE_LEVEL})": shown + mark}
+        return {f"{title} (* p < {SIGNIFICANCE_LEVEL})": shown + star}
     low, high = test["interval"]
     return {
         title: metrics.show(score, test["difference"], sign="+"),
         f"{title} low": metrics.show(score, low),
         f"{title} high": metrics.show(score, high),
         f"{title} p": f"{test['p']:.3f}",
-        f"{title} significant": mark,
+        f"{title} significant": star,
     }
 
 
 def _from_records(records: list[_Record], last: Collection[str]) -> Rows:
-    """Return a table with every column that any record has. A missing cell is empty.
+    """Return a header and a row for each record, which maps the titles of columns to cells.
 
-    The columns keep the order of the record that has the most, but those in `last` go at the end.
+    The table has every column that any record has, and a missing cell is empty. The columns whose
+    titles are in `last` go at the end.
     """
+    # The record with the most of the other columns comes first, so that it decides their order.
     fullest_first = sorted(records, key=lambda record: len(record.keys() - last), reverse=True)
-    titles = dict.fromkeys(itertools.chain(*fullest_first))
+    titles = dict.fromkeys(title for record in fullest_first for title in record)
     header = [title for title in titles if title not in last]
     header += [title for title in titles if title in last]
     rows = [header]
