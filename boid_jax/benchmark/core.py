@@ -42,7 +42,7 @@ def random_problems(batch_size: int, count: int, width: int, rng: np.random.Gene
 
 
 def untrained(name: str, width: int, key: PRNGKeyArray) -> tuple[PointerDecoder, PyTree]:
-    """Return an LSTM pointer, "one_way" or "boid", and its random weights."""
+    """Return an LSTM pointer decoder and its random weights. `name` is "one_way" or "boid"."""
     decoder = PointerDecoder(nn.OptimizedLSTMCell(width), _DIRECTIONS[name])
     return decoder, jax.jit(decoder.init)(key, np.zeros((2, width), np.float32))
 
@@ -82,36 +82,40 @@ def our_jobs(decoder: PointerDecoder, variables: PyTree, beam_size: int) -> dict
 def rows(
     counts: Sequence[int], repeats: int, least_seconds: float, seed: int, with_torch: bool
 ) -> Iterator[Row]:
-    """Time each job on sets of each size, with the implementations taking turns.
+    """Time a pointer decoder's gradient, sampling and beam search, on sets of random items.
+
+    There is a row for each of those jobs, each size of set, each decoder and each implementation.
 
     Args:
         counts: The numbers of items in a set.
-        repeats: How many timed passes give each median.
-        least_seconds: A pass repeats the call until the pass has lasted this long.
+        repeats: How many measurements give each median.
+        least_seconds: A measurement repeats its call until this much time has passed.
         seed: Decides the weights and the items.
         with_torch: Whether to time the one-way pointer in PyTorch too.
     """
-    jobs_of = {}  # by decoder and implementation
+    jobs_by_contender = {}  # A contender is a (decoder, implementation).
     weights = {}
     for name in _DIRECTIONS:
         module, weights[name] = untrained(name, WIDTH, jax.random.key(seed))
-        jobs_of[name, "boid_jax"] = our_jobs(module, weights[name], BEAM_SIZE)
+        jobs_by_contender[name, "boid_jax"] = our_jobs(module, weights[name], BEAM_SIZE)
     if with_torch:
         from boid_jax.benchmark.pytorch_pointers import torch_jobs
 
-        jobs_of["one_way", "torch"] = torch_jobs(weights["one_way"], BEAM_SIZE)
+        jobs_by_contender["one_way", "torch"] = torch_jobs(weights["one_way"], BEAM_SIZE)
 
     rng = np.random.default_rng(seed)
     for job in JOBS:
-        rivals = {who: jobs[job] for who, jobs in jobs_of.items()}
+        calls = {contender: jobs[job] for contender, jobs in jobs_by_contender.items()}
         for count in counts:
             problems = random_problems(BATCH_SIZE, count, WIDTH, rng)
-            first_call = {who: measure.seconds(run, problems) for who, run in rivals.items()}
-            times: dict[tuple[str, str], list[float]] = {who: [] for who in rivals}
+            first_call_seconds = {
+                contender: measure.seconds(call, problems) for contender, call in calls.items()
+            }
+            times: dict[tuple[str, str], list[float]] = {contender: [] for contender in calls}
             for _ in range(repeats):
                 problems = random_problems(BATCH_SIZE, count, WIDTH, rng)
-                for who, run in rivals.items():
-                    times[who].append(_ms_per_call(run, problems, least_seconds))
+                for contender, call in calls.items():
+                    times[contender].append(_ms_per_call(call, problems, least_seconds))
             for (decoder, implementation), samples in times.items():
                 yield {
                     "job": job,
@@ -119,7 +123,7 @@ def rows(
                     "decoder": decoder,
                     "implementation": implementation,
                     "device": measure.device_of(implementation),
-                    "first_call_seconds": first_call[decoder, implementation],
+                    "first_call_seconds": first_call_seconds[decoder, implementation],
                     **measure.spread("ms_per_batch", samples),
                 }
 

@@ -27,10 +27,10 @@ from boid_jax.runtime.threads import parallel_map
 
 _BASELINES = {"one_way": ("torch_batched", "torch_loop"), "boid": ("literal", "partners")}
 _IMPLEMENTATIONS = ("boid_jax", *_BASELINES["one_way"], *_BASELINES["boid"])
-_FEWEST_PARAGRAPHS = 4  # in a pass
+_FEWEST_PARAGRAPHS = 4  # in a timed call
 _MOST_PARAGRAPHS = 4096
-_SLOW_PASS_SECONDS = 1
-_SLOW_PASS_REPEATS = 3
+_SLOW_CALL_SECONDS = 1
+_SLOW_CALL_REPEATS = 3
 _FEWEST_LATENCIES = 3
 _MOST_LATENCIES = 100
 
@@ -48,9 +48,9 @@ class Choices(NamedTuple):
 
     def allow(self, items: Sequence[int | str]) -> bool:
         """Return whether there is at least one item, and each is among the choices."""
-        return len(items) > 0 and all(map(self._include, items))
+        return len(items) > 0 and all(map(self._allows_item, items))
 
-    def _include(self, item: int | str) -> bool:
+    def _allows_item(self, item: int | str) -> bool:
         if isinstance(item, numbers.Integral):
             return self.least is not None and int(item) >= self.least
         return item in self.words
@@ -129,7 +129,10 @@ def read_grid(config: ConfigDict) -> "Grid":
 
 
 def _decoder_names(settings: ConfigDict) -> list[str]:
-    """Read `benchmark.decoders`. If it names neither of ours, add both, to compare with."""
+    """Return the names in `benchmark.decoders`.
+
+    If neither "one_way" nor "boid" is among them, both are added, as points of comparison.
+    """
     if not settings.decoders:
         return []
     under_boid = [f"{name}_boid" for name in DECODERS]
@@ -139,14 +142,14 @@ def _decoder_names(settings: ConfigDict) -> list[str]:
     return names
 
 
-class _Cell(NamedTuple):
-    """One implementation of one decoder, at one length and one beam size.
+class _Case(NamedTuple):
+    """A cell of the grid: one implementation of one decoder, at one length and one beam size.
 
     Attributes:
-        row: Names the cell, and gathers its measurements.
+        row: Names the case, and gathers its measurements.
         batched: The search for many paragraphs.
         alone: The search for a single paragraph.
-        lengths: The numbers of sentences of the fewest paragraphs that a pass may have.
+        lengths: Each paragraph's number of sentences, in the smallest input that is timed.
         batch_size: How many paragraphs fill one of the search's batches.
     """
 
@@ -172,7 +175,7 @@ class _Cell(NamedTuple):
 
 
 class _Program(NamedTuple):
-    """Identifies a compiled search among those of one beam size. Cells may share a program."""
+    """Identifies a compiled search among those of one beam size. Cases may share a program."""
 
     decoder: str
     implementation: str
@@ -180,15 +183,15 @@ class _Program(NamedTuple):
     batched: bool
 
 
-class _Pass(NamedTuple):
-    """The lengths of the paragraphs in a cell's timed pass, and how long the first pass took."""
+class _Calibration(NamedTuple):
+    """The lengths of the paragraphs on which a case is timed, and its first time on them."""
 
     lengths: list[int]
     seconds: float
 
     @property
     def is_slow(self) -> bool:
-        return self.seconds >= _SLOW_PASS_SECONDS
+        return self.seconds >= _SLOW_CALL_SECONDS
 
 
 class Grid:
@@ -196,7 +199,7 @@ class Grid:
 
     Attributes:
         with_torch: Whether a PyTorch baseline was asked for, and PyTorch is installed.
-        notes: Tells the user which cells were left out. It is complete after the last row.
+        notes: Tells the user which cases were left out. It is complete after the last row.
     """
 
     def __init__(
@@ -225,32 +228,33 @@ class Grid:
 
     def __iter__(self) -> Iterator[Row]:
         for beam in self._beams:
-            cells_by_length = [list(self._cells(sentences, beam)) for sentences in self._sentences]
-            self._compile([cell for cells in cells_by_length for cell in cells])
-            for cells in cells_by_length:
-                yield from self._measure(cells)
+            cases_by_length = [list(self._cases(sentences, beam)) for sentences in self._sentences]
+            self._compile([case for cases in cases_by_length for case in cases])
+            for cases in cases_by_length:
+                yield from self._measure(cases)
 
     def _random_groups(self, lengths: list[int]) -> list[Group]:
         return workload.random_groups(lengths, self._settings.size, self._rng)
 
-    def _cells(self, sentences: int | str, beam: int) -> Iterator[_Cell]:
-        """Yield a cell for each decoder and each implementation that is to be timed."""
+    def _cases(self, sentences: int | str, beam: int) -> Iterator[_Case]:
+        """Yield a case for each decoder, in each of its implementations that was asked for."""
         for decoder in self._decoders:
             for name in ("boid_jax", *_BASELINES.get(decoder, ())):
                 if name not in self._implementations:
                     continue
-                if self._settings.all_cells or not _is_dispensable(name, sentences, beam):
-                    yield self._cell(decoder, name, sentences, beam)
+                if self._settings.all_cells or not _is_slow_and_unreported(name, sentences, beam):
+                    yield self._case(decoder, name, sentences, beam)
                 else:
                     self.notes.add(
                         f"to save time, some cells of {name} are left out; set benchmark.all_cells"
                     )
 
-    def _cell(self, name: str, implementation: str, sentences: int | str, beam: int) -> _Cell:
-        """Build one implementation's searches for the decoder called `name`.
+    def _case(self, name: str, implementation: str, sentences: int | str, beam: int) -> _Case:
+        """Prepare to time one implementation of the decoder called `name`.
 
-        `sentences` is a number, or "mixed". The implementation "partners" is our BOID search in
-        which a hypothesis reads only `benchmark.partners` hypotheses of the other direction.
+        `sentences` is the paragraphs' length, or "mixed" for various lengths. The implementation
+        "partners" is an approximate BOID search, in which a hypothesis attends to only
+        `benchmark.partners` hypotheses of the other direction.
         """
         decoder = self._decoders[name]
         if isinstance(sentences, int):
@@ -279,19 +283,22 @@ class Grid:
         make_search = _search_maker(implementation, partners)
         batched = make_search(decoder, beam, batched=True)
         alone = make_search(decoder, beam, batched=False)
-        return _Cell(row, batched, alone, lengths, batch_size)
+        return _Case(row, batched, alone, lengths, batch_size)
 
-    def _compile(self, cells: list[_Cell]) -> None:
-        """Compile the cells' programs, several at a time, and set each row's "compile_seconds"."""
+    def _compile(self, cases: list[_Case]) -> None:
+        """Compile the cases' searches, several at a time, and set each row's "compile_seconds".
+
+        A case needs one XLA program for a single paragraph, and a batched one per padded length.
+        """
         calls: dict[_Program, tuple[Implementation, list[Group]]] = {}
-        for cell in cells:
-            if measure.is_torch(cell.row["implementation"]):
+        for case in cases:
+            if measure.is_torch(case.row["implementation"]):
                 continue
-            paragraph = self._random_groups([cell.median_length])
-            calls[cell.program(cell.median_length, batched=False)] = cell.alone, paragraph
-            for length in cell.padded_lengths:
+            paragraph = self._random_groups([case.median_length])
+            calls[case.program(case.median_length, batched=False)] = case.alone, paragraph
+            for length in case.padded_lengths:
                 paragraph = self._random_groups([length])
-                calls[cell.program(length, batched=True)] = cell.batched, paragraph
+                calls[case.program(length, batched=True)] = case.batched, paragraph
 
         def compile_seconds(program: _Program) -> float:
             search, groups = calls[program]
@@ -301,84 +308,91 @@ class Grid:
             return max(0.0, first_call - second_call)
 
         seconds = dict(zip(calls, parallel_map(compile_seconds, list(calls)), strict=True))
-        for cell in cells:
+        for case in cases:
             # A row counts only its batched programs. PyTorch compiles none, and so gets 0.
-            programs = [cell.program(length, batched=True) for length in cell.padded_lengths]
-            cell.row["compile_seconds"] = sum(seconds.get(program, 0.0) for program in programs)
+            programs = [case.program(length, batched=True) for length in case.padded_lengths]
+            case.row["compile_seconds"] = sum(seconds.get(program, 0.0) for program in programs)
 
-    def _measure(self, cells: list[_Cell]) -> Iterator[Row]:
-        """Check and time the cells of one length and beam size, and yield their finished rows."""
-        if not cells:
+    def _measure(self, cases: list[_Case]) -> Iterator[Row]:
+        """Yield each case's row, with its times and memory. The cases share a length and a beam.
+
+        Each implementation's orders are checked against those of its decoder's first one.
+        """
+        if not cases:
             return
-        common_input = self._random_groups(cells[0].lengths)
-        first_orders: dict[str, list[np.ndarray]] = {}  # of each decoder's first implementation
-        passes = []
-        for cell in cells:
+        common_input = self._random_groups(cases[0].lengths)
+        expected_by_decoder: dict[str, list[np.ndarray]] = {}
+        calibrations = []
+        for case in cases:
             start = time.perf_counter()
-            orders = cell.batched(common_input)
+            orders = case.batched(common_input)
             seconds = time.perf_counter() - start
-            expected = first_orders.setdefault(cell.row["decoder"], orders)
-            cell.row["same_orders"] = _agreement(cell.row, orders, expected)
-            cell.row.update(measure.spread("latency_ms", self._latencies_ms(cell)))
-            passes.append(self._long_enough_pass(cell, seconds))
+            expected = expected_by_decoder.setdefault(case.row["decoder"], orders)
+            case.row["same_orders"] = _agreement(case.row, orders, expected)
+            case.row.update(measure.spread("latency_ms", self._latencies_ms(case)))
+            calibrations.append(self._calibrate(case, seconds))
 
-        times = self._ms_per_paragraph_in_turns(cells, passes)
-        for cell, timed_pass, samples in zip(cells, passes, times, strict=True):
-            # To save time, a slow cell's memory is measured on its last two paragraphs alone.
-            lengths = timed_pass.lengths[-2:] if timed_pass.is_slow else timed_pass.lengths
+        times = self._ms_per_paragraph_in_turns(cases, calibrations)
+        for case, calibration, samples in zip(cases, calibrations, times, strict=True):
+            # To save time, a slow case's memory is measured on its last two paragraphs alone.
+            lengths = calibration.lengths[-2:] if calibration.is_slow else calibration.lengths
             groups = self._random_groups(lengths)
-            with measure.peak_memory(cell.row):
-                cell.batched(groups)
-            cell.row.update(measure.spread("ms_per_paragraph", samples))
-            yield cell.row | _rates(cell.row, timed_pass.lengths, self._settings.size)
+            with measure.peak_memory(case.row):
+                case.batched(groups)
+            case.row.update(measure.spread("ms_per_paragraph", samples))
+            yield case.row | _rates(case.row, calibration.lengths, self._settings.size)
 
-    def _latencies_ms(self, cell: _Cell) -> list[float]:
+    def _latencies_ms(self, case: _Case) -> list[float]:
         """Time single paragraphs after a warm-up, until `benchmark.seconds` have been spent."""
-        lengths = [cell.median_length]
-        cell.alone(self._random_groups(lengths))
+        lengths = [case.median_length]
+        case.alone(self._random_groups(lengths))
         samples: list[float] = []
         while len(samples) < _MOST_LATENCIES:
-            samples.append(1000 * measure.seconds(cell.alone, self._random_groups(lengths)))
+            samples.append(1000 * measure.seconds(case.alone, self._random_groups(lengths)))
             if len(samples) >= _FEWEST_LATENCIES and sum(samples) >= 1000 * self._settings.seconds:
                 break
         return samples
 
-    def _long_enough_pass(self, cell: _Cell, seconds: float) -> _Pass:
-        """Double a cell's paragraphs until they fill its batches and last `benchmark.seconds`.
+    def _calibrate(self, case: _Case, seconds: float) -> _Calibration:
+        """Find an input that is large enough to time, by doubling the case's paragraphs.
 
-        `seconds` is how long the cell took on its fewest paragraphs.
+        It is large enough once its longest paragraphs fill a batch, and searching it takes at least
+        `benchmark.seconds`. The argument `seconds` is the time before any doubling.
         """
-        lengths = cell.lengths
+        lengths = case.lengths
         while 2 * len(lengths) <= _MOST_PARAGRAPHS:
-            longest_fill_a_batch = lengths.count(max(lengths)) >= cell.batch_size
-            if longest_fill_a_batch and seconds >= self._settings.seconds:
+            fills_a_batch = lengths.count(max(lengths)) >= case.batch_size
+            if fills_a_batch and seconds >= self._settings.seconds:
                 break
             lengths = lengths + lengths
-            seconds = measure.seconds(cell.batched, self._random_groups(lengths))
-        return _Pass(lengths, seconds)
+            seconds = measure.seconds(case.batched, self._random_groups(lengths))
+        return _Calibration(lengths, seconds)
 
     def _ms_per_paragraph_in_turns(
-        self, cells: list[_Cell], passes: list[_Pass]
+        self, cases: list[_Case], calibrations: list[_Calibration]
     ) -> list[list[float]]:
-        """Return the times of each cell's passes, of which the first has already run.
+        """Time each case repeatedly, and return a list of milliseconds per paragraph for each.
 
-        The cells take turns, so that a drift in the machine's speed touches all of them.
+        A case's calibration gives the lengths of the paragraphs to time, and also the first sample.
+        The cases take turns, so that a drift in the machine's speed affects them all alike.
         """
-        times = [[1000 * first.seconds / len(first.lengths)] for first in passes]
+        times = [
+            [1000 * calibration.seconds / len(calibration.lengths)] for calibration in calibrations
+        ]
         for _ in range(self._settings.repeats - 1):
-            for cell, first, samples in zip(cells, passes, times, strict=True):
-                if first.is_slow and len(samples) >= _SLOW_PASS_REPEATS:
+            for case, calibration, samples in zip(cases, calibrations, times, strict=True):
+                if calibration.is_slow and len(samples) >= _SLOW_CALL_REPEATS:
                     continue
-                seconds = measure.seconds(cell.batched, self._random_groups(first.lengths))
-                samples.append(1000 * seconds / len(first.lengths))
+                seconds = measure.seconds(case.batched, self._random_groups(calibration.lengths))
+                samples.append(1000 * seconds / len(calibration.lengths))
         return times
 
 
-def _is_dispensable(implementation: str, sentences: int | str, beam: int) -> bool:
-    """Return whether a cell is slow to time, and counts in none of the report's speed-ups.
+def _is_slow_and_unreported(implementation: str, sentences: int | str, beam: int) -> bool:
+    """Return whether a case can be skipped, since it is slow and no reported speed-up needs it.
 
-    Those speed-ups use 5, 10 and "mixed" sentences. They use "partners" at a beam of 64, and
-    "literal" at beams of 16 and 64.
+    The speed-ups cover 5, 10 and "mixed" sentences. They need the implementation "partners" only at
+    a beam of 64, and the implementation "literal" only at beams of 16 and 64.
     """
     is_long = isinstance(sentences, int) and sentences >= 20
     if implementation == "partners":
@@ -402,11 +416,12 @@ def _search_maker(implementation: str, partners: int) -> Callable[..., Implement
 def _agreement(row: Row, found: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """Return the share of paragraphs for which two implementations found the same order.
 
-    `found` and `expected` each hold an array of [paragraphs, sentences] for each `Group`.
+    `found` and `expected` each hold an array of [paragraphs, sentences] for each length of
+    paragraph. `row` describes the implementation that gave `found`.
 
     Raises:
-        RuntimeError: If an exact search differs on more than one paragraph. Rounding may swap one
-            near tie, and the implementation "partners" is an approximation.
+        RuntimeError: If more than one paragraph differs. One may, since rounding can swap a near
+            tie. The implementation "partners" is an approximation, so it may differ on any number.
     """
     is_same = np.concatenate([(a == b).all(1) for a, b in zip(found, expected, strict=True)])
     if (~is_same).sum() > 1 and row["implementation"] != "partners":
@@ -415,7 +430,10 @@ def _agreement(row: Row, found: list[np.ndarray], expected: list[np.ndarray]) ->
 
 
 def _rates(row: Row, lengths: list[int], size: int) -> Row:
-    """Return the rates that follow from a row's time, on paragraphs of these lengths."""
+    """Return the throughput that follows from a row's time, in paragraphs and in GFLOP a second.
+
+    `lengths` are those of the timed paragraphs, and `size` is the width of a sentence's vector.
+    """
     gflops = None  # We know the operations of our own decoders only.
     if row["decoder"] in workload.OURS:
         flops = [search_flops(row["decoder"], length, row["beam"], size) for length in lengths]
@@ -433,11 +451,11 @@ def search_flops(decoder: str, length: int, beam_size: int, size: int) -> int:
 
     `decoder` is "one_way" or "boid", and `length` is the paragraph's number of sentences.
     """
-    # A step has a live hypothesis for each partial order, as far as the beam has room. The last
-    # sentence is forced, so its step has no products.
+    # A step has a hypothesis for each possible partial order, up to the beam size. The last step
+    # has only one sentence left to choose, so it computes nothing.
     live_by_step = [min(beam_size, math.perm(length, step)) for step in range(length - 1)]
     hypotheses = sum(live_by_step)
-    parents = sum(live_by_step[:-1])  # the hypotheses whose children are scored in turn
+    parents = sum(live_by_step[:-1])  # the hypotheses that the next scored step extends
     lstm_gates = 4
     # The LSTM projects each sentence, the first state, and the state of each parent.
     lstm_products = lstm_gates * (length + 1 + parents)

@@ -23,44 +23,48 @@ _PARAGRAPHS = 4  # in a pass
 
 
 def rows(name: str, paragraphs: list[list[str]], repeats: int) -> Iterator[Row]:
-    """Time the language model called `name` on the first few paragraphs.
+    """Time the language model `name` as it scores candidate orders of the first few paragraphs.
 
     Yields:
-        A row for us, and two for transformers if it is installed.
+        A row for our implementation, and two for the transformers library if it is installed.
 
     Raises:
         RuntimeError: If transformers gives other log probabilities than we do.
     """
     model = LanguageModel(name)
-    work = _shortlists(model, paragraphs[:_PARAGRAPHS])
+    texts_by_paragraph = _shortlists(model, paragraphs[:_PARAGRAPHS])
     scorers: dict[str, _Scorer] = {"boid_jax": model.log_probs}
     if importlib.util.find_spec("transformers") and importlib.util.find_spec("torch"):
         reference = load_reference(model)
         scorers["torch_tree"] = functools.partial(as_a_tree, reference)
         scorers["torch_batched"] = functools.partial(as_a_batch, reference)
 
-    ours, *theirs = (scorer(work[0]) for scorer in scorers.values())
+    ours, *theirs = (scorer(texts_by_paragraph[0]) for scorer in scorers.values())
     tolerance = 1e-4 if model.dtype == "float32" else 0.02
     if not all(np.allclose(ours, log_probs, rtol=tolerance) for log_probs in theirs):
         raise RuntimeError(f"our log probabilities are {ours}, and transformers' are {theirs}")
 
     def score_all(scorer: _Scorer) -> list[np.ndarray]:
-        return list(map(scorer, work))
+        return list(map(scorer, texts_by_paragraph))
 
     passes: trained_models.Passes = {}
     for implementation, scorer in scorers.items():
         passes[model.dtype, implementation] = functools.partial(score_all, scorer)
-    for row in trained_models.time_passes(name, passes, len(work), repeats):
+    for row in trained_models.time_passes(name, passes, len(texts_by_paragraph), repeats):
         yield row | {"device": measure.device_of(row["implementation"])}
 
 
 def _shortlists(model: LanguageModel, paragraphs: list[list[str]]) -> list[Texts]:
-    """Return what a language model reads of each paragraph: the default model's best orders."""
-    default = load_model(locate(None, fast=False))
-    queries = [tokenise(default, paragraph) for paragraph in paragraphs]
+    """Return each paragraph's candidate orders, as token ids for the language model to score.
+
+    The candidates are the best orders that the default ordering model finds.
+    """
+    ordering_model = load_model(locate(None, fast=False))
+    queries = [tokenise(ordering_model, paragraph) for paragraph in paragraphs]
+    predictions = Predictor.of(ordering_model).predict(queries)
     shortlists = []
-    for query, found in zip(queries, Predictor.of(default).predict(queries), strict=True):
-        orders, scores = zip(*found.candidates, strict=True)
+    for query, prediction in zip(queries, predictions, strict=True):
+        orders, scores = zip(*prediction.candidates, strict=True)
         best_orders = [orders[i] for i in model.blend.shortlist(scores)]
         shortlists.append(model.tokenise(query.texts, best_orders))
     return shortlists
@@ -105,13 +109,14 @@ def as_a_tree(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
     device = reference.device
     length = max(map(len, texts)) - 1  # A text's last token is predicted, and never read.
     tree = PrefixTree.of([text[:-1] for text in texts], (len(texts), length))
-    # `paths` is a grid of [texts, length], with the node at each position of each text. For each
-    # node, `tokens` has its token, and `flat_indices` has its first index in the flattened grid.
+    # `tokens` has each node's token. `paths` is [texts, length], with the node at each position of
+    # each text. `flat_indices` says where each node first occurs in the flattened `paths`.
     tokens, paths, flat_indices = (torch.tensor(field, device=device).long() for field in tree)
     positions = flat_indices % length
-    # A node's ancestors start the path of the first text that has the node. The rest of that path
-    # is replaced by node 0, the start token that all texts share, which every node attends to.
-    ancestors = paths[flat_indices // length]
+    text_of_node = flat_indices // length
+    # A node's ancestors are its text's path, up to the node's own position. The later entries are
+    # overwritten with the root, node 0, which is an ancestor of every node.
+    ancestors = paths[text_of_node]
     is_later = torch.arange(length, device=device) > positions[:, None]
     ancestors[is_later] = 0
     attends = torch.zeros(len(tokens), len(tokens), dtype=torch.bool, device=device)

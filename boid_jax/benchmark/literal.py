@@ -40,11 +40,14 @@ _BothBeams = tuple[_LiteralBeam, _LiteralBeam]
 
 
 def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
-    """Return one paragraph's best order, by scoring all K² pairs of hypotheses in each step.
+    """Return one paragraph's best order, by a forward and a backward beam search run side by side.
 
-    K is the beam size. Of the weights in `w`, the pointer makes its keys with "w1", its query with
-    "w2" and its logits with "g". The attention over a partner does the same with "w4", "w5" and
-    "wm". A partner is a hypothesis of the other direction.
+    Each hypothesis attends to each "partner", which is a hypothesis of the other direction. So a
+    step scores `beam_size**2` pairs. The weights and equations are named as in Bai et al.:
+
+        attention           keys    query   output
+        over the sentences  "w1"    "w2"    "g"
+        over a partner      "w4"    "w5"    "wm"
     """
     w = {path.split("/")[-1]: value for path, value in params.items()}
     size, width = paragraph.sentences.shape  # `size` counts the padding, and `length` does not.
@@ -52,18 +55,21 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
     steps = jnp.arange(size)
     pointer_keys = paragraph.keys @ w["w1"]
     sentence_keys = paragraph.sentences @ w["w4"]
-    lstm_inputs = {way: paragraph.sentences @ w[f"{way}_input"] for way in _OPPOSITE}
+    lstm_inputs = {
+        direction: paragraph.sentences @ w[f"{direction}_input"] for direction in _OPPOSITE
+    }
     # Each step has the embedding of the position that it fills in the paragraph.
     embeddings = sinusoids(steps, width)
-    positions = {"forward": embeddings, "backward": embeddings[jnp.maximum(length - 1 - steps, 0)]}
-    position_keys = {way: positions[way] @ w["w4"] for way in _OPPOSITE}
+    backward_positions = jnp.maximum(length - 1 - steps, 0)
+    positions = {"forward": embeddings, "backward": embeddings[backward_positions]}
+    position_keys = {direction: positions[direction] @ w["w4"] for direction in _OPPOSITE}
 
     def extend(
-        way: str, beam: _LiteralBeam, partners: _LiteralBeam, step: Int[Array, ""]
+        direction: str, beam: _LiteralBeam, partners: _LiteralBeam, step: Int[Array, ""]
     ) -> _LiteralBeam:
         """Add a sentence to one direction's beam. `partners` is the other direction's beam."""
-        last_placed = jnp.where(step > 0, lstm_inputs[way][beam.orders[:, step - 1]], 0)
-        gates = last_placed + beam.hidden @ w[f"{way}_recurrent"] + w[f"{way}_bias"]
+        last_placed = jnp.where(step > 0, lstm_inputs[direction][beam.orders[:, step - 1]], 0)
+        gates = last_placed + beam.hidden @ w[f"{direction}_recurrent"] + w[f"{direction}_bias"]
         hidden, cell = lstm_cell(gates, beam.cell)
 
         def next_log_probs(
@@ -73,8 +79,8 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
             partner_history: Float[Array, "n d"],
         ) -> Float[Array, " n"]:
             """Score each sentence as the next of one hypothesis, which reads one partner."""
-            query = (state + positions[way][step]) @ w["w5"]
-            keys = sentence_keys[partner_order] + position_keys[_OPPOSITE[way]]
+            query = (state + positions[direction][step]) @ w["w5"]
+            keys = sentence_keys[partner_order] + position_keys[_OPPOSITE[direction]]
             energies = jnp.tanh(keys + query) @ w["wm"]  # Eq. 15
             memory = masked_softmax(energies, steps < step) @ partner_history  # Eqs. 13 and 14
             gate_input = jnp.concatenate([state, memory])
@@ -89,10 +95,11 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         # `log_probs` is [hypothesis, partner, sentence]. The probabilities are averaged over the
         # partners, each weighted by its share of the probability in its own beam.
         partner_weights = jax.nn.log_softmax(partners.scores)[:, None]
-        gains = jax.nn.logsumexp(log_probs + partner_weights, axis=1)
-        # Past the paragraph's end, a step places its own slot of padding, at no cost.
-        gains = jnp.where(step < length, gains, jnp.where(steps == step, 0, DEAD))
-        totals = jnp.maximum(beam.scores[:, None] + gains, DEAD)
+        step_scores = jax.nn.logsumexp(log_probs + partner_weights, axis=1)
+        # Once all real sentences are placed, step i may only choose the padding at index i.
+        padding_scores = jnp.where(steps == step, 0, DEAD)
+        step_scores = jnp.where(step < length, step_scores, padding_scores)
+        totals = jnp.maximum(beam.scores[:, None] + step_scores, DEAD)
         scores, chosen = jax.lax.top_k(totals.ravel(), beam_size)
         # `chosen` indexes the flattened grid of [hypothesis, sentence].
         parents, sentences = jnp.divmod(chosen, size)
@@ -141,7 +148,10 @@ def literal_batch_size(beam_size: int) -> int:
 
 
 def literal(decoder: TimedDecoder, beam_size: int, batched: bool) -> Implementation:
-    """Return the direct translation, with the padding, compiler options and threads of ours."""
+    """Return the baseline search that translates BOID's equations directly into JAX.
+
+    It pads, compiles and uses threads as our own search does, so that only the algorithm differs.
+    """
     batch_size = literal_batch_size(beam_size) if batched else 1
 
     def bucket_of(length: int) -> buckets.Bucket:

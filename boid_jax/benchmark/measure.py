@@ -35,7 +35,10 @@ def seconds(function: Callable[..., Any], *arguments: Any) -> float:
 
 
 def seconds_after_a_pause(function: Callable[[], Any]) -> float:
-    """Return how long a call takes, once the threads of the library timed before have gone idle."""
+    """Wait briefly, and then return how long a call takes.
+
+    The wait lets the threads of whichever library ran last go idle, so they do not slow this call.
+    """
     time.sleep(PAUSE_SECONDS)
     return seconds(function)
 
@@ -43,7 +46,10 @@ def seconds_after_a_pause(function: Callable[[], Any]) -> float:
 def seconds_in_turns(
     functions: Mapping[Name, Callable[[], Any]], rounds: int
 ) -> dict[Name, list[float]]:
-    """Time each function once in each round, so that a drift in the machine's speed touches all."""
+    """Return each function's times in seconds, by its name, from one call in each round.
+
+    The functions take turns, so that a drift in the machine's speed affects them all alike.
+    """
     times: dict[Name, list[float]] = {name: [] for name in functions}
     for _ in range(rounds):
         for name, function in functions.items():
@@ -59,7 +65,7 @@ def spread(name: str, samples: Sequence[float]) -> Row:
 
 @contextlib.contextmanager
 def peak_memory(row: Row) -> Iterator[None]:
-    """Set `row["peak_memory_mb"]` to how far memory rises on `row["device"]` during the block.
+    """Set `row["peak_memory_mb"]` to how far memory rises on `row["device"]` within the `with`.
 
     The value is None where the system cannot tell.
     """
@@ -74,7 +80,7 @@ def peak_memory(row: Row) -> Iterator[None]:
         start = device.memory_stats()
         yield
         peak = device.memory_stats()["peak_bytes_in_use"]
-        # An accelerator's peak is never reset, so it is the block's only if the block raised it.
+        # An accelerator's peak cannot be reset. Unless it rose, it tells only of earlier work.
         is_new_peak = peak > start["peak_bytes_in_use"]
         rise = (peak - start["bytes_in_use"]) / _BYTES_IN_MB if is_new_peak else None
     row["peak_memory_mb"] = rise

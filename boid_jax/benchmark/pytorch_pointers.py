@@ -28,7 +28,8 @@ def tensor(array: np.ndarray) -> Tensor:
 def set_lstm(lstm: nn.Module, suffix: str, inputs: Tensor, recurrent: Tensor, bias: Tensor) -> None:
     """Give a torch LSTM the weights of one of ours, whose gates are in another order.
 
-    `suffix` ends the names of torch's weights: "" in a cell, and "_l0" in a first layer.
+    `inputs` and `recurrent` are our kernels for the input and for the hidden state. `suffix` ends
+    the names of torch's weights: it is "" in an `LSTMCell`, and "_l0" in an `LSTM`'s first layer.
     """
     ours = {"weight_ih": inputs, "weight_hh": recurrent, "bias_ih": bias}
     for name, value in ours.items():
@@ -36,7 +37,8 @@ def set_lstm(lstm: nn.Module, suffix: str, inputs: Tensor, recurrent: Tensor, bi
         in_torch_layout = torch.cat([input_, forget, update, output], -1).t()
         getattr(lstm, name + suffix).data = in_torch_layout.contiguous()
 
-    # Our LSTM adds a constant 1 to its forget gate. Here torch's second bias does, and is frozen.
+    # Our LSTM adds a constant 1 to its forget gate. torch has a second bias, which is frozen here
+    # and holds that constant.
     width = len(recurrent)
     constant = np.zeros(4 * width, np.float32)
     constant[width : 2 * width] = 1  # The forget gate is the second of torch's four.
@@ -63,31 +65,31 @@ class _TorchPointer(nn.Module):
         state: tuple[Tensor, Tensor] | None,
         beam_size: int,
     ) -> tuple[Int[Tensor, "b k n"], Float[Tensor, "b k"]]:
-        """Return each set's likeliest orders, and their log probabilities.
+        """Return the likeliest orders of each set of items, and their log probabilities.
 
-        The cell starts from `inputs` and `state`. All sets and their hypotheses form one batch.
-        The last item is certain, so there are n - 1 steps.
+        The LSTM cell starts from `inputs` and `state`. A pointer with the weights `w1`, `w2` and
+        `g` scores the items. The last item leaves no choice, so there are n - 1 steps.
         """
         batch, count, width = items.shape
         keys = (items @ self.w1)[:, None]
-        rows = torch.arange(batch, device=DEVICE)[:, None]
+        set_indices = torch.arange(batch, device=DEVICE)[:, None]
         scores = items.new_zeros(batch, 1)
         orders = items.new_zeros(batch, 1, 0, dtype=torch.long)
         for step in range(count - 1):
-            hidden, cell = self.cell(inputs, state)
+            hidden, cell_state = self.cell(inputs, state)
             logits = (keys + (hidden @ self.w2).view(batch, -1, 1, width)).tanh_() @ self.g
-            # An item that a hypothesis has placed gets the logit -inf. `totals` is [b, live, n].
+            # An item that a hypothesis has placed gets the logit -inf. `totals` is [b, k, n].
             totals = scores[..., None] + logits.scatter_(2, orders, -torch.inf).log_softmax(-1)
-            live = scores.shape[1]
-            extensions = live * (count - step)  # Each hypothesis may add any unplaced item.
+            hypotheses = scores.shape[1]
+            extensions = hypotheses * (count - step)  # Each hypothesis may add any unplaced item.
             scores, chosen = totals.flatten(1).topk(min(beam_size, extensions))
-            parents, placed = chosen // count, chosen % count
-            orders = torch.cat([orders[rows, parents], placed[..., None]], 2)
-            # The cell has one row for each hypothesis: `live` rows of the first set, and so on.
-            flat_parents = (rows * live + parents).flatten()
-            inputs = items[rows, placed].flatten(0, 1)
-            state = hidden[flat_parents], cell[flat_parents]
-        # The item that is left over is the one that completes the sum of all indices.
+            parents, next_items = chosen // count, chosen % count
+            orders = torch.cat([orders[set_indices, parents], next_items[..., None]], 2)
+            # The LSTM's batch is flat: the first set's hypotheses, then the second's, and so on.
+            flat_parents = (set_indices * hypotheses + parents).flatten()
+            inputs = items[set_indices, next_items].flatten(0, 1)
+            state = hidden[flat_parents], cell_state[flat_parents]
+        # The one unplaced index is the sum of all indices minus the sum of the placed ones.
         left_over = sum(range(count)) - orders.sum(2, keepdim=True)
         return torch.cat([orders, left_over], 2), scores
 
@@ -121,12 +123,12 @@ class _AttNetPointer(_TorchPointer):
             totals = scores[:, None] + logits.scatter(1, orders, -torch.inf).log_softmax(-1)
             extensions = len(scores) * (count - step)  # by any sentence that is still unplaced
             scores, chosen = totals.flatten().topk(min(beam_size, extensions))
-            parents, placed = chosen // count, chosen % count
-            orders = torch.cat([orders[parents], placed[:, None]], 1)
-            inputs = sentences[placed]
+            parents, next_sentences = chosen // count, chosen % count
+            orders = torch.cat([orders[parents], next_sentences[:, None]], 1)
+            inputs = sentences[next_sentences]
             state = hidden[parents], cell[parents]
         best = orders[0].tolist()
-        left_over = sum(range(count)) - sum(best)
+        left_over = sum(range(count)) - sum(best)  # the one index that `best` lacks
         return [*best, left_over]
 
     @torch.inference_mode()
@@ -141,7 +143,10 @@ class _AttNetPointer(_TorchPointer):
 
 
 def torch_loop(decoder: TimedDecoder, beam_size: int, batched: bool) -> Implementation:
-    """Return a PyTorch search that takes one paragraph at a time, whatever `batched` says."""
+    """Return a PyTorch search that takes one paragraph at a time.
+
+    `batched` is ignored. It is there because all implementations are built with the same arguments.
+    """
     pointer = _AttNetPointer(decoder.params)
 
     def run_group(group: Group) -> Int[np.ndarray, "count n"]:
@@ -153,7 +158,10 @@ def torch_loop(decoder: TimedDecoder, beam_size: int, batched: bool) -> Implemen
 
 
 def torch_batched(decoder: TimedDecoder, beam_size: int, batched: bool) -> Implementation:
-    """Return a PyTorch search that batches paragraphs of one length, whatever `batched` says."""
+    """Return a PyTorch search that takes paragraphs of one length in batches.
+
+    `batched` is ignored. It is there because all implementations are built with the same arguments.
+    """
     pointer = _AttNetPointer(decoder.params)
     hypotheses = _HYPOTHESES_IN_A_CPU_BATCH * backend.current().batch_scale
     batch_size = max(1, hypotheses // beam_size)
@@ -226,8 +234,8 @@ class _CorePointer(_TorchPointer):
         batch, count, _ = items.shape
         keys = items @ self.w1
         rows = torch.arange(batch, device=DEVICE)
-        # The argmax of log probabilities plus Gumbel noise is a sample. The noise is
-        # [step, set, item], and is minus the log of exponential numbers.
+        # The argmax of log probabilities plus Gumbel noise is a sample. Minus the log of an
+        # exponential variable is such noise. Its axes are [step, set, item].
         gumbel = -items.new_empty(count, batch, count).exponential_().log_()
         placed = items.new_zeros(batch, count, dtype=torch.bool)
         inputs = items.mean(1)
@@ -256,7 +264,11 @@ class _CorePointer(_TorchPointer):
 
 
 def torch_jobs(variables: PyTree, beam_size: int) -> dict[str, CoreJob]:
-    """Return `core.our_jobs` in PyTorch. The gradients by the weights have torch's names."""
+    """Return the functions "gradient", "sample" and "top_k" of a pointer decoder in PyTorch.
+
+    `variables` are the Flax decoder's weights. Each function returns what its counterpart in
+    `core.our_jobs` does, except that the weights' gradients go by torch's names.
+    """
     pointer = _CorePointer(variables)
 
     def gradient(problems: Problems) -> PyTree:

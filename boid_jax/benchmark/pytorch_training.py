@@ -50,33 +50,33 @@ class TorchInteraction(nn.Module):
         self.wm = nn.Parameter(weights["interaction/wm"])
         self.gate = nn.Parameter(weights["interaction/gate"])
         self.gate_bias = nn.Parameter(weights["interaction/gate_bias"])
-        self.positions = tensor(np.array(sinusoids(jnp.arange(MAX_SENTENCES), len(self.wm))))
+        self.sinusoids = tensor(np.array(sinusoids(jnp.arange(MAX_SENTENCES), len(self.wm))))
 
     def forward(
         self,
         ordered: list[Float[Tensor, "batch n d"]],
         states: list[Float[Tensor, "batch n d"]],
-        places: list[Int[Tensor, "batch n"]],
+        positions: list[Int[Tensor, "batch n"]],
     ) -> list[Float[Tensor, "batch n d"]]:
         """Mix each direction's states with what it reads of the other direction's earlier steps.
 
         Args:
             ordered: For each direction, the sentences in the order in which it places them.
             states: For each direction, its LSTM's output at each step.
-            places: For each direction, the position in the paragraph that each step fills.
+            positions: For each direction, the position in the paragraph that each step fills.
 
         Returns:
             For each direction, the pointer's query at each step.
         """
-        count = places[0].shape[1]
+        count = positions[0].shape[1]
         earlier = torch.ones(count, count, dtype=torch.bool, device=DEVICE).tril(-1)
         queries = []
         for own, other in ((0, 1), (1, 0)):
-            keys = (ordered[other] + self.positions[places[other]]) @ self.w4
-            attention_queries = (states[own] + self.positions[places[own]]) @ self.w5
+            keys = (ordered[other] + self.sinusoids[positions[other]]) @ self.w4
+            attention_queries = (states[own] + self.sinusoids[positions[own]]) @ self.w5
             # The energies are [batch, own step, other direction's step].
             energies = torch.tanh(keys[:, None] + attention_queries[:, :, None]) @ self.wm
-            # The first step has no earlier one, and the product with `earlier` zeroes its weights.
+            # The first step has nothing to attend to. Multiplying by `earlier` zeroes its weights.
             weights = energies.masked_fill(~earlier, _MASKED).softmax(-1) * earlier
             memory = weights @ states[other]
             gate = torch.sigmoid(torch.cat([states[own], memory], -1) @ self.gate + self.gate_bias)
@@ -111,12 +111,13 @@ def _self_attention(spec: ModelSpec, weights: dict[str, Tensor]) -> nn.Transform
         batch_first=True,
         norm_first=True,
     )
-    # Like ours, a block drops out only what it adds to the residual stream.
+    # As in our Flax model, dropout applies only to what a layer adds to the residual stream.
     block.dropout1 = block.dropout2 = nn.Dropout(spec.dropout)
     last_norm = nn.LayerNorm(size, eps=1e-6)
     encoder = nn.TransformerEncoder(block, spec.layers, last_norm, enable_nested_tensor=False)
 
-    # Flax numbers its Dense and LayerNorm modules in the order in which they run.
+    # Our weights are named Dense_0, Dense_1... and LayerNorm_0... in the order in which they run.
+    # So torch's modules are listed in that order.
     denses = []
     norms = []
     for layer in encoder.layers:
@@ -181,15 +182,15 @@ class TorchAttNet(nn.Module):
         start = paragraphs[None]  # an LSTM's first hidden state, with an axis for its one layer
 
         steps = torch.arange(mask.shape[1], device=DEVICE)
-        # A place is the position in the paragraph that a step fills.
-        forward_places = steps.expand_as(mask)
-        backward_places = (lengths[:, None] - 1 - steps).clamp(min=0)
-        places = [forward_places, backward_places]
+        # Each step of a decoder fills one position in the paragraph.
+        forward_positions = steps.expand_as(mask)
+        backward_positions = (lengths[:, None] - 1 - steps).clamp(min=0)
+        positions = [forward_positions, backward_positions]
         ordered = []
         queries = []
-        # A one-way model has only one decoder, which leaves the backward places unused.
-        for decoder, own_places in zip(self.decoders, places, strict=False):
-            targets = order.take_along_dim(own_places, 1)
+        # A one-way model has only one decoder, which leaves the backward positions unused.
+        for decoder, own_positions in zip(self.decoders, positions, strict=False):
+            targets = order.take_along_dim(own_positions, 1)
             in_order = sentences.take_along_dim(targets[..., None], 1)
             # The first step reads zeros, and each later step the sentence placed before it.
             inputs = nn.functional.pad(in_order[:, :-1], (0, 0, 1, 0))
@@ -197,7 +198,7 @@ class TorchAttNet(nn.Module):
             ordered.append(in_order)
             queries.append(states)
         if self.interaction:
-            queries = self.interaction(ordered, queries, places)
+            queries = self.interaction(ordered, queries, positions)
         losses = [self._loss(*direction, mask) for direction in zip(ordered, queries, strict=True)]
         return (sum(losses) / lengths).mean()
 
@@ -211,8 +212,8 @@ class TorchAttNet(nn.Module):
             ids = ids.masked_fill(is_dropped, _UNKNOWN_WORD)
         _, (last_states, _) = self.reader(packed._replace(data=self.drop(self.words(ids))))
         vectors = self.drop(torch.cat(tuple(last_states), -1))
-        slots = vectors.new_zeros(*mask.shape, vectors.shape[-1])
-        return slots.index_put((mask,), vectors)
+        padded = vectors.new_zeros(*mask.shape, vectors.shape[-1])
+        return padded.index_put((mask,), vectors)
 
     def _loss(
         self,
@@ -226,7 +227,7 @@ class TorchAttNet(nn.Module):
         """
         projected = (ordered @ self.w1)[:, None] + (queries @ self.w2)[:, :, None]
         logits = torch.tanh(projected) @ self.g
-        # The logits are [batch, step, sentence], and step i has sentences i and later left.
+        # The logits are [batch, step, sentence], and step i may choose sentence i or a later one.
         unplaced = mask[:, None].expand_as(logits).triu()
         log_probs = logits.masked_fill(~unplaced, _MASKED).log_softmax(-1)
         return -(log_probs.diagonal(dim1=1, dim2=2) * mask).sum(1)

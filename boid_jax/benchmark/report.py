@@ -35,7 +35,7 @@ def grid_line(row: Row, matmul_gflops: float) -> str:
 
 
 def core_line(row: Row) -> str:
-    """Describe one of `core.rows`."""
+    """Return the line to print for a timing of one job of a `PointerDecoder`, such as sampling."""
     return (
         f"{row['job']}, {row['items']} items, {row['decoder']}, {row['implementation']}: "
         f"{row['ms_per_batch']:.2f} ms a batch"
@@ -63,7 +63,7 @@ def training_line(row: Row) -> str:
 
 
 def speedup_line(row: Row) -> str:
-    """Describe one of the `speedups`."""
+    """Return the line to print for how many times as fast one decoder is as another."""
     our_device, their_device = row["devices"]
     return (
         f"{row['ours']} on {our_device} against {row['against']} on {their_device}, "
@@ -78,7 +78,7 @@ class _Series(NamedTuple):
     implementation: str = "boid_jax"
 
 
-class _Speedup(NamedTuple):
+class _Comparison(NamedTuple):
     """Asks how many times as fast one series is as another, over some beams and lengths.
 
     The report calls the two series `name` and `rival_name`. `measure` is the key of a row's time.
@@ -99,13 +99,13 @@ _TORCH_LOOP = _Series("one_way", "torch_loop")
 _BOID = _Series("boid")
 _LITERAL = _Series("boid", "literal")
 _FEWER_PARTNERS = _Series("boid", "partners")
-_OUR_SPEEDUPS = (
-    _Speedup("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(1, 16, 64)),
-    _Speedup("one_way", _ONE_WAY, "torch_batched", _TORCH_BATCHED, beams=(1, 16, 64)),
-    _Speedup("boid", _BOID, "literal", _LITERAL, beams=(16, 64)),
-    _Speedup("boid", _BOID, "torch_loop", _TORCH_LOOP, beams=(16,)),
-    _Speedup("partners", _FEWER_PARTNERS, "boid_jax", _BOID, beams=(64,)),
-    _Speedup("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(16,), measure="latency_ms"),
+_OUR_COMPARISONS = (
+    _Comparison("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(1, 16, 64)),
+    _Comparison("one_way", _ONE_WAY, "torch_batched", _TORCH_BATCHED, beams=(1, 16, 64)),
+    _Comparison("boid", _BOID, "literal", _LITERAL, beams=(16, 64)),
+    _Comparison("boid", _BOID, "torch_loop", _TORCH_LOOP, beams=(16,)),
+    _Comparison("partners", _FEWER_PARTNERS, "boid_jax", _BOID, beams=(64,)),
+    _Comparison("one_way", _ONE_WAY, "torch_loop", _TORCH_LOOP, beams=(16,), measure="latency_ms"),
 )
 
 
@@ -118,45 +118,53 @@ def _distinct(rows: list[Row], key: str) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(row[key] for row in rows))
 
 
-def _cells(rows: list[Row]) -> dict[tuple[_Series, int | str, int], Row]:
-    """Return the grid's rows by their series, number of sentences and beam size."""
+def _rows_by_case(rows: list[Row]) -> dict[tuple[_Series, int | str, int], Row]:
+    """Return the rows, each under the key ((decoder, implementation), sentences, beam size)."""
     return {(_series_of(row), row["sentences"], row["beam"]): row for row in rows}
 
 
-def _speedups_of_other_decoders(rows: list[Row]) -> Iterator[_Speedup]:
-    """Set each decoder that is not ours against each of ours, over the whole grid."""
+def _comparisons_of_other_decoders(rows: list[Row]) -> Iterator[_Comparison]:
+    """Yield a comparison of each user-chosen decoder with "one_way" and with "boid".
+
+    Each comparison covers all the beam sizes and numbers of sentences in the rows.
+    """
     beams = _distinct(rows, "beam")
     sentences = _distinct(rows, "sentences")
     others = [name for name in _distinct(rows, "decoder") if name not in OURS]
     for other, ours in itertools.product(others, OURS):
-        yield _Speedup(other, _Series(other), ours, _Series(ours), beams, sentences)
+        yield _Comparison(other, _Series(other), ours, _Series(ours), beams, sentences)
 
 
 def speedups(rows: list[Row]) -> list[Row]:
-    """Return how many times as fast each decoder is as its rivals, as geometric means.
+    """Return how many times as fast each decoder is as its rivals, given the rows of timings.
 
-    A speed-up is left out unless the grid's rows have every cell that it needs.
+    A speed-up is a geometric mean over some paragraph lengths and beam sizes. It is left out if
+    the rows lack any of those timings.
     """
-    cells = _cells(rows)
-    found = []
-    for wanted in (*_OUR_SPEEDUPS, *_speedups_of_other_decoders(rows)):
-        cases = list(itertools.product(wanted.sentences, wanted.beams))
+    row_at = _rows_by_case(rows)
+    results = []
+    for comparison in (*_OUR_COMPARISONS, *_comparisons_of_other_decoders(rows)):
+        cases = list(itertools.product(comparison.sentences, comparison.beams))
         try:
-            pairs = [(cells[wanted.series, n, k], cells[wanted.rival, n, k]) for n, k in cases]
+            own_rows = [row_at[comparison.series, length, beam] for length, beam in cases]
+            rival_rows = [row_at[comparison.rival, length, beam] for length, beam in cases]
         except KeyError:
             continue
-        ratios = [rival[wanted.measure] / own[wanted.measure] for own, rival in pairs]
-        found.append(
+        ratios = [
+            rival[comparison.measure] / own[comparison.measure]
+            for own, rival in zip(own_rows, rival_rows, strict=True)
+        ]
+        results.append(
             {
-                "ours": wanted.name,
-                "against": wanted.rival_name,
-                "beams": wanted.beams,
-                "measure": wanted.measure,
-                "devices": [row["device"] for row in pairs[0]],
+                "ours": comparison.name,
+                "against": comparison.rival_name,
+                "beams": comparison.beams,
+                "measure": comparison.measure,
+                "devices": [own_rows[0]["device"], rival_rows[0]["device"]],
                 "speedup": statistics.geometric_mean(ratios),
             }
         )
-    return found
+    return results
 
 
 _LABELS = {
@@ -176,11 +184,11 @@ _LEGEND_COLUMNS = 2
 
 
 def plot(rows: list[Row]) -> bytes:
-    """Return a PNG of the time for a paragraph against the beam size, with a panel a length.
+    """Return a PNG that plots time against beam size, with a panel for each length of paragraph.
 
     Each decoder has a colour. Our implementation's line is solid, and a baseline's is broken.
     """
-    cells = _cells(rows)
+    row_at = _rows_by_case(rows)
     all_series = list(dict.fromkeys(map(_series_of, rows)))
     decoders = _distinct(rows, "decoder")
     lengths = _distinct(rows, "sentences")
@@ -197,10 +205,10 @@ def plot(rows: list[Row]) -> bytes:
 
     for panel, sentences in zip(panels.flat, lengths, strict=False):
         for series in all_series:
-            measured = [beam for beam in beams if (series, sentences, beam) in cells]
+            measured = [beam for beam in beams if (series, sentences, beam) in row_at]
             panel.loglog(
                 measured,
-                [cells[series, sentences, beam]["ms_per_paragraph"] for beam in measured],
+                [row_at[series, sentences, beam]["ms_per_paragraph"] for beam in measured],
                 _BASELINE_STYLES.get(series.implementation, "o-"),
                 color=f"C{decoders.index(series.decoder)}",  # Matplotlib's colours C0, C1...
                 markersize=4,

@@ -45,10 +45,10 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | N
     settings = config.benchmark
     grid = read_grid(config)
     core_counts = Choices(least=2).read(settings, "core") if settings.core else []
-    encoder_text = trained_models.first_paragraphs(settings.encoders) if settings.encoders else []
+    encoder_paragraphs = _paragraphs_in(settings.encoders)
     if bool(settings.language_model) != bool(settings.paragraphs):
         raise UserError("set both benchmark.language_model and benchmark.paragraphs, or neither")
-    prose = trained_models.first_paragraphs(settings.paragraphs) if settings.paragraphs else []
+    language_model_paragraphs = _paragraphs_in(settings.paragraphs)
     presets = {entry: training.preset_config(entry) for entry in split_presets(settings.training)}
 
     workdir.mkdir(parents=True, exist_ok=True)
@@ -66,14 +66,19 @@ def run_benchmark(config: ConfigDict, workdir: epath.Path, model: SavedModel | N
             results.add("training", row, report.training_line(row))
     if model:
         _run_model(config, model, results)
-    if encoder_text:
-        for row in trained_models.time_encoders(encoder_text, repeats):
+    if encoder_paragraphs:
+        for row in trained_models.time_encoders(encoder_paragraphs, repeats):
             results.add("encoders", row, report.encoder_line(row))
-    if prose:
-        for row in language_model.rows(settings.language_model, prose, repeats):
+    if language_model_paragraphs:
+        for row in language_model.rows(settings.language_model, language_model_paragraphs, repeats):
             results.add("language_model", row, report.encoder_line(row))
     for note in results.content["notes"]:
         print(f"note: {note}")
+
+
+def _paragraphs_in(path: str) -> list[list[str]]:
+    """Return the paragraphs to time from a text file, or none if the path is empty."""
+    return trained_models.first_paragraphs(path) if path else []
 
 
 def _run_grid(grid: Grid, results: _BenchmarkFile) -> None:

@@ -36,7 +36,7 @@ _WORD_START = "▁"  # SentencePiece's mark
 
 
 def first_paragraphs(path: str) -> list[list[str]]:
-    """Read as many paragraphs of two or more sentences from a file as any pass needs."""
+    """Return a file's first paragraphs of two or more sentences, as many as a benchmark may use."""
     with files.resolve(path).open("rb") as stream:
         paragraphs = read_paragraphs(stream, path, ReadOptions())
         orderable = (each.sentences for each in paragraphs if len(each.sentences) > 1)
@@ -47,7 +47,10 @@ def first_paragraphs(path: str) -> list[list[str]]:
 
 
 def our_encoder_passes(model: SavedModel, paragraphs: list[list[str]]) -> Passes:
-    """Return a pass over all that precedes the search, in each precision that the machine has."""
+    """Return functions that each encode all the paragraphs, without searching for their orders.
+
+    There is one for each dtype that this machine can run, under the key `(dtype, "boid_jax")`.
+    """
 
     def encode(predictor: Predictor, paragraph: list[Sentence]) -> None:
         jax.block_until_ready(predictor.encode_one(Query(paragraph)).encoded)
@@ -65,7 +68,11 @@ def time_encoders(
     repeats: int,
     make_passes: Callable[[SavedModel, list[list[str]]], Passes] = our_encoder_passes,
 ) -> Iterator[Row]:
-    """Time each bundled model's encoder. A row has its rate, and the machine's best rate."""
+    """Time the encoders of the two bundled models, and yield a row for each dtype.
+
+    `make_passes` gives the functions to time, by dtype and implementation. Beside its time, a row
+    has the encoder's GFLOP/s, and the machine's best GFLOP/s on a matrix product.
+    """
     for name, count in _PARAGRAPHS_IN_A_PASS.items():
         model = load_model(locate(None, fast=name == "fast"))
         timed = paragraphs[:count]
@@ -77,20 +84,24 @@ def time_encoders(
             }
 
 
-def time_passes(encoder: str, passes: Passes, paragraphs: int, repeats: int) -> Iterator[Row]:
-    """Time some passes in turns, after a round to warm up, and yield a row for each.
+def time_passes(encoder: str, passes: Passes, paragraph_count: int, repeats: int) -> Iterator[Row]:
+    """Time functions that each process `paragraph_count` paragraphs, and yield a row for each.
 
-    `encoder` names the rows, and `paragraphs` is how many paragraphs a pass has.
+    `passes` has the functions by dtype and implementation, and `encoder` is the name of the model
+    that they run. They take turns, and the first round is a warm-up that does not count.
     """
     times = measure.seconds_in_turns(passes, 1 + repeats)
     for (dtype, implementation), seconds in times.items():
-        ms_per_paragraph = [1000 * each / paragraphs for each in seconds[1:]]
+        ms_per_paragraph = [1000 * each / paragraph_count for each in seconds[1:]]
         row = {"encoder": encoder, "dtype": dtype, "implementation": implementation}
         yield row | measure.spread("ms_per_paragraph", ms_per_paragraph)
 
 
 def time_model(config: ConfigDict, model: SavedModel) -> Row:
-    """Time a model's ordering and training. The text is random words, which are as fast as any."""
+    """Return one row with a model's speed at ordering and at training.
+
+    The text is made of random words, since the choice of words does not affect the time.
+    """
     rng = np.random.default_rng(config.seed)
     repeats = config.benchmark.repeats
     words = _whole_words(model.tokenizer.vocabulary)
@@ -114,20 +125,20 @@ def time_model(config: ConfigDict, model: SavedModel) -> Row:
         paragraph = random_paragraph()
         return _backbone_gflop(model, paragraph) / measure.seconds(orderer.order, paragraph)
 
-    gauges: dict[str, Callable[[], float]] = {
+    measurements: dict[str, Callable[[], float]] = {
         "ordering_paragraphs_per_second": paragraphs_per_second,
         "ordering_latency_ms": latency_ms,
     }
     if model.spec.bert:
         for dtype in _available_dtypes(("float32", "bfloat16", model.spec.dtype)):
-            in_dtype = Orderer(model, dtype)
-            gauges[f"one_paragraph_gflops_{dtype}"] = functools.partial(backbone_gflops, in_dtype)
-            gauges[f"matmul_gflops_{dtype}"] = functools.partial(measure.matmul_gflops, dtype)
+            gflops_in_dtype = functools.partial(backbone_gflops, Orderer(model, dtype))
+            measurements[f"one_paragraph_gflops_{dtype}"] = gflops_in_dtype
+            measurements[f"matmul_gflops_{dtype}"] = functools.partial(measure.matmul_gflops, dtype)
 
     row: Row = {}
-    for name, gauge in gauges.items():
-        gauge()  # to warm up
-        row |= measure.spread(name, [gauge() for _ in range(repeats)])
+    for name, measure_once in measurements.items():
+        measure_once()  # to warm up
+        row |= measure.spread(name, [measure_once() for _ in range(repeats)])
     (training_row,) = training.time_steps(model.spec, model.params, train_spec(config), repeats)
     for key in ("paragraphs_per_second", "paragraphs_per_second_quartiles"):
         row[f"training_{key}"] = training_row[key]
@@ -136,15 +147,16 @@ def time_model(config: ConfigDict, model: SavedModel) -> Row:
 
 def _whole_words(vocabulary: Sequence[str]) -> list[str]:
     """Return the tokens that are all letters and can stand alone as words."""
+    # SentencePiece puts a prefix on each token that starts a word. In a vocabulary without that
+    # prefix, any token may be a word.
     word_starts = [token[1:] for token in vocabulary if token.startswith(_WORD_START)]
-    # In a vocabulary that marks the starts of words, the other tokens are endings. In a vocabulary
-    # without such marks, any token may be a word.
-    return [token for token in word_starts or vocabulary if token.isalpha()]
+    candidates = word_starts or vocabulary
+    return [token for token in candidates if token.isalpha()]
 
 
-def _available_dtypes(wanted: Sequence[str]) -> list[str]:
-    """Return the distinct precisions in which this machine would run the wanted ones."""
-    return list(dict.fromkeys(map(precision.available, wanted)))
+def _available_dtypes(dtypes: Sequence[str]) -> list[str]:
+    """Replace each dtype that this machine cannot run with its fallback, and drop any repeats."""
+    return list(dict.fromkeys(map(precision.available, dtypes)))
 
 
 def _tokenise(model: SavedModel, paragraph: list[str]) -> list[Sentence]:
@@ -181,7 +193,8 @@ def _backbone_gflop(model: SavedModel, paragraph: list[str]) -> float:
     projection = shape.hidden_size**2  # A layer has four: query, key, value and output.
     feed_forward = 2 * shape.hidden_size * shape.intermediate_size
     layer = 4 * projection + feed_forward
-    # A pair needs the last layer's output only at [CLS], so its tokens get only keys and values.
+    # A model that encodes sentence pairs reads the last layer's output only at [CLS]. For the other
+    # tokens, that layer computes just the keys and values.
     last_layer = 2 * projection if parts.uses_pair_features(model.spec) else layer
     weights = (shape.layers - 1) * layer + last_layer
     tokens = sum(map(len, backbone_inputs(model, paragraph)))

@@ -69,9 +69,10 @@ def time_preset(config: ConfigDict, data: ConfigDict, repeats: int, with_torch: 
         corpus = Corpus.open(Preparation(data, spec, tokenizer, train=True).prepare())
         split = corpus.train
         vocab_size = len(corpus.tokenizer.vocabulary)
-    # These are the pretrained encoder's sizes, or None for a model that has no such encoder.
-    backbone = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
-    spec = dataclasses.replace(spec, vocab_size=vocab_size, bert=spec.bert or backbone)
+    # A pretrained encoder's sizes come from our table if it lists them, which saves a download.
+    # They are None for a model without such an encoder.
+    bert_shape = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
+    spec = dataclasses.replace(spec, vocab_size=vocab_size, bert=spec.bert or bert_shape)
     weights = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     return time_steps(spec, weights, train_spec(config), repeats, split, with_torch)
 
@@ -84,19 +85,19 @@ def time_steps(
     split: Split | None = None,
     with_torch: bool = False,
 ) -> list[Row]:
-    """Time passes over an epoch's first steps.
+    """Time training on the first few batches of an epoch, in paragraphs per second.
 
     Args:
         spec: The model.
         weights: The model's first weights.
         settings: How to train. Each device gets `settings.batch_size` paragraphs.
-        repeats: How many timed passes give each median.
+        repeats: How many timed runs over those batches give each median.
         split: The paragraphs, or None for random words.
         with_torch: Whether to time PyTorch too, where the baseline has this model.
 
     Returns:
-        A row for us. A row for PyTorch follows if it is wanted, there is one device, and the
-        model is ATTNet, alone or under BOID.
+        A row for our implementation. With `with_torch`, a row for PyTorch follows if there is one
+        device and the model is ATTNet, alone or under BOID.
     """
     devices = jax.local_device_count()
     batch_size = devices * settings.batch_size
@@ -104,7 +105,8 @@ def time_steps(
     steps = _STEPS_ON_A_CORPUS if split else _STEPS_ON_RANDOM_WORDS
     if split is None:
         split = _random_split(spec, steps * batch_size, settings.seed)
-    # Building the batches fills the cache, so `host_ms` does not count any cached features.
+    # The batches are built twice. The first time fills the featuriser's cache, so that the second,
+    # which is timed, costs the host what it would in any epoch after the first.
     featuriser = make_featuriser(spec, weights).with_cache({})
     source = jobs.batches_for(spec, settings, split, featuriser)
     batches = [source.at(step, range(batch_size)) for step in range(steps)]
@@ -114,23 +116,23 @@ def time_steps(
 
     host_ms = [1000 * measure.seconds(make_batch, step) for step in range(steps)]
 
-    our_pass, flops = _our_pass(spec, weights, settings, batches)
-    passes = {"boid_jax": our_pass}
-    details = {}  # what only one implementation's row has
-    if with_torch and devices == 1 and _is_attnet(spec, settings):
-        passes["torch"], details["torch"] = _torch_pass(spec, weights, settings, batches)
-    times = measure.seconds_in_turns(passes, 1 + repeats)  # The first round compiles.
+    train_ours, flops_per_device = _our_training(spec, weights, settings, batches)
+    trainers = {"boid_jax": train_ours}
+    extra_fields = {}  # for each implementation's row
+    if with_torch and devices == 1 and _has_torch_baseline(spec, settings):
+        trainers["torch"], extra_fields["torch"] = _torch_training(spec, weights, settings, batches)
+    times = measure.seconds_in_turns(trainers, 1 + repeats)  # The first round compiles.
 
     dtype = "bfloat16" if spec.dtype == "bfloat16" else "float32"
     best_gflops = measure.matmul_gflops(dtype)
-    if backend.current().is_accelerator:  # A CPU's devices share its cores.
+    if backend.current().is_accelerator:  # CPU devices share the same cores, so add no speed.
         best_gflops *= devices
-    first_pass, *later_passes = times["boid_jax"]
-    usual_pass = np.median(later_passes)
-    details["boid_jax"] = {
-        "compile_seconds": max(0.0, first_pass - usual_pass),
+    first_seconds, *later_seconds = times["boid_jax"]
+    median_seconds = np.median(later_seconds)
+    extra_fields["boid_jax"] = {
+        "compile_seconds": max(0.0, first_seconds - median_seconds),
         **measure.spread("host_ms", host_ms),
-        "gflops": devices * flops / usual_pass / 1e9,
+        "gflops": devices * flops_per_device / median_seconds / 1e9,
         "matmul_gflops": best_gflops,
     }
 
@@ -143,7 +145,7 @@ def time_steps(
             "batch_size": batch_size,
             "dtype": dtype,
             **measure.spread("paragraphs_per_second", paragraphs / np.array(seconds[1:])),
-            **details[name],
+            **extra_fields[name],
         }
         for name, seconds in times.items()
     ]
@@ -156,10 +158,13 @@ def _random_split(spec: ModelSpec, paragraphs: int, seed: int) -> Split:
     return Split.of([list(paragraph) for paragraph in ids])
 
 
-def _our_pass(
+def _our_training(
     spec: ModelSpec, weights: Params, settings: TrainSpec, batches: list[Batch]
 ) -> tuple[Callable[[], Any], int]:
-    """Return a function that trains on the batches, and the operations in one device's products."""
+    """Return a function that trains on all the batches, and the FLOPs of one call to it.
+
+    The count covers only matrix products, and only those of one device.
+    """
 
     def step_of(spec: ModelSpec) -> Any:
         optimizer = make_optimizer(spec, settings, total_steps=_SCHEDULE_STEPS)
@@ -173,7 +178,7 @@ def _our_pass(
     no_stop_requests = np.zeros(jax.local_device_count(), np.int32)
     step = step_of(spec)
 
-    # What `remat` computes twice is no useful work, so it does not count.
+    # The FLOPs are counted without rematerialisation, which only repeats work.
     without_remat = step_of(dataclasses.replace(spec, remat=False))
     traces = (without_remat.trace(state, frozen, shard, no_stop_requests) for shard in shards)
     flops = sum(product_flops(trace.jaxpr) for trace in traces)
@@ -187,9 +192,9 @@ def _our_pass(
     return train, flops
 
 
-def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
+def _has_torch_baseline(spec: ModelSpec, settings: TrainSpec) -> bool:
     """Return whether the PyTorch baseline implements this very model and optimiser."""
-    # The baseline takes the settings that are copied here. All others must be the defaults.
+    # The baseline supports any value of the settings copied here, and only the default of the rest.
     attnet = ModelSpec(
         vocab_size=spec.vocab_size,
         max_tokens=spec.max_tokens,
@@ -209,13 +214,15 @@ def _is_attnet(spec: ModelSpec, settings: TrainSpec) -> bool:
     )
 
 
-def _torch_pass(
+def _torch_training(
     spec: ModelSpec, weights: Params, settings: TrainSpec, batches: list[Batch]
 ) -> tuple[Callable[[], float], Row]:
-    """Return a function that trains on the batches in PyTorch, and both sides' first loss.
+    """Return a function that trains on the batches in PyTorch, and a row with two losses.
+
+    They are PyTorch's loss and ours, on the first batch and without dropout.
 
     Raises:
-        RuntimeError: If the two sides' losses differ on the first batch, without dropout.
+        RuntimeError: If those two losses differ.
     """
     from boid_jax.benchmark import pytorch_training
 

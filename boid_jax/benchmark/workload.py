@@ -55,9 +55,9 @@ def random_groups(lengths: list[int], size: int, rng: np.random.Generator) -> li
     """Return a paragraph of random vectors of width `size` for each length, grouped by length."""
 
     def normal(*shape: int) -> np.ndarray:
-        """Cut an array out of a cached pool of noise, since drawing takes longer than searching."""
+        """Return a random slice of cached noise. Fresh noise would cost more than the search."""
         needed = math.prod(shape)
-        # A power of two, so that few pools are cached, and over twice as long as the array.
+        # The pool is over twice the array's size. It is a power of two, so that few are cached.
         pool_size = max(2 ** (needed.bit_length() + 1), _SMALLEST_POOL)
         offset = rng.integers(pool_size - needed)
         return _noise(pool_size)[offset : offset + needed].reshape(shape)
@@ -119,10 +119,11 @@ def of_module(module: nn.Module, size: int, seed: int) -> TimedDecoder:
     @jax.jit
     def directions_interact(variables: PyTree) -> bool:
         orders: Any = module.apply(variables, items, mask)
-        # A direction has a `trace` only if the other direction reads its states.
+        # A direction of decoding keeps a `trace` of its states only if the other one reads them.
         return orders.directions[0].trace is not None
 
-    # The spec only sizes the batches, which are smaller if the directions interact.
+    # The spec does not describe the module. It serves only to choose a batch size, which must be
+    # smaller if the forward and backward decoders interact.
     spec = ModelSpec()
     if directions_interact(variables):
         spec = ModelSpec(direction="both", partner="gold")
@@ -135,9 +136,12 @@ def _encoded(
     mask: Bool[np.ndarray, "batch n"],
     start: Float[np.ndarray, "batch d"],
 ) -> Encoded:
-    """Return a decoder's input, with random values for each further field that it `needs`."""
+    """Return a decoder's input for a batch of paragraphs.
+
+    A decoder may list further inputs in its attribute `needs`. Those get made-up values.
+    """
     batch, n = mask.shape
-    random_fields = {
+    optional_shapes = {
         "relations": (batch, n, n, _FEATURE_WIDTH),
         "topics": (batch, n, _FEATURE_WIDTH),
         "intruders": (batch, n),
@@ -147,10 +151,10 @@ def _encoded(
     needs = getattr(parts.chosen(spec, "decoder"), "needs", ())
     fields = {
         name: abs(_noise(math.prod(shape))).reshape(shape)
-        for name, shape in random_fields.items()
+        for name, shape in optional_shapes.items()
         if name in needs
     }
-    if "pairs" in needs:
+    if "pairs" in needs:  # a mask of the pairs of two different sentences
         both_real = mask[:, None] & mask[..., None]
         fields["pairs"] = both_real & ~np.eye(n, dtype=bool)
     # The sentences' vectors also serve as the pointer's keys.
@@ -191,7 +195,14 @@ def through_buckets(
 
 
 def ours(decoder: TimedDecoder, beam_size: int, batched: bool, partners: int = 0) -> Implementation:
-    """Return our search, with the shapes of a very long file if `batched`, or of one paragraph."""
+    """Return our own beam search for a decoder, as a function to time.
+
+    Args:
+        decoder: The decoder and its weights.
+        beam_size: How many hypotheses the search keeps.
+        batched: Whether to use the batch sizes of a very long file, or those of a lone paragraph.
+        partners: How many hypotheses of the other direction each of BOID's attends to. 0 is all.
+    """
     decode = DecodeSpec(beam_size, partners=partners)
     paragraphs_in_call = math.inf if batched else 1
 
@@ -208,8 +219,14 @@ def ours(decoder: TimedDecoder, beam_size: int, batched: bool, partners: int = 0
 
 def _registered_search(predictor: Predictor) -> Callable[[Encoded, Bucket], NBest]:
     """Return a function that finds a batch's best orders by the predictor's own search."""
-    # `None` sets no constraints on the order, and item 0 of the result merges both directions.
-    return lambda paragraphs, bucket: predictor.search(paragraphs, None, bucket.compact)[0]
+
+    def search(paragraphs: Encoded, bucket: Bucket) -> NBest:
+        best_orders, _by_direction = predictor.search(
+            paragraphs, precedes=None, compact=bucket.compact
+        )
+        return best_orders
+
+    return search
 
 
 def _module_search(
