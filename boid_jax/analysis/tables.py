@@ -19,7 +19,6 @@ _Record = dict[str, str]
 
 PAPER_SCORES = ("tau", "pmr", "acc_macro")
 """The scores that papers on sentence ordering report."""
-_PAIRED_SCORES = ("tau", "pmr", "acc")
 _PUBLISHED_COLUMNS = {
     "tau": "Paper's tau",
     "pmr": "Paper's PMR",
@@ -72,11 +71,11 @@ def beside_paper(systems: list[System], split_cells: bool = False) -> Rows:
 
 def paired_tests(systems: list[System]) -> Rows:
     """Return a table with a paired test of every two systems of one test set."""
-    rows = [["A", "B", *(metrics.LABELS[score] for score in _PAIRED_SCORES)]]
+    rows = [["A", "B", *(metrics.LABELS[score] for score in PAPER_SCORES)]]
     for first, second in itertools.combinations(systems, 2):
         gains = gain(first.runs, second.runs)
         row = [first.name, second.name]
-        for score in _PAIRED_SCORES:
+        for score in PAPER_SCORES:
             row.append(f"{metrics.show_gain(score, gains)}, p = {gains[score]['p']:.3f}")
         rows.append(row)
     return rows

@@ -1,4 +1,4 @@
-"""Sentence splitting: sentencex's boundaries, with the corrections that docs/files.md measures."""
+"""Sentence splitting: sentencex's boundaries, with our corrections."""
 
 import functools
 import itertools
