@@ -28,7 +28,10 @@ _LONGEST_CAUSE = 200  # characters of a library's error, in a message
 
 
 def read_docx(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Passage]:
-    """Read a Word document. It has no lines, so its paragraphs are numbered in their place."""
+    """Read the paragraphs of a Word document.
+
+    A document has no lines, so where a message gives a line's number, it counts paragraphs.
+    """
     with _reporting_damage(name, "docx"):
         archive = zipfile.ZipFile(_zip_bytes(stream, name, "docx"))
         page = word.to_html(archive, name)
@@ -96,15 +99,23 @@ def _hidden_rows_and_columns(sheet: IO[bytes]) -> tuple[set[int], set[int]]:
     for _, element in ElementTree.iterparse(sheet):
         tag = element.tag.rpartition("}")[2]  # without its "{namespace}"
         if tag in hidden and element.get("hidden") in ("1", "true"):
-            # A row has its number in "r". Columns come as a range from "min" to "max".
-            row_number = element.get("r", "0")
-            first = int(element.get("min") or row_number)
-            last = int(element.get("max") or row_number)
-            # A damaged file could state a range so long that it would fill the memory.
-            last = min(last, first + _EXCEL_COLUMNS)
-            hidden[tag].update(range(first, last + 1))
+            hidden[tag].update(_numbers_covered(element))
         element.clear()
     return hidden["row"], hidden["col"]
+
+
+def _numbers_covered(element: ElementTree.Element) -> range:
+    """Return the numbers of the rows or columns that an element of a sheet's XML stands for.
+
+    `<col min="2" max="4">` stands for columns 2 to 4. `<row r="7">` has no "min" or "max", and
+    stands for row 7 alone.
+    """
+    row_number = element.get("r", "0")
+    first = int(element.get("min") or row_number)
+    last = int(element.get("max") or row_number)
+    # A damaged file could state a range so long that it would fill the memory.
+    last = min(last, first + _EXCEL_COLUMNS)
+    return range(first, last + 1)
 
 
 def _blank_if_it_has_words(column: int, grid: list[list[Any]]) -> list[list[Any]]:

@@ -139,16 +139,26 @@ class Sample:
         return UserError(f"{self.where}: of the columns {names}, {problem}; set {option}")
 
     def find(self, requested: str, option: str) -> list[int]:
-        """The indices of the columns that the user `requested`, with commas between their names.
+        """Return the indices of the columns that the user named, in the user's order.
 
-        `option` is the flag that took the names, for the error if a column is missing.
+        `requested` is one name, or several with commas between. `option` is the flag that took the
+        names, for the error if a column is missing.
         """
-        header = [normalised(name) for name in self.names]
         # A column's own name may hold a comma, so the whole value is tried first.
-        names = [requested] if normalised(requested) in header else requested.split(",")
-        if missing := [name for name in names if normalised(name) not in header]:
-            raise self.error(f"none is named {missing[0]!r}", option)
-        return [i for name in names for i, each in enumerate(header) if each == normalised(name)]
+        if indices := indices_named(self.names, requested):
+            return indices
+        found = []
+        for name in requested.split(","):
+            indices = indices_named(self.names, name)
+            if not indices:
+                raise self.error(f"none is named {name!r}", option)
+            found += indices
+        return found
+
+
+def indices_named(header: Sequence[str], name: str) -> list[int]:
+    """Return the index of each column that has this name, ignoring case and punctuation."""
+    return [i for i, column in enumerate(header) if normalised(column) == normalised(name)]
 
 
 def in_number_order(names: Sequence[str], columns: Iterable[int]) -> list[int]:
@@ -201,18 +211,27 @@ def _rival_text_columns(
     `with_prose` has the columns in which some cell ends like a sentence.
     """
     letters_of_best = sample.letters(best)
-    # One kind of rival has a name such as "text", and prose that is no copy of the best's text.
+    # A candidate with a name such as "text" is a rival if it has prose of its own.
     for candidate in candidates:
         has_text_name = series_name(sample.names[candidate[0]]) in _CERTAIN_TEXT_NAMES
         has_prose = any(i in with_prose for i in candidate)
-        if has_text_name and has_prose and sample.letters(candidate) != letters_of_best:
-            return candidate
-    # The other kind has much longer prose, for which the best candidate may hold only the titles.
-    longer = [i for i in with_prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
-    if not longer or normalised(sample.names[best[0]]) == "sentence":
-        return None
-    may_be_titles = all(is_one_sentence(cell, language) for cell in sample.cells(best))
-    return [longer[0]] if may_be_titles else None
+        if has_text_name and has_prose:
+            is_copy_of_best = sample.letters(candidate) == letters_of_best
+            if not is_copy_of_best:
+                return candidate
+
+    # So is a column of much longer prose, if `best` may hold only the titles of that prose.
+    much_longer = [i for i in with_prose if len(sample.letters([i])) > 2 * len(letters_of_best)]
+    if much_longer and _may_hold_titles(sample, best, language):
+        return [much_longer[0]]
+    return None
+
+
+def _may_hold_titles(sample: Sample, columns: list[int], language: str) -> bool:
+    """Whether each cell of these columns is a single sentence, which could be a title."""
+    if normalised(sample.names[columns[0]]) == "sentence":
+        return False  # The name says that these are the sentences of the text.
+    return all(is_one_sentence(cell, language) for cell in sample.cells(columns))
 
 
 def choose_group_columns(
@@ -249,41 +268,87 @@ def _guess_group_columns(sample: Sample, text_column: int, language: str) -> lis
     """
     rows = [row for row in sample.rows if row[text_column]]
     one_sentence_count = sum(is_one_sentence(row[text_column], language) for row in rows)
-    is_named_sentence = normalised(sample.names[text_column]) == "sentence"
-    rows_are_sentences = one_sentence_count == len(rows) or (
-        is_named_sentence and one_sentence_count > 0
-    )
-    column_values = [_filled_down([str(row[i]) for row in rows]) for i in range(len(sample.names))]
+    if normalised(sample.names[text_column]) == "sentence" and one_sentence_count > 0:
+        rows_are_sentences = True  # The name outweighs any cells that split into several sentences.
+    else:
+        rows_are_sentences = one_sentence_count == len(rows)
 
-    def paragraph_count(columns: list[int]) -> int:
-        """The number of runs of neighbouring rows that agree in these columns."""
-        row_ids = zip(*(column_values[i] for i in columns), strict=True)
-        return len(list(itertools.groupby(row_ids)))
-
-    # Only a column in which some value repeats can group rows.
-    others = [i for i, values in enumerate(column_values) if i != text_column and any(values)]
-    repeating = [i for i in others if len(set(column_values[i])) < len(rows)]
-    id_columns = [i for i in repeating if is_id_name(sample.names[i])]
-    # Prefer the ids that repeat in neighbouring rows to the ids that only repeat far apart.
-    id_columns = [i for i in id_columns if paragraph_count([i]) < len(rows)] or id_columns
-
+    repeating = _repeating_columns(rows, len(sample.names), text_column)
+    id_columns = _id_columns(sample.names, repeating)
     if not rows_are_sentences:
-        if id_columns and one_sentence_count > len(rows) / 2:
+        most_rows_are_sentences = one_sentence_count > len(rows) / 2
+        if id_columns and most_rows_are_sentences:
             raise _ask_for_grouping(sample, id_columns)
         return None
     if id_columns:
-        # All the ids together must group the rows as the main ids, such as "doc_id", do alone.
-        main_ids = [i for i in id_columns if _PARAGRAPH_ID.fullmatch(normalised(sample.names[i]))]
-        ids_agree = paragraph_count(main_ids or id_columns[:1]) == paragraph_count(id_columns)
-        if ids_agree and paragraph_count(id_columns) < len(rows):
-            return id_columns
-        raise _ask_for_grouping(sample, id_columns)
-    # No column is named like an id. One may still be an id if its equal values stand together, it
-    # is filled in the first row, and it has several values.
-    clustered = [i for i in repeating if paragraph_count([i]) == len(set(column_values[i]))]
-    if doubtful := [i for i in clustered if rows[0][i] and paragraph_count([i]) > 1]:
+        if not _ids_group_clearly(sample.names, id_columns, repeating):
+            raise _ask_for_grouping(sample, id_columns)
+        return id_columns
+
+    # No column is named like an id. Ids under another name would start in the first row.
+    doubtful = [i for i, values in repeating.items() if rows[0][i] and _forms_groups(values)]
+    if doubtful:
         raise _ask_for_grouping(sample, doubtful)
     return []
+
+
+def _repeating_columns(rows: list[list[Any]], width: int, text_column: int) -> dict[int, list[str]]:
+    """Map the index of each column that repeats a value, and so could group rows, to its values.
+
+    The text column and empty columns are left out. An empty cell counts as the value above it.
+    """
+    repeating = {}
+    for i in range(width):
+        values = _filled_down([str(row[i]) for row in rows])
+        has_repeat = len(set(values)) < len(values)
+        if i != text_column and any(values) and has_repeat:
+            repeating[i] = values
+    return repeating
+
+
+def _id_columns(header: list[str], values_by_column: dict[int, list[str]]) -> list[int]:
+    """Return the indices of those columns in `values_by_column` that are named like ids.
+
+    Ids that repeat in neighbouring rows are preferred to ids that only repeat far apart.
+    """
+    named = [i for i in values_by_column if is_id_name(header[i])]
+    with_equal_neighbours = [i for i in named if _has_equal_neighbours(values_by_column[i])]
+    return with_equal_neighbours or named
+
+
+def _ids_group_clearly(
+    header: list[str], id_columns: list[int], values_by_column: dict[int, list[str]]
+) -> bool:
+    """Whether the id columns together join some rows, just as the main ids do without the others.
+
+    The main ids have names such as "doc_id". If none has, the first id is the main one.
+    """
+    main_columns = [i for i in id_columns if _PARAGRAPH_ID.fullmatch(normalised(header[i]))]
+    if not main_columns:
+        main_columns = id_columns[:1]
+
+    def ids_of_each_row(columns: list[int]) -> list[tuple[str, ...]]:
+        return list(zip(*(values_by_column[i] for i in columns), strict=True))
+
+    all_ids = ids_of_each_row(id_columns)
+    main_ids = ids_of_each_row(main_columns)
+    return _has_equal_neighbours(all_ids) and _run_count(all_ids) == _run_count(main_ids)
+
+
+def _forms_groups(values: list[str]) -> bool:
+    """Whether a column has several values, and the rows that share a value all stand together."""
+    distinct_count = len(set(values))
+    return distinct_count > 1 and _run_count(values) == distinct_count
+
+
+def _has_equal_neighbours(values: Sequence[Any]) -> bool:
+    """Whether any value equals the next one."""
+    return any(value == following for value, following in itertools.pairwise(values))
+
+
+def _run_count(values: Sequence[Any]) -> int:
+    """Return the number of runs of equal values, such as 3 for [a, a, b, a]."""
+    return len(list(itertools.groupby(values)))
 
 
 def _ask_for_grouping(sample: Sample, doubtful: list[int]) -> UserError:

@@ -41,9 +41,11 @@ def _is_header(text: str, delimiter: str) -> bool:
     cells = text.split(delimiter)
     if len(cells) < 2 or text.endswith((".", "!")):
         return False
-    # Prose has a space after its commas. So may a header such as "id, text" or "s1, s2".
-    starts_like_header = columns.normalised(cells[0]).endswith(("id", "1"))
-    if f"{delimiter} " in text and not starts_like_header:
+    # A space after the delimiter suggests prose, unless the line is like "id, text" or "s1, s2".
+    first_cell = columns.normalised(cells[0])
+    starts_with_id = first_cell.endswith("id")
+    starts_numbered_series = first_cell.endswith("1")
+    if f"{delimiter} " in text and not (starts_with_id or starts_numbered_series):
         return False
     return any(map(columns.is_text_name, cells))
 
@@ -77,47 +79,81 @@ def _is_preamble(line: Line) -> bool:
     return not line.text.strip() or bool(_DECLARED_DELIMITER.fullmatch(line.text))
 
 
+class _RowParser:
+    """Parses CSV or TSV a row at a time, and keeps the row's lines in case it is malformed."""
+
+    def __init__(self, lines: Iterator[Line], delimiter: str, name: str) -> None:
+        self.is_tsv = delimiter == "\t"
+        self.row_lines: list[Line] = []  # the lines that were read for the latest row
+        self._lines = lines
+        self._lines_put_back: collections.deque[Line] = collections.deque()
+        self._delimiter = delimiter
+        self._file_name = name
+
+    def next_row(self) -> list[str] | None:
+        """Return the next row's cells, or None at the end. A stray quote raises `csv.Error`."""
+        self.row_lines = []
+        reader = csv.reader(
+            self._read_row_lines(), delimiter=self._delimiter, strict=True, skipinitialspace=True
+        )
+        cells = next(reader, None)
+        if cells is None:
+            return None
+        spans_lines = len(self.row_lines) > 1
+        if self.is_tsv and spans_lines and any("\t" in cell for cell in cells):
+            raise csv.Error  # Two stray quotes have made one cell of the rows between them.
+        return cells
+
+    def put_back(self, lines: list[Line]) -> None:
+        """Have these lines read again, in the same order, before any others."""
+        self._lines_put_back.extendleft(reversed(lines))
+
+    def _next_line(self) -> Line | None:
+        """Return the next line to parse, or None at the end of the file."""
+        if self._lines_put_back:
+            return self._lines_put_back.popleft()
+        return next(self._lines, None)
+
+    def _read_row_lines(self) -> Iterator[str]:
+        """Yield one row's lines to `csv.reader`, and note them in `row_lines`.
+
+        The reader asks for a further line only while a quoted cell is still open.
+        """
+        row_size = 0
+        while line := self._next_line():
+            self.row_lines.append(line)
+            is_in_quoted_cell = len(self.row_lines) > 1
+            looks_like_new_row = self.is_tsv and "\t" in line.text and '"' not in line.text
+            if is_in_quoted_cell and looks_like_new_row:
+                raise csv.Error  # The quote that opened the cell was a stray one.
+            row_size += len(line.text)
+            check_size(row_size, MAX_LINE, "the row", self._file_name, self.row_lines[0].number)
+            row_size += len("\n")  # A line break counts only if the row goes on after it.
+            yield line.text + "\n"
+
+
 def _rows(lines: Iterator[Line], delimiter: str, name: str) -> Iterator[tables.Row]:
     """Parse the lines of a CSV or TSV file into rows. A quoted cell may span several lines.
 
-    A row with a stray quote is read as a single line in which the quote is text, and any further
-    lines that the parser took for it are parsed again. Only TSV allows this for a row of several
-    lines: in CSV, that is an error.
+    A stray quote is read as text, and its row ends with its first line. In CSV, but not in TSV, a
+    stray quote is an error if it seems to open a cell of several lines.
     """
-    is_tsv = delimiter == "\t"
-    put_back: collections.deque[Line] = collections.deque()  # the lines to parse again
-    row_lines: list[Line] = []
-
-    def feed_parser() -> Iterator[str]:
-        """Give the parser as many lines as it asks for, and note them in `row_lines`."""
-        size = 0
-        while line := (put_back.popleft() if put_back else next(lines, None)):
-            row_lines.append(line)
-            if is_tsv and len(row_lines) > 1 and "\t" in line.text and '"' not in line.text:
-                raise csv.Error  # This is the next row, so the quote above was a stray one.
-            size += len(line.text)
-            check_size(size, MAX_LINE, "the row", name, row_lines[0].number)
-            size += len("\n")
-            yield line.text + "\n"
-
+    parser = _RowParser(lines, delimiter, name)
     while True:
-        row_lines.clear()
-        parser = csv.reader(feed_parser(), delimiter=delimiter, strict=True, skipinitialspace=True)
         try:
-            if (cells := next(parser, None)) is None:
-                return
-            # A stray quote closed by another, rows later, would swallow the rows between.
-            if is_tsv and len(row_lines) > 1 and any("\t" in cell for cell in cells):
-                raise csv.Error
+            cells = parser.next_row()
         except csv.Error as error:
-            if len(row_lines) > 1 and not is_tsv:
+            first_line, *later_lines = parser.row_lines
+            if later_lines and not parser.is_tsv:
                 raise UserError(
-                    f"{name}, line {row_lines[0].number}: a quoted cell is not closed ({error}); "
+                    f"{name}, line {first_line.number}: a quoted cell is not closed ({error}); "
                     'inside one, write a quote as ""'
                 ) from error
-            cells = _literal_cells(row_lines[0].text, delimiter)
-            put_back.extendleft(reversed(row_lines[1:]))
-        yield tables.make_row(row_lines[0].number, cells)
+            cells = _literal_cells(first_line.text, delimiter)
+            parser.put_back(later_lines)  # They belong to later rows.
+        if cells is None:
+            return
+        yield tables.make_row(parser.row_lines[0].number, cells)
 
 
 def _literal_cells(text: str, delimiter: str) -> list[str]:
@@ -168,5 +204,9 @@ def _divides(delimiter: str, left: str, right: str) -> bool:
     """
     if delimiter == "\t" or left.isdigit() or left.rstrip().endswith((".", "!", "?")):
         return True
-    in_number = " " in left and (left[-1:] + right[:1]).isdigit()
-    return not (right.startswith(" ") or in_number)
+    if right.startswith(" "):  # as in "so, we"
+        return False
+    follows_words = " " in left
+    adjacent_characters = left[-1:] + right[:1]
+    is_inside_number = follows_words and adjacent_characters.isdigit()  # as in "of 1,000"
+    return not is_inside_number

@@ -126,9 +126,12 @@ def _normalise_inline(token: Any, is_mdx: bool) -> None:
     elif token.type == "math_inline":
         _make_text(token, token.markup + token.content + token.markup)
     elif token.type == "html_inline" and (tag := _TAG.match(token.content)):
-        if is_mdx and tag["name"] not in pages.TEXT_TAGS:
-            _make_text(token, "")  # In MDX, a tag such as <Table> is a component, with no text.
-        elif tag["name"].lower() not in pages.TEXT_TAGS:
+        # Case matters only in MDX, where <table> is HTML and <Table> is a component with no text.
+        is_component = is_mdx and tag["name"] not in pages.TEXT_TAGS
+        is_false_tag = tag["name"].lower() not in pages.TEXT_TAGS
+        if is_component:
+            _make_text(token, "")
+        elif is_false_tag:
             _make_text(token, token.content)
 
 

@@ -185,8 +185,10 @@ class _Page(html.parser.HTMLParser):
             return
         if skipped_names:
             # A hidden <li> or <p> needs no end tag, so the end of its parent closes it too.
-            ends_skipping = skipped_names[0] in _IMPLICITLY_ENDED_BY and tag not in _INLINE | _VOID
-            if not ends_skipping:
+            outermost_skipped = skipped_names[0]
+            needs_end_tag = outermost_skipped not in _IMPLICITLY_ENDED_BY
+            may_be_parent = tag not in _INLINE and tag not in _VOID
+            if needs_end_tag or not may_be_parent:
                 return
             self.skipped_tags.clear()
         if tag in ("ol", "ul") and self._open_lists:
@@ -274,7 +276,9 @@ class _Page(html.parser.HTMLParser):
             self._in_heading = False
         elif tag in _BLOCKS_AND_HEADINGS:
             self.end_passage()
-            self._in_heading = opens and tag in _HEADINGS and tag != "hr"
+            # <hr> starts a section as a heading does, but it has no text and no end tag.
+            encloses_heading = tag in _HEADINGS and tag != "hr"
+            self._in_heading = opens and encloses_heading
             if tag in ("tr", "table"):
                 self._in_cell = False
             if tag in _HEADINGS:

@@ -119,9 +119,10 @@ def lines_broken_mid_sentence(lines: list[Line], language: str) -> list[Line]:
     )
     if not is_punctuated:
         return []  # Text without punctuation does not show where its sentences end.
-    width = max(len(line.text) for line in lines)
-    # A line that was wrapped fills most of the page's width.
-    shortest_full_line = max(_FILLED_SHARE * min(width, _USUAL_WIDTH), width / 2)
+    longest_line = max(len(line.text) for line in lines)
+    page_width = min(longest_line, _USUAL_WIDTH)
+    # A line that was wrapped fills most of the page, and is at least half as long as any other.
+    shortest_full_line = max(_FILLED_SHARE * page_width, longest_line / 2)
     uses_capitals = not lines[0].text[0].islower()
 
     def runs_on(line: str, following: str) -> bool:
@@ -197,22 +198,23 @@ def _chen_record(block: list[Line]) -> Passage:
 
 def gather_lists(passages: Iterable[Passage], name: str) -> Iterator[Passage]:
     """Join a list's items across blank lines, and separate each list from its introduction."""
-    current_list: list[Passage] = []  # the latest passages, which may form one list
-    list_labels: list[str] = []
-    size = 0
+    gathered: list[Passage] = []  # the latest passages, which may form one list
+    gathered_labels: list[str] = []
+    gathered_size = 0  # in characters
     for passage in passages:
         line_labels = []  # "" for a line that has no label
         if passage.kind == "text":
             line_labels = [labels.leading(line.text) for line in passage.lines]
-        if not _continues_list(line_labels, list_labels, len(current_list)):
-            yield from _as_list(current_list)
-            current_list, list_labels = [], []
-            size = 0
-        current_list.append(passage)
-        list_labels += [label for label in line_labels if label]
-        size += sum(len(line.text) + len("\n") for line in passage.lines)
-        check_size(size, MAX_PARAGRAPH, "the paragraph", name, current_list[0].lines[0].number)
-    yield from _as_list(current_list)
+        if not _continues_list(line_labels, gathered_labels, passage_count=len(gathered)):
+            yield from _as_list(gathered)
+            gathered, gathered_labels = [], []
+            gathered_size = 0
+        gathered.append(passage)
+        gathered_labels += [label for label in line_labels if label]
+        gathered_size += sum(len(line.text) + len("\n") for line in passage.lines)
+        first_line = gathered[0].lines[0]
+        check_size(gathered_size, MAX_PARAGRAPH, "the paragraph", name, first_line.number)
+    yield from _as_list(gathered)
 
 
 def _continues_list(line_labels: list[str], list_labels: list[str], passage_count: int) -> bool:
@@ -275,9 +277,11 @@ def _blocks(lines: Iterable[Line], name: str) -> Iterator[list[Line]]:
 def _is_title(line: Line, following: Line) -> bool:
     """Whether a line is unpunctuated and much shorter than the next, which starts a sentence."""
     next_word = following.text.split()[0]
-    # A wrapped line would be nearly as long as the next, or lack room for the next word.
-    is_short = 2 * len(line.text) + len(next_word) < len(following.text)
-    return is_short and line.text[-1].isalnum() and following.text[0].isupper()
+    # Wrapping would not have broken a line that fills under half the room before the next word.
+    room = len(following.text) - len(next_word)
+    is_short = len(line.text) < room / 2
+    is_unpunctuated = line.text[-1].isalnum()
+    return is_short and is_unpunctuated and following.text[0].isupper()
 
 
 def _is_list(lines: list[Line]) -> bool:

@@ -50,13 +50,16 @@ def json_documents(text: str, file_name: str) -> Iterator[tuple[int, Any]]:
     """Yield each top-level value of a text, with the line on which the value starts."""
     decoder = json.JSONDecoder(strict=False)
     line = 1
-    start = end = 0  # where the previous value starts and ends in the text
-    while (gap := _SEPARATOR.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
+    previous_start = previous_end = 0  # offsets into the text
+    while separator := _SEPARATOR.match(text, previous_end):
+        start = separator.end()
+        if start == len(text):
+            return
+        line += text.count("\n", previous_start, start)
         with _parsing(file_name, line, whole_file=True):
             value, end = decoder.raw_decode(text, start)
         yield line, value
+        previous_start, previous_end = start, end
 
 
 def read_values(values: _NumberedValues, file_name: str, options: ReadOptions) -> Iterator[Passage]:
@@ -128,31 +131,38 @@ def _wrapped_list(wrapper: dict[str, Any], where: str, options: ReadOptions) -> 
 def _text_fields(value: Any, options: ReadOptions) -> set[str]:
     """Return the normalised names of the fields that may hold the text of a JSON object.
 
-    The set is empty if the value is not a single record. An empty field counts only if it is named
-    "sentence", or if all the text fields are empty.
+    The set is empty if the value is not a single record. Empty fields are left out, unless that
+    would leave no field.
     """
     if not isinstance(value, dict) or _is_by_column(value):
         return set()
     names = [name for name in value if columns.is_text_name(name, options.field)]
-    filled = [name for name in names if value[name] or columns.normalised(name) == "sentence"]
-    return set(map(columns.normalised, filled or names))
+    # An empty "sentence" is kept, so that its record stays in one table with the records around it.
+    kept = [name for name in names if value[name] or columns.normalised(name) == "sentence"]
+    return set(map(columns.normalised, kept or names))
 
 
 def _is_by_column(value: dict[str, Any]) -> bool:
     """Whether a JSON object is a whole table with a field for each column, as pandas writes one."""
-    # A table's columns are lists or objects, all of one length, and none is empty.
-    lengths = {len(each) if isinstance(each, list | dict) else 0 for each in value.values()}
-    is_rectangular = len(lengths) == 1 and 0 not in lengths
-    if not is_rectangular or not any(map(columns.is_text_name, value)):
+    if not _is_rectangular(value) or not any(map(columns.is_text_name, value)):
         return False
     if all(isinstance(each, dict) for each in value.values()):  # {column: {row: cell}}
         return True
     sentences = _by_normalised_name(value).get("sentences", [])
     first_entry = next(iter(sentences), None)
-    if isinstance(first_entry, str):
-        return False  # A list of `sentences` beside a list of their labels is one paragraph.
-    # An object of one field is a table only if that field is `sentences`, with a list for each row.
-    return len(value) > 1 or isinstance(first_entry, list)
+    if isinstance(first_entry, str):  # {"sentences": ["A.", "B."], "labels": [0, 1]} is one record.
+        return False
+    if isinstance(first_entry, list):  # {"sentences": [["A.", "B."], ["C.", "D."]]} has two rows.
+        return True
+    return len(value) > 1  # With no second column, {"text": ["A.", "B."]} is one record.
+
+
+def _is_rectangular(value: dict[str, Any]) -> bool:
+    """Whether a JSON object's fields are all lists or objects, of one length that is not zero."""
+    if not all(isinstance(each, list | dict) for each in value.values()):
+        return False
+    lengths = {len(each) for each in value.values()}
+    return len(lengths) == 1 and 0 not in lengths
 
 
 def _rows_of(by_column: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
@@ -175,20 +185,20 @@ def _read_records(
     fields = [columns.normalised(field) for field in first]
     text_fields = [fields[i] for i in text_columns]
 
-    # The records are a table's rows if the user groups them, if the text is named "sentence", or
-    # if the first record holds exactly one sentence and shares an id with the second.
+    def starts_with_one_sentence() -> bool:
+        first_text = cells[text_columns[0]]
+        return len(text_columns) == 1 and columns.is_one_sentence(first_text, options.language)
+
+    # The records are a table's rows if the user groups them, or if the text is named "sentence".
     is_table = bool(options.group_by) or text_fields[0] == "sentence"
-    if (
-        not is_table
-        and len(text_columns) == 1
-        and columns.is_one_sentence(cells[text_columns[0]], options.language)
-    ):
+    # Failing that, they are rows if the first holds one sentence and shares an id with the second.
+    if not is_table and starts_with_one_sentence():
         first_two, records = tables.peek(records, 2)
         if len(first_two) == 2:
             _, second = first_two[1]
             is_table = _share_an_id(first, second)
     if is_table:
-        rows = ((line, map(_by_normalised_name(record).get, fields)) for line, record in records)
+        rows = ((line, _values_of(record, fields)) for line, record in records)
         return _read_table(first.keys(), rows, file_name, options, first_line)
     passages = (_paragraph(record, text_fields, line, file_name) for line, record in records)
     return [ChosenText(passages, f"text from {sample.quote(text_columns)}, a paragraph a row")]
@@ -218,6 +228,12 @@ def _paragraph(
 
 def _by_normalised_name(record: dict[str, Any]) -> dict[str, Any]:
     return {columns.normalised(field): value for field, value in record.items()}
+
+
+def _values_of(record: dict[str, Any], fields: list[str]) -> list[Any]:
+    """Return a record's value for each normalised name in `fields`, or None where it has none."""
+    values = _by_normalised_name(record)
+    return [values.get(field) for field in fields]
 
 
 def _read_table(

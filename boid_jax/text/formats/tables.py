@@ -136,14 +136,15 @@ def named_header(rows: list[Row], field: str) -> Row | None:
 
 
 def _is_data(row: Row, cells_below: list[str]) -> bool:
-    """Whether a row is data and not a header, although a cell has a name such as "story".
+    """Whether a row that has a cell such as "story", the name of a text column, is only data.
 
-    `cells_below` has the cells under that name. A true header would have prose there.
+    `cells_below` has the rest of that cell's column.
     """
-    if not cells_below:
+    if not cells_below:  # There is only the row itself to go by.
         return any(map(_is_statement, row.cells))
-    if any(map(is_prose, cells_below)):
+    if any(map(is_prose, cells_below)):  # The column does hold text, so the row is its header.
         return False
+    # A header has only short names.
     return any(is_prose(cell) or len(cell.split()) > _MOST_WORDS_IN_HEADER for cell in row.cells)
 
 
@@ -247,7 +248,8 @@ def _paragraphs_of_cells(
 ) -> Iterator[Passage]:
     """Yield a paragraph for each row, with a sentence in each cell from `first_column` on.
 
-    The first filled cell before that column is the paragraph's id.
+    The first filled cell before that column is the paragraph's id. A cell with only a number, such
+    as a score or a label, is not a sentence.
     """
     for line, cells in rows:
         if sentences := [cell for cell in cells[first_column:] if cell and not cell.isdigit()]:
@@ -322,9 +324,9 @@ def _row_paragraphs(
 
     `names` has the header's cells.
     """
-    id_columns = [
-        i for id_name in ID_NAMES for i, column in enumerate(names) if normalised(column) == id_name
-    ]
+    id_columns = []
+    for id_name in ID_NAMES:  # in order of preference
+        id_columns += columns.indices_named(names, id_name)
     for row in rows:
         paragraph = _row_paragraph(row, text_columns, id_columns, file_name)
         yield paragraph._replace(orders=orders.stated_in_row(names, row.cells, text_columns))
@@ -396,8 +398,9 @@ def _join_rows(
     for row in rows:
         row_lines = _row_paragraph(row, text_columns, id_columns=[], file_name=file_name).lines
         lines += row_lines
-        for i in position_names:  # Each of a row's sentences gets the row's value.
-            positions[i] += [str(row.cells[i]) for line in row_lines if line.text.strip()]
+        sentences = [line for line in row_lines if line.text.strip()]
+        for i in position_names:  # Each of a row's sentences gets the row's position.
+            positions[i] += [str(row.cells[i])] * len(sentences)
         size += sum(len(str(row.cells[i])) + len("\n") for i in text_columns)
         check_size(size, MAX_PARAGRAPH, "the paragraph", file_name, lines[0].number)
     stated = [

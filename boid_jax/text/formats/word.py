@@ -79,10 +79,11 @@ def _rewrite(element: Element, namespace: str, hidden_styles: set[str], hidden: 
     if tag in _REMOVED or (tag == "r" and hidden):  # The element becomes empty text.
         element.clear()
         element.tag = f"{namespace}t"
-    elif tag == "oMath" or is_page_break:  # An equation becomes text, and a page break a space.
+    elif tag == "oMath" or is_page_break:
+        # An equation becomes text. A page break has no equation in it, and so becomes a space.
         element.text = _equation(element) or " "
         element.tag = f"{namespace}t"
-        del element[:]
+        del element[:]  # Remove the children.
     elif tag in _RENAMED:  # The converter to HTML would drop it, so it gets a similar tag.
         element.tag = namespace + _RENAMED[tag]
     for child in element:
