@@ -5,6 +5,7 @@ import logging
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 from boid_jax.cli import reading, running
 from boid_jax.errors import UserError, describe
@@ -17,8 +18,12 @@ log = logging.getLogger(__name__)
 _STATUS_FINDINGS = 1
 _STATUS_BAD_FILE = 2
 
-_Piece = tuple[str, blocks.Block]
-"""A file's name, and a few sentences of that file's prose."""
+
+class _Piece(NamedTuple):
+    """A few sentences of a file's prose."""
+
+    file_name: str
+    prose: blocks.Block
 
 
 @dataclasses.dataclass
@@ -113,31 +118,35 @@ def _read_prose(file: str, flags: Namespace) -> list[_Piece]:
         document = documents.load(stream, name, reading.options_of(flags))
     pieces = []
     for block in blocks.blocks_of(document):
-        pieces += [(name, piece) for piece in blocks.prose_pieces(block)]
+        pieces += [_Piece(name, prose) for prose in blocks.prose_pieces(block)]
     return pieces
 
 
 def _print_findings(pieces: list[_Piece], flags: Namespace) -> int:
-    """Have the model check each (file name, prose) piece, print the findings, and count them."""
-    paragraphs = [Paragraph(piece.sentences, piece.lines[0]) for _, piece in pieces]
+    """Have the model check each piece of prose, print the findings, and return their number."""
+    paragraphs = [Paragraph(piece.prose.sentences, piece.prose.lines[0]) for piece in pieces]
     finding_count = 0
     truncated = 0
     unreadable = 0
     with running.load_orderer(flags) as orderer:
         orderer.check([])  # A model that cannot check says so, even if there is no prose.
-        reports = running.with_results(orderer, orderer.check_batch, paragraphs, "checking")
-        for (name, piece), (_, report) in zip(pieces, reports, strict=True):
+        checked = running.with_results(orderer, orderer.check_batch, paragraphs, "checking")
+        for piece, (paragraph, report) in zip(pieces, checked, strict=True):
             truncated += report.truncated
             unreadable += report.unreadable
-            finding = findings.judge(piece, report, flags.threshold)
+            finding = findings.judge(piece.prose, report, flags.threshold)
             if finding is None:
                 continue
             finding_count += 1
             if flags.json:
-                row = {"file": name, **finding._asdict(), "sentences": piece.sentences}
+                row = {
+                    "file": piece.file_name,
+                    **finding._asdict(),
+                    "sentences": paragraph.sentences,
+                }
                 print(json_line(row | dataclasses.asdict(report)))
             else:
-                print(printable(f"{name}:{finding.line}: {finding.message}"))
+                print(printable(f"{piece.file_name}:{finding.line}: {finding.message}"))
     running.warn_of_input(truncated, unreadable)
     return finding_count
 

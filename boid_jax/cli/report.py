@@ -19,7 +19,7 @@ _MARKDOWN_SUFFIXES = (".md", ".markdown")
 _SUFFIXES = (*output.HTML_SUFFIXES, *_MARKDOWN_SUFFIXES, ".csv", ".tex", ".pdf")
 _FIGURES = ("position", "length", "gate", "oracle")
 _WILDCARD = re.compile(r"[*?[]")
-_NAME_BEFORE_BUCKET = re.compile(r".*=.*://")  # such as Ours=gs://, which is no path
+_EQUALS_SIGN_BEFORE_URL = re.compile(r".*=.*://")
 _STANDARD_INPUT = "-"
 
 
@@ -115,7 +115,10 @@ def _expand(argument: str) -> tuple[str, list[str]]:
 
 def _matches(pattern: str) -> list[str]:
     """Return the path that a pattern spells out, or else the paths that its wildcards match."""
-    if not pattern or _NAME_BEFORE_BUCKET.match(pattern):
+    if not pattern:
+        return []
+    # "Ours=gs://runs" is no path, but a row's name and a path. The caller tries its parts next.
+    if _EQUALS_SIGN_BEFORE_URL.match(pattern):
         return []
     if pattern == _STANDARD_INPUT or files.resolve(pattern).exists():
         return [_normalised(pattern)]

@@ -47,26 +47,27 @@ def read(file: str, key: str | None) -> tuple[Predictions, dict[str, int]]:
 def run(flags: Namespace) -> None:
     """Print one system's scores, or two systems' scores and a paired test of their difference."""
     predictions_by_name = {}
-    scores = []
+    scores = []  # for each system
     for side, file in (("first", flags.file), ("second", flags.other)):
         if file:
-            predictions, counts = read(file, flags.key)
+            predictions, answer_counts = read(file, flags.key)
             predictions_by_name[f"{file} ({side})"] = predictions
-            scores.append(metrics.score(list(predictions.values())) | counts)
+            scores.append(metrics.score(list(predictions.values())) | answer_counts)
     # This gives a list for each system, and checks that both have the same paragraphs.
-    outcomes = paired(predictions_by_name)
-    read_count = len(outcomes[0])
-    scored_count = scores[0]["paragraphs"]
-    if skipped := read_count - scored_count:
+    outcomes_by_system = paired(predictions_by_name)
+    read_count = len(outcomes_by_system[0])
+    first_scores = scores[0]
+    if skipped := read_count - first_scores["paragraphs"]:
         log.warning("warning: left out %d paragraph(s) of fewer than two sentences", skipped)
     if not flags.other:
-        print(json.dumps(scores[0]) if flags.json else _describe(scores[0]))
+        print(json.dumps(first_scores) if flags.json else _describe(first_scores))
         return
 
-    first_outcomes, second_outcomes = outcomes
+    first_outcomes, second_outcomes = outcomes_by_system
+    # `compare` takes a list of runs for each system, and here each system has a single run.
     comparison = metrics.compare([first_outcomes], [second_outcomes])
     if flags.json:
-        print(json.dumps({"first": scores[0], "second": scores[1], "comparison": comparison}))
+        print(json.dumps({"first": first_scores, "second": scores[1], "comparison": comparison}))
         return
     for name, system_scores in zip(predictions_by_name, scores, strict=True):
         print(f"{printable(name)}: {_describe(system_scores)}")

@@ -67,8 +67,9 @@ def blocks_of(document: Document) -> list[Block]:
         found = list(_markdown_blocks(tokens, document.options.language))
     else:
         comments = documents.find_ignore_comments(document.source, document.name)
-        if comments:
-            document = document._replace(content=documents.without_ignore_comments(document.source))
+        if comments:  # The reader would take them for part of the prose.
+            uncommented = documents.without_ignore_comments(document.source)
+            document = document._replace(content=uncommented)
         for paragraph in _paragraphs(document):
             for block in _plain_blocks(paragraph, document.options.language):
                 found.append((block, block.lines[-1]))

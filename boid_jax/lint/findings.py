@@ -57,16 +57,16 @@ def _intruder(piece: Block, report: "Report") -> Finding:
 def _move(piece: Block, report: "Report") -> Finding:
     """Suggest the report's best move of a sentence, with the probability that any is needed."""
     move = report.moves[0]
-    # A long paragraph has more places to go wrong, so its odds of a fault are raised. All odds are
-    # lowered, since edited prose often reads well in another order too.
-    gap_count = len(piece.sentences) - 1
-    factor = gap_count / _ORDER_DISCOUNT
+    chance_of_any_move = sum(each.confidence for each in report.moves)
+    # A long paragraph has more places to go wrong, so its odds of a fault are raised.
+    odds_factor: float = len(piece.sentences) - 1
+    # All odds are lowered, since edited prose often reads well in another order too.
+    odds_factor /= _ORDER_DISCOUNT
     changes_opening = move.sentence == 0 or move.place == 0
     # After code or a list, the first sentence often refers back to what the model does not see.
     if piece.continues and changes_opening:
-        factor /= _OPENING_DISCOUNT
-    any_move = sum(each.confidence for each in report.moves)
-    confidence = _scale_odds(any_move, factor)
+        odds_factor /= _OPENING_DISCOUNT
+    confidence = _scale_odds(chance_of_any_move, odds_factor)
     side = "before" if move.place < move.sentence else "after"
     moved = piece.sentences[move.sentence]
     other = piece.sentences[move.place]

@@ -72,16 +72,17 @@ def _with_marks(words: Span, masked: str, earliest: int) -> Span:
 
 def _align(sentences: Sequence[str], source: list[str]) -> Iterator[list[int]]:
     """Yield for each sentence in turn the indices of its tokens in `source`, a list of tokens."""
-    known = set(source)
-    start = 0  # the first of the source's tokens after the last match
+    in_source = set(source)
+    search_start = 0  # the index in `source` after the last match
     for sentence in sentences:
-        tokens = [token for token in _TOKEN.findall(sentence) if token in known]
+        matchable = [token for token in _TOKEN.findall(sentence) if token in in_source]
         indices: list[int] = []
         # A long sentence is matched in pieces, since a diff takes quadratic time.
-        for first in range(0, len(tokens), _STEP):
-            indices += _nearest_match(tokens[first : first + _STEP], source, start)
+        for piece_start in range(0, len(matchable), _STEP):
+            piece = matchable[piece_start : piece_start + _STEP]
+            indices += _nearest_match(piece, source, search_start)
             if indices:
-                start = indices[-1] + 1
+                search_start = indices[-1] + 1
         yield indices
 
 

@@ -22,10 +22,13 @@ _LIST_MARKER = re.compile(r"[ \t>]*(\S{1,10}[ \t]*){1,2}")  # an indent, and "1.
 
 def paragraphs_of(document: Document) -> Iterator[Paragraph]:
     """Yield the paragraphs that a sentence may join, which leaves out plain text's headings."""
+    may_have_headings = bool(document.source)  # Tables and binary formats have no source.
     for paragraph in document.paragraphs():
         sentences = paragraph.sentences
-        is_heading = document.source and len(sentences) == 1 and plain.HEADING.match(sentences[0])
-        if sentences and not is_heading:
+        looks_like_heading = len(sentences) == 1 and plain.HEADING.match(sentences[0])
+        if may_have_headings and looks_like_heading:
+            continue
+        if sentences:
             yield paragraph
 
 
@@ -78,7 +81,8 @@ def _splice(
 ) -> tuple[int, str]:
     """Return an offset in the document's source, and the text to add there.
 
-    The addition makes `sentence` number `index` of `paragraphs[chosen]`, and includes a separator.
+    The text is `sentence` with a separator, and the offset puts it at `index` among the sentences
+    of `paragraphs[chosen]`.
     """
     source = document.source
     sentence = " ".join(sentence.strip().splitlines())
@@ -88,15 +92,23 @@ def _splice(
     # The new sentence goes after the sentence before it or, at index 0, before the first sentence.
     own_spans = spans[chosen]
     neighbour = own_spans[max(index - 1, 0)]
-    marker = _list_marker(source, neighbour) if paragraphs[chosen].prefixes else ""
-    if marker and document.format != "html":
+    is_list = bool(paragraphs[chosen].prefixes)
+    marker = _list_marker(source, neighbour) if is_list else ""
+    if marker and document.format != "html":  # In HTML, a new line does not start a new item.
         separator = "\n" + marker
-    else:  # the paragraph's usual separator, or else the document's
-        separators = _separators(source, [own_spans]) or _separators(source, spans)
-        separator = statistics.mode(separators) if separators else " "
+    else:
+        separator = _usual_separator(source, own_spans, spans)
     if index == 0:
         return neighbour.start, sentence + separator
     return neighbour.end, separator + sentence
+
+
+def _usual_separator(source: str, paragraph: list[Span], all_paragraphs: list[list[Span]]) -> str:
+    """Return the commonest text between two sentences in a paragraph, or else in the document."""
+    separators = _separators(source, [paragraph])
+    if not separators:
+        separators = _separators(source, all_paragraphs)
+    return statistics.mode(separators) if separators else " "
 
 
 def _paragraph_for(paragraphs: list[Paragraph], place: int) -> tuple[int, int]:
@@ -115,18 +127,30 @@ def _paragraph_for(paragraphs: list[Paragraph], place: int) -> tuple[int, int]:
 
 def _locate(paragraphs: list[Paragraph], source: str) -> list[list[Span]]:
     """Return the span in `source` of each sentence, by paragraph."""
-    sizes = (len(line) + len("\n") for line in source.split("\n"))
-    edges = list(itertools.accumulate(sizes, initial=0))
-    line_starts = dict(enumerate(edges, 1))  # by the number of the line
+    line_spans = _line_spans(source)
     # Two paragraphs may share a line, so a search runs to the end of the next one's first line.
-    limits = [line_starts[following.line + 1] for following in paragraphs[1:]] + [len(source)]
-    found: list[list[Span]] = []
-    for paragraph, limit in zip(paragraphs, limits, strict=True):
-        previous_end = found[-1][-1].end if found else 0
-        offset = max(line_starts[paragraph.line], previous_end)
-        spans = positions.locate(paragraph.sentences, source[offset:limit])
-        found.append([Span(offset + start, offset + end) for start, end in spans])
+    search_ends = [line_spans[following.line].end for following in paragraphs[1:]]
+    search_ends.append(len(source))
+    found = []
+    previous_end = 0  # of the paragraph before
+    for paragraph, search_end in zip(paragraphs, search_ends, strict=True):
+        search_start = max(line_spans[paragraph.line].start, previous_end)
+        relative_spans = positions.locate(paragraph.sentences, source[search_start:search_end])
+        spans = [Span(search_start + start, search_start + end) for start, end in relative_spans]
+        found.append(spans)
+        previous_end = spans[-1].end
     return found
+
+
+def _line_spans(source: str) -> dict[int, Span]:
+    """Return the span of each line with its line break, by the line's number from 1."""
+    spans = {}
+    start = 0
+    for number, line in enumerate(source.split("\n"), 1):
+        end = start + len(line) + len("\n")
+        spans[number] = Span(start, end)
+        start = end
+    return spans
 
 
 def _list_marker(source: str, item: Span) -> str:

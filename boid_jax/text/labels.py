@@ -129,30 +129,58 @@ def _find_candidates(text: str) -> tuple[list[_LabelMatch], set[_LabelMatch]]:
     """
     opening_label = _POSSIBLE_LABEL.match(text)
     candidates: list[_LabelMatch] = []
-    certain: set[_LabelMatch] = set()
     mid_sentence: set[_LabelMatch] = set()  # such as "2." in "1. Mix 2. Bake"
     for match in _POSSIBLE_LABEL.finditer(text):
         if _starts_a_line(match):
             candidates.append(match)
-            if _is_certain_at_line_start(match, candidates[0], certain):
-                certain.add(match)
+        elif _is_second_initial(match, candidates, mid_sentence) or _belongs_to_sentence(match):
             continue
-
-        touches_previous = bool(candidates) and candidates[-1].end() == match.start()
-        is_second_initial = touches_previous and candidates[-1] not in mid_sentence  # "J. K. Smith"
-        if is_second_initial or _belongs_to_sentence(match):
-            continue
-        if _follows_stop_or_colon(match):
-            is_citation_or_clause = match["bracket"] == "[" or _precedes_lower_case(match)
-            if opening_label or not is_citation_or_clause:
+        elif _follows_stop_or_colon(match):
+            # In a text that opens with a label, even "[3] shows" is taken for an item of the list.
+            if opening_label or not _could_be_citation_or_clause(match):
                 candidates.append(match)
-                if match["keyword"]:  # "Step" in "Step 2:"
-                    certain.add(match)
         elif opening_label and _continues_list(match, candidates):
             candidates.append(match)
             mid_sentence.add(match)
+    certain = _certain_labels(candidates, mid_sentence)
     doubtful = _doubtful_labels(candidates, mid_sentence, opening_label)
     return [match for match in candidates if match not in doubtful], certain
+
+
+def _is_second_initial(
+    match: _LabelMatch, earlier: list[_LabelMatch], mid_sentence: set[_LabelMatch]
+) -> bool:
+    """Whether a possible label directly follows another, as "K." does in "J. K. Smith".
+
+    `earlier` has the possible labels before `match`. Those in `mid_sentence` do not count, since
+    they may be a sentence's last word, as "B." is in "Take vitamin B. C. Rest."
+    """
+    if not earlier:
+        return False
+    previous = earlier[-1]
+    return previous.end() == match.start() and previous not in mid_sentence
+
+
+def _could_be_citation_or_clause(match: _LabelMatch) -> bool:
+    """Whether a possible label looks like the citation "[3]", or like "(a)" in "(a) the cost"."""
+    return match["bracket"] == "[" or _precedes_lower_case(match)
+
+
+def _certain_labels(
+    candidates: list[_LabelMatch], mid_sentence: set[_LabelMatch]
+) -> set[_LabelMatch]:
+    """Return those of a text's possible labels that are surely labels, even without a series.
+
+    The candidates in `mid_sentence` neither start a line nor follow a sentence, so none is certain.
+    """
+    certain: set[_LabelMatch] = set()
+    for match in candidates:
+        if _starts_a_line(match):
+            if _is_certain_at_line_start(match, first=candidates[0], certain=certain):
+                certain.add(match)
+        elif match["keyword"] and match not in mid_sentence:  # A keyword is "Step" in "Step 2:".
+            certain.add(match)
+    return certain
 
 
 def _is_certain_at_line_start(
@@ -169,7 +197,10 @@ def _is_certain_at_line_start(
         return True
     if match is first:
         return match.start() == 0 or _follows_stop_or_colon(match)
-    return first in certain and (bool(match["bullet"]) or _style(match) == _style(first))
+    if first not in certain:  # No list has surely begun, so this may be a wrapped line.
+        return False
+    is_punctuated_like_first = _style(match) == _style(first)
+    return bool(match["bullet"]) or is_punctuated_like_first
 
 
 def _belongs_to_sentence(match: _LabelMatch) -> bool:
@@ -226,21 +257,21 @@ def _confirmed_labels(matches: list[_LabelMatch], certain: set[_LabelMatch]) -> 
     These are the `certain` ones, those that form a series, and bullets if there are several.
     """
     confirmed = certain | _in_series(matches)
-    with_all_bullets = []
+    confirmed_and_bullets = []
     for match in matches:
         if match in confirmed:
-            with_all_bullets.append(match)
-        elif bullet := _bullet_of(match):
-            with_all_bullets.append(bullet)
-    bullet_count = sum(1 for match in with_all_bullets if match["bullet"])
+            confirmed_and_bullets.append(match)
+        elif bullet := _bullet_of(match):  # In "- E. coli", "E." is no label, but "- " may be one.
+            confirmed_and_bullets.append(bullet)
+    bullet_count = sum(1 for match in confirmed_and_bullets if match["bullet"])
     if bullet_count > 1:
-        return with_all_bullets
+        return confirmed_and_bullets
     return [match for match in matches if match in confirmed]
 
 
 def _in_series(matches: list[_LabelMatch]) -> set[_LabelMatch]:
     """Return the possible labels that form a series such as "1.", "2.", "3.", in any order."""
-    # A place is a series and a number in it. A label such as "i." has a place in two series.
+    # A label's place is its kind of numbering and its number. "i." has two: letter 9, and roman 1.
     places = {match: _places(match) for match in matches}
     occupied = set().union(*places.values())
     series = set()
@@ -249,11 +280,14 @@ def _in_series(matches: list[_LabelMatch]) -> set[_LabelMatch]:
             has_neighbour = place.moved(1) in occupied or place.moved(-1) in occupied
             if has_neighbour:
                 series.add(match)
-    punctuated = [match for match in series if not _is_unpunctuated(match)]
-    numbers = {place.number for match in punctuated for place in places[match]}
-    # A series of only two may be chance, unless it has a punctuated first label, such as "1.".
-    is_convincing = len(series) >= _CONVINCING_COUNT or 1 in numbers
-    if not is_convincing or _are_initials(series, numbers):
+    punctuated_numbers: set[int] = set()  # "2." and "b)" both give 2, and a bare "B" gives none.
+    for match in series:
+        if not _is_unpunctuated(match):
+            punctuated_numbers.update(place.number for place in places[match])
+    starts_at_one = 1 in punctuated_numbers
+    if len(series) < _CONVINCING_COUNT and not starts_at_one:  # So short a series may be chance.
+        return set()
+    if _are_initials(series, punctuated_numbers):
         return set()
     return series
 
@@ -271,8 +305,10 @@ def _are_initials(series: set[_LabelMatch], numbers: set[int]) -> bool:
 
     `numbers` has the letters' places in the alphabet.
     """
-    if any("\t" in match[0] or not _INITIAL.fullmatch(_label_text(match)) for match in series):
+    if not all(_INITIAL.fullmatch(_label_text(match)) for match in series):
         return False
+    if any("\t" in match[0] for match in series):
+        return False  # A tab sets off a list's label, and never an initial.
     if any(re.match(OPENER, _text_after(match)) for match in series):
         return False  # A word that often opens a sentence, such as "The", is no surname.
     before_lower_case = sum(map(_precedes_lower_case, series))
@@ -288,10 +324,13 @@ def _could_be_prose(match: _LabelMatch) -> bool:
     if match["bullet"] or match["keyword"]:  # A keyword is "Step" in "Step 2:".
         return False
     ending = match["ending"]  # what follows the letter or number: ".", ")", " -" or ""
-    is_bracketed = ")" in ending or bool(match["bracket"] and ending)
+    if ")" in ending:  # "a)" or "(a)"
+        return False
+    if match["bracket"] and ending:  # The bracket opens the label, as in "[a]".
+        return False
     has_punctuation = ending != "" and not ending.startswith(" ")
-    is_plain_number = match["value"].isdecimal() and has_punctuation  # "1." or "1:"
-    return not (is_bracketed or is_plain_number)
+    is_punctuated_number = match["value"].isdecimal() and has_punctuation  # "1." or "1:"
+    return not is_punctuated_number
 
 
 def _is_unpunctuated(match: _LabelMatch) -> bool:

@@ -50,7 +50,7 @@ class Text:
     def __init__(self, stream: IO[bytes], name: str, encoding: str = "") -> None:
         """Read the start of a file, to detect gzip and, unless it is given, the `encoding`."""
         self.name = name
-        self._encoding = encoding
+        self._encoding = encoding  # `_reporting_errors` may need this before one is detected.
         sample_size = _FILE_SAMPLE if stream.seekable() else _PIPE_SAMPLE
         with self._reporting_errors():
             # A raw stream may return fewer bytes than are asked for, and a buffered one does not.

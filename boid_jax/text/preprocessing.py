@@ -57,7 +57,13 @@ class Preprocessor:
         return [np.array(ids, np.int32) for ids in encoded]
 
     def truncate(self, tokens: Sentence, text: str) -> Sentence:
-        """Cut the tokens of `text`, or any array that is aligned with them, to the limit."""
-        if self.keep_ends and len(tokens) > self.max_tokens and len(split_sentences(text)) > 1:
-            return both_ends(tokens, self.max_tokens)
+        """Cut the tokens of `text`, or any array that is aligned with them, to the limit.
+
+        With `keep_ends`, a text of several sentences loses its middle. Any other loses its end.
+        """
+        is_too_long = len(tokens) > self.max_tokens
+        if is_too_long and self.keep_ends:
+            has_several_sentences = len(split_sentences(text)) > 1
+            if has_several_sentences:
+                return both_ends(tokens, self.max_tokens)
         return tokens[: self.max_tokens]

@@ -27,7 +27,7 @@ _OTHER_SCRIPT_SHARE = 1 / 3  # of the letters, above which a text is in another 
 _FEWEST_WORDS = 6
 _MAX_ENGLISH_SHARE = 0.06  # the share of the words that are in `_COMMON_ENGLISH_WORDS`
 _SPLITS_PER_WORD = 0.3  # English words are split into pieces no more often than this,
-_SPARE_SPLITS = 2  # plus these few times in a text.
+_EXTRA_SPLITS_PER_TEXT = 2  # plus these few times in a text.
 _SHORTEST_LONG_WORD = 4  # letters
 
 
@@ -72,11 +72,13 @@ class Readability:
         english_count = sum(word.lower() in _COMMON_ENGLISH_WORDS for word in words)
         if len(words) < _FEWEST_WORDS or english_count > _MAX_ENGLISH_SHARE * len(words):
             return False
-        splits_per_word = np.array([len(pieces) - 1 for pieces in self._tokenizer.encode(words)])
-        splits_often = splits_per_word.sum() > _SPLITS_PER_WORD * len(words) + _SPARE_SPLITS
+        split_counts = np.array([len(pieces) - 1 for pieces in self._tokenizer.encode(words)])
+        most_splits_in_english = _SPLITS_PER_WORD * len(words) + _EXTRA_SPLITS_PER_TEXT
+        splits_often = split_counts.sum() > most_splits_in_english
         is_long = [len(word) >= _SHORTEST_LONG_WORD and word.islower() for word in words]
-        long_words_split = (splits_per_word[is_long] != 0).sum()
-        return bool(splits_often and long_words_split >= sum(is_long) / 2)
+        long_word_is_split = split_counts[is_long] > 0
+        splits_long_words = long_word_is_split.sum() >= len(long_word_is_split) / 2
+        return bool(splits_often and splits_long_words)
 
 
 def _is_in_another_script(text: str) -> bool:

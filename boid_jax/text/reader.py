@@ -110,7 +110,8 @@ def read_string(text: str, language: str = "en") -> Paragraph:
 def _layout_of_string(text: str, lines: list[Line], language: str) -> str:
     """Guess the layout of a string that holds one paragraph, and has these `lines`.
 
-    Any line of a string may hold several sentences, so the layout is never a sentence a line.
+    The result is "prose", "paragraphs", "list" or "eos". It is never a layout that takes each line
+    for one sentence, since any line of a string may hold several.
     """
     try:
         layout = plain.guess_layout(lines[:_HEAD_LINES], "the text", language)
@@ -120,6 +121,7 @@ def _layout_of_string(text: str, lines: list[Line], language: str) -> str:
         return layout
     if layout == "eos" and "<eos>" in text:  # The guess is also "eos" for an empty text.
         return layout
+    # The guess is a layout such as "lines", so choose one that splits the lines further.
     has_labelled_items = len(labels.from_text(text)) > 1
     return "list" if has_labelled_items else "paragraphs"
 
@@ -211,16 +213,18 @@ def guess_format(file_start: str, name: str, options: ReadOptions) -> str:
     first_lines = _first_lines(file_start)
     suffix = _suffix(name)
     filled_lines = [line.text for line in first_lines if line.text.strip()]
-    # Skip any blank lines and code fences at the start.
-    content = file_start[file_start.find(filled_lines[0]) :].lstrip() if filled_lines else ""
+    content = ""
+    if filled_lines:
+        content_start = file_start.find(filled_lines[0])  # past any blank lines and code fences
+        content = file_start[content_start:].lstrip()
     apparent_suffix = _suffix_by_content(content)
     if apparent_suffix == "json" or suffix in ("json", "jsonl", "ndjson"):
         return "jsonl" if _is_json_lines(filled_lines, suffix) else "json"
-    if options.delimiter or options.field or options.group_by or options.header != "auto":
+    if _has_table_options(options):
         return "table"
     # Lines with <eos> are plain text, even in a .csv or if they look like markup or a table.
-    is_eos = sum(" <eos> " in text for text in filled_lines) >= len(filled_lines) / 2
-    if not is_eos:
+    eos_line_count = sum(" <eos> " in text for text in filled_lines)
+    if eos_line_count < len(filled_lines) / 2:
         if suffix in ("csv", "tsv", "tab"):
             return "table"
         if apparent_suffix:
@@ -228,6 +232,11 @@ def guess_format(file_start: str, name: str, options: ReadOptions) -> str:
         if delimited.looks_like_table(first_lines):
             return "table"
     return plain.guess_layout(first_lines, name, options.language)
+
+
+def _has_table_options(options: ReadOptions) -> bool:
+    """Whether the user has set any option that says how to read a table."""
+    return bool(options.delimiter or options.field or options.group_by or options.header != "auto")
 
 
 def _suffix_by_content(start: str) -> str:
@@ -286,7 +295,9 @@ def _split_passage(passage: Passage, language: str) -> list[tuple[str, str]]:
     first_prefix, _ = items[0]
     if first_prefix and len(items) > 1:  # This is a list, and its items are not split further.
         return [(prefix, unwrap(text)) for prefix, text in items]
-    split = _split_text if passage.kind == "text" else split_sentences
+    # The kind "text" is a field or a cell, for example, whose lines need not be wrapped prose.
+    line_breaks_may_end_sentences = passage.kind == "text"
+    split = _split_text if line_breaks_may_end_sentences else split_sentences
     sentences = []
     for prefix, text in items:
         for index, sentence in enumerate(split(text, language)):

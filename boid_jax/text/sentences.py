@@ -49,8 +49,12 @@ _ENCLOSING_PAIRS = ('""', "''", "“”", "‘’", "„“", "«»", "»«", "�
 def _enclosed_by(opening: str, closing: str) -> str:
     """Return a pattern for text in quotes or brackets, which may hold further pairs of them."""
     other_character = f"[^{opening}{closing}]"
-    inner_pair = rf"(?<=[\s(—])[{opening}](?=\S){other_character}*[{closing}]"
-    return rf"[{opening}](?:{other_character}|{inner_pair})*+[{closing}]\.?"
+    # One mark may both open and close, so an inner pair must open after a gap and before a word.
+    after_a_gap = r"(?<=[\s(—])"
+    before_a_word = r"(?=\S)"
+    inner_pair = f"{after_a_gap}[{opening}]{before_a_word}{other_character}*[{closing}]"
+    content = f"(?:{other_character}|{inner_pair})*+"
+    return rf"[{opening}]{content}[{closing}]\.?"
 
 
 # A paragraph that is all one quotation, or all in brackets.
@@ -226,10 +230,11 @@ def _is_boundary(before: str, after: str, language: str, has_capitals: bool) -> 
         return False
     if lacks_space and not _SURE_SENTENCE_START.match(after):
         return False
-    # A sentence in lower case cannot start with a word such as "and", or follow an abbreviation.
     starts_in_lower_case = has_capitals and _LOWER_CASE_WORD.match(after)
-    if starts_in_lower_case and (_CONNECTIVE.match(after) or not _FULL_WORD.search(ending)):
-        return False
+    if starts_in_lower_case:
+        may_follow_abbreviation = not _FULL_WORD.search(ending)
+        if may_follow_abbreviation or _CONNECTIVE.match(after):  # "and", "of", "which"
+            return False
     if BEFORE_A_NUMBER.search(ending) and _NUMBER.match(after):  # "Fig. 2"
         return False
     if language in _ABBREVIATION and re.search(_ABBREVIATION[language], ending):

@@ -85,17 +85,18 @@ class PieceTokenizer:
         Special tokens are disabled, so that a user's "[SEP]" is text like any other.
         """
         added = definition.get("added_tokens", [])
-        added_words = [token for token in added if not token["special"]]
+        ordinary_added = [token for token in added if not token["special"]]
         self._definition: dict = {
             **definition,
             "padding": None,
             "truncation": None,
-            "added_tokens": added_words,
+            "added_tokens": ordinary_added,
         }
         self.vocabulary: list[str]
         model = definition["model"]
         vocab = model["vocab"]
         if isinstance(vocab, list):  # A unigram model lists [piece, log probability] by id.
+            # It could still cut a special token out of a text, unless that is made too unlikely.
             special = {token["content"] for token in added if token["special"]}
             pieces = [
                 [piece, _IMPOSSIBLE_SCORE if piece in special else score] for piece, score in vocab
@@ -107,7 +108,7 @@ class PieceTokenizer:
             self.vocabulary = sorted(vocab, key=vocab.get)
             unknown_piece = model.get("unk_token") or "<unk>"
             self.unknown = vocab.get(unknown_piece, 0)
-        if added_words:
+        if ordinary_added:
             self._add_to_vocabulary(added)
         self._encoder: Any = tokenizers.Tokenizer.from_str(self.to_json())
         if hasattr(self._encoder, "compile"):  # Only some versions of `tokenizers` have this.

@@ -16,7 +16,7 @@ _HYPHENS = f"-‐{_SOFT_HYPHEN}"
 _LONGEST_WORD = 40  # characters
 _CONTEXT = 20_000  # characters in which to look for another use of a broken word
 _TWO_CJK_CHARACTERS = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
-_BEFORE_BREAK = re.compile(rf"([\w-]*\w)[{_HYPHENS}]$")
+_BEFORE_BREAK = re.compile(rf"(?P<without_hyphen>[\w-]*\w)[{_HYPHENS}]$")
 _CONJUNCTION = "(and|or|to|und|oder) "  # No word is broken in "two- and three-way".
 _AFTER_BREAK = re.compile(rf"(?!{_CONJUNCTION})\w[\w-]{{0,{_LONGEST_WORD}}}")
 _ENDING = re.compile(r"(e?[sd]|ing|e?rs?|e?st|ly|ness|less|ments?|able|ful)$")
@@ -34,22 +34,30 @@ def unwrap(text: str) -> str:
     joined = []
     for line, following in itertools.pairwise(lines):
         if halves := _broken_word(line, following):
-            keeps_hyphen = line[-1] != _SOFT_HYPHEN and _is_compound(*halves, text[:_CONTEXT])
+            first_half, second_half = halves
+            if line.endswith(_SOFT_HYPHEN):  # This only ever marks a line break.
+                keeps_hyphen = False
+            else:
+                keeps_hyphen = _is_compound(first_half, second_half, context=text[:_CONTEXT])
             joined.append(line if keeps_hyphen else line[:-1])
         elif _TWO_CJK_CHARACTERS.match(line[-1] + following[0]):
             joined.append(line)  # These scripts put no space between words.
         else:
             joined.append(line + " ")
-    return "".join(joined + lines[-1:])
+    if lines:
+        joined.append(lines[-1])  # The loop leaves out the last line, which no line follows.
+    return "".join(joined)
 
 
 def _broken_word(line: str, following: str) -> tuple[str, str] | None:
     """Return the halves of the word that a hyphen breaks between two lines, if a word is broken."""
     if line[-1] not in _HYPHENS:
         return None
-    start = _BEFORE_BREAK.search(line[-_LONGEST_WORD:])
-    end = _AFTER_BREAK.match(following)
-    return (start[1], end[0]) if start and end else None
+    first_half = _BEFORE_BREAK.search(line[-_LONGEST_WORD:])
+    second_half = _AFTER_BREAK.match(following)
+    if first_half is None or second_half is None:
+        return None
+    return first_half["without_hyphen"], second_half.group()
 
 
 def _is_compound(first_half: str, second_half: str, context: str) -> bool:
@@ -93,11 +101,11 @@ def _is_word(word: str) -> bool:
     stem = _ENDING.sub("", word)
     if stem == word or len(stem) < _SHORTEST_STEM:
         return False
-    spellings = (
-        stem,  # "lifted"
-        stem + "e",  # "shaping"
-        stem[:-1] + "y" if stem.endswith("i") else stem[:-1],  # "carried", or "planning"
-    )
+    spellings = [stem, stem + "e"]  # "lift" for "lifted", and "shape" for "shaping"
+    if stem.endswith("i"):
+        spellings.append(stem[:-1] + "y")  # "carry" for "carried"
+    else:
+        spellings.append(stem[:-1])  # "plan" for "planning"
     return any(spelling in _english_words() for spelling in spellings)
 
 
