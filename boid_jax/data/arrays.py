@@ -119,6 +119,8 @@ class Split:
             self.ids = [str(paragraph_id) for paragraph_id in ids]
         else:
             self.ids = [str(number) for number in range(len(lengths))]
+        # Each sentence's first token, and each paragraph's first sentence. Both arrays have one
+        # more entry, which marks the end of the split.
         self.token_starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         self.sentence_starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         first_token_of_paragraph = self.token_starts[self.sentence_starts]

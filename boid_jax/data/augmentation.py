@@ -104,8 +104,10 @@ def join_into_passages(
     sentences: list[Sentence], count: int, rng: np.random.Generator
 ) -> list[Sentence]:
     """Join consecutive sentences into `count` passages, at random boundaries."""
-    cuts = np.sort(rng.choice(len(sentences) - 1, count - 1, replace=False)) + 1
-    edges = [0, *cuts, len(sentences)]
+    gap_count = len(sentences) - 1  # Gap i lies between sentences i and i + 1.
+    gaps_to_cut = rng.choice(gap_count, size=count - 1, replace=False)
+    later_passage_starts = np.sort(gaps_to_cut) + 1
+    edges = [0, *later_passage_starts, len(sentences)]
     return [np.concatenate(sentences[start:end]) for start, end in itertools.pairwise(edges)]
 
 
@@ -129,7 +131,9 @@ class _Augmenter:
         """
         original = self._split[index]
         rng = np.random.default_rng(seed_of(self._split.ids[index]))
-        kind = rng.choice(list(_CHANCE_OF_KIND), p=list(_CHANCE_OF_KIND.values()))
+        kinds = list(_CHANCE_OF_KIND)
+        chances = list(_CHANCE_OF_KIND.values())
+        kind = rng.choice(kinds, p=chances)
         if kind == "extended":
             return self._with_following_paragraphs(index, rng), False
         if kind == "markers" and self._english:
@@ -138,7 +142,9 @@ class _Augmenter:
             order = rng.permutation(len(original))
             return [self._shuffle_words(original[i], rng) for i in order], True
 
+        # Any other paragraph may be joined into passages, and some kinds then add an intruder.
         sentences = self._maybe_as_passages(original, rng)
+        # Only one kind uses this sentence, but moving its draw would change the draws that follow.
         own_sentence = original[rng.integers(len(original))]
         intruder = None
         if kind == "scrambled_sentence":

@@ -51,6 +51,9 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
 
     With probability `noise`, a sentence of another paragraph is shuffled in among them, and has the
     true position -1 (Gong et al., section 4.6).
+
+    Apart from that, augmentation may have ended the paragraph with an intruder, as `split.intruded`
+    tells. That sentence stays last, where the loss expects it.
     """
     sentences = split[index]
     positions = np.arange(len(sentences))
@@ -61,9 +64,9 @@ def shuffle(split: Split, index: int, rng: np.random.Generator, noise: float) ->
         positions = np.append(positions, -1)
     order = rng.permutation(len(sentences))
     if split.intruded is not None and split.intruded[index]:
-        # Augmentation ended this paragraph with an intruder, and the loss expects that one last.
-        last = len(order) - 1
-        order = np.append(order[order != last], last)
+        intruder = len(sentences) - 1
+        order_of_the_rest = order[order != intruder]
+        order = np.append(order_of_the_rest, intruder)
     return Shuffled([sentences[i] for i in order], positions[order])
 
 
@@ -119,20 +122,26 @@ def choose_shapes(
         The shapes, and for each paragraph the index of the cheapest shape that fits it.
     """
     rounded_tokens = np.ceil(token_counts / _TOKEN_MULTIPLE).astype(int) * _TOKEN_MULTIPLE
+    # Like a shape, a paragraph's size is a pair of (sentences, tokens).
     sizes, size_of_paragraph, paragraphs_per_size = np.unique(
         np.stack([lengths, rounded_tokens], 1), axis=0, return_inverse=True, return_counts=True
     )
     # The candidates combine every number of sentences with every number of tokens.
-    grid = np.meshgrid(np.unique(sizes[:, 0]), np.unique(sizes[:, 1]))
+    size_sentences, size_tokens = sizes.T
+    grid = np.meshgrid(np.unique(size_sentences), np.unique(size_tokens))
     candidates = np.stack(grid, -1).reshape(-1, 2)
-    candidate_costs = sentence_cost * candidates[:, 0] + candidates[:, 1]
+    candidate_sentences, candidate_tokens = candidates.T
+    candidate_costs = sentence_cost * candidate_sentences + candidate_tokens
     fits = (candidates[:, None] >= sizes).all(-1)
     costs = np.where(fits, candidate_costs[:, None], np.inf)  # [candidates, sizes]
 
     chosen = _choose_greedily(costs, paragraphs_per_size, count)
-    cheapest_for_size = costs[chosen].argmin(0)
+    chosen_shapes = candidates[chosen]
+    cheapest_for_size = costs[chosen].argmin(0)  # an index into `chosen_shapes`
+    # Drop the shapes that are the cheapest for no size, and renumber the others.
     used, shape_of_size = np.unique(cheapest_for_size, return_inverse=True)
-    return candidates[chosen][used], shape_of_size[size_of_paragraph.ravel()]
+    shape_of_paragraph = shape_of_size[size_of_paragraph.ravel()]
+    return chosen_shapes[used], shape_of_paragraph
 
 
 def _choose_greedily(
@@ -209,10 +218,11 @@ class Batches:
             np.flatnonzero(shape_of_paragraph == shape) for shape in range(len(self.shapes))
         ]
         self.steps_per_epoch = count_steps(shape_of_paragraph, settings.batch_size)
-        padded_tokens = self.shapes[shape_of_paragraph, 1].sum()
+        _slots_of_shape, tokens_of_shape = self.shapes.T  # A shape is (sentence slots, tokens).
+        padded_tokens = tokens_of_shape[shape_of_paragraph].sum()
         self.padding = 1 - split.token_counts.sum() / padded_tokens
         if noise:
-            room_for_an_intruder = [1, split.longest_sentence]
+            room_for_an_intruder = [1, split.longest_sentence]  # one more slot, and its tokens
             self.shapes = self.shapes + room_for_an_intruder
         self._cached_plan = functools.lru_cache(maxsize=1)(self._plan_epoch)
 
@@ -235,9 +245,9 @@ class Batches:
                 last paragraph are returned empty.
         """
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
-        shape, whole_batch = self._cached_plan(epoch)[step_in_epoch]
-        slots, tokens = self.shapes[shape]
-        indices = [whole_batch[row] for row in rows if row < len(whole_batch)]
+        shape_index, paragraph_of_row = self._cached_plan(epoch)[step_in_epoch]
+        slots, tokens = self.shapes[shape_index]
+        indices = [paragraph_of_row[row] for row in rows if row < len(paragraph_of_row)]
 
         paragraphs = []
         targets = []
@@ -253,7 +263,7 @@ class Batches:
             targets.append(target_of(positions=np.zeros(0, int), slots=slots, stop=self._stop))
         intruded = None
         if self._split.intruded is not None:
-            intruded = np.pad(self._split.intruded[indices], (0, empty_rows))
+            intruded = np.concatenate([self._split.intruded[indices], np.zeros(empty_rows, bool)])
         return Batch(
             inputs=self._featurise(paragraphs, slots, tokens),
             targets=np.stack(targets),

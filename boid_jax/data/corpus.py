@@ -117,8 +117,9 @@ def main_source(data: ConfigDict, path: str = "") -> Source:
 def options_for_others(language: str, field: str) -> ReadOptions:
     """Return how to read the corpora of `data.extra_paths` and `data.exclude_paths`.
 
-    They have the main corpus's `language`. Its `field` to read holds for them only if that is the
-    field of sentence vectors, which a model of such vectors needs from every corpus.
+    `language` and `field` are the main corpus's options. The language applies to the other corpora
+    too. The field applies only if it is the field of sentence vectors, since a model that reads
+    vectors needs them from every corpus.
     """
     if field == vectors.FIELD:
         return ReadOptions(language=language, field=field)
@@ -234,7 +235,9 @@ class Preparation:
         if self.train:
             settings = [self.data[key] for key in _SELECTION_KEYS]
             if self.data.mixture:
-                settings.append("ids")  # This word only makes the hash differ within a mixture.
+                # A corpus in a mixture has a different hash from the same corpus alone. Any word
+                # would do for that, but saved runs were hashed with this one.
+                settings.append("ids")
         tokenizer = self.tokenizer.to_json() if self.tokenizer else None
         return files.fingerprint([_HASH_FORMAT, digests, settings, self.spec.max_tokens, tokenizer])
 

@@ -92,7 +92,8 @@ def sections(data: ConfigDict) -> dict[str, ConfigDict]:
         found[name] = section(path, siblings=siblings)
     excluded = ",".join([*mixture_paths, *split_list(data.exclude_paths)])
     for path in split_list(data.extra_paths):
-        # `held_out_only` narrows the exclusion of these corpora to their validation and test text.
+        # An extra corpus must not overlap the mixture's validation and test text. `held_out_only`
+        # keeps the mixture's training text from being excluded along with it.
         found[path] = section(path, exclude_paths=excluded, held_out_only=mixture_paths)
     return found
 
@@ -184,10 +185,12 @@ class Mixture:
             to_join["validation"].append((source, self._sample_of(source)))
 
         joined = {}
-        origins = {}
+        origins: dict[str, list[str]] = {}
         for split, named_splits in to_join.items():
             joined[split] = Split.joined([paragraphs for _, paragraphs in named_splits])
-            origins[split] = [name for name, paragraphs in named_splits for _ in paragraphs.ids]
+            origins[split] = []
+            for name, paragraphs in named_splits:
+                origins[split] += [name] * len(paragraphs.ids)
         folders: dict[str, Path] = {}
         for corpus in self.corpora.values():
             folders |= corpus.folders

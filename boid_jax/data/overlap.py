@@ -123,7 +123,7 @@ def _known_ngrams(words: Int[np.ndarray, " words"], unknown: int) -> NGrams:
     """
     known_at = np.flatnonzero(words != unknown)
     has_unknown = len(known_at) < len(words)
-    if has_unknown and len(known_at) < _NGRAM_WORDS:
+    if has_unknown and len(known_at) < _NGRAM_WORDS:  # Too little is known to tell a copy.
         return _NO_NGRAMS
     gaps = np.diff(known_at, prepend=-1)
     words_with_gaps = words[known_at] + (gaps << _GAP_SHIFT)  # The gap fills the high bits.
@@ -155,9 +155,8 @@ def _boilerplate(training: Sequence[NGrams], held_out: Sequence[NGrams]) -> NGra
     """
     paragraphs = [*training, *held_out]
     hashes = np.concatenate([_NO_NGRAMS, *paragraphs])
-    distinct, ngram_ids, paragraph_counts = np.unique(
-        hashes, return_inverse=True, return_counts=True
-    )
+    # A 5-gram's id is its index in `distinct`. Its count is the number of paragraphs that have it.
+    distinct, ngram_ids, count_of_ngram = np.unique(hashes, return_inverse=True, return_counts=True)
     counts_without_copies = np.zeros(len(distinct))
     is_beside_rarer_text = np.zeros(len(distinct), bool)
     edges = itertools.accumulate(map(len, paragraphs), initial=0)
@@ -165,14 +164,16 @@ def _boilerplate(training: Sequence[NGrams], held_out: Sequence[NGrams]) -> NGra
         own_ids = ngram_ids[start:end]
         if not len(own_ids):
             continue
-        own_counts = paragraph_counts[own_ids]
+        own_counts = count_of_ngram[own_ids]
         ascending_counts = np.sort(own_counts)
         counts_without_copies[own_ids] += 1 / _estimate_copies(ascending_counts)
 
         is_held_out = index >= len(training)
         if is_held_out:
             counts_of_rarest = ascending_counts[:_MIN_SHARED]
-            is_beside_rarer_text[own_ids] |= own_counts >= _COMMONER_BY * counts_of_rarest[-1]
+            count_of_rare_text = counts_of_rarest[-1]  # the highest of them
+            is_much_commoner = own_counts >= _COMMONER_BY * count_of_rare_text
+            is_beside_rarer_text[own_ids] |= is_much_commoner
     is_common = counts_without_copies.round() >= _BOILERPLATE_PARAGRAPHS
     return distinct[is_common & is_beside_rarer_text]
 
@@ -180,12 +181,14 @@ def _boilerplate(training: Sequence[NGrams], held_out: Sequence[NGrams]) -> NGra
 def _estimate_copies(ascending_counts: Int[np.ndarray, " ngrams"]) -> int:
     """Return how often a paragraph occurs, given how many paragraphs have each of its 5-grams.
 
-    Only its copies have its rarest 5-grams. But a light edit makes a few 5-grams unique, so the
-    estimate is the highest count among the rarest several.
+    A paragraph's rarest 5-grams occur only in its copies. But a light edit makes a few 5-grams
+    unique, so the estimate is the highest count among the rarest quarter. For a very short or long
+    paragraph, the size of that sample is kept within bounds.
     """
-    several = max(int(_OVERLAP_FRACTION * len(ascending_counts)), _MIN_SHARED)
-    several = min(several, _ENOUGH_TO_DIFFER)
-    counts_of_rarest = ascending_counts[:several]
+    quarter = int(_OVERLAP_FRACTION * len(ascending_counts))
+    sample_size = max(quarter, _MIN_SHARED)
+    sample_size = min(sample_size, _ENOUGH_TO_DIFFER)
+    counts_of_rarest = ascending_counts[:sample_size]
     return counts_of_rarest[-1]
 
 

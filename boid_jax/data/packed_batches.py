@@ -143,25 +143,28 @@ class PackedBatches:
 
         Args:
             step: The number of the training step, from 0.
-            rows: The paragraphs' numbers in the global batch. They must make whole micro-batches.
+            rows: Which paragraphs to return, by their numbers in the global batch. They must make
+                whole micro-batches. These are not the token rows that sentences are packed into.
         """
         epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
         planned = self._cached_plan(epoch)[step_in_epoch]
-        paragraph_rows = np.array(rows, np.int32)
-        sentences = planned.sentences[paragraph_rows]
-        lengths = planned.lengths[paragraph_rows]
+        paragraphs = np.array(rows, np.int32)
+        sentences = planned.sentences[paragraphs]  # [paragraphs, slots]
+        lengths = planned.lengths[paragraphs]
 
         # Each paragraph is shuffled by sorting random keys. Keys are drawn for the global batch,
-        # so that the order does not depend on `rows`.
+        # so that the order does not depend on which paragraphs are asked for.
         rng = np.random.default_rng([self._settings.seed, step])
-        keys = rng.random(planned.sentences.shape)[paragraph_rows]
+        keys = rng.random(planned.sentences.shape)[paragraphs]
         keys[sentences == _NONE] = 1  # This is above every random key, so padding stays last.
-        order = np.argsort(keys, axis=1, kind="stable")
-        shuffled = np.take_along_axis(sentences, order, 1)
-        token_rows = np.take_along_axis(planned.token_rows[paragraph_rows], order, 1)
+        original_slots = np.argsort(keys, axis=1, kind="stable")
+        shuffled = np.take_along_axis(sentences, original_slots, axis=1)
+        token_rows = np.take_along_axis(planned.token_rows[paragraphs], original_slots, axis=1)
 
-        is_own_sentence = order < lengths[:, None]  # and neither an intruder nor padding
-        true_positions = np.where(is_own_sentence, order, -1)
+        # Before the shuffle, a paragraph's slots held its own sentences in their true order, then
+        # any intruder, and then padding. Its length counts only its own sentences.
+        is_own_sentence = original_slots < lengths[:, None]
+        true_positions = np.where(is_own_sentence, original_slots, -1)
         slots = sentences.shape[1]
         filled_slots = (sentences != _NONE).sum(1)
         targets = [
@@ -169,7 +172,7 @@ class PackedBatches:
             for positions, filled in zip(true_positions, filled_slots, strict=True)
         ]
         inputs = self._pack(shuffled, token_rows, planned.rows_per_micro_batch)
-        return Batch(inputs, np.stack(targets), rows=paragraph_rows, real=lengths > 0)
+        return Batch(inputs, np.stack(targets), rows=paragraphs, real=lengths > 0)
 
     def _group_by_length(self, max_groups: int) -> list[_LengthGroup]:
         """Return at most `max_groups` groups of paragraphs with similar numbers of sentences.
@@ -177,13 +180,15 @@ class PackedBatches:
         The paragraphs are sorted by length and cut into batches, so a group fills whole batches.
         """
         lengths = self._split.lengths
-        batches = np.array_split(np.argsort(lengths, kind="stable"), self.steps_per_epoch)
-        max_lengths = np.array([lengths[batch[-1]] for batch in batches])
+        shortest_first = np.argsort(lengths, kind="stable")
+        batches = np.array_split(shortest_first, self.steps_per_epoch)
+        longest_of_each_batch = [batch[-1] for batch in batches]
+        max_lengths = lengths[longest_of_each_batch]
         no_tokens = np.zeros_like(max_lengths)  # Tokens are packed, so only sentences are padded.
         shapes, shape_of_batch = choose_shapes(max_lengths, no_tokens, max_groups, sentence_cost=1)
         groups = []
-        for shape, (slots, _) in enumerate(shapes.tolist()):
-            own_batches = [batches[i] for i in np.flatnonzero(shape_of_batch == shape)]
+        for shape_index, (slots, _tokens) in enumerate(shapes.tolist()):
+            own_batches = [batches[i] for i in np.flatnonzero(shape_of_batch == shape_index)]
             if self._noise:
                 slots += 1  # for the intruder
             groups.append(_LengthGroup(np.concatenate(own_batches), len(own_batches), slots))
@@ -215,28 +220,37 @@ class PackedBatches:
         row_counts = [0] * len(self._groups)  # the most that any micro-batch of a group needs
         real_tokens = 0
         for epoch in epochs:
-            for group, batches in enumerate(epoch):
+            for group_index, batches in enumerate(epoch):
                 token_counts = self._sizes_of(self._sentences_of(batches))
-                rows_needed = int(self._fit_into_rows(token_counts, width).max()) + 1
-                row_counts[group] = max(row_counts[group], rows_needed)
+                row_of_sentence = self._fit_into_rows(token_counts, width)
+                rows_needed = int(row_of_sentence.max()) + 1
+                row_counts[group_index] = max(row_counts[group_index], rows_needed)
                 real_tokens += int(token_counts.sum())
         micro_batches_per_batch = self._settings.batch_size // self._micro_batch_size
-        batch_counts = [group.batch_count for group in self._groups]
-        rows_per_epoch = micro_batches_per_batch * np.dot(row_counts, batch_counts)
+        micro_batch_counts = [group.batch_count * micro_batches_per_batch for group in self._groups]
+        rows_per_epoch = np.dot(row_counts, micro_batch_counts)  # summed over the groups
         all_tokens = len(epochs) * rows_per_epoch * width
         return _RowSizes(width, row_counts, padding=1 - real_tokens / all_tokens)
 
     def _plan_epoch(self, epoch: int) -> list[_PlannedBatch]:
         """Return an epoch's batches in a random order, with each sentence given a row of tokens."""
         batches = []
-        for group, (_, usual_rows) in zip(self._draw_batches(epoch), self.shapes, strict=True):
-            sentences = self._sentences_of(group)
-            lengths = self._lengths_of(group.paragraphs)
+        batches_by_group = self._draw_batches(epoch)
+        for group_batches, (_slots, usual_rows) in zip(batches_by_group, self.shapes, strict=True):
+            # The first axis of these three arrays runs over the group's batches.
+            sentences = self._sentences_of(group_batches)
+            lengths = self._lengths_of(group_batches.paragraphs)
             token_rows = self._fit_into_rows(self._sizes_of(sentences), self.width)
             # `usual_rows` was measured on the first few epochs, and a later epoch may need more.
             rows_per_micro_batch = max(usual_rows, int(token_rows.max()) + 1)
-            for i in range(len(sentences)):
-                batch = _PlannedBatch(sentences[i], lengths[i], token_rows[i], rows_per_micro_batch)
+            batch_count = len(group_batches.paragraphs)
+            for batch_index in range(batch_count):
+                batch = _PlannedBatch(
+                    sentences=sentences[batch_index],
+                    lengths=lengths[batch_index],
+                    token_rows=token_rows[batch_index],
+                    rows_per_micro_batch=rows_per_micro_batch,
+                )
                 batches.append(batch)
         rng = np.random.default_rng([self._settings.seed, epoch, len(batches)])
         return [batches[i] for i in rng.permutation(len(batches))]
@@ -271,7 +285,7 @@ class PackedBatches:
         sentences = split.sentence_starts[others] + rng.integers(split.lengths[others])
         return np.where(rng.random(count) < self._noise, sentences, _NONE)
 
-    def _sentences_of(self, batches: _GroupBatches) -> Int[np.ndarray, "batches batch n"]:
+    def _sentences_of(self, batches: _GroupBatches) -> Int[np.ndarray, "batches paragraphs slots"]:
         """Return which sentence fills each slot of each paragraph, as an index into the split.
 
         A paragraph's own sentences come first, then any intruder, and then `_NONE` as padding.
@@ -279,9 +293,11 @@ class PackedBatches:
         slots = np.arange(batches.slots, dtype=np.int32)
         lengths = self._lengths_of(batches.paragraphs)[..., None]
         first_sentences = self._split.sentence_starts[batches.paragraphs].astype(np.int32)
-        own_sentences = np.where(slots < lengths, first_sentences[..., None] + slots, _NONE)
-        intruders = batches.intruders.astype(np.int32)[..., None]
-        return np.where(slots == lengths, intruders, own_sentences)
+        is_own_slot = slots < lengths
+        own_sentences = np.where(is_own_slot, first_sentences[..., None] + slots, _NONE)
+        intruders = batches.intruders.astype(np.int32)[..., None]  # `_NONE` where there is none
+        is_intruder_slot = slots == lengths
+        return np.where(is_intruder_slot, intruders, own_sentences)
 
     def _lengths_of(self, paragraphs: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
         """Return how many sentences each paragraph has, and 0 for `_NONE`."""
@@ -296,11 +312,12 @@ class PackedBatches:
         return 2 * math.ceil(width / self._split.sizes.mean())
 
     def _fit_into_rows(
-        self, sizes: Int[np.ndarray, "batches batch n"], width: int
-    ) -> Int[np.ndarray, "batches batch n"]:
-        """Pack each micro-batch's sentences into rows of `width` tokens, and return each one's row.
+        self, sizes: Int[np.ndarray, "batches paragraphs slots"], width: int
+    ) -> Int[np.ndarray, "batches paragraphs slots"]:
+        """Pack sentences into rows of `width` tokens, and return the row of each sentence.
 
-        `sizes` has the number of tokens in each sentence.
+        `sizes` has the number of tokens in each sentence. A micro-batch is a run of consecutive
+        paragraphs of a batch. It has rows of its own, which are numbered from 0.
         """
         slots = sizes.shape[-1]
         by_micro_batch = sizes.reshape(-1, self._micro_batch_size * slots)
@@ -309,8 +326,8 @@ class PackedBatches:
 
     def _pack(
         self,
-        sentences: Int[np.ndarray, "batch n"],
-        token_rows: Int[np.ndarray, "batch n"],
+        sentences: Int[np.ndarray, "paragraphs slots"],
+        token_rows: Int[np.ndarray, "paragraphs slots"],
         rows_per_micro_batch: int,
     ) -> PackedTokens:
         """Return a batch's tokens in rows of equal width, each of which holds several sentences.
@@ -321,20 +338,22 @@ class PackedBatches:
             rows_per_micro_batch: How many rows each micro-batch has.
         """
         split = self._split
-        row_count = len(sentences) // self._micro_batch_size * rows_per_micro_batch
+        micro_batch_count = len(sentences) // self._micro_batch_size
+        row_count = micro_batch_count * rows_per_micro_batch
         max_per_row = self._max_sentences_per_row(self.width)
 
-        # List the real sentences row by row.
+        # List the real sentences row by row. `rows` counts through all the micro-batches.
         paragraphs, slots = np.nonzero(sentences != _NONE)
         micro_batches = paragraphs // self._micro_batch_size
         rows = micro_batches * rows_per_micro_batch + token_rows[paragraphs, slots]
         by_row = np.argsort(rows, kind="stable")
         paragraphs, slots, rows = paragraphs[by_row], slots[by_row], rows[by_row]
-        first_of_same_row = np.searchsorted(rows, rows)
-        rank_in_row = np.arange(len(rows)) - first_of_same_row
+        rank_in_row = _rank_among_equals(rows)
 
-        # Note where each sentence lies in its micro-batch's rows. Padding points past the last row.
-        places = np.full(sentences.shape, rows_per_micro_batch * max_per_row, np.int32)
+        # A row has `max_per_row` places for sentences. Number the places of a micro-batch row by
+        # row, and note each sentence's place.
+        place_of_padding = rows_per_micro_batch * max_per_row  # past the last row
+        places = np.full(sentences.shape, place_of_padding, np.int32)
         places[paragraphs, slots] = token_rows[paragraphs, slots] * max_per_row + rank_in_row
 
         real_sentences = sentences[paragraphs, slots]
@@ -404,17 +423,18 @@ def _first_fit(
     rows = np.zeros(sizes.shape, np.int32)
     micro_batches = np.arange(micro_batch_count)
     longest_first = np.argsort(-sizes, axis=1, kind="stable")
-    for sentence in longest_first.T:  # one sentence of each micro-batch
-        size = sizes[micro_batches, sentence]
-        if not size.any():  # Only padding is left.
+    for next_sentences in longest_first.T:  # one sentence of each micro-batch
+        next_sizes = sizes[micro_batches, next_sentences]
+        is_real = next_sizes > 0
+        if not is_real.any():  # Only padding is left.
             break
-        has_room = free_tokens >= size[:, None]
-        row = has_room.argmax(1)
-        rows[micro_batches, sentence] = row
-        sentences_held[micro_batches, row] += size > 0
-        is_full = sentences_held[micro_batches, row] >= max_sentences
-        still_free = free_tokens[micro_batches, row] - size
-        free_tokens[micro_batches, row] = np.where(is_full, 0, still_free)
+        has_room = free_tokens >= next_sizes[:, None]  # [micro_batches, rows]
+        chosen_rows = has_room.argmax(1)  # `argmax` finds the first True.
+        rows[micro_batches, next_sentences] = chosen_rows
+        sentences_held[micro_batches, chosen_rows] += is_real  # 1, or 0 for padding
+        is_full = sentences_held[micro_batches, chosen_rows] >= max_sentences
+        still_free = free_tokens[micro_batches, chosen_rows] - next_sizes
+        free_tokens[micro_batches, chosen_rows] = np.where(is_full, 0, still_free)
     return rows
 
 
@@ -432,9 +452,22 @@ def _most_rows_needed(
     return rows_over_half_full + rows_with_max_sentences + 1
 
 
+def _rank_among_equals(ascending: Int[np.ndarray, " values"]) -> Int[np.ndarray, " values"]:
+    """Return how many equal values come before each value: [4, 4, 4, 7] gives [0, 1, 2, 0]."""
+    index_of_first_equal = np.searchsorted(ascending, ascending)
+    return np.arange(len(ascending)) - index_of_first_equal
+
+
 def _joined_ranges(
-    starts: Int[np.ndarray, " n"], sizes: Int[np.ndarray, " n"]
-) -> Int[np.ndarray, " all"]:
-    """Return `range(start, start + size)` for each start and size, end to end."""
-    starts_in_result = np.cumsum(sizes) - sizes
-    return np.repeat(starts - starts_in_result, sizes) + np.arange(sizes.sum())
+    starts: Int[np.ndarray, " ranges"], sizes: Int[np.ndarray, " ranges"]
+) -> Int[np.ndarray, " values"]:
+    """Return `range(start, start + size)` for each start and size, end to end.
+
+    Starts [10, 50] with sizes [2, 3] give [10, 11, 50, 51, 52]. A loop would be slow, so this takes
+    the positions [0, 1, 2, 3, 4] and shifts each range's part of them to that range's start.
+    """
+    positions = np.arange(sizes.sum())
+    first_position_of_range = np.cumsum(sizes) - sizes  # [0, 2] in the example
+    shift_of_range = starts - first_position_of_range  # [10, 48]
+    shift_of_position = np.repeat(shift_of_range, sizes)  # [10, 10, 48, 48, 48]
+    return positions + shift_of_position

@@ -72,9 +72,11 @@ class Selection:
         """
         counts = self.counts["train"]
         limit = self._data.max_train_paragraphs
-        may_overlap_main = corpus is self._main and not self._data.drop_overlap
+        # Without `drop_overlap`, the main corpus may overlap its own held-out text, but no other.
+        allows_own_overlap = corpus is self._main and not self._data.drop_overlap
         lengths = [len(example.sentences) for example in corpus.read("train")]
         # For each paragraph that is long enough, this yields the held-out ones that it overlaps.
+        # The loop below skips the same short paragraphs, and so keeps in step with it.
         overlaps = find_matches(map(runs_of, _orderable(corpus, "train")), self._held_out)
         kept: set[int] = set()
         for number, length in enumerate(tqdm(lengths, "selecting", disable=None)):
@@ -89,13 +91,14 @@ class Selection:
             if len(matches):
                 # Among the held-out paragraphs, the main corpus's come before any other corpus's.
                 overlaps_only_main = matches.max() < self._main_held_out_count
-                if may_overlap_main and overlaps_only_main:
+                if allows_own_overlap and overlaps_only_main:
                     self._overlaps_training[matches] = True
                 else:
                     counts["dropped_for_overlap"] += 1
                     continue
             kept.add(number)
-            counts["cut_to_max_sentences"] += length > self._data.max_sentences
+            is_cut = length > self._data.max_sentences
+            counts["cut_to_max_sentences"] += 1 if is_cut else 0  # The summary lists a 0 too.
         return kept
 
     def examples(self, split: str) -> Iterator[Example]:
@@ -118,7 +121,7 @@ class Selection:
         for example in self._main.read(split):
             is_too_short = len(example.sentences) < _MIN_SENTENCES
             counts["read"] += 1
-            counts["dropped_for_one_sentence"] += is_too_short
+            counts["dropped_for_one_sentence"] += 1 if is_too_short else 0  # A 0 is listed too.
             if not is_too_short:
                 yield example
         if self._training_corpora:  # Overlap is measured only if there is training text.

@@ -145,7 +145,8 @@ class Source:
         missing = set(SPLITS) - given
         for donor in (None, "train", "validation"):
             if donor in given:
-                fed_by_donor = {"train", donor, *missing}
+                own_split = donor or "train"  # Files that name no split are mainly for training.
+                fed_by_donor = {own_split, *missing}
                 destinations[donor] = [split for split in SPLITS if split in fed_by_donor]
                 break
         return destinations
@@ -154,10 +155,11 @@ class Source:
         """Read the corpus's files, and yield each paragraph as (its split, the paragraph).
 
         A paragraph that has no id in its file gets one such as "test-12", from its line's number.
+        If its split has several files, the id names the file too, as in "test-a.txt-12".
         """
         for name in self.downloads:
             download(name)
-        destinations = self._destinations()
+        destinations = self._destinations()  # A file's paragraphs may go to several splits.
         file_labels = self._file_labels()
         seen_ids: set[str | None] = set()
         read_so_far: collections.Counter[str | None] = collections.Counter()
@@ -165,7 +167,7 @@ class Source:
             remaining = None if self.limit is None else self.limit - read_so_far[part.split]
             for passage in itertools.islice(part.read(), remaining):
                 read_so_far[part.split] += 1
-                if self.distinct:
+                if self.distinct:  # Only the first paragraph with each id is kept.
                     if passage.id in seen_ids:
                         continue
                     seen_ids.add(passage.id)

@@ -78,13 +78,13 @@ def _of_another_task(paths: list[str]) -> list[str]:
 
 
 def _as_declared(declared: Splits) -> Splits:
-    """Return each file's split as a README.md declares it, or as its name gives it if all agree.
+    """Return the splits that a README.md declares, unless the files' names already imply them.
 
-    The two can agree and yet differ, since a name may give None where the README.md says "train".
-    Preferring the names means that a README.md which adds nothing leaves the corpus's digest alone.
+    In that case, return the splits that the names give, which may have None in place of "train".
+    The corpus's digest then stays the same as it would be without the README.md.
     """
     named = splits_of_paths(list(declared))
-    # A file whose name gives no split passes for training text, unless another is named as that.
+    # A file whose name gives no split counts as "train", unless another file's name gives "train".
     split_if_unnamed = None if "train" in named.values() else "train"
     for file, declared_split in declared.items():
         named_split = named[file] or split_if_unnamed

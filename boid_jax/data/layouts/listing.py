@@ -64,7 +64,8 @@ def is_notice(relative_path: str) -> bool:
     if path.name.lower() == "checksums.tsv":
         return True
     looks_like_data = _DATA_FILE.fullmatch(path.name) or split_of(relative_path)
-    if looks_like_data:  # For example, licenses.csv and license/train.txt are data.
+    if looks_like_data:
+        # licenses.csv and license/train.txt are data, but train/README.txt is still a notice.
         return path.stem.lower() == "readme"
     folder_and_file_names = [_NOTICE_SUFFIX.sub("", name) for name in path.parts]
     return any(_NOTICE.fullmatch(name) for name in folder_and_file_names)
@@ -81,7 +82,8 @@ def is_data(relative_path: str, path: epath.Path, options: ReadOptions) -> bool:
 
 def _holds_paragraphs(path: epath.Path, options: ReadOptions) -> bool:
     """Whether a file can be read, and has prose in any of its first paragraphs."""
-    passages = itertools.islice(file_part(path, None, options).read(), _SAMPLE_SIZE)
+    part = file_part(path, split=None, options=options)
+    passages = itertools.islice(part.read(), _SAMPLE_SIZE)
     try:
         return any(is_prose(line.text) for passage in passages for line in passage.lines)
     except UserError:

@@ -103,13 +103,15 @@ def _among_siblings(names: list[str]) -> Splits:
 def _discount_titles(splits: Splits) -> Splits:
     """Return the split of each name in a folder, with None for the names that seem to be titles.
 
-    A phrase such as the-driving-test is always a title. A doubtful name such as night-train is one
-    only if all the names that give a split are doubtful, and all of them give "train".
+    A phrase such as the-driving-test is always a title. A name such as night-train may or may not
+    be a title. It is taken for one only if every name that gives a split is as doubtful, and none
+    gives a split other than "train".
     """
     splits = {name: None if _is_title(name) else split for name, split in splits.items()}
     with_split = [name for name, split in splits.items() if split]
     without_split = [name for name, split in splits.items() if not split]
-    if all(splits[name] == "train" and _may_be_title(name, without_split) for name in with_split):
+    all_give_train = all(splits[name] == "train" for name in with_split)
+    if all_give_train and all(_may_be_title(name, without_split) for name in with_split):
         return dict.fromkeys(splits, None)
     return splits
 
