@@ -106,10 +106,13 @@ class RelationalDecoder(Part):
         from_unplaced = both_ways * sample_weight / jnp.maximum(length, 1)
 
         def advance(state: _RelationalState, placed: Int[Array, ""]) -> _RelationalState:
-            return _RelationalState(lstm.advance(state.lstm, placed), placed, state.last)
+            lstm_state = lstm.advance(state.lstm, placed)
+            return _RelationalState(lstm_state, last=placed, second_last=state.last)
 
         def read(state: _RelationalState, position: Position) -> Reading:
-            keys = jnp.tensordot(position.unplaced.astype(from_unplaced.dtype), from_unplaced, 1)
+            is_unplaced = position.unplaced.astype(from_unplaced.dtype)
+            keys = jnp.tensordot(is_unplaced, from_unplaced, axes=1)  # [candidate, d]
+            # Until enough sentences have been placed, these indices are `_NOT_YET`, which is -1.
             keys += jnp.where(state.last >= 0, from_last[state.last], 0)
             keys += jnp.where(state.second_last >= 0, from_second_last[state.second_last], 0)
             return Reading(keys=take(keys, position.candidates))
@@ -176,11 +179,11 @@ class TopicDecoder(Part):
             return self.matrix(f"{direction}_{name}", rows, columns)
 
         from_topics = weights("topics", spec.topics, size)
-        self_input = weights("self", size, 3 * size)
+        to_query_key_value = weights("self", size, 3 * size)
         self_output = weights("self_output", size, size)
         to_encoder_query = weights("query", size, size)
-        inner = weights("inner", size, size)
-        outer = weights("outer", size, size)
+        mlp_input = weights("inner", size, size)
+        mlp_output = weights("outer", size, size)
         memory = paragraph.keys @ weights("memory", size, 2 * size)
         encoder_keys, encoder_values = jnp.split(memory, 2, axis=-1)
         topic_weights = self.param("match", nn.initializers.ones, (spec.topics,))
@@ -195,18 +198,22 @@ class TopicDecoder(Part):
         ) -> _TopicState:
             """Run the block on one step's input. `cache` has the earlier steps' keys and values."""
             guide = TOPIC_SCALE * topic_profile(placed_topics) @ from_topics
-            x = (x + guide + step_embeddings[step])[None]
+            x = x + guide + step_embeddings[step]
+            x = x[None]  # [1, d], because `attend` takes a sequence of queries
 
-            query, key_and_value = jnp.split(nn.standardize(x) @ self_input, [size], axis=-1)
+            # Attend to the steps so far, including this one.
+            projected = nn.standardize(x) @ to_query_key_value
+            query, key_and_value = jnp.split(projected, [size], axis=-1)
             cache = cache.at[step].set(key_and_value[0])
             keys, values = jnp.split(cache, 2, axis=-1)
             causal = mask_bias(jnp.arange(count) <= step)
             x += attend(query, keys, values, causal, spec.heads) @ self_output
 
+            # Attend to the encoder's sentences.
             query = nn.standardize(x) @ to_encoder_query
             x += attend(query, encoder_keys, encoder_values, mask_bias(paragraph.mask), spec.heads)
 
-            x += nn.relu(nn.standardize(x) @ inner) @ outer
+            x += nn.relu(nn.standardize(x) @ mlp_input) @ mlp_output
             hidden = _TOPIC_QUERY_SCALE * nn.standardize(x[0])
             return _TopicState(hidden, cache, placed_topics, step)
 
@@ -247,18 +254,24 @@ class SummedDecoder(Part):
         # Each is indexed [i, j]. `adjacency` says how well sentence j comes right after sentence i.
         adjacency, before_bias, predecessor_bias, free_scores = jnp.moveaxis(scores, -1, 0)
         as_first = nn.Dense(1, name=f"{direction}_first")(paragraph.keys)[:, 0]
-        follows = jnp.concatenate([adjacency, as_first[None]])  # Row `count` is for the first step.
+        # `follows` is [last placed, candidate], with an extra row for when nothing is placed yet.
+        follows = jnp.concatenate([adjacency, as_first[None]])
+        nothing_placed = count  # the index of that row
+
         log_before = nn.log_sigmoid(paragraph.before + before_bias)
         predecessor_odds = jnp.exp(
             jnp.minimum(adjacency + predecessor_bias, _MAX_PREDECESSOR_LOGIT)
         )
         # Three tables of [unplaced sentence, candidate], which each step sums over the unplaced.
         # Their diagonals are zero, so that a candidate's sums leave out the candidate itself.
-        tables = jnp.stack([log_before.T, predecessor_odds, free_scores]) * (1 - jnp.eye(count))
+        tables = jnp.stack([log_before.T, predecessor_odds, free_scores])
+        off_diagonal = 1 - jnp.eye(count)
+        tables *= off_diagonal
         damping = self.param(f"{direction}_damping", nn.initializers.constant(0.5), ())
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
-            log_before_all, odds_sum, free_sum = position.unplaced.astype(tables.dtype) @ tables
+            is_unplaced = position.unplaced.astype(tables.dtype)
+            log_before_all, odds_sum, free_sum = is_unplaced @ tables  # each is [candidate]
             other_count = jnp.maximum(position.unplaced.sum() - 1, 1)
             bias = (
                 follows[last]
@@ -270,7 +283,7 @@ class SummedDecoder(Part):
             )
             return Reading(bias=take(bias, position.candidates))
 
-        return Decoder(jnp.int32(count), _remember_last, read=read)
+        return Decoder(jnp.int32(nothing_placed), _remember_last, read=read)
 
 
 class AdjacentDecoder(Part):
@@ -293,19 +306,22 @@ class AdjacentDecoder(Part):
         # Subtracting the best pair's score keeps all scores below 0, like log probabilities.
         best = jnp.where(pairs, paragraph.follows, -jnp.inf).max()
         scores = jnp.where(pairs, paragraph.follows - best, 0)
-        # Row `count` is for the first step.
+        # `follows` is [last placed, candidate], with an extra row for when nothing is placed yet.
         follows = jnp.concatenate([scores, jnp.zeros((1, count))])
+        nothing_placed = count  # the index of that row
 
         def read(last: Int[Array, ""], position: Position) -> Reading:
             # The last pair is scored a step early, so that the beam is pruned by complete scores.
             # With two sentences left, a candidate also earns its pair with the other one, and the
             # final step then earns nothing.
             unplaced_count = position.unplaced.sum()
-            last_pair = (unplaced_count == 2) * (scores @ position.unplaced)
+            two_are_left = unplaced_count == 2
+            with_other_unplaced = scores @ position.unplaced  # The diagonal of `scores` is zero.
+            last_pair = two_are_left * with_other_unplaced
             bias = jnp.where(unplaced_count > 1, follows[last] + last_pair, 0)
             return Reading(bias=take(bias, position.candidates))
 
-        return Decoder(jnp.int32(count), _remember_last, read=read, normalised=False)
+        return Decoder(jnp.int32(nothing_placed), _remember_last, read=read, normalised=False)
 
 
 class PairwiseDecoder(Part):

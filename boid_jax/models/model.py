@@ -65,11 +65,11 @@ class Model(Part):
         """Return the distribution over an encoded paragraph's orders, from each direction."""
         spec = self.spec
         keys, mask = paragraph.keys, paragraph.mask
-        parts.require(spec, "decoder", paragraph.filled)
-        decoders = [
-            self.decoder(paragraph if way == "forward" else paragraph.reversed(), way)
-            for way in spec.directions
-        ]
+        parts.require(spec, "decoder", given=paragraph.filled)
+        decoders = []
+        for direction in spec.directions:
+            oriented = paragraph if direction == "forward" else paragraph.reversed()
+            decoders.append(self.decoder(oriented, direction))
         parts.require_pointer(spec, has_pointer=decoders[0].query is not None)
         if spec.partner == "none":  # The directions do not read each other's history.
             directions = [self.pointer(decoder, keys) for decoder in decoders]

@@ -59,7 +59,8 @@ def loss(
         targets: The true order, or what an encoder's `own_loss` takes.
         intruded: Whether the last sentence is an intruder, if the model looks for one. The model
             must then pick that sentence, and order the rest.
-        key: Turns dropout on, and draws the history of a `sampled` partner.
+        key: Turns dropout on. If `spec.partner` is "sampled", it also draws the order that each
+            direction reads from the other.
     """
 
     def main_loss(model: Model) -> Float[Array, ""]:
@@ -70,8 +71,10 @@ def loss(
         if intruded is not None:
             total += spec.intruder_loss * _intruder_loss(paragraph, intruded)
             # An intruder is the last sentence, so a mask that is one shorter hides it.
-            length = paragraph.mask.sum() - intruded
+            length = paragraph.mask.sum() - intruded  # `intruded` counts as 1 or 0.
             paragraph = paragraph._replace(mask=jnp.arange(len(targets)) < length)
+        # With two directions, each reads an order from the other. That is the true ("gold") order,
+        # unless `spec.partner` asks for one that the model makes itself.
         history = spec.partner if spec.partner in ("predicted", "sampled") else "gold"
         orders = model.orders(paragraph)
         total += orders.loss(targets, history=history, key=key, per_step=spec.loss_per_step)

@@ -44,10 +44,11 @@ def canonical_order(sentences: Sequence[Sentence]) -> list[int]:
 
 def similarities(sentences: Sequence[Sentence]) -> Float[np.ndarray, "n n"]:
     """Return the cosines of the sentences' token sets, weighted by IDF within the paragraph."""
-    tokens, columns = np.unique(np.concatenate(sentences), return_inverse=True)
-    rows = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
-    contains = np.zeros((len(sentences), len(tokens)))
-    contains[rows, columns] = 1
+    vocabulary, word_of_token = np.unique(np.concatenate(sentences), return_inverse=True)
+    sizes = [len(sentence) for sentence in sentences]
+    sentence_of_token = np.repeat(np.arange(len(sentences)), sizes)
+    contains = np.zeros((len(sentences), len(vocabulary)))  # [sentence, word]
+    contains[sentence_of_token, word_of_token] = 1
     idf = np.log((len(sentences) + 1) / contains.sum(0))
     vectors = contains * idf
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -81,9 +82,10 @@ def choose(
         return candidates
 
     similarity = similarities([sentences[i] for i in order]).round(_SIMILARITY_DIGITS)
-    np.fill_diagonal(similarity, -1)  # A sentence is its own last partner.
-    partners = np.argsort(-similarity, kind="stable")  # for each sentence, the most similar first
-    ranks = np.argsort(partners)  # of sentence j among the partners of i
+    np.fill_diagonal(similarity, -1)  # Each sentence ranks itself last.
+    most_similar_first = np.argsort(-similarity, kind="stable")  # [sentence, rank]
+    # This inverts each row: `ranks[i, j]` is 0 if j is the sentence most similar to i, and so on.
+    ranks = np.argsort(most_similar_first)
     # A pair takes the better of the ranks that its two sentences give each other.
     pair_ranks = np.minimum(ranks, ranks.T)[firsts, seconds]
     if wanted is not None:

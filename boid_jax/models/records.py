@@ -89,16 +89,20 @@ class PackedTokens(NamedTuple):
 
     @property
     def owners(self) -> Int[Array, "rows w"]:
-        """Each token's sentence, as `paragraph * n + slot`. It is `batch * n` for padding."""
+        """The number of each token's sentence, or `batch * n` for a padding token.
+
+        Sentence i of paragraph p has the number `p * n + i`.
+        """
         padding = self.places.size
-        # `places` maps each sentence to its slot in the rows, and this inverts it. A padding
-        # sentence's place is out of range, so it is dropped.
+        # `places` maps each sentence's number to its slot in the rows, and this inverts that map.
+        # A padding sentence's place is out of range, so it is dropped.
         sentence_numbers = jnp.arange(self.places.size)
         sentence_in_slot = jnp.full(self.rows.sizes.size, padding)
         places = self.places.ravel()
         sentence_in_slot = sentence_in_slot.at[places].set(sentence_numbers, mode="drop")
-        sentence_in_slot = sentence_in_slot.reshape(self.rows.sizes.shape)
-        slot_of_token = jax.vmap(lambda row: row.owners)(self.rows)
+        sentence_in_slot = sentence_in_slot.reshape(self.rows.sizes.shape)  # [row, slot]
+
+        slot_of_token = jax.vmap(lambda row: row.owners)(self.rows)  # [row, token]
         # A padding token's slot is out of range too, so that token gets the fill value.
         return jnp.take_along_axis(
             sentence_in_slot, slot_of_token, axis=1, mode="fill", fill_value=padding

@@ -137,12 +137,18 @@ class Bert(nn.Module):
         positions: Int[Array, " w"],
         segments: Int[Array, " w"],
         bias: Float[Array, "w w"],
-        rows: Int[Array, " q"],
+        wanted: Int[Array, " q"],
     ) -> tuple[Float[Array, "w h"], Float[Array, "q h"]]:
-        """Return the last layer's whole input, and its output at only the tokens `rows`."""
-        x = self._layers(words, positions, segments, at_every_depth(bias), self.shape.layers - 1)
-        bias = bias[rows] + self._distance_bias(positions[rows], positions)
-        return x, self.layer[-1](x[rows], x, bias)
+        """Run BERT, but compute its last layer only for the tokens at the indices `wanted`.
+
+        Returns:
+            Every token's state before the last layer, and the wanted tokens' states after it.
+        """
+        all_but_last = self.shape.layers - 1
+        states = self._layers(words, positions, segments, at_every_depth(bias), all_but_last)
+        # In the last layer, the wanted tokens attend to all the tokens.
+        wanted_bias = bias[wanted] + self._distance_bias(positions[wanted], positions)
+        return states, self.layer[-1](states[wanted], states, wanted_bias)
 
     def pool(self, first: Float[Array, "... h"]) -> Float[Array, "... h"]:
         """Apply BERT's pooler to the last state of `[CLS]`."""
@@ -190,8 +196,12 @@ class Bert(nn.Module):
         bucket_of_distance = jnp.asarray(_distance_buckets(buckets_per_side))
         offsets = keys - queries[:, None]
         distances = jnp.minimum(abs(offsets), _MAX_DISTANCE)
-        buckets = bucket_of_distance[distances] + buckets_per_side * (offsets > 0)
-        return self.distances.T[:, buckets]
+        bucket_within_side = bucket_of_distance[distances]
+        is_ahead = offsets > 0
+        first_bucket_of_side = buckets_per_side * is_ahead
+        buckets = bucket_within_side + first_bucket_of_side  # [query, key]
+        bias_of_bucket = self.distances.T  # [head, bucket]
+        return bias_of_bucket[:, buckets]
 
 
 def _distance_buckets(count: int) -> Int[np.ndarray, " distances"]:
@@ -200,8 +210,10 @@ def _distance_buckets(count: int) -> Int[np.ndarray, " distances"]:
     Half of the buckets hold one short distance each. The rest widen geometrically.
     """
     distances = np.arange(_MAX_DISTANCE + 1)
-    exact = count // 2
-    # On a log scale, this runs from 0 at the first shared distance to 1 at the greatest.
-    progress = np.log2(np.maximum(distances, exact) / exact) / np.log2(_MAX_DISTANCE / exact)
-    wide_buckets = np.minimum(exact * (1 + progress), count - 1).astype(int)
-    return np.where(distances < exact, distances, wide_buckets)
+    half = count // 2  # A distance below this is short, and has a bucket of its own.
+    long_distances = np.maximum(distances, half)
+    # On a log scale, this runs from 0 at the distance `half` to 1 at the greatest distance.
+    progress = np.log2(long_distances / half) / np.log2(_MAX_DISTANCE / half)
+    wide_buckets = half * (1 + progress)  # from `half` to twice that
+    wide_buckets = np.minimum(wide_buckets, count - 1).astype(int)
+    return np.where(distances < half, distances, wide_buckets)

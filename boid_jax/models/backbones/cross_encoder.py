@@ -82,18 +82,20 @@ def pair_features(
 ) -> Float[Array, "slots features"]:
     """Run BERT on a row of packed sentence pairs, and return each pair's features.
 
-    They are the pooled and the plain state of `[CLS]`, and each sentence's mean and first state.
-    The last layer runs only for `[CLS]`, so the sentences' features come from the layer below.
+    The features are the state of `[CLS]`, with and without BERT's pooler, and each sentence's mean
+    state and first word's state. The last layer runs only for `[CLS]`, so the sentences' states
+    come from the layer below.
     """
     tokens, positions, segments, slots = map(jnp.asarray, row)
-    in_pair = slots == jnp.arange(SLOTS)[:, None]  # [slot, token]
-    cls_places = in_pair.argmax(1)  # A pair's first token, at position 0, is its [CLS].
+    # `slots` says which of the row's pairs each token belongs to.
+    in_pair = slots == jnp.arange(SLOTS)[:, None]  # [pair, token]
+    cls_indices = in_pair.argmax(1)  # This finds each pair's first token, which is its [CLS].
     within_pairs = mask_bias(slots[:, None] == slots)
     vectors = bert.embed(tokens) + perturbation
-    states, cls = bert.last_layer_at(vectors, positions, segments, within_pairs, cls_places)
+    states, cls = bert.last_layer_at(vectors, positions, segments, within_pairs, cls_indices)
 
     is_word = in_pair & (positions > 0) & (tokens != bert.shape.sep_id)
     sentence_masks = [is_word & (segments == segment) for segment in (0, 1)]
     means = [masked_mean(states, mask) for mask in sentence_masks]
-    firsts = [states[mask.argmax(1)] for mask in sentence_masks]
-    return jnp.concatenate([bert.pool(cls), cls, *means, *firsts], 1)
+    first_words = [states[mask.argmax(1)] for mask in sentence_masks]
+    return jnp.concatenate([bert.pool(cls), cls, *means, *first_words], 1)

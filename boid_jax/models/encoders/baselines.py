@@ -63,22 +63,28 @@ class Seq2SeqEncoder(LstmEncoder):
         paragraph, for_next, for_previous, log_likelihoods = self._generator(tokens, perturbation)
 
         def all_given(context: Float[Array, " d"]) -> Float[Array, " n"]:
-            """Return the log likelihood of every sentence, given one and the same context."""
+            """Return each sentence's log likelihood per word, given one and the same context."""
             return log_likelihoods(jnp.broadcast_to(context, for_previous.shape))
 
+        # Each sentence is a context twice: for the sentence after it, and for the one before it.
         no_context = jnp.zeros_like(for_previous[:1])
         contexts = jnp.concatenate([for_next, for_previous, no_context])
         table = jax.lax.map(all_given, contexts)  # [context, generated sentence]
-        gains = table[:-1] - table[-1]  # The last row is for no context.
-        as_next, as_previous = jnp.split(gains, 2)
-        return paragraph._replace(follows=as_next + as_previous.T)
+        with_context, without_context = table[:-1], table[-1]
+        gains = with_context - without_context
+        b_given_a, a_given_b = jnp.split(gains, 2)  # [a, b] and [b, a]
+        return paragraph._replace(follows=b_given_a + a_given_b.T)
 
     def own_loss(self, tokens: Tokens, order: Int[Array, " n"]) -> Float[Array, ""]:
         """Return the loss of generating each sentence from no context, and from each neighbour."""
         paragraph, for_next, for_previous, log_likelihoods = self._generator(tokens)
         mask = paragraph.mask
         positions = jnp.argsort(order)  # each sentence's true position
-        total = log_likelihoods(jnp.zeros_like(for_previous)) @ mask
+        no_context = jnp.zeros_like(for_previous)
+        total = log_likelihoods(no_context) @ mask  # a sum over the real sentences
+
+        # A sentence is generated from the context that its predecessor gives for the next sentence,
+        # and then from the one that its successor gives for the previous sentence.
         from_predecessor = (for_next, positions - 1)
         from_successor = (for_previous, positions + 1)
         for contexts, neighbour_positions in (from_predecessor, from_successor):
@@ -99,24 +105,26 @@ class Seq2SeqEncoder(LstmEncoder):
         both_contexts = nn.Dense(2 * size, name="hints")(paragraph.sentences)
         for_next, for_previous = jnp.split(both_contexts, 2, -1)
         lstm = self.lstm("writer_", spec.embedding_size + size, size)
-        output = self.matrix("output", size, spec.embedding_size)
+        to_word_vector = self.matrix("output", size, spec.embedding_size)
         # The encoder's word vectors are also the generator's inputs, and its output weights.
-        table: Array = self.get_variable("params", "words")
+        embeddings: Array = self.get_variable("params", "words")  # [vocabulary, e]
         bias = self.param("word_bias", nn.initializers.zeros, (spec.vocab_size,))
 
         is_first_word = jnp.arange(len(tokens.ids)) == tokens.starts[tokens.owners]
-        previous_words = jnp.roll(table[tokens.ids], 1, 0)
+        previous_words = jnp.roll(embeddings[tokens.ids], shift=1, axis=0)
         previous_words = self.drop(jnp.where(is_first_word[:, None], 0, previous_words))
-        # The mask is drawn here, as the function below may run in a scan, where Flax has no keys.
+        # Dropout is drawn here, as `log_likelihoods` may run in a scan, where Flax has no keys.
         dropout_mask = self.drop(jnp.ones((len(tokens.ids), size)))
 
         def log_likelihoods(contexts: Float[Array, "n d"]) -> Float[Array, " n"]:
             """Return each sentence's mean log probability per word, given a context for each."""
             inputs = jnp.concatenate([previous_words, contexts[tokens.owners]], -1)
             states = dropout_mask * lstm(inputs, is_first_word)
-            predicted = states @ output
-            true_logits = (predicted * table[tokens.ids]).sum(-1) + bias[tokens.ids]
-            log_probs = true_logits - jax.nn.logsumexp(predicted @ table.T + bias, -1)
+            predicted = states @ to_word_vector  # [token, e]
+            # This is a log softmax over the vocabulary, taken only at each token's true word.
+            true_logits = (predicted * embeddings[tokens.ids]).sum(-1) + bias[tokens.ids]
+            all_logits = predicted @ embeddings.T + bias  # [token, vocabulary]
+            log_probs = true_logits - jax.nn.logsumexp(all_logits, -1)
             return masked_mean(log_probs[:, None], tokens.members)[:, 0]
 
         return _Generator(paragraph, for_next, for_previous, log_likelihoods)
@@ -177,7 +185,9 @@ class SlmEncoder(BertEncoder):
         # `layout` says where each sentence lies once it has its [CLS] and [SEP]. Its ids only give
         # the row's length.
         longer_ids = jnp.pad(tokens.ids, (0, 2 * len(tokens.sizes)))
-        layout = Tokens(longer_ids, tokens.sizes + 2 * (tokens.sizes > 0))
+        is_real_sentence = tokens.sizes > 0
+        special_token_counts = 2 * is_real_sentence
+        layout = Tokens(longer_ids, sizes=tokens.sizes + special_token_counts)
         sentence_of_token = layout.owners
         indices = jnp.arange(len(layout.ids))
         positions = indices - layout.starts[sentence_of_token]

@@ -16,7 +16,7 @@ from boid_jax.runtime import backend
 _ACROSS_SENTENCES = -2.0  # the attention bias between words of different sentences
 _PAIRS_AT_ONCE = 256  # of one paragraph, in a training step on an accelerator
 _JOINT_SCALE = 0.3  # keeps the many entries of a pair's vector from drowning its probability
-_PROBABILITY_RANGE = 4  # A pair's probability enters its relation as a number from -2 to 2.
+_CENTRED_LIMIT = 2  # A pair's probability enters its relation as a number from -2 to 2.
 
 
 class BertEncoder(Part):
@@ -57,7 +57,8 @@ class BertEncoder(Part):
             before: The logit that sentence i comes before sentence j.
             pairs: The pairs for which `joint` and `before` were computed.
         """
-        centred = _PROBABILITY_RANGE * nn.sigmoid(before)[..., None] - _PROBABILITY_RANGE // 2
+        probability = nn.sigmoid(before)[..., None]
+        centred = 2 * _CENTRED_LIMIT * probability - _CENTRED_LIMIT  # between -limit and +limit
         relations = jnp.concatenate([joint, centred], -1)
         relations = jnp.where(pairs[..., None], relations, 0)
         return Encoded(vectors, vectors, mask, before=before, relations=relations, pairs=pairs)
@@ -112,12 +113,14 @@ class PairEncoder(BertEncoder):
         encoded = _Rounds(spec, name="pairs")(tokens, perturbation, seconds)
 
         # `encoded` is indexed [round, first]. A product with `one_hot` indexes it by the second.
+        # In the einsums, k is the round, i the first sentence, j the second and h the feature.
         is_pair = is_real[..., None] & (seconds[..., None] == slots)  # [round, first, second]
         one_hot = is_pair.astype(encoded.joint.dtype)
 
         # A sentence gets two vectors in each round: as a pair's first, and as another's second.
-        as_first = encoded.pooled[:, :, 0]
-        as_second = jnp.einsum("kij,kih->kjh", one_hot, encoded.pooled[:, :, 1])
+        as_first = encoded.pooled[:, :, 0]  # Axis 2 holds the pair's two sentences.
+        second_by_first = encoded.pooled[:, :, 1]
+        as_second = jnp.einsum("kij,kih->kjh", one_hot, second_by_first)
         by_sentence = jnp.concatenate([as_first, as_second]).swapaxes(0, 1)  # [n, 2 * rounds, h]
         # In a real round every real sentence is a second once, so one mask serves both halves.
         is_real_vector = jnp.concatenate([is_real, is_real]).T
@@ -160,11 +163,12 @@ class _Rounds(BertEncoder):
             in_first = (positions > 0) & (positions < first_sep)
             in_second = (positions > middle_sep) & (positions < final_sep)
 
-            # The first sentence starts at position 1, and the second at `middle_sep + 1`. Each
-            # starts at row `starts + 2` of the table.
-            cls_row, sep_row = 0, 1
+            # A sentence's words come right after a special token: the [CLS] at position 0, or the
+            # [SEP] at `middle_sep`. The word k places after that token is the paragraph's token
+            # `start + k - 1`, which is row `start + k + 1` of the table.
             first_rows = tokens.starts[first] + positions + 1
             second_rows = tokens.starts[second] + positions - middle_sep + 1
+            cls_row, sep_row = 0, 1
             rows = jnp.select(
                 [positions == 0, in_first, in_second], [cls_row, first_rows, second_rows], sep_row
             )
@@ -181,15 +185,17 @@ class _Rounds(BertEncoder):
         fit_at_once = (
             self.training and backend.current().all_pairs_at_once and seconds.size <= _PAIRS_AT_ONCE
         )
-        if fit_at_once or len(seconds) == 1 or self.is_initializing():
-            encoded = encode_pairs(self, jnp.tile(firsts, len(seconds)), seconds.ravel())
+        rounds = len(seconds)
+        # A scan would save no memory on a single round, and `init` only creates the weights.
+        if fit_at_once or rounds == 1 or self.is_initializing():
+            encoded = encode_pairs(self, jnp.tile(firsts, rounds), seconds.ravel())
             return jax.tree.map(lambda x: x.reshape(*seconds.shape, *x.shape[1:]), encoded)
 
         # Otherwise, a scan encodes one round at a time, which bounds the memory.
         def encode_round(
-            module: _Rounds, _: None, partners: Int[Array, " n"]
+            module: _Rounds, _carry: None, seconds_of_round: Int[Array, " n"]
         ) -> tuple[None, _PairVectors]:
-            return None, encode_pairs(module, firsts, partners)
+            return None, encode_pairs(module, firsts, seconds_of_round)
 
         encode_rounds = nn.scan(encode_round, variable_broadcast="params", split_rngs=splits)
         _, encoded = encode_rounds(self, None, seconds)
@@ -206,7 +212,8 @@ def _with_cls_tokens(
         It says where each sentence now lies, but its ids mean nothing.
     """
     longer_ids = jnp.pad(tokens.ids, (0, len(tokens.sizes)))
-    layout = Tokens(longer_ids, tokens.sizes + (tokens.sizes > 0))
+    cls_counts = tokens.sizes > 0  # 1 for a real sentence, and 0 for padding
+    layout = Tokens(longer_ids, sizes=tokens.sizes + cls_counts)
     sentence_of_token = layout.owners
     indices = jnp.arange(len(layout.ids))
     # A word has moved right by one [CLS] for each earlier sentence, and one for its own.
@@ -236,8 +243,9 @@ class SequenceEncoder(BertEncoder):
         """Run BERT once over all the sentences, each behind a `[CLS]`, and pool each one."""
         bert = self.make_bert()
         words, layout = _with_cls_tokens(self, bert, tokens, perturbation)
-        is_real = layout.owners < len(tokens.sizes)
-        bias = mask_bias(is_real)
+        # `owners` is the index of each token's sentence, which for padding is past the last one.
+        is_real_token = layout.owners < len(tokens.sizes)
+        bias = mask_bias(is_real_token)
         segments = layout.owners % 2  # They alternate from sentence to sentence.
         states = bert(words, jnp.arange(len(words)), segments, at_every_depth(bias))
         pooled = self.drop(_cls_and_mean(states, layout))
@@ -267,9 +275,9 @@ class OnePassEncoder(BertEncoder):
         words, layout = _with_cls_tokens(self, bert, tokens, perturbation)
         sentence_of_token = layout.owners
         same_sentence = sentence_of_token[:, None] == sentence_of_token
-        is_real = sentence_of_token < len(mask)
+        is_real_token = sentence_of_token < len(mask)  # Padding's index is past the last sentence.
         local_bias = mask_bias(same_sentence)
-        global_bias = jnp.where(same_sentence, 0.0, _ACROSS_SENTENCES) + mask_bias(is_real)
+        global_bias = jnp.where(same_sentence, 0.0, _ACROSS_SENTENCES) + mask_bias(is_real_token)
 
         def bias_at(depth: int | Int[Array, ""]) -> Float[Array, "w w"]:
             return jnp.where(depth < spec.local_layers, local_bias, global_bias)
@@ -286,4 +294,5 @@ class OnePassEncoder(BertEncoder):
         first, second, first_factor, second_factor = jnp.split(projected, 4, axis=-1)
         joint = nn.gelu(first[:, None] + second + first_factor[:, None] * second_factor)
         logits = nn.Dense(1, name="before")(joint)[..., 0]
-        return self.relate(vectors, mask, joint, logits - logits.T, distinct_pairs(mask))
+        before = logits - logits.T  # The probabilities of a pair's two orders then sum to 1.
+        return self.relate(vectors, mask, joint, before, distinct_pairs(mask))

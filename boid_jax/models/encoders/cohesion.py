@@ -92,10 +92,13 @@ def group_by_stem(
     starts_group = jnp.diff(sorted_keys, prepend=sorted_keys[0]) > 0
     group_of_token = jnp.zeros_like(sorted_tokens)
     sorted_groups = jnp.cumsum(starts_group)
+    # This undoes the sort: each group number goes back to its token's own index.
     group_of_token = group_of_token.at[sorted_tokens].set(sorted_groups, unique_indices=True)
 
-    slots = sentence_of_token % n
-    counts = jnp.zeros((len(keys), n)).at[group_of_token, slots].add(has_stem.astype(float))
+    slot_of_token = sentence_of_token % n
+    most_groups = len(keys)  # Shapes must be static, and each token may be a group of its own.
+    counts = jnp.zeros((most_groups, n))  # [group, sentence slot]
+    counts = counts.at[group_of_token, slot_of_token].add(has_stem.astype(float))
     return StemGroups(group_of_token, sentence_of_token, has_stem, counts)
 
 
@@ -109,18 +112,20 @@ def relate(
     pair's vector is the arcsinh of r(i, j) and of r(j, i), and is zero on the diagonal.
     """
     group_of_token, sentence_of_token, has_stem, counts = groups
-    group_count, n = counts.shape
-    slots = sentence_of_token % n
+    group_count, n = counts.shape  # `counts[g, j]` is how many tokens of group g sentence j has.
+    slot_of_token = sentence_of_token % n  # the index of its sentence within the paragraph
     queries, keys = jnp.split(queries_and_keys, 2, axis=-1)
 
-    weights_in_mean = has_stem / jnp.maximum(counts[group_of_token, slots], 1)
-    mean_keys = jnp.zeros((group_count, n, keys.shape[1]))
-    mean_keys = mean_keys.at[group_of_token, slots].add(weights_in_mean[:, None] * keys)
+    # Average the keys of each stem in each sentence. A token with no stem has a weight of 0.
+    stem_count_in_sentence = counts[group_of_token, slot_of_token]
+    weights_in_mean = has_stem / jnp.maximum(stem_count_in_sentence, 1)
+    mean_keys = jnp.zeros((group_count, n, keys.shape[1]))  # [group, sentence j, r]
+    mean_keys = mean_keys.at[group_of_token, slot_of_token].add(weights_in_mean[:, None] * keys)
 
     queries = has_stem[:, None] * queries
     products = queries[:, None] * mean_keys[group_of_token]  # [token, sentence j, r]
     sums = jax.ops.segment_sum(products, sentence_of_token, paragraphs * n)
-    sums = sums.reshape(paragraphs, n, n, -1)
+    sums = sums.reshape(paragraphs, n, n, -1)  # [paragraph, sentence i, sentence j, r]
     one_way = jnp.where(jnp.eye(n, dtype=bool)[..., None], 0, jnp.arcsinh(sums))
     return jnp.concatenate([one_way, one_way.swapaxes(1, 2)], -1)
 
@@ -196,10 +201,14 @@ class CohesionEncoder(WordEncoder):
         ids, sentence_of_token = packed.rows.ids.T, packed.owners.T  # [w, rows], like `words`
         paragraphs, n = packed.places.shape
         groups = self.group_tokens(ids.ravel(), sentence_of_token.ravel(), paragraphs, n)
+        # For each token, this counts the other sentences that contain its stem.
         other_sentences = groups.other_sentences.reshape(ids.shape)
 
-        # The rows are axis 1 of the arrays over tokens, and axis 0 of those over sentences.
-        run_on_rows = over_rows(type(self).run_lstm, in_axes=(1, 0, 1), out_axes=(0, 1))
+        run_on_rows = over_rows(
+            type(self).run_lstm,
+            in_axes=(1, 0, 1),  # the rows' axis in `words`, `packed.rows` and `other_sentences`
+            out_axes=(0, 1),  # the rows' axis in `pooled_by_row` and `queries_and_keys`
+        )
         pooled_by_row, queries_and_keys = run_on_rows(self, words, packed.rows, other_sentences)
         relations = relate(groups, queries_and_keys.reshape(ids.size, -1), paragraphs)
         return packed.gather(pooled_by_row)._replace(relations=relations)

@@ -155,16 +155,17 @@ class MessagePassing(Part):
 
         # A pair's message comes from its own vector and from its two sentences.
         projected = nn.Dense(4 * pair_size, name="sentences")(nn.LayerNorm()(x))
-        left, left_gate, right, right_gate = jnp.split(projected, 4, axis=-1)
-        own = nn.Dense(pair_size, name="pair")(nn.LayerNorm()(pairs))
-        product = left_gate[:, None] * right_gate / _PRODUCT_DIVISOR
-        messages = nn.relu(own + left[:, None] + right + product)
+        first, first_factor, second, second_factor = jnp.split(projected, 4, axis=-1)
+        from_pair = nn.Dense(pair_size, name="pair")(nn.LayerNorm()(pairs))
+        product = first_factor[:, None] * second_factor / _PRODUCT_DIVISOR
+        messages = nn.relu(from_pair + first[:, None] + second + product)  # [first i, second j, r]
         outputs = nn.Dense(heads + pair_size, name="update")(messages)
-        logits, pair_update = jnp.split(outputs, [heads], -1)
+        logits, pair_update = jnp.split(outputs, [heads], -1)  # [i, j, head] and [i, j, r]
 
         # Each sentence attends to the messages of its pairs, and then passes through an MLP.
         weights = masked_softmax(logits.transpose(0, 2, 1), is_pair[:, None])  # [i, head, j]
-        gathered = (weights @ messages).reshape(count, -1)
+        gathered_by_head = weights @ messages  # [i, head, r]
+        gathered = gathered_by_head.reshape(count, -1)
         x += self.drop(nn.Dense(size, name="gathered")(gathered))
         hidden = nn.relu(nn.Dense(2 * size, name="inner")(nn.LayerNorm()(x)))
         x += self.drop(nn.Dense(size, name="outer")(hidden))

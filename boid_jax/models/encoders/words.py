@@ -191,7 +191,8 @@ class Relatedness(Part):
         # Each view is a learned way to weigh a sentence's words.
         hidden = nn.relu(nn.Dense(_HIDDEN_SIZE, name="traits")(words))
         logits = nn.Dense(_VIEWS, name="weights")(hidden)
-        weights = masked_softmax(logits.T[:, None], in_sentence)  # [view, sentence, word]
+        logits_by_view = logits.T[:, None]  # [view, 1, word]
+        weights = masked_softmax(logits_by_view, in_sentence)  # [view, sentence, word]
 
         # How near are a sentence's words to their closest words in other sentences?
         in_different_sentences = sentence_of_word[:, None] != sentence_of_word  # [word, word]
@@ -202,11 +203,12 @@ class Relatedness(Part):
         word_match = weights @ closest**2  # [view, sentence]
 
         # How near is a sentence's mean word to that of the other sentences?
-        means = _normalise(weights @ words)
-        others = _normalise(means.sum(1, keepdims=True) - means)
-        mean_match = (means * others).sum(-1)  # [view, sentence]
+        means = _normalise(weights @ words)  # [view, sentence, e]
+        sum_over_sentences = means.sum(1, keepdims=True)
+        mean_of_others = _normalise(sum_over_sentences - means)
+        mean_match = (means * mean_of_others).sum(-1)  # [view, sentence]
 
-        matches = jnp.concatenate([word_match, mean_match]).T
+        matches = jnp.concatenate([word_match, mean_match]).T  # [sentence, 2 * views]
         above_average = matches - masked_mean(matches, tokens.sizes > 0)
         length = jnp.log1p(tokens.sizes)[:, None] / _LOG_LENGTH_DIVISOR
         features = jnp.concatenate([matches, above_average, length], -1)
