@@ -100,6 +100,7 @@ def _by_fractions(
     width = _slice_width(size, len(queries), len(keys))
     # The last slice overlaps the one before it, since XLA would not vectorise a padded slice.
     starts = [min(start, size - width) for start in range(0, size, width)]
+    # These are v's slices end to end, so slice i starts at `i * width`. The overlap holds zeros.
     weights = jax.lax.optimization_barrier(_weights_of_slices(vector, width))
     exp_queries, exp_keys = exp_queries[:, None], exp_keys[None]
 
@@ -109,6 +110,7 @@ def _by_fractions(
         key_factors = jax.lax.slice_in_dim(exp_keys, start, start + width, axis=-1)
         denominator = 1 + query_factors * key_factors
         numerator = jax.lax.slice_in_dim(weights, index * width, (index + 1) * width)
+        # The cap keeps the product of four denominators from overflowing.
         capped = jnp.where(denominator < _MAX_DENOMINATOR, denominator, _MAX_DENOMINATOR)
         return _Fraction(numerator, capped)
 

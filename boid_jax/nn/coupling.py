@@ -120,17 +120,24 @@ class _HistoryAttention(NamedTuple):
         placed at each step. `hidden` is this direction's own state.
         """
         partners, step_count = placed.shape
-        steps, places = jnp.arange(step_count), self.other_places[:step_count]
-        query = (hidden @ self.w5 + self.own_places[step])[None]
+        width = len(self.wm)
+        steps = jnp.arange(step_count)
+        # A key is an item's vector plus the embedding of the place in the order that it filled.
+        place_embeddings = self.other_places[:step_count]  # [step, d]
+        query = (hidden @ self.w5 + self.own_places[step])[None]  # a batch of one, [1, d]
         if partners > len(self.items):
             # An energy depends only on (item, step). With more partners than items, it is cheaper
             # to score each such pair once, and to look the partners' energies up.
-            keys = (self.items[:, None] + places).reshape(-1, len(self.wm))
-            by_item_and_step = additive(query, keys, self.wm, shared=True)[0]
-            energies = take(by_item_and_step, placed * step_count + steps)
+            keys = self.items[:, None] + place_embeddings  # [item, step, d]
+            flat_keys = keys.reshape(-1, width)
+            flat_energies = additive(query, flat_keys, self.wm, shared=True)[0]
+            flat_indices = placed * step_count + steps  # of (item, step), for each partner's steps
+            energies = take(flat_energies, flat_indices)
         else:
-            keys = (take(self.items, placed) + places).reshape(-1, len(self.wm))
-            energies = additive(query, keys, self.wm, shared=partners > 1)[0].reshape(placed.shape)
+            keys = take(self.items, placed) + place_embeddings  # [partner, step, d]
+            flat_keys = keys.reshape(-1, width)
+            flat_energies = additive(query, flat_keys, self.wm, shared=partners > 1)[0]
+            energies = flat_energies.reshape(partners, step_count)
         return masked_softmax(energies, steps < self.visible[step])
 
 
@@ -166,8 +173,10 @@ class _Coupled(NamedTuple):
         """
         hidden = self.pointing.hidden(state)
         if history is None:  # This stands in for one partner that has taken no steps.
-            weights = jnp.zeros((1, 0), hidden.dtype)
-            past = _Trace(jnp.zeros((1, 0, len(hidden)), hidden.dtype), weights)
+            no_scalars = jnp.zeros((1, 0), hidden.dtype)  # [partner, step]
+            no_vectors = jnp.zeros((1, 0, len(hidden)), hidden.dtype)  # [partner, step, d]
+            weights = no_scalars
+            past = _Trace(query=no_vectors, gate=no_scalars)
         else:
             weights = self.attention.weights(hidden, position.step, history.sentences)
             past = history.traces

@@ -108,10 +108,10 @@ class PointerDecoder(nn.Module):
             pair_logits = slots.pairs(jnp.where(mask[:, None] & mask, pair_logits, 0))
 
         decoders = []
-        for way in _DIRECTIONS[self.direction]:
-            decoder = cell_decoder(self.cell.copy(name=way), items, start)
+        for direction_name in _DIRECTIONS[self.direction]:
+            decoder = cell_decoder(self.cell.copy(name=direction_name), items, start)
             if pair_logits is not None:
-                table = pair_logits if way == "forward" else pair_logits.T
+                table = pair_logits if direction_name == "forward" else pair_logits.T
                 decoder = with_pair_logits(decoder, table)
             if rule is not None:
                 decoder = with_rule(decoder, rule, slots)

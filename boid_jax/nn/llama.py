@@ -149,11 +149,12 @@ def _attend(
 
     def one_head(head: Int[Array, ""]) -> Float[Array, "nodes size"]:
         group = head // heads_per_group
+        # `tree.paths` has the node at each (text, position), so these are [text, position, size].
         q, k, v = queries[tree.paths, head], keys[tree.paths, group], values[tree.paths, group]
         weights = nn.softmax(jnp.where(causal, q @ k.mT / size**0.5, -jnp.inf))
-        along_paths = weights @ v
-        # A node has the same result on every path through it, so its first occurrence is taken.
-        return along_paths.reshape(-1, size)[tree.places]
+        along_paths = (weights @ v).reshape(-1, size)  # a row for each (text, position)
+        # A node has the same result on every path through it. `tree.places` has its first row.
+        return along_paths[tree.places]
 
     return jax.lax.map(one_head, jnp.arange(head_count)).swapaxes(0, 1)
 

@@ -90,7 +90,8 @@ class Pointing(NamedTuple):
         """Return the decoder as a `Direction` for the searches, with this `trace` and `score`."""
         decoder = self.decoder
         slots = jnp.arange(len(self.keys))
-        first_position = Position(jnp.int32(0), candidates=slots, unplaced=slots >= 0)
+        all_true = slots >= 0
+        first_position = Position(step=jnp.int32(0), candidates=slots, unplaced=all_true)
         # Only a bias can make a logit `-inf`. One trial step shows if the decoder gives a bias.
         finite = decoder.read(decoder.start, first_position).bias is None
         return Direction(decoder.start, decoder.advance, trace, score, decoder.normalised, finite)
@@ -125,9 +126,15 @@ class Pointer(nn.Module):
         """
         if decoder.query is None:
             score = Partial(_by_bias, decoder)
-            return Direction(decoder.start, decoder.advance, None, score, decoder.normalised)
+            return Direction(
+                decoder.start,
+                decoder.advance,
+                trace=None,
+                score=score,
+                normalised=decoder.normalised,
+            )
         pointing = self.pointing(decoder, keys)
-        return pointing.direction(None, Partial(Pointing.score, pointing))
+        return pointing.direction(trace=None, score=Partial(Pointing.score, pointing))
 
     @nn.compact
     def pointing(self, decoder: Decoder, keys: Float[Array, "n d"]) -> Pointing:

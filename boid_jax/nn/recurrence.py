@@ -98,16 +98,21 @@ def _run_steps(
     restart: Bool[Array, " steps"],
     reverse: bool,
 ) -> _LstmSteps:
-    """Scan the LSTM over the inputs, and keep each step's intermediate results."""
+    """Scan the LSTM over the inputs, and keep each step's intermediate results.
+
+    An input has e entries, a state has d, and each of the four gates has d columns of `weights`.
+    The state starts from zero at each step where `restart` is set.
+    """
 
     def step(state: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple, _LstmSteps]:
-        x, restarts = item
-        hidden, cell = (jnp.where(restarts, 0, part) for part in state)
+        x, restarts_here = item
+        hidden, cell = (jnp.where(restarts_here, 0, part) for part in state)
         joined = jnp.concatenate([x, hidden])
         # Without the barrier, XLA computes each tanh again for every use.
         gates = jax.lax.optimization_barrier(_activate(joined @ weights + bias))
         next_hidden, next_cell = _next_state(gates, cell)
-        return (next_hidden, next_cell), _LstmSteps(next_hidden, joined, gates, cell)
+        kept = _LstmSteps(hidden=next_hidden, joined=joined, gates=gates, previous_cell=cell)
+        return (next_hidden, next_cell), kept
 
     zero = jnp.zeros(len(bias) // 4, inputs.dtype)
     _, steps = scan(step, (zero, zero), (inputs, restart), reverse=reverse)

@@ -1,8 +1,8 @@
 """Sentence encoders over word vectors: eq. 2 of Bai et al., and section 2.3 of Gong et al.
 
-Each is called as `(words, sizes)`, and returns a vector for each of n sentences. `sizes`, `[n]`,
-counts their words, and is 0 for padding. `words` is either `[n, longest, e]`, or `[w, e]` with the
-sentences end to end, which wastes less.
+Each is called as `(words, sizes)`, and returns a vector for each sentence. `sizes` counts each
+sentence's words, and is 0 for padding. `words` is either `[sentences, longest, embedding]`, or
+`[words, embedding]` with the sentences end to end, which wastes less.
 """
 
 import flax.linen as nn
@@ -14,13 +14,20 @@ from boid_jax.nn.layers import masked_mean
 from boid_jax.nn.recurrence import make_lstm
 
 
-def _in_one_row(
-    words: Float[Array, "... e"], sizes: Int[Array, " n"]
-) -> tuple[Float[Array, "w e"], Int[Array, " n"], Bool[Array, "n w"]]:
-    """Lay the words of all sentences in one row, whether they come padded or end to end.
+def _flatten_words(
+    words: Float[Array, "... embedding"], sizes: Int[Array, " sentences"]
+) -> tuple[
+    Float[Array, "words embedding"], Int[Array, " sentences"], Bool[Array, "sentences words"]
+]:
+    """Put the word vectors of all sentences in one sequence. Any padding stays in it.
+
+    Args:
+        words: Either padded, `[sentences, longest, embedding]`, or in one sequence already.
+        sizes: The number of words in each sentence.
 
     Returns:
-        The row, the index of each sentence's first word, and whether each sentence holds each word.
+        The sequence, the index in it of each sentence's first word, and whether each sentence holds
+        each word.
     """
     is_padded = words.ndim == 3
     if is_padded:
@@ -29,6 +36,7 @@ def _in_one_row(
     else:
         starts = sizes.cumsum() - sizes
     words = words.reshape(-1, words.shape[-1])
+    # How far each word lies past each sentence's start, [sentence, word].
     offsets = jnp.arange(len(words)) - starts[:, None]
     in_sentence = (offsets >= 0) & (offsets < sizes[:, None])
     return words, starts, in_sentence
@@ -38,10 +46,16 @@ class Cbow(nn.Module):
     """Eq. 8 of Gong et al.: a sentence is the mean of its word vectors."""
 
     def __call__(
-        self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
-    ) -> Float[Array, "n e"]:
-        """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
-        words, _, in_sentence = _in_one_row(words, sizes)
+        self, words: Float[Array, "... embedding"], sizes: Int[Array, " sentences"]
+    ) -> Float[Array, "sentences embedding"]:
+        """Return the mean of each sentence's word vectors.
+
+        Args:
+            words: `[sentences, longest, embedding]`, or `[words, embedding]` with the sentences end
+                to end.
+            sizes: The number of words in each sentence.
+        """
+        words, _, in_sentence = _flatten_words(words, sizes)
         return masked_mean(words, in_sentence)
 
 
@@ -60,15 +74,22 @@ class Cnn(nn.Module):
 
     @nn.compact
     def __call__(
-        self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
-    ) -> Float[Array, "n d"]:
-        """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
-        words, _, in_sentence = _in_one_row(words, sizes)
+        self, words: Float[Array, "... embedding"], sizes: Int[Array, " sentences"]
+    ) -> Float[Array, "sentences filters"]:
+        """Return for each sentence the tanh of each filter's highest response in it.
+
+        Args:
+            words: `[sentences, longest, embedding]`, or `[words, embedding]` with the sentences end
+                to end.
+            sizes: The number of words in each sentence.
+        """
+        words, _, in_sentence = _flatten_words(words, sizes)  # in_sentence is [sentence, word].
         count = len(sizes)
         # Each word's sentence. The padding counts as one more sentence, after the last.
         sentence_of_word = jnp.where(in_sentence.any(0), in_sentence.argmax(0), count)
 
         # The widest window that starts at each word. A narrower filter reads its beginning.
+        # `indices[word, i]` is the index of the i-th word of that word's window.
         indices = jnp.arange(len(words))[:, None] + jnp.arange(max(self.widths))
         in_same_sentence = sentence_of_word[indices] == sentence_of_word[:, None]
         in_same_sentence &= indices < len(words)
@@ -96,30 +117,43 @@ class Lstm(nn.Module):
     bidirectional: bool = False
 
     def __call__(
-        self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
-    ) -> Float[Array, "n d"]:
-        """Encode words `[n, longest, e]`, or `[w, e]` end to end, in sentences of these sizes."""
+        self, words: Float[Array, "... embedding"], sizes: Int[Array, " sentences"]
+    ) -> Float[Array, "sentences state"]:
+        """Return the LSTM's final state for each sentence.
+
+        Args:
+            words: `[sentences, longest, embedding]`, or `[words, embedding]` with the sentences end
+                to end.
+            sizes: The number of words in each sentence.
+        """
         vectors, _ = self.with_states(words, sizes)
         return vectors
 
     @nn.compact
     def with_states(
-        self, words: Float[Array, "... e"], sizes: Int[Array, " n"]
-    ) -> tuple[Float[Array, "n d"], Float[Array, "w d"]]:
-        """Return the sentences' vectors, and the state at each word, with the words in one row."""
-        words, firsts, _ = _in_one_row(words, sizes)
+        self, words: Float[Array, "... embedding"], sizes: Int[Array, " sentences"]
+    ) -> tuple[Float[Array, "sentences state"], Float[Array, "words state"]]:
+        """Return the final state of each sentence, and the state at each word of all the sentences.
+
+        The arguments are those of `__call__`.
+        """
+        words, firsts, _ = _flatten_words(words, sizes)
         lasts = firsts + sizes - 1
         is_real = sizes > 0
 
-        def run(way: str, begins: Int[Array, " n"], ends: Int[Array, " n"]) -> tuple[Array, Array]:
-            """Run one LSTM along the whole row, starting afresh where each sentence begins.
+        def run(
+            direction: str, begins: Int[Array, " sentences"], ends: Int[Array, " sentences"]
+        ) -> tuple[Array, Array]:
+            """Run one LSTM over all the words, starting afresh where each sentence begins.
 
             Returns:
                 The state where each sentence ends, and the state at every word.
             """
-            lstm = make_lstm(self, f"{way}_", words.shape[-1], self.features)
-            begins_sentence = (jnp.arange(len(words))[:, None] == begins) & is_real
-            states = lstm(words, begins_sentence.any(1), way == "backward")
+            lstm = make_lstm(self, f"{direction}_", words.shape[-1], self.features)
+            word_begins_sentence = jnp.arange(len(words))[:, None] == begins  # [word, sentence]
+            restart = (word_begins_sentence & is_real).any(1)
+            reverse = direction == "backward"
+            states = lstm(words, restart, reverse)
             return jnp.where(is_real[:, None], states[ends], 0), states
 
         results = [run("forward", firsts, lasts)]

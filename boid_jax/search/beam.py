@@ -94,31 +94,33 @@ def beam_search(
     size = tasks[0].size
     unscored = min(map(unscored_steps, directions))
     max_steps = size - unscored
-    compact &= size > 2
+    compact &= size > 2  # A search of one or two steps is short enough without a scan.
     beam_size = min(beam_size, math.factorial(size))
     beams = [_root(direction, size, beam_size if compact else 1) for direction in directions]
 
-    def step(beams: list[_Beam], index: Int[Array, ""], first: bool = False) -> list[_Beam]:
+    partner_count = partners or beam_size
+
+    def extend(beams: list[_Beam], index: Int[Array, ""], first: bool = False) -> list[_Beam]:
         """Extend each direction's beam by one item, against the other direction's best rows."""
-        others = [_best(beam, partners or beam_size) for beam in beams[::-1]]
+        others = [_best(beam, partner_count) for beam in beams[::-1]]
         return [
             _step(direction, task, beam, other, index, first, compact, beam_size, reduction)
             for direction, task, beam, other in zip(directions, tasks, beams, others, strict=True)
         ]
 
     def scan_step(beams: list[_Beam], index: Int[Array, ""]) -> tuple[list[_Beam], None]:
-        return step(beams, index), None
+        return extend(beams, index), None
 
     if compact:
         longest = largest(jnp.max(jnp.array([task.length for task in tasks])))
-        steps = jnp.maximum(longest - unscored, 0)
+        needed_steps = jnp.maximum(longest - unscored, 0)
         beams = [_resize(beam, candidates=size, steps=max_steps) for beam in beams]
-        beams = repeat(step, beams, steps, max_steps)
-        return [_finish(beam, steps) for beam in beams]
+        beams = repeat(extend, beams, needed_steps, max_steps)
+        return [_finish(beam, needed_steps) for beam in beams]
     for start, end in _phases(size, max_steps, beam_size):
         beams = [_resize(beam, candidates=size - start, steps=end) for beam in beams]
         if end - start == 1:
-            beams = step(beams, jnp.int32(start), first=start == 0)
+            beams = extend(beams, jnp.int32(start), first=start == 0)
         else:
             beams, _ = scan(scan_step, beams, jnp.arange(start, end))
     return [_finish(beam, max_steps) for beam in beams]
@@ -131,9 +133,10 @@ def _finish(beam: _Beam, steps: Int[Array, ""] | int) -> NBest:
     """
     # For each place of an order, its index into `beam.remaining`. It is negative if already filled.
     leftover_index = jnp.arange(beam.orders.shape[1]) - steps
-    remaining_by_index = beam.remaining.T
+    remaining_by_index = beam.remaining.T  # [index, hypothesis], since `take` indexes axis 0
     last_index = len(remaining_by_index) - 1
-    leftovers = take(remaining_by_index, jnp.clip(leftover_index, 0, last_index)).T
+    index_in_range = jnp.clip(leftover_index, 0, last_index)
+    leftovers = take(remaining_by_index, index_in_range).T  # [hypothesis, place]
     return NBest(jnp.where(leftover_index < 0, beam.orders, leftovers), beam.scores)
 
 
@@ -148,8 +151,10 @@ def _phases(size: int, steps: int, beam_size: int) -> list[tuple[int, int]]:
     last = steps - 1
     # After i steps there are perm(size, i) partial orders with which to fill the beam.
     steps_to_fill = next((i for i in range(size) if math.perm(size, i) >= beam_size), size)
+    # A beam's `states` are those of its parents, so they reach their full size one step later.
     first_scanned = steps_to_fill + 1
-    cuts_while_growing = range(min(first_scanned, last) + 1)
+    # A cut is a step at which one range ends and the next starts.
+    cuts_while_growing = [cut for cut in range(first_scanned + 1) if cut <= last]
     cuts = {*cuts_while_growing, last, steps}
     if last - first_scanned >= _MIN_STEPS_FOR_TWO_SCANS:
         cuts.add((first_scanned + last) // 2)
@@ -158,7 +163,11 @@ def _phases(size: int, steps: int, beam_size: int) -> list[tuple[int, int]]:
 
 
 def _root(direction: Direction, size: int, rows: int) -> _Beam:
-    """Return the beam before the first step, in which only the first row is live."""
+    """Return a beam of `rows` empty hypotheses over `size` slots, as it is before the first step.
+
+    Only the first row is live, or the search would find each order once for every row. The traces
+    are `[rows, steps, ...]`, with no steps yet.
+    """
     trace_shapes = jax.eval_shape(direction.trace, direction.start) if direction.trace else None
     return _Beam(
         scores=jnp.asarray(np.where(np.arange(rows) == 0, 0, DEAD), float),
@@ -234,8 +243,10 @@ def _step(
     ) -> Float[Array, " candidates"]:
         """Return what placing each of its remaining slots would add to a hypothesis's score."""
         slots = jnp.arange(task.size)
+        # `remaining` lists the unplaced slots first, and the rest of its entries are padding.
         is_real = jnp.arange(len(remaining)) < task.length - step
-        unplaced = ((remaining[:, None] == slots) & is_real[:, None]).any(0)
+        entry_is_slot = remaining[:, None] == slots  # [entry of `remaining`, slot]
+        unplaced = (entry_is_slot & is_real[:, None]).any(0)
         # A compact search scores all the slots, in the same sequence for every hypothesis, so that
         # the hypotheses share the work that depends on the candidate alone.
         candidates, is_allowed = (slots, unplaced) if compact else (remaining, is_real)
@@ -245,7 +256,7 @@ def _step(
         log_probs = _reduce(direction.log_probs(logits, is_allowed), other.scores, reduction)
         # Constraints apply after the softmax, so an order keeps the score that the model gives it.
         log_probs = jnp.where(is_allowed & ~task.waiting(position), log_probs, DEAD)
-        if compact:
+        if compact:  # Go from a score for each slot to one for each entry of `remaining`.
             log_probs = jnp.where(is_real, take(log_probs, remaining), DEAD)
         # A hypothesis that has ended can only take its first remaining slot, at no cost.
         only_first = jnp.where(jnp.arange(len(remaining)) == 0, 0.0, DEAD)
@@ -255,6 +266,7 @@ def _step(
     dead = is_dead(beam.scores)[:, None] | is_dead(gains)
     totals = jnp.where(dead, DEAD, beam.scores[:, None] + gains)  # [hypothesis, remaining slot]
     scores, best = top_scores(totals.ravel(), min(beam_size, totals.size))
+    # Each new hypothesis extends a parent, by the slot in one column of the parent's `remaining`.
     parents, columns = jnp.divmod(best.astype(jnp.int32), totals.shape[1])
 
     traces = beam.traces
@@ -268,9 +280,10 @@ def _step(
 
 def _history(beam: _Beam, compact: bool) -> History:
     """Return a beam's hypotheses as the `History` that the other direction reads."""
-    width = jax.tree.leaves(beam.traces)[0].shape[1]
-    # The traces' last column is still empty. A compact search would save too little by cutting it.
-    steps = width if compact else width - 1
+    any_trace = jax.tree.leaves(beam.traces)[0]  # Each is [hypothesis, step, ...].
+    allotted_steps = any_trace.shape[1]
+    # The last step's trace is still empty. A compact search would save too little by cutting it.
+    steps = allotted_steps if compact else allotted_steps - 1
     traces = jax.tree.map(lambda x: x[:, :steps], beam.traces)
     return History(beam.orders[:, :steps], traces)
 
@@ -285,10 +298,15 @@ def _place_chosen(
 
     The later entries of `remaining` move left by one, to close the gap.
     """
-    offsets = jnp.arange(remaining.shape[1]) - columns[:, None]  # from the chosen column
-    chosen = jnp.where(offsets == 0, remaining, 0).sum(1, keepdims=True, dtype=jnp.int32)
-    orders = jnp.where(jnp.arange(orders.shape[1]) == step, chosen, orders)
-    remaining = jnp.where(offsets < 0, remaining, jnp.roll(remaining, -1, axis=1))
+    # How far each entry of `remaining` lies to the right of its row's chosen column.
+    offsets = jnp.arange(remaining.shape[1]) - columns[:, None]
+    only_chosen = jnp.where(offsets == 0, remaining, 0)
+    chosen = only_chosen.sum(1, keepdims=True, dtype=jnp.int32)  # each row's chosen slot, [k, 1]
+    is_this_step = jnp.arange(orders.shape[1]) == step
+    orders = jnp.where(is_this_step, chosen, orders)
+    is_before_chosen = offsets < 0
+    moved_left = jnp.roll(remaining, -1, axis=1)
+    remaining = jnp.where(is_before_chosen, remaining, moved_left)
     return orders, remaining
 
 

@@ -23,11 +23,16 @@ def with_constraints(direction: Direction, task: Task) -> Direction:
     return limited._replace(finite=False)
 
 
-def with_partner(direction: Direction, partner: History | None) -> Direction:
-    """Fix the history that a direction reads, so that it can be searched alone."""
-    return direction._replace(
-        trace=None, score=lambda state, position, _: direction.score(state, position, partner)
-    )
+def with_partner(direction: Direction, fixed_history: History | None) -> Direction:
+    """Make a direction always read `fixed_history` as the history of the opposite direction.
+
+    The result interacts with no other direction, so it can be searched by itself.
+    """
+
+    def score(state: PyTree, position: Position, _: History | None) -> Scores:
+        return direction.score(state, position, fixed_history)
+
+    return direction._replace(trace=None, score=score)
 
 
 def with_temperature(direction: Direction, temperature: Float[Array, ""]) -> Direction:

@@ -67,16 +67,18 @@ def force(
     task: Task,
     order: Int[Array, " n"],
     states: PyTree[Array, "n ..."],
-    partner: History | None,
+    other_history: History | None,
 ) -> Steps:
     """Teacher-force a decoder along an order, and return each step's score, gate and entropy.
 
     `states` holds the decoder's state before each step, so all the steps are scored at once.
-    `partner` is the other direction's history, of which each step sees only the earlier steps.
+    `other_history` is the opposite direction's, of which each step sees only the earlier steps.
     """
-    slots = steps = jnp.arange(task.size)
+    slots = jnp.arange(task.size)
+    steps = slots  # An order has one step for each slot.
+    step_places_slot = order[:, None] == slots  # [step, slot]
     # The step that first places each slot, or `task.size` if the order leaves the slot out.
-    placed_at = jnp.where(order[:, None] == slots, steps[:, None], task.size).min(0)
+    placed_at = jnp.where(step_places_slot, steps[:, None], task.size).min(0)
     last_step = task.length - 1
     if task.stop:
         last_step = jnp.minimum(last_step, placed_at[STOP_SLOT])
@@ -88,7 +90,8 @@ def force(
         is_allowed = unplaced & ~task.stops_too_early(position)
         is_chosen: Bool[Array, " n"] = is_allowed & (slots == item)
 
-        scores = direction.score(state, position, partner)
+        # The scores have a row for each hypothesis in the history, and here there is just one.
+        scores = direction.score(state, position, other_history)
         log_probs = direction.log_probs(scores.logits[0], is_allowed)
         log_prob = jnp.where(is_chosen, log_probs, 0).sum()
         entropy = -(jnp.exp(log_probs) * log_probs).sum()
@@ -97,7 +100,8 @@ def force(
         # No slot is chosen if the order's item is repeated, out of range, or a stop too early.
         is_scored = (step <= last_scored) & is_chosen.any()
         is_mistake = (step <= last_step) & ~is_chosen.any()
-        log_prob = jnp.where(is_mistake, DEAD, jnp.where(is_scored, log_prob, 0))
+        log_prob = jnp.where(is_scored, log_prob, 0)
+        log_prob = jnp.where(is_mistake, DEAD, log_prob)
         return Steps(log_prob, gate, jnp.where(is_scored, entropy, 0))
 
     return jax.vmap(score_step)(states, steps, order)

@@ -95,9 +95,11 @@ def call_with_own_tables(function: Callable[..., PyTree], *arguments: PyTree) ->
     if not _has_explicit_axes():
         return function(*arguments)
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    # Tracing brings out the arrays that the function closes over, its tables, as `consts`.
     tables, leaves = _on_the_mesh((traced.consts, jax.tree.leaves(arguments)))
-    # The flag's value is irrelevant. It depends on every argument, so it has all their batch axes,
-    # and `where(flag, x, x)` gives those axes to x.
+    # The flag's value is irrelevant: `leaf != leaf` is just a way to get bools from any dtype. The
+    # flag depends on every argument, so it has all their batch axes, and `where(flag, x, x)` gives
+    # those axes to x.
     flag = jnp.array([jnp.any(leaf != leaf) for leaf in leaves], bool).any()
     tables, leaves = jax.tree.map(lambda x: jnp.where(flag, x, x), (tables, leaves))
     results = jax.core.eval_jaxpr(traced.jaxpr, tables, *leaves)

@@ -99,7 +99,8 @@ class Orders:
                 et al. does not.
         """
         total = -self.teacher_force(order, history=history, key=key).log_probs.sum()
-        item_count = self.task.length - self.task.stop
+        stop_action_count = 1 if self.task.stop else 0
+        item_count = self.task.length - stop_action_count
         return total / jnp.maximum(item_count, 1) if per_step else total
 
     def log_prob(
@@ -149,8 +150,9 @@ class Orders:
             compact: As in `beam_search`. False compiles more slowly, and runs faster.
 
         Returns:
-            `min(k, n!)` rows, best first, with no order twice. Any spare rows score `DEAD`.
-            With a stop action, there are `min(k, (n + 1)!)` rows, and the spare ones hold -1.
+            `min(k, n!)` rows, best first, with no order twice. If fewer orders are found, the rows
+            left over score `DEAD`. With a stop action, there are `min(k, (n + 1)!)` rows, and
+            those left over hold -1.
 
         Raises:
             ValueError: If `k` is below 1, or `hard` goes with one direction or with constraints.
@@ -160,8 +162,10 @@ class Orders:
         )
         rows = beams.scores.shape[1]
         orders, scores = jax.tree.map(lambda x: x[:rows], merge(beams))
-        spare_row = self._to_items(jnp.arange(self.task.size))
-        return NBest(jnp.where(is_dead(scores)[:, None], spare_row, orders), scores)
+        # A dead row gets the slots in ascending order. With a stop action, that order stops at
+        # once, and so is all -1.
+        placeholder = self._to_items(jnp.arange(self.task.size))
+        return NBest(jnp.where(is_dead(scores)[:, None], placeholder, orders), scores)
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, " n"]:
         """Draw an order, with the probability that `log_prob` gives it.
@@ -216,7 +220,7 @@ class Orders:
             ValueError: If a direction is not `normalised`, and so defines no probabilities.
         """
         self._check_normalised("entropy_along")
-        steps = self._follow(order, "predicted", None)
+        steps = self._follow(order, history="predicted", key=None)
         entropies = steps.entropies.sum(-1)
         log_posterior = jax.nn.log_softmax(steps.log_probs.sum(-1))
         log_prior = -math.log(len(self.directions))

@@ -130,8 +130,10 @@ class Task(NamedTuple):
         """Return whether each candidate must wait for an item that is still unplaced."""
         if self.precedes is None:
             return jnp.zeros(len(position.candidates), bool)
-        waits = (jnp.asarray(self.precedes) & position.unplaced[:, None]).any(0)
-        return take(waits, position.candidates)
+        # `blocks[i, j]` says that slot i must come before slot j, and is still unplaced.
+        blocks = jnp.asarray(self.precedes) & position.unplaced[:, None]
+        is_blocked = blocks.any(0)
+        return take(is_blocked, position.candidates)
 
     def stops_too_early(self, position: Position) -> Bool[Array, " candidates"]:
         """Return whether each candidate is the stop action, at a step with no item placed yet."""

@@ -35,12 +35,18 @@ class Slots(NamedTuple):
         return cls(jnp.argsort(~mask, stable=True).astype(jnp.int32), stop)
 
     def task(self, mask: Bool[Array, " n"], precedes: Bool[Array, "n n"] | None) -> Task:
-        """Return the task over these slots. A set with no items has no stop action either."""
+        """Return the `Task` of ordering the real items, which `mask` marks, in these slots.
+
+        The task's `size` counts all the slots, and its `length` those that are not padding.
+        `precedes[i, j]` says that item i must come before item j.
+        """
+        size = len(self.items) + 1 if self.stop else len(self.items)
         item_count = mask.sum()
-        has_stop_action = self.stop & mask.any()
-        length = item_count + has_stop_action
-        precedes = None if precedes is None else self.pairs(precedes)
-        return Task(len(self.items) + self.stop, length, precedes, self.stop)
+        has_stop_action = self.stop & mask.any()  # A set with no items has no stop action either.
+        stop_action_count = has_stop_action.astype(item_count.dtype)
+        length = item_count + stop_action_count
+        slot_precedes = None if precedes is None else self.pairs(precedes)
+        return Task(size, length, slot_precedes, self.stop)
 
     def rows(
         self, by_item: Shaped[Array, "n ..."], at_stop: ArrayLike | None
@@ -58,7 +64,8 @@ class Slots(NamedTuple):
         """
         rows_moved = take(by_items, self.items)
         both_moved = take(rows_moved.T, self.items).T
-        return jnp.pad(both_moved, (int(self.stop), 0))
+        stop_slot_count = 1 if self.stop else 0
+        return jnp.pad(both_moved, (stop_slot_count, 0))  # (before, after), on both axes
 
     def item_in(self, slot: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
         """Return the item in a slot. For the stop action's slot, it is the first real item."""
@@ -79,8 +86,10 @@ class Slots(NamedTuple):
         With a stop action, the -1s that end the order become that action's slot. One more is
         appended, so that an order of all n items stops too.
         """
-        matches = order[:, None] == self.items  # [step, slot]
-        slots = jnp.where(matches.any(1), matches.argmax(1) + self.stop, _NO_SLOT)
+        first_item_slot = 1 if self.stop else 0
+        matches = order[:, None] == self.items  # [step, index into self.items]
+        is_valid = matches.any(1)
+        slots = jnp.where(is_valid, matches.argmax(1) + first_item_slot, _NO_SLOT)
         if not self.stop:
             return slots
         is_item = order != NO_ITEM

@@ -20,7 +20,7 @@ class Ways(NamedTuple):
     """The directions of an `Orders`. The methods take and return orders in reading order.
 
     Attributes:
-        directions: One decoder, or a forward and a backward one. A way is an index into these.
+        directions: One decoder, or a forward and a backward one.
         task: The slots, with the constraints that are part of the distribution.
         backward: Whether a lone direction places the last item first.
         owner: Outside `jax.jit`, compiled programs are shared only among `Ways` with equal owners.
@@ -35,40 +35,45 @@ class Ways(NamedTuple):
     def follow(self, order: Int[Array, " n"], history: str, key: PRNGKeyArray | None) -> Steps:
         """Teacher-force each direction along an order. The results are `[directions, n]`.
 
-        `history` says what each direction reads of the other: its steps along this order ("gold"),
-        its greedy steps ("predicted"), or steps drawn with `key` ("sampled").
+        Each direction reads the steps of the opposite one. `history` says which steps: those along
+        this order ("gold"), greedy ones ("predicted"), or ones drawn with `key` ("sampled").
         """
         slots = jnp.arange(self.task.size)
         order = jnp.where(slots < self.task.length, order, slots)  # The padding stays in place.
         directions = self._constrained_directions()
-        orders = [self._reverse_if_backward(way, order) for way in range(len(directions))]
+        orders = [self._reverse_if_backward(index, order) for index in range(len(directions))]
         states = list(map(unroll, directions, orders))
         if history == "gold":
-            histories = list(map(history_of, directions, orders, states))
-            partners = histories[::-1]  # Each direction reads the other's.
+            own_histories = list(map(history_of, directions, orders, states))
+            histories_to_read = own_histories[::-1]  # Forward reads backward, and the reverse.
         else:
-            partners = self._partner_histories(directions, key if history == "sampled" else None)
+            sampling_key = key if history == "sampled" else None
+            histories_to_read = self._decode_histories_to_read(directions, sampling_key)
         steps = [
-            force(direction, self.task, orders[way], states[way], partners[way])
-            for way, direction in enumerate(directions)
+            force(direction, self.task, orders[index], states[index], histories_to_read[index])
+            for index, direction in enumerate(directions)
         ]
         return _stack(steps)
 
     @compiled_when_eager
     def sample(self, key: PRNGKeyArray) -> tuple[Int[Array, " n"], Float[Array, ""]]:
-        """Draw a direction, and return an order drawn from it, with a score.
+        """Sample an order from each direction, and return one of them at random, with its score.
 
         The score includes the sampling noise. It is `DEAD` if the draw met a dead end.
         """
         direction_key, noise_key = jax.random.split(key)
         directions = self._constrained_directions()
+        histories_to_read = self._decode_histories_to_read(directions)
         drawn = []  # an order and its score for each direction
-        for way, partner in enumerate(self._partner_histories(directions)):
-            alone = with_partner(directions[way], partner)
+        for index, direction in enumerate(directions):
+            # With the opposite direction's greedy history fixed, this one needs no joint search.
+            with_fixed_history = with_partner(direction, histories_to_read[index])
             # A greedy search over logits with Gumbel noise draws a sample.
-            noisy = with_noise(alone, noise_key, self.task.size)
-            (found,) = beam_search([noisy], [self._task_for(way, None)], beam_size=1, compact=True)
-            drawn.append((self._reverse_if_backward(way, found.orders[0]), found.scores[0]))
+            noisy = with_noise(with_fixed_history, noise_key, self.task.size)
+            task = self._task_for(index, precedes=None)  # The direction holds the constraints.
+            (found,) = beam_search([noisy], [task], beam_size=1, compact=True)
+            order = self._reverse_if_backward(index, found.orders[0])
+            drawn.append((order, found.scores[0]))
         if len(drawn) == 1:
             return drawn[0]
         is_backward = jax.random.randint(direction_key, (), 0, 2) == 1
@@ -78,11 +83,11 @@ class Ways(NamedTuple):
     @compiled_when_eager
     def beams(self, k: int, precedes: Bool[Array, "n n"] | None, **options: Any) -> NBest:
         """Return each direction's beam, `[directions, k, n]`. The options are `beam_search`'s."""
-        tasks = [self._task_for(way, precedes) for way in range(len(self.directions))]
+        tasks = [self._task_for(index, precedes) for index in range(len(self.directions))]
         beams = beam_search(self._constrained_directions(), tasks, k, **options)
         in_reading_order = [
-            NBest(self._reverse_if_backward(way, orders), scores)
-            for way, (orders, scores) in enumerate(beams)
+            NBest(self._reverse_if_backward(index, orders), scores)
+            for index, (orders, scores) in enumerate(beams)
         ]
         return _stack(in_reading_order)
 
@@ -92,16 +97,16 @@ class Ways(NamedTuple):
         forward, backward = self.directions
         return _stack([hard_search(forward, backward, self.task, k, compact)])
 
-    def _is_backward(self, way: int) -> bool:
-        """Whether `self.directions[way]` places the last item first."""
-        return way == 1 or self.backward
+    def _is_backward(self, index: int) -> bool:
+        """Whether `self.directions[index]` places the last item first."""
+        return index == 1 or self.backward
 
-    def _reverse_if_backward(self, way: int, order: Int[Array, "... n"]) -> Int[Array, "... n"]:
+    def _reverse_if_backward(self, index: int, order: Int[Array, "... n"]) -> Int[Array, "... n"]:
         """Go from reading order to the sequence in which a direction decodes, or back."""
-        return reverse_order(order, self.task) if self._is_backward(way) else order
+        return reverse_order(order, self.task) if self._is_backward(index) else order
 
-    def _task_for(self, way: int, precedes: Bool[Array, "n n"] | None) -> Task:
-        """Return the task for `self.directions[way]`, with `precedes` as its only constraints.
+    def _task_for(self, index: int, precedes: Bool[Array, "n n"] | None) -> Task:
+        """Return the task for `self.directions[index]`, with `precedes` as its only constraints.
 
         `precedes[i, j]` says that i comes before j in reading order, so a backward direction gets
         the transpose.
@@ -109,9 +114,10 @@ class Ways(NamedTuple):
         if precedes is None:
             return self.task._replace(precedes=None)
         precedes = jnp.asarray(precedes, bool)
-        if self._is_backward(way):
+        if self._is_backward(index):
             # The stop action comes last in both directions, so its column is not transposed.
-            before_stop = precedes & (jnp.arange(self.task.size) == STOP_SLOT) & self.task.stop
+            is_stop_column = jnp.arange(self.task.size) == STOP_SLOT
+            before_stop = precedes & is_stop_column & self.task.stop  # all False without a stop
             between_items = precedes & ~before_stop
             precedes = between_items.T | before_stop
         return self.task._replace(precedes=precedes)
@@ -121,19 +127,20 @@ class Ways(NamedTuple):
         if self.task.precedes is None:
             return list(self.directions)
         return [
-            with_constraints(direction, self._task_for(way, self.task.precedes))
-            for way, direction in enumerate(self.directions)
+            with_constraints(direction, self._task_for(index, self.task.precedes))
+            for index, direction in enumerate(self.directions)
         ]
 
-    def _partner_histories(
+    def _decode_histories_to_read(
         self, directions: list[Direction], key: PRNGKeyArray | None = None
     ) -> list[History | None]:
-        """Let the directions decode with no order to follow, and return for each the other's steps.
+        """Decode in both directions, and return the history that each direction is to read.
 
-        They decode greedily, or by sampling if there is a key. Each gets None if they do not
-        interact.
+        The forward direction reads the backward one's history, and the reverse. The decoding is
+        greedy, or sampled if there is a key. If the directions do not interact, each reads None.
         """
-        if directions[0].trace is None:
+        directions_interact = directions[0].trace is not None
+        if not directions_interact:
             return [None] * len(directions)
         if key is not None:
             keys = jax.random.split(key, len(directions))
@@ -141,14 +148,14 @@ class Ways(NamedTuple):
                 with_noise(direction, own_key, self.task.size)
                 for direction, own_key in zip(directions, keys, strict=True)
             ]
-        tasks = [self._task_for(way, None) for way in range(len(directions))]
+        tasks = [self._task_for(index, precedes=None) for index in range(len(directions))]
         beams = beam_search(directions, tasks, beam_size=1, compact=True)
         orders = [beam.orders[0] for beam in beams]
-        histories = [
+        own_histories = [
             history_of(direction, order, unroll(direction, order))
             for direction, order in zip(directions, orders, strict=True)
         ]
-        return histories[::-1]
+        return own_histories[::-1]
 
 
 def _stack(records: Sequence[PyTree]) -> PyTree:

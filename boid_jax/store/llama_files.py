@@ -145,19 +145,31 @@ def start_tokens(repository: Repository, config: dict[str, Any]) -> list[int]:
     trusted_ids = special_ids or set(id_of_token.values())
     tokenizer_config = _tokenizer_settings(repository)
     for role in ("bos_token", "eos_token"):
-        entry = tokenizer_config.get(role)
-        spelling = entry.get("content") if isinstance(entry, dict) else entry
+        spelling = _spelling_of(role, tokenizer_config)
         if spelling in id_of_token:
             return [id_of_token[spelling]]
-        id_or_ids: Any = config.get(f"{role}_id")
-        configured_ids = id_or_ids if isinstance(id_or_ids, list) else [id_or_ids]
-        for token_id in configured_ids:
+        for token_id in _configured_ids(role, config):
             if token_id in trusted_ids:
                 return [token_id]
     raise UserError(
         f"{repository.name}: nothing says how a text starts; its tokenizer has no bos_token or "
         "eos_token, and its config.json has no bos_token_id or eos_token_id of a special token"
     )
+
+
+def _spelling_of(role: str, tokenizer_config: dict[str, Any]) -> Any:
+    """Return how tokenizer_config.json spells a token such as "bos_token", or None if it has none.
+
+    The file gives either the string itself, or an object that has the string under "content".
+    """
+    entry = tokenizer_config.get(role)
+    return entry.get("content") if isinstance(entry, dict) else entry
+
+
+def _configured_ids(role: str, config: dict[str, Any]) -> list[Any]:
+    """Return the one or more ids that config.json gives a token such as "bos_token", or [None]."""
+    id_or_ids = config.get(f"{role}_id")
+    return id_or_ids if isinstance(id_or_ids, list) else [id_or_ids]
 
 
 def _added_prefix(processor: dict[str, Any]) -> list[int]:
@@ -168,11 +180,12 @@ def _added_prefix(processor: dict[str, Any]) -> list[int]:
     """
     prefix: list[int] = []
     for inner in processor.get("processors", []):
+        # Each processor wraps the output of those before it, so its own prefix goes in front.
         prefix = _added_prefix(inner) + prefix
     for piece in processor.get("single", []):
         if "SpecialToken" not in piece:  # The text itself comes here.
             break
-        spelling = piece["SpecialToken"]["id"]
+        spelling = piece["SpecialToken"]["id"]  # This "id" is a string, such as "<s>".
         prefix += processor["special_tokens"][spelling]["ids"]
     return prefix
 

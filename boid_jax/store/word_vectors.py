@@ -70,20 +70,23 @@ def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.nd
     # The first line's vector sets the width. Later lines cannot, since a word may hold spaces.
     width = 0
 
-    def malformed(number: int) -> UserError:
-        return UserError(f"{path}, line {number}: expected a word and {width or 'some'} numbers")
+    def malformed(line_number: int) -> UserError:
+        count = width or "some"
+        return UserError(f"{path}, line {line_number}: expected a word and {count} numbers")
 
     with files.resolve(path).open("rb") as stream:
         # Decoding is lenient because word2vec may cut a long word in the middle of a character.
-        for number, text in Text(stream, str(path)).lines(lenient=True):
+        for line_number, text in Text(stream, str(path)).lines(lenient=True):
             fields = text.rstrip().split(" ")
-            is_word2vec_header = number == 1 and len(fields) == 2 and "".join(fields).isdigit()
+            is_two_integers = len(fields) == 2 and "".join(fields).isdigit()
+            is_word2vec_header = line_number == 1 and is_two_integers
             if is_word2vec_header or not text.strip():
                 continue
-            width = width or len(fields) - 1
+            if not width:
+                width = len(fields) - 1
             word = " ".join(fields[:-width])
             if not word:
-                raise malformed(number)
+                raise malformed(line_number)
             index = ids.get(word.lower())
             if index is None:
                 continue
@@ -91,7 +94,7 @@ def _from_text(path: os.PathLike[str], vocabulary: list[str]) -> dict[int, np.nd
                 try:
                     found[index] = np.array(fields[-width:], np.float32)
                 except ValueError as error:
-                    raise malformed(number) from error
+                    raise malformed(line_number) from error
     return found
 
 
