@@ -32,7 +32,7 @@ _USUAL_SENTENCE_TOKENS = 32
 # An encoder that reads all of a paragraph as one sequence takes these sizes.
 _SHORTEST_SEQUENCE = 64
 _POSITIONS_PER_SLOT = 16
-_MAX_SPARE_SLOTS = 128
+_MAX_STANDARD_SLOTS = 128  # as many sentences as `Orderer` orders at most
 _SMALLEST_STEP = 32
 _LONG_SEQUENCE = 384
 
@@ -115,15 +115,16 @@ def choose(spec: ModelSpec, decode: DecodeSpec, length: int, count: float, total
     bucket = _search_bucket(spec, decode, length, count)
     is_small_call = total < _PARAGRAPHS_THAT_REPAY_BATCHING and bucket.batch == 1
     if is_small_call or _runs_backbone_on_cpu(spec):
-        return bucket
+        return bucket  # Batching the encoder would not pay, so it takes one paragraph at a time.
 
     sentences_per_call = _ENCODER_SLOTS * backend.current().batch_scale
     largest_encoder_batch = max(1, sentences_per_call // coarse_size(length))
+    largest_bucket = bucket._replace(encoder_batch=largest_encoder_batch)
     # A chunk is the paragraphs that are encoded before any is searched. It is divided evenly among
     # the encoder's calls, so that the last call is not mostly padding.
-    chunk_size = bucket._replace(encoder_batch=largest_encoder_batch).chunk
-    encoder_calls = math.ceil(chunk_size / largest_encoder_batch)
-    return bucket._replace(encoder_batch=math.ceil(chunk_size / encoder_calls))
+    encoder_calls = math.ceil(largest_bucket.chunk / largest_encoder_batch)
+    even_encoder_batch = math.ceil(largest_bucket.chunk / encoder_calls)
+    return bucket._replace(encoder_batch=even_encoder_batch)
 
 
 def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: float) -> Bucket:
@@ -140,16 +141,28 @@ def _search_bucket(spec: ModelSpec, decode: DecodeSpec, length: int, count: floa
     if count == 1 or not repays_compiling:
         return Bucket(coarse_size(length), batch=1, compact=True)
 
-    # Each hypothesis is scored with some of the other direction's hypotheses, its partners.
-    # A `decode.partners` of 0 stands for the whole beam.
-    partners = 1 if spec.partner == "none" else min(beam, decode.partners or beam)
+    hypothesis_pairs = beam * _scorings_per_hypothesis(spec, decode, beam)
     batch = min(
         _MAX_PARAGRAPHS,
         _MAX_HYPOTHESES // beam,
-        _MAX_HYPOTHESIS_PAIRS // (beam * partners),
+        _MAX_HYPOTHESIS_PAIRS // hypothesis_pairs,
         _MAX_SENTENCE_PAIRS // size**2,
     )
     return Bucket(size, max(1, batch) * device.batch_scale, compact=device.padding_is_cheap)
+
+
+def _scorings_per_hypothesis(spec: ModelSpec, decode: DecodeSpec, beam: int) -> int:
+    """Return how many times a step of the search scores each of a beam's `beam` hypotheses.
+
+    If the forward and backward decoders read each other, a hypothesis is scored once with each of
+    the other decoder's best hypotheses. `decode.partners` limits their number, unless it is 0.
+    """
+    decoders_read_each_other = spec.partner != "none"
+    if not decoders_read_each_other:
+        return 1
+    if not decode.partners:
+        return beam
+    return min(beam, decode.partners)
 
 
 def _runs_backbone_on_cpu(spec: ModelSpec) -> bool:
@@ -180,23 +193,38 @@ def _sequence_shape(spec: ModelSpec, sentences: int, tokens: int) -> tuple[int, 
     """Return the padded numbers of sentences and tokens of a paragraph read as one sequence.
 
     The sequence holds the tokens, and one marker token for each padded sentence (a slot). Ever
-    longer sequences are tried until the paragraph fits. The number of slots follows from the
-    sequence's length wherever that gives enough of them, so that few shapes are compiled.
+    longer sequences are tried until the paragraph fits. So that few shapes are compiled, each
+    length has a standard number of slots, which is exceeded only if the paragraph needs more.
     """
-    fewest_slots = coarse_size(sentences)
-    if fewest_slots == _SMALLEST_COARSE_SIZE:
-        length = _SHORTEST_SEQUENCE
-    else:
-        length = _POSITIONS_PER_SLOT * min(fewest_slots, _MAX_SPARE_SLOTS)
-
+    slots_needed = coarse_size(sentences)
+    length = _first_length_to_try(slots_needed)
     while True:
-        slots_for_length = _power_of_two_below(length) // _POSITIONS_PER_SLOT
-        slots = max(fewest_slots, min(slots_for_length, _MAX_SPARE_SLOTS))
+        slots = max(slots_needed, _standard_slots(length))
         room_for_tokens = length - slots
         if room_for_tokens >= tokens:
-            most_tokens_needed = max(tokens, slots * spec.max_tokens)
-            return slots, min(room_for_tokens, most_tokens_needed)
+            break
         length = _next_length(length, in_small_steps=_runs_backbone_on_cpu(spec))
+
+    # Padding is wasted beyond what the slots hold when every sentence has the maximum length.
+    tokens_of_full_slots = slots * spec.max_tokens
+    padded_tokens = min(room_for_tokens, tokens_of_full_slots)
+    return slots, max(tokens, padded_tokens)  # The paragraph's own tokens are never cut here.
+
+
+def _standard_slots(length: int) -> int:
+    """Return the standard number of slots (padded sentences) in a sequence of this length."""
+    slots = _power_of_two_below(length) // _POSITIONS_PER_SLOT
+    return min(slots, _MAX_STANDARD_SLOTS)
+
+
+def _first_length_to_try(slots_needed: int) -> int:
+    """Return the shortest sequence for a paragraph that needs this many slots (padded sentences).
+
+    That is the first length whose `_standard_slots` are enough, or else are at their maximum.
+    """
+    if slots_needed == _SMALLEST_COARSE_SIZE:  # Every sequence gets at least this many slots.
+        return _SHORTEST_SEQUENCE
+    return _POSITIONS_PER_SLOT * min(slots_needed, _MAX_STANDARD_SLOTS)
 
 
 def _next_length(length: int, in_small_steps: bool) -> int:

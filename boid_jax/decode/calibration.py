@@ -73,13 +73,16 @@ def quality(
     `right` says whether each paragraph's order was exactly right. "brier_by_length" is the Brier
     score of a baseline that knows only how often the paragraphs of each length were right.
     """
-    bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
-    # Given a second array, `bincount` sums that array's values within each bin.
-    excess_of_bin = np.bincount(bins, confidences - right)
-    right_share_of_length = np.bincount(lengths, right) / np.maximum(np.bincount(lengths), 1)
-    baseline = right_share_of_length[list(lengths)]
+    last_bin = _BINS - 1  # It also takes a confidence of exactly 1.
+    bins = np.minimum(confidences * _BINS, last_bin).astype(int)
+    # `bincount` sums the `weights` within each bin.
+    overconfidence_of_bin = np.bincount(bins, weights=confidences - right)
+
+    right_of_length = np.bincount(lengths, weights=right)
+    total_of_length = np.bincount(lengths)
+    baseline = np.array([right_of_length[length] / total_of_length[length] for length in lengths])
     return {
-        "calibration_error": float(np.abs(excess_of_bin).sum() / len(right)),
+        "calibration_error": float(np.abs(overconfidence_of_bin).sum() / len(right)),
         "brier": float(np.square(confidences - right).mean()),
         "brier_by_length": float(np.square(baseline - right).mean()),
     }

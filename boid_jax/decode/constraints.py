@@ -47,17 +47,20 @@ def precedence(
         return int(index)
 
     matrix = np.zeros((count, count), bool)
-    others = ~np.eye(count, dtype=bool)
+    sentences = np.arange(count)
     if first is not None:
         first = checked(first, "first")
-        matrix[first] = others[first]
+        matrix[first, sentences != first] = True
     if last is not None:
         last = checked(last, "last")
-        matrix[:, last] |= others[last]
-    for pair in () if before is None else before:
-        if np.shape(pair) != (2,):
-            raise UserError(f"before: expected pairs of indices, and found {pair!r}")
-        matrix[checked(pair[0], "before"), checked(pair[1], "before")] = True
+        matrix[sentences != last, last] = True
+    if before is not None:
+        for pair in before:
+            if np.shape(pair) != (2,):
+                raise UserError(f"before: expected pairs of indices, and found {pair!r}")
+            earlier = checked(pair[0], "before")
+            later = checked(pair[1], "before")
+            matrix[earlier, later] = True
     if not matrix.any():
         return None
     if first is not None and first == last and count > 1:
@@ -118,7 +121,9 @@ def _is_one_pair(item: Any) -> bool:
 def _transitive_closure(rules: Bool[np.ndarray, "n n"]) -> Bool[np.ndarray, "n n"]:
     """Add "i before k" wherever the rules have "i before j" and "j before k" (Warshall)."""
     for middle in range(len(rules)):
-        rules = rules | (rules[:, [middle]] & rules[middle])
+        is_before_middle = rules[:, middle]
+        is_after_middle = rules[middle, :]
+        rules = rules | np.logical_and.outer(is_before_middle, is_after_middle)
     return rules
 
 
@@ -164,11 +169,14 @@ def pad_precedence(
         return None
     batch, slots = shape
     padded = np.zeros((batch, slots, slots), bool)
-    first = 1 if stop else 0
+    first_sentence_slot = 1 if stop else 0
     for row, matrix in enumerate(rules):
         if matrix is not None:
-            sentences = slice(first, first + len(matrix))
+            sentences = slice(first_sentence_slot, first_sentence_slot + len(matrix))
             padded[row, sentences, sentences] = matrix
     if stop:  # A sentence that a constraint names must precede the stop, so it is never left out.
-        padded[:, :, 0] = padded.any(1) | padded.any(2)
+        must_follow_another = padded.any(axis=1)
+        must_precede_another = padded.any(axis=2)
+        stop_slot = 0
+        padded[:, :, stop_slot] = must_follow_another | must_precede_another
     return padded

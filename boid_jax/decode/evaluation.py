@@ -77,8 +77,12 @@ def predict_on_all_devices(
             return on_device.predict(paragraphs[index::count], gates=gates)
 
     shares = parallel_map(predict_share, range(count))
-    # The paragraphs were dealt to the devices in turn. This puts them back in their order.
-    return [shares[row % count][row // count] for row in range(len(paragraphs))]
+    # The paragraphs were dealt to the devices in turn, so the results are collected in turn.
+    predictions = []
+    for row in range(len(paragraphs)):
+        place_in_share, device_index = divmod(row, count)
+        predictions.append(shares[device_index][place_in_share])
+    return predictions
 
 
 def decode_split(
@@ -89,7 +93,7 @@ def decode_split(
     gates: bool = False,
     texts: Sequence[Sequence[str]] | None = None,
 ) -> list[Decoded]:
-    """Shuffle and order every paragraph of a split. Each host does its share, and gets all.
+    """Shuffle and order every paragraph of a split. The hosts share the work and the results.
 
     Args:
         predictor: The model.
@@ -99,7 +103,9 @@ def decode_split(
         gates: Whether to keep BOID's gates, if the model has any.
         texts: The split's sentences as they were written, which a language model needs.
     """
-    gates = gates and predictor.spec.partner != "none"
+    # A gate controls how much one decoder reads of the other, so only such models have gates.
+    decoders_read_each_other = predictor.spec.partner != "none"
+    gates = gates and decoders_read_each_other
 
     def decode_some(indices: list[int]) -> dict[int, Decoded]:
         """Return the results of the paragraphs at these indices of the split, by index."""

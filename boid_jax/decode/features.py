@@ -113,7 +113,10 @@ class PairFeaturiser(Featuriser):
             preferred_pairs: For each paragraph, the pairs to encode first if it has too many.
         """
         rows = len(paragraphs)
-        chosen_indices = list(map(pairs.choose, paragraphs, preferred_pairs or [None] * rows))
+        if not preferred_pairs:
+            preferred_pairs = [None] * rows
+        # A chosen pair is named by the indices of its two sentences, and `gather` gets its tokens.
+        chosen_indices = list(map(pairs.choose, paragraphs, preferred_pairs))
         chosen_pairs = list(map(pairs.gather, paragraphs, chosen_indices))
         chosen_features = self.features(chosen_pairs)
 
@@ -159,8 +162,10 @@ class PairFeaturiser(Featuriser):
         some_rows = np.arange(2 * _FLOAT32_BATCH + 1)
         batch_sizes = {len(batch) for batch in self._batches(some_rows)}
         for width in (SHORT_WIDTH, WIDTH):
+            cut_fields = [field[:width] for field in empty_row]
             for size in batch_sizes:
-                self._run(PackedRow(*(np.tile(field[:width], (size, 1)) for field in empty_row)))
+                batched_fields = [np.stack([field] * size) for field in cut_fields]
+                self._run(PackedRow(*batched_fields))
 
     def features(self, groups: Sequence[Sequence[Pair]]) -> list[Features]:
         """Return the features of each group of pairs, from the cache where it has them."""
@@ -262,13 +267,22 @@ def count_truncated(spec: ModelSpec, lengths: Sequence[int]) -> int:
         if length > spec.max_tokens:
             count += how_many
         elif reads_pairs:
-            other_lengths = np.delete(lengths, lengths.index(length))
-            partner_length = np.median(other_lengths) if len(other_lengths) else 0
-            # A sentence gets the room that its partner leaves, and at least half of the limit.
-            room = max(pairs.PAIR_TOKENS - partner_length, pairs.PAIR_TOKENS // 2)
+            room = _usual_room_in_pair(length, lengths)
             if room < (1 - _NOTABLE_LOSS) * length:
                 count += how_many
     return count
+
+
+def _usual_room_in_pair(length: int, lengths: Sequence[int]) -> float:
+    """Return how many tokens a sentence may keep when paired with another of the median length.
+
+    `length` is the sentence's number of tokens, and `lengths` are those of its whole paragraph.
+    """
+    other_lengths = list(lengths)
+    other_lengths.remove(length)
+    median_length = float(np.median(other_lengths)) if other_lengths else 0
+    # A sentence gets the room that the other one leaves, and at least half of the limit.
+    return max(pairs.PAIR_TOKENS - median_length, pairs.PAIR_TOKENS // 2)
 
 
 def make_featuriser(spec: ModelSpec, params: Params, dtype: str | None = None) -> Featuriser:

@@ -101,13 +101,18 @@ class LanguageModel:
         self._lock = threading.Lock()
 
     def rescore(self, sentences: Sequence[str], candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Return the candidate orders, with this model's opinion blended into the best scores."""
+        """Return the candidate orders of `sentences`, with new scores for the likeliest few.
+
+        A new score blends the candidate's own with this language model's log probability.
+        """
         orders = [candidate.order for candidate in candidates]
 
-        def read(indices: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
-            return self.log_probs(self.tokenise(sentences, [orders[i] for i in indices]))
+        def log_probs_of_orders(indices: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
+            chosen_orders = [orders[i] for i in indices]
+            return self.log_probs(self.tokenise(sentences, chosen_orders))
 
-        scores = self.blend.apply([candidate.score for candidate in candidates], read)
+        own_scores = [candidate.score for candidate in candidates]
+        scores = self.blend.apply(own_scores, log_probs_of_orders)
         return list(map(Candidate, orders, scores.tolist()))
 
     def tokenise(self, sentences: Sequence[str], orders: Sequence[Order]) -> list[list[int]]:
@@ -139,10 +144,11 @@ class LanguageModel:
         longest = max(map(len, texts), default=0)
         if not overflows(longest):
             return texts, 0
-        # This binary search counts the limits 1, 2, ... that fit, which gives the highest of them.
-        limit = bisect.bisect(range(1, longest), False, key=overflows)
+        # This is a binary search for the first of the limits 1, 2, ... where `overflows` is True.
+        lowest_overflowing = bisect.bisect_left(range(longest), True, lo=1, key=overflows)
+        limit = lowest_overflowing - 1
         truncated = sum(len(text) > limit for text in texts)
-        return cut(max(1, limit)), truncated
+        return cut(max(1, limit)), truncated  # Even if nothing fits, no sentence is emptied.
 
     def log_probs(self, texts: Sequence[Sequence[int]]) -> Float[np.ndarray, " texts"]:
         """Return each text's total log probability, given its first token."""
@@ -185,9 +191,12 @@ def _pad_nodes(tree: PrefixTree) -> PrefixTree:
 def _round_up(size: int) -> int:
     """Round a number of tokens up to one of a few sizes, since each size is compiled."""
     sizes_per_doubling = 1 if backend.current().padding_is_cheap else _SIZES_PER_DOUBLING
-    power_of_two_below = buckets.coarse_size(size) // 2
+    power_of_two_above = buckets.coarse_size(size)
+    power_of_two_below = power_of_two_above // 2
+    # The sizes divide the range between those two powers into equal steps.
     step = max(_SMALLEST_STEP, power_of_two_below // sizes_per_doubling)
-    return step * math.ceil(max(1, size) / step)
+    steps = math.ceil(size / step)
+    return step * max(1, steps)  # An empty input is padded too.
 
 
 def _embed(shape: LlamaShape, weights: PyTree, tokens: Int[Array, " nodes"]) -> PyTree:

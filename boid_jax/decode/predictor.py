@@ -262,11 +262,12 @@ class Predictor:
         padded = self._pad(answers, batch.encoded, width=1)
         weights = for_search(self.params)
         gates = jit_cache.run(device_steps.gates, self.spec, weights, batch.encoded, padded)
-        gates = jax.device_get(gates)
-        return [
-            prediction._replace(gates=gates[row, :, : len(batch.queries[row].tokens)])
-            for row, prediction in enumerate(predictions)
-        ]
+        gates = jax.device_get(gates)  # [paragraph, direction, step], with padded steps last
+        with_gates = []
+        for row, prediction in enumerate(predictions):
+            steps = len(batch.queries[row].tokens)  # one for each sentence
+            with_gates.append(prediction._replace(gates=gates[row, :, :steps]))
+        return with_gates
 
     def log_probs(self, paragraph: EncodedBatch, orders: Sequence[Order]) -> list[float]:
         """Return the model's own log probability of some orders of a paragraph.
@@ -330,7 +331,7 @@ class Predictor:
         ]
         if bucket.encoder_batch != bucket.batch:
             encodings = _regroup(encodings, bucket)
-        # After regrouping there may be spare batches, which hold no query and are dropped.
+        # Regrouping may add batches that are all padding. They come last, so `zip` drops them.
         starts = range(0, len(queries), bucket.batch)
         return [
             EncodedBatch(queries[start : start + bucket.batch], encoded)
@@ -355,15 +356,18 @@ class Predictor:
             paragraphs[row] = [query.tokens[index] for index in order]
             if query.preferred_pairs is not None:
                 preferred_pairs[row] = query.preferred_pairs[np.ix_(order, order)]
-            inverse_order = np.argsort(order)
-            source_slots[row, first_slot : first_slot + length] = first_slot + inverse_order
+            sentence_slots = slice(first_slot, first_slot + length)
+            encoded_place_of_sentence = np.argsort(order)  # the inverse of `order`
+            source_slots[row, sentence_slots] = first_slot + encoded_place_of_sentence
 
         most_sentences = max(map(len, paragraphs))
         most_tokens = max(sum(map(len, sentences)) for sentences in paragraphs)
         shape = buckets.encoder_shape(self.spec, most_sentences, most_tokens)
         inputs = jax.device_put(self.featuriser(paragraphs, *shape, preferred_pairs))
         encoded = jit_cache.run(device_steps.encode, self.spec, self.params, inputs)
-        return jit_cache.run(device_steps.select_slots, None, encoded, jax.device_put(source_slots))
+        no_settings = None
+        slots_on_device = jax.device_put(source_slots)
+        return jit_cache.run(device_steps.select_slots, no_settings, encoded, slots_on_device)
 
     def warm_up(self, max_sentences: int, batches: bool, constraints: bool) -> None:
         """Compile ahead of time, by ordering a dummy paragraph of each padded shape.
@@ -405,7 +409,9 @@ class Predictor:
             bucket = buckets.choose(self.spec, self.decode, length, count=count, total=count)
             fewest_tokens = length  # one in each sentence
             most_tokens = length * self.spec.max_tokens
-            for tokens in (fewest_tokens, *range(most_tokens, fewest_tokens, -_WARM_UP_TOKEN_STEP)):
+            # Both ends are tried, and the step is small enough to miss no shape between them.
+            down_from_most = range(most_tokens, fewest_tokens, -_WARM_UP_TOKEN_STEP)
+            for tokens in (fewest_tokens, *down_from_most):
                 encoder_shape = buckets.encoder_shape(self.spec, length, tokens)
                 paragraph = np.array_split(np.zeros(tokens, np.int32), length)
                 dummy_of_shape[bucket, encoder_shape] = bucket, paragraph
@@ -415,12 +421,13 @@ class Predictor:
 def _regroup(encodings: list[Encoded], bucket: Bucket) -> list[Encoded]:
     """Turn batches of `bucket.encoder_batch` paragraphs into batches of `bucket.batch`.
 
-    The last batch is repeated until there are at least `bucket.chunk` rows, so that only one shape
-    is compiled. The result therefore ends with spare batches, which the caller should drop.
+    There are at most `bucket.chunk` paragraphs. The input is padded to at least that many, by
+    repeating its last batch, so that only one shape is compiled. The result may therefore end with
+    batches that are all padding, which the caller should drop.
     """
-    missing = math.ceil(bucket.chunk / bucket.encoder_batch) - len(encodings)
-    full = encodings + [encodings[-1]] * missing
-    joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *full)
+    batches_in_chunk = math.ceil(bucket.chunk / bucket.encoder_batch)
+    padding = [encodings[-1]] * (batches_in_chunk - len(encodings))
+    joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *encodings, *padding)
 
     batch_ends = list(range(bucket.batch, bucket.chunk + 1, bucket.batch))
     leaves, structure = jax.tree.flatten(joined)

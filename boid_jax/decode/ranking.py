@@ -51,8 +51,12 @@ def to_slots(order: Order, size: int, stop: bool) -> list[int]:
     With `stop`, slot 0 is the stop action, which ends the order, and sentence i has slot i + 1.
     Unused slots go last.
     """
-    slots = [index + 1 for index in order] + [0] if stop else list(order)
-    slot_count = size + 1 if stop else size
+    if stop:
+        slots = [index + 1 for index in order] + [0]
+        slot_count = size + 1
+    else:
+        slots = list(order)
+        slot_count = size
     unused = set(range(slot_count)) - set(slots)
     return slots + sorted(unused)
 
@@ -107,10 +111,13 @@ def _agreement(
     def signs(orders: Sequence[Candidate]) -> Float[np.ndarray, "k pairs"]:
         """For each order and pair (i, j): +1 if i is before j, -1 if after, 0 if one is absent."""
         places = np.full((len(orders), length), np.nan)
-        for row, candidate in zip(places, orders, strict=True):
-            row[list(candidate.order)] = np.arange(len(candidate.order))
-        distances = places[:, None, :] - places[:, :, None]
-        return np.nan_to_num(np.sign(distances)).reshape(len(places), -1)
+        for place_of_sentence, candidate in zip(places, orders, strict=True):
+            place_of_sentence[list(candidate.order)] = np.arange(len(candidate.order))
+        # These broadcast to [order, i, j]. An absent sentence's place is NaN, which becomes 0.
+        place_of_i = places[:, :, None]
+        place_of_j = places[:, None, :]
+        pair_signs = np.nan_to_num(np.sign(place_of_j - place_of_i))
+        return pair_signs.reshape(len(orders), -1)
 
     expected_signs = np.zeros(length**2)
     for beam in beams:

@@ -92,8 +92,8 @@ def job_of(model: SavedModel, lesson: Lesson, featuriser: Featuriser) -> jobs.Jo
 def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
     """Return the training settings for adapting a model to new text.
 
-    A pretrained backbone's embeddings are frozen. A sentence encoder with `fit_settings` overrides
-    the defaults by them.
+    By default, a pretrained backbone's embeddings are frozen. The class of the model's sentence
+    encoder may override any default, in its attribute `fit_settings`.
     """
     if epochs is not None and epochs < 1:
         raise UserError(f"epochs is {epochs}, and must be at least 1")
@@ -102,7 +102,8 @@ def _settings(model: SavedModel, epochs: int | None, seed: int) -> TrainSpec:
     backbones = [PurePosixPath(prefix).name for prefix in backbone_prefixes(model.params)]
     frozen = [f"{backbone}/{table}" for backbone in backbones for table in _EMBEDDING_TABLES]
     changes = {"freeze": ",".join(frozen)}
-    changes |= getattr(parts.chosen(model.spec, "sentence_encoder"), "fit_settings", {})
+    encoder_class = parts.chosen(model.spec, "sentence_encoder")
+    changes |= getattr(encoder_class, "fit_settings", {})
     settings = dataclasses.replace(_SETTINGS, **changes)  # type: ignore[arg-type]
     devices = jax.device_count()
     # The batch size is rounded up, so that the devices can share a batch equally.
@@ -152,8 +153,9 @@ def split(
 def _hold_out(paragraphs: _ByTokens, seed: int) -> _ByTokens:
     """Return a random sample of the paragraphs, to validate on."""
     count = min(math.ceil(_VALIDATION_SHARE * len(paragraphs)), _MAX_VALIDATION)
-    ranks = np.random.default_rng(seed).permutation(len(paragraphs))
-    chosen = [key for rank, key in zip(ranks, paragraphs, strict=True) if rank < count]
+    # Each paragraph draws a different number from 0 upwards, and the lowest `count` are chosen.
+    draws = np.random.default_rng(seed).permutation(len(paragraphs))
+    chosen = [key for key, draw in zip(paragraphs, draws, strict=True) if draw < count]
     return {key: paragraphs[key] for key in chosen}
 
 

@@ -151,7 +151,10 @@ def _passing_gains(before: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]
     `before[i, k]` is the log odds that i comes before k. Sentence i gains those for each
     sentence k that it moves ahead of, and loses them for each that it moves behind.
     """
-    # Each row is summed outwards from the diagonal: to the right, and then to the left.
-    moving_later = -np.triu(before, 1).cumsum(1)
-    moving_earlier = np.tril(before, -1)[:, ::-1].cumsum(1)[:, ::-1]
+    against_later = np.triu(before, 1)  # only where k > i
+    against_earlier = np.tril(before, -1)  # only where k < i
+    # To a later place j, sentence i passes k = i + 1 to j. So each row is summed from the left.
+    moving_later = -against_later.cumsum(axis=1)
+    # To an earlier place j, it passes k = i - 1 down to j. So each row is summed from the right.
+    moving_earlier = np.fliplr(np.fliplr(against_earlier).cumsum(axis=1))
     return moving_later + moving_earlier

@@ -44,7 +44,10 @@ def paragraph_of(text: TextInput, where: str, language: str, limited: bool = Tru
 def paragraphs_of(
     texts: Iterable[TextInput], language: str, name: str = "paragraph", limited: bool = True
 ) -> list[Paragraph]:
-    """Return each paragraph's sentences and labels. `name` is what an error calls one."""
+    """Return each paragraph's sentences and labels. `name` is an error's word for a paragraph.
+
+    If `limited`, a paragraph that is too long to order is refused.
+    """
     if isinstance(texts, str):
         raise TypeError(f"expected a list of {name}s, and found one str")
     rows = _items(texts, f"the {name}s", "paragraphs")

@@ -32,13 +32,17 @@ def insert(predictor: Predictor, paragraph: Query, places: list[int]) -> Inserti
     same gap to it, and the first of those places gets the gap's whole probability.
     """
     *text, sentence = paragraph.sentences
-    # A place's gap is the number of `kept` (not blank) sentences before it. The places are taken in
-    # reverse, so that a gap's first place overwrites its later ones.
-    place_of_gap = {bisect.bisect_left(paragraph.kept, place): place for place in reversed(places)}
-    log_probs = _log_probs(predictor, paragraph, list(place_of_gap))
+    first_place_of_gap = {}
+    for place in reversed(places):  # A gap's first place thus overwrites its later ones.
+        # `kept` has the indices of the sentences that are not blank. Count those before `place`.
+        gap = bisect.bisect_left(paragraph.kept, place)
+        first_place_of_gap[gap] = place
+    gaps = list(first_place_of_gap.keys())
+    first_places = list(first_place_of_gap.values())
+    log_probs = _log_probs(predictor, paragraph, gaps)
 
     probabilities = np.zeros(len(text) + 1)
-    probabilities[list(place_of_gap.values())] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
+    probabilities[first_places] = np.exp(log_probs - np.logaddexp.reduce(log_probs))
     place = int(probabilities.argmax())
     sentences = [*text[:place], sentence, *text[place:]]
     return Insertion(place, probabilities.tolist(), sentences, float(probabilities[place]))
@@ -49,14 +53,15 @@ def _log_probs(predictor: Predictor, paragraph: Query, gaps: list[int]) -> Float
     if len(gaps) == 1:  # There is nothing to compare, so any score will do.
         return np.zeros(1)
     count = len(paragraph.tokens)
-    new = count - 1
+    new_sentence = count - 1
     # A long text has too many pairs of sentences to encode them all. Prefer the pairs that can end
     # up adjacent: each sentence with the next, and each with the new one.
     may_be_adjacent = np.eye(count, k=1, dtype=bool)
-    may_be_adjacent[:, new] = True
+    may_be_adjacent[:, new_sentence] = True
     encoded = predictor.encode_one(paragraph._replace(preferred_pairs=may_be_adjacent))
 
-    orders = [(*range(gap), new, *range(gap, new)) for gap in gaps]
+    others = range(new_sentence)
+    orders = [(*others[:gap], new_sentence, *others[gap:]) for gap in gaps]
     candidates = list(map(Candidate, orders, predictor.log_probs(encoded, orders)))
     if predictor.language_model:
         candidates = predictor.language_model.rescore(paragraph.texts, candidates)

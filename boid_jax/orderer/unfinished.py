@@ -70,7 +70,9 @@ def begin_or_resume(
         )
 
     lesson = _prepare(command, model, drop_overlap=True)
-    if not first_model(output, command):
+    # An earlier attempt may have been killed after saving the model, and before the lesson.
+    model_is_saved = first_model(output, command) is not None
+    if not model_is_saved:
         write_model(folder / _FIRST_MODEL, model)
     _write_lesson(folder, lesson)
     return folder, lesson

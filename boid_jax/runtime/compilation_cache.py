@@ -23,7 +23,10 @@ def use_compilation_cache() -> None:
     If our folder cannot be written, the cache stays off.
     """
     values = jax.config.values
-    if values["jax_compilation_cache_dir"] or values[_MIN_SECONDS] != _DEFAULT_MIN_SECONDS:
+    user_set_folder = bool(values["jax_compilation_cache_dir"])
+    # JAX keeps only the programs that took at least this many seconds to compile.
+    user_set_threshold = values[_MIN_SECONDS] != _DEFAULT_MIN_SECONDS
+    if user_set_folder or user_set_threshold:
         return
     folder = files.cache_dir() / "compiled"
     try:

@@ -112,13 +112,15 @@ class Progress(Callback):
             desc="training", total=last_step, initial=step, disable=not is_shown, mininterval=1
         )
         self._unlogged: list[tuple[StepResult, Timing]] = []
-        self._since = time.monotonic()
+        self._last_log_time = time.monotonic()
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
         self._bar.set_postfix_str(f"loss {result.loss:.3f}", refresh=False)
         self._bar.update()
         self._unlogged.append((result, timing))
-        if self._bar.disable and time.monotonic() - self._since > _QUIET_SECONDS:
+        # Where the bar is hidden, a line in the log shows the progress now and then.
+        seconds_since_log = time.monotonic() - self._last_log_time
+        if self._bar.disable and seconds_since_log > _QUIET_SECONDS:
             self._log_speed(step)
 
     def _log_speed(self, step: int) -> None:
@@ -127,7 +129,7 @@ class Progress(Callback):
         The speed leaves out the steps that compiled, unless all of them did.
         """
         steps, self._unlogged = self._unlogged, []
-        self._since = time.monotonic()
+        self._last_log_time = time.monotonic()
         if not steps:
             return
         loss = np.mean([float(result.loss) for result, _ in steps])
@@ -150,7 +152,7 @@ class Progress(Callback):
 
     def validated(self, step: int, score: float, best: float) -> None:
         log.info("step %d: validation %s %.4f (best %.4f)", step, self._criterion, score, best)
-        self._since = time.monotonic()
+        self._last_log_time = time.monotonic()
 
     def finished(self) -> None:
         self._bar.close()

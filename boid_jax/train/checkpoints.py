@@ -79,9 +79,10 @@ def save(folder: epath.Path, step: int, tree: PyTree, notes: dict[str, Any]) -> 
         _remove(target)
         _write(target, leaves, notes, subfolders=[_STATE])
     elif manifest["notes"] != notes or not _are_equal(_read_leaves(target, manifest), leaves):
-        # The files that the manifest lists must never be overwritten. So it is first pointed to a
-        # spare copy, unless a killed run has left it so, and only then is `_STATE` written again.
-        subfolders = [_STATE] if _subfolder(manifest) == _SPARE else [_SPARE, _STATE]
+        # The files that the manifest lists must never be overwritten. So the manifest has to list
+        # a temporary copy, in `_SPARE`, while the usual subfolder, `_STATE`, is written again.
+        lists_temporary_copy = _subfolder(manifest) == _SPARE  # if a run was killed at that point
+        subfolders = [_STATE] if lists_temporary_copy else [_SPARE, _STATE]
         _write(target, leaves, notes, subfolders)
         (target / _SPARE).rmtree()
 

@@ -71,7 +71,9 @@ def train(job: Job, start: Params | Snapshot, callbacks: Sequence[Callback] = ()
     job.precompute()
     snapshot = start if isinstance(start, Snapshot) else first_snapshot(spec, settings, start)
     planned_steps = settings.epochs * job.batches.steps_per_epoch
-    last_step = min(planned_steps, settings.max_steps or planned_steps)
+    last_step = planned_steps
+    if settings.max_steps:  # 0 stands for no limit.
+        last_step = min(planned_steps, settings.max_steps)
     trainer = _Trainer(job, planned_steps, snapshot, callbacks)
     del start, snapshot  # The devices have their own copy of the optimiser's state.
     trainable_count = sum(x.size for x in trainer.best.values())

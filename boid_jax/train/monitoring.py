@@ -68,10 +68,13 @@ class Profiler(Callback):
         self._tracing = False
 
     def started(self, step: int, last_step: int) -> None:
+        """Choose the step at which tracing starts."""
+        start_after_compiling = step + _SKIPPED_STEPS
         # A short run starts tracing sooner, so that the traced steps still fit.
         latest_start = last_step - self._steps
-        start_after_compiling = step + _SKIPPED_STEPS
-        self._first_traced_step = max(step + 1, min(start_after_compiling, latest_start))
+        wanted_start = min(start_after_compiling, latest_start)
+        next_step = step + 1  # The steps up to `step` are over, and cannot be traced.
+        self._first_traced_step = max(next_step, wanted_start)
 
     def stepped(self, step: int, result: StepResult, timing: Timing) -> None:
         if step == self._first_traced_step:
