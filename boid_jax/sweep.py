@@ -94,9 +94,9 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]
     for seed, entry in itertools.product(split_list(flags.seeds), split_presets(flags.presets)):
         preset, settings = split_preset(entry)  # An entry reads PRESET+KEY=VALUE+KEY=VALUE.
         source = f"{flags.config}:{preset}"
-        run_flags = [*shared, *(f"--config.{each}" for each in settings), f"--config.seed={seed}"]
-        for decoding in ["", *split_list(flags.decodings)]:  # "" stands for the training itself.
-            decode_flags = [f"--config.decode.{each}" for each in decoding.split("+") if each]
+        entry_flags = [f"--config.{setting}" for setting in settings]
+        run_flags = [*shared, *entry_flags, f"--config.seed={seed}"]
+        for mode, decode_flags in _modes_and_flags(flags.decodings):
             overrides = run_flags + decode_flags
             request = read_request(source, overrides)
             name = f"{request.config.data.name}_{entry.replace('/', '_')}_seed{seed}"
@@ -105,9 +105,18 @@ def _plan(flags: argparse.Namespace, shared: list[str]) -> Iterator[_Invocation]
             check_same_run(last_stage)
             config = last_stage.recorded
 
-            mode = "eval" if decoding else "train"
             arguments = [f"--config={source}", f"--workdir={workdir}", f"--mode={mode}", *overrides]
-            yield _Invocation(config, workdir, evaluates=bool(decoding), arguments=arguments)
+            yield _Invocation(config, workdir, evaluates=mode == "eval", arguments=arguments)
+
+
+def _modes_and_flags(decodings: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield the `--mode` and the extra flags of a run's training, and then of each evaluation.
+
+    `decodings` lists the evaluations, separated by commas. Each reads KEY=VALUE+KEY=VALUE.
+    """
+    yield "train", []
+    for decoding in split_list(decodings):
+        yield "eval", [f"--config.decode.{setting}" for setting in decoding.split("+") if setting]
 
 
 def _finished_folder(invocation: _Invocation) -> epath.Path | None:

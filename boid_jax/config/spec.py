@@ -110,7 +110,8 @@ class ModelSpec:
 
     def check(self) -> None:
         """Refuse settings that do not go together. `models.parts.check` also asks the parts."""
-        if self.partner != "none" and self.direction != "both":
+        is_boid = self.partner != "none"  # `partner` is what each decoder sees of the other one.
+        if is_boid and self.direction != "both":
             raise UserError(
                 "BOID has two directions: set model.direction=both or model.partner=none"
             )

@@ -24,21 +24,24 @@ def show_examples(config: ConfigDict, workdir: epath.Path) -> None:
     split = "test" if config.train.score_test else "validation"
     held_out = [example.sentences for example in main_source(config.data).read(split)]
     paragraphs = [sentences for sentences in held_out if len(sentences) == _SENTENCES]
-    if not paragraphs:
+    if not paragraphs:  # No paragraph has that length, so take any that can be ordered.
         paragraphs = [sentences for sentences in held_out if len(sentences) > 1]
 
     rng = random.Random(config.seed)
     shuffled = [rng.sample(sentences, len(sentences)) for sentences in paragraphs]
     with warnings.catch_warnings(action="ignore", category=InputWarning):
         results = Orderer.load(workdir).order_batch(shuffled)
-    pairs = sorted(zip(paragraphs, results, strict=True), key=lambda pair: pair[1].confidence)
+    pairs = list(zip(paragraphs, results, strict=True))
+    by_rising_confidence = sorted(pairs, key=lambda pair: pair[1].confidence)
+    surest = by_rising_confidence[-_SHOWN:]
 
     print(f"\nRestored: the {split} paragraphs that the model is surest of, with their true places")
-    for truth, result in pairs[-_SHOWN:]:
+    for truth, result in surest:
         verdict = "Right" if result.sentences == truth else "Wrong"
         print(f"\n{verdict}, with confidence {result.confidence:.2f}:")
         for sentence in result.sentences:
-            print(_numbered(truth.index(sentence) + 1, sentence))
+            true_place = truth.index(sentence) + 1
+            print(_numbered(true_place, sentence))
     right = sum(result.sentences == truth for truth, result in pairs)
     print(f"\nOf all {len(pairs)} such paragraphs, {right / len(pairs):.0%} are exactly right.")
 

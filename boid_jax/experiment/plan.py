@@ -74,8 +74,11 @@ def resolve(
     _log_changes(values, inherited, "as when this run began")
     values |= inherited
 
-    # A recipe for a mixture may be given a single corpus.
-    if buckets or files.is_local(values["data.path"]):
+    def may_read(path: str) -> bool:
+        return buckets or files.is_local(path)
+
+    # If the config is for a mixture but `data.path` holds a single corpus, adapt the config.
+    if may_read(values["data.path"]):
         values |= mixture.if_one_corpus(freeze(values).data)
 
     # To score a saved model takes one stage, with that model's settings.
@@ -85,18 +88,19 @@ def resolve(
         config = freeze(_completed(values, request))
         validate(config)
         decode_spec(config).check(scored)
-        return [Stage(workdir, config, config)]
+        return [Stage(workdir, config, recorded=config)]
 
     # Training may start from a saved model.
     first_model = values["train.init_from"]
-    if first_model and (buckets or files.is_local(first_model)):
+    if first_model and may_read(first_model):
         _check_backbone_flags(values, request, begun)
         values |= _from_bundled_model(values, request)
 
     # An accelerator has defaults of its own.
     if accelerator:
         decided = _set_by_user(request) | inherited.keys()
-        defaults = {key: x for key, x in accelerator_defaults(values).items() if key not in decided}
+        suited = accelerator_defaults(values)
+        defaults = {key: value for key, value in suited.items() if key not in decided}
         _log_changes(values, defaults, "the default on an accelerator")
         values |= defaults
 
@@ -121,8 +125,8 @@ def check_mode(mode: str, hosts: int) -> None:
 
 def accelerator_defaults(values: Settings) -> Settings:
     """Return the changes to a config's values that suit a GPU or a TPU, by dotted key."""
-    suited: Settings = {"train.micro_batch_size": 0}
-    if values["train.shapes"] > _MAX_SHAPES:
+    suited: Settings = {"train.micro_batch_size": 0}  # A device takes its whole share at once.
+    if values["train.shapes"] > _MAX_SHAPES:  # Each batch shape has to be compiled.
         suited["train.shapes"] = _MAX_SHAPES
     if values["model.pretrained"] and values["model.dtype"] == "float32":
         suited["model.dtype"] = "bfloat16"
@@ -158,9 +162,11 @@ def _inherited(values: Settings, request: Request, begun: Settings, scoring: boo
         begun: The record of the run, by dotted key, or {} if none has begun.
         scoring: Whether the command only scores the run's model.
     """
-    same_data = values["data.name"] == begun.get("data.name", values["data.name"])
+    same_data = "data.name" not in begun or values["data.name"] == begun["data.name"]
     same_preset = values["preset"] == begun.get("preset")
-    scores_other_text = scoring and values["data.path"] not in ("", begun.get("data.path"))
+    path = values["data.path"]
+    names_other_text = path != "" and path != begun.get("data.path")
+    scores_other_text = scoring and names_other_text
 
     def carries_over(key: str) -> bool:
         if part_key := part_settings.part_key_of(key):
@@ -263,14 +269,15 @@ def _for_vectors(values: Settings, flags: set[str]) -> Settings:
 def _check_used(values: Settings, request: Request, begun: Settings) -> None:
     """Refuse a flag that changes a key which none of the model's parts reads.
 
-    Such a change in a config file gets only a warning, since one file serves many presets. A value
-    is no change if the resuming run, whose config is `begun`, has it already.
+    Such a change in a config file gets only a warning, since one file serves many presets.
+    `begun` is the config of the run that is resuming, or {}. To repeat one of its values is no
+    change.
     """
+    replaced_defaults = request.chosen  # for each key that the user set, its value before that
     for key, readers in part_settings.unused_keys(values).items():
-        if key not in request.chosen:
+        if key not in replaced_defaults:
             continue
-        default = request.chosen[key]  # `chosen` holds the value that the user's choice replaced.
-        if values[key] == default or values[key] == begun.get(key):
+        if values[key] == replaced_defaults[key] or values[key] == begun.get(key):
             continue
         message = f"{key} has no effect on this model; it is for {', '.join(readers)}"
         if key in request.flags:

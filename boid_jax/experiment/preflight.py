@@ -91,7 +91,8 @@ def check(
 def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
     """Yield the local files and folders that a config names, each with its key."""
     named = [(key, config[key]) for key in _PATH_KEYS]
-    named += [(key, path) for key in _PATH_LIST_KEYS for path in split_list(config[key])]
+    for key in _PATH_LIST_KEYS:
+        named += [(key, path) for path in split_list(config[key])]
     if config.data.mixture:
         named += [("data.mixture", data.path) for data in mixture.sections(config.data).values()]
     backbone = config.model.pretrained
@@ -99,7 +100,8 @@ def _local_paths(config: ConfigDict) -> Iterator[tuple[str, Path]]:
     if is_folder:  # Anything else is the name of a model on Hugging Face.
         named.append(("model.pretrained", backbone))
     for key, path in named:
-        if path not in ("", "bundled") and files.is_local(path) and not path.startswith(DOWNLOAD):
+        is_provided_by_us = path == "bundled" or path.startswith(DOWNLOAD)
+        if path and not is_provided_by_us and files.is_local(path):
             yield key, Path(path)
 
 
@@ -146,8 +148,11 @@ def _check_copied(name: str, path: Path, on_hosts: set[Path]) -> None:
     `on_hosts` has the files that are copied, and `name` is what the message calls the path. Hidden
     files in a folder are ignored.
     """
-    files_inside = [file for file in path.rglob("[!.]*") if file.is_file()]
-    for file in sorted(files_inside or [path]):
+    not_hidden = path.rglob("[!.]*")
+    needed = [file for file in not_hidden if file.is_file()]
+    if not needed:  # The path is a single file, or an empty folder.
+        needed = [path]
+    for file in sorted(needed):
         # Git may track a link whose target is outside the checkout, and the hosts lack that target.
         is_copied = file in on_hosts and file.resolve().is_relative_to(Path.cwd())
         if not is_copied:

@@ -54,15 +54,17 @@ def stages_of(values: Settings, workdir: epath.Path) -> list[Stage]:
         folder = workdir / tuning.NAME
         tuning_values = part_settings.without_own_settings(values) | tuning.settings(values)
         config = _earlier_stage_config(tuning_values)
-        stages.append(Stage(folder, config, config, section=tuning.NAME, steps=steps))
+        stages.append(Stage(folder, config, recorded=config, section=tuning.NAME, steps=steps))
         next_values["train.init_from"] = str(folder)
 
     if values["train.pretrain_epochs"]:
         if changes := _pretraining_settings(values):
             folder = workdir / _PRETRAIN
             config = _earlier_stage_config(next_values | changes)
-            inner_path_keys = ("train.init_from",) if stages else ()
-            stages.append(Stage(folder, config, config, inner_path_keys=inner_path_keys))
+            # After tuning, `train.init_from` is a path inside the workdir, and moves with it.
+            follows_tuning = bool(stages)
+            inner_path_keys = ("train.init_from",) if follows_tuning else ()
+            stages.append(Stage(folder, config, recorded=config, inner_path_keys=inner_path_keys))
             next_values["train.init_from"] = str(folder)
         next_values["data.extra_paths"] = ""  # The extra corpora are for pretraining alone.
 
@@ -88,7 +90,8 @@ def _on_leftovers(values: Settings) -> Settings:
     """Return the settings to pretrain on the paragraphs of a mixture that the last stage omits.
 
     There are many of those, so the stage is made cheap. It decodes in one direction only, and with
-    `data.unread` the backbone computes no features of sentence pairs.
+    `data.unread` the backbone computes no features of sentence pairs. It compiles twice as many
+    batch shapes, so that its batches have less padding.
     """
     return {
         "data.unread": True,
@@ -110,7 +113,8 @@ def _on_extra_corpora(values: Settings) -> Settings:
     each paragraph that overlaps a held-out split of any corpus, the run's own included.
     """
     first, *others = split_list(values["data.extra_paths"])
-    own_corpus = values["data.path"] or DOWNLOAD + values["data.name"]
+    own_download = DOWNLOAD + values["data.name"]  # A standard data set has no path.
+    own_corpus = values["data.path"] or own_download
     excluded = [own_corpus, *others, *split_list(values["data.exclude_paths"])]
     options = options_for_others(values["data.language"], values["data.field"])
     data = dataclasses.asdict(options) | {
@@ -120,6 +124,7 @@ def _on_extra_corpora(values: Settings) -> Settings:
         "drop_overlap": True,
         "extra_paths": ",".join(others),
         "exclude_paths": ",".join(excluded),
-        "held_out_only": (own_corpus,),  # It is never excluded whole, even if unsplit.
+        # Of the run's own corpus, exclude only the held-out text, even if its files are not split.
+        "held_out_only": (own_corpus,),
     }
     return dict(flatten({"data": data})) | {"train.epochs": values["train.pretrain_epochs"]}

@@ -228,15 +228,18 @@ def _feature_statistics(spec: ModelSpec, params: dict, corpus: Corpus) -> dict[s
     These are the mean and the spread of its features, and for int8 the RMS of its activations.
     """
     sample = []
-    for index in np.linspace(0, len(corpus.train) - 1, _FEATURE_SAMPLE).astype(int):
+    evenly_spaced = np.linspace(0, len(corpus.train) - 1, _FEATURE_SAMPLE).astype(int)
+    for index in evenly_spaced:
         paragraph = corpus.train[index]
-        first_pair = pairs.gather(paragraph, pairs.choose(paragraph))[0]
-        sample.append(first_pair)
+        pair_indices = pairs.choose(paragraph)
+        sentence_pairs = pairs.gather(paragraph, pair_indices)
+        sample.append(sentence_pairs[0])
 
     statistics: dict = {}
     if spec.dtype == "int8":
         statistics = precision.activation_rms(spec, params, sample[::_ACTIVATION_STRIDE])
-    (features,) = PairFeaturiser(spec, params | statistics).features([sample])
+    featuriser = PairFeaturiser(spec, params | statistics)
+    (features,) = featuriser.features(groups=[sample])  # [pair, feature]
     features = features.astype(np.float32)
     statistics[BACKBONE + "centre"] = features.mean(0)
     statistics[BACKBONE + "spread"] = features.std(0) + _MIN_SPREAD
@@ -286,7 +289,10 @@ def _placed_backbone(spec: ModelSpec, backbone: dict) -> dict:
     later, so that the rest of the model learns from the features that it will be served with.
     """
     weights = inventory(spec)
-    never_trains = weights.fixed.issuperset(weights.pretrained)
+    backbone_name_by_path = weights.pretrained
+    never_trains = all(path in weights.fixed for path in backbone_name_by_path)
     if never_trains:
         backbone = quantisation.restore(quantisation.shrink(backbone))
-    return {path: backbone[name] for path, name in weights.pretrained.items() if name in backbone}
+    return {
+        path: backbone[name] for path, name in backbone_name_by_path.items() if name in backbone
+    }

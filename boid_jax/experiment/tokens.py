@@ -71,11 +71,12 @@ def open_corpus(
     if config.data.mixture and tokenizer is None:
         raise UserError("data.mixture needs one tokenizer for all: set model.pretrained")
 
-    def locate(data: ConfigDict, index: int) -> _Arrays:
-        kept = _kept_in_place_of_files(config.data, data, index, workdir)
-        return kept or _arrays_for_training(Preparation(data, spec, tokenizer), workdir)
+    def locate_arrays(corpus_data: ConfigDict, corpus_index: int) -> _Arrays:
+        """Find one corpus's token arrays. In a mixture, each corpus has its own `data` section."""
+        kept = _kept_in_place_of_files(config.data, corpus_data, corpus_index, workdir)
+        return kept or _arrays_for_training(Preparation(corpus_data, spec, tokenizer), workdir)
 
-    corpus = _open_all(config.data, spec, workdir, locate, mix)
+    corpus = _open_all(config.data, spec, workdir, locate_arrays, mix)
     if config.data.mixture:  # `mix` has augmented each of its corpora.
         return corpus
     augmented = augmentation.for_training(corpus.train, spec, corpus.tokenizer)
@@ -101,13 +102,15 @@ def open_held_out(
         mix: Joins the corpora, if the config names a mixture.
     """
 
-    def locate(data: ConfigDict, index: int) -> _Arrays:
-        kept = _kept_in_place_of_files(config.data, data, index, run)
-        return kept or _arrays_for_scoring(data, spec, tokenizer, run)
+    def locate_arrays(corpus_data: ConfigDict, corpus_index: int) -> _Arrays:
+        """Find one corpus's token arrays. In a mixture, each corpus has its own `data` section."""
+        kept = _kept_in_place_of_files(config.data, corpus_data, corpus_index, run)
+        return kept or _arrays_for_scoring(corpus_data, spec, tokenizer, run)
 
-    corpus = _open_all(config.data, spec, workdir, locate, mix)
-    training_paragraphs = corpus.summary["train"].get("kept")
-    if training_paragraphs:  # The run trained on these arrays, and counted the overlap then.
+    corpus = _open_all(config.data, spec, workdir, locate_arrays, mix)
+    # Arrays that are made only for scoring have no training paragraphs.
+    training_paragraph_count = corpus.summary["train"].get("kept")
+    if training_paragraph_count:  # The run trained on these arrays, and counted the overlap then.
         return corpus
     summary = dict(corpus.summary)
     seen = hosts.on_primary(lambda: _count_seen(corpus, run))
@@ -200,7 +203,9 @@ def _kept_in_place_of_files(
         log.info("%s is gone, so this run reads its own tokens", missing[0])
         return arrays
     kept_digest = _main_digest(folder)
-    if _digest_now(data) != kept_digest and _digest_of_former_splits(data) == kept_digest:
+    reads_differently_now = _digest_now(data) != kept_digest
+    # If the former rules for splits still give the kept digest, the files have not changed.
+    if reads_differently_now and _digest_of_former_splits(data) == kept_digest:
         log.info("%s is now divided differently; this run keeps its own splits", data.path)
         return arrays
     return None
@@ -214,12 +219,14 @@ def _kept_for_training(
     `record` is the run's config.json, and `index` chooses among the corpora of a mixture.
     """
     summary = record["data_summary"]
-    digest_of_folder = {folder: _main_digest(folder) for folder in _kept_folders(workdir)}
+    folders_by_digest: dict[str, list[epath.Path]] = {}
+    for folder in _kept_folders(workdir):
+        folders_by_digest.setdefault(_main_digest(folder), []).append(folder)
     corpus_digest = summary["source_hashes"][index]
-    same_text = [folder for folder, digest in digest_of_folder.items() if digest == corpus_digest]
+    same_text = folders_by_digest.get(corpus_digest, [])
     # A command that failed before its first checkpoint may have left other tokens of the same text,
     # so the folders that the record names are tried first.
-    recorded_names = _recorded_names(digest_of_folder, summary)
+    recorded_names = _recorded_names(folders_by_digest, summary)
     recorded = [folder for folder in same_text if folder.name in recorded_names]
     others = [folder for folder in same_text if folder not in recorded]
     for folder in recorded + others:
@@ -229,7 +236,7 @@ def _kept_for_training(
 
 
 def _recorded_names(
-    digest_of_folder: dict[epath.Path, str], recorded: dict[str, Any]
+    folders_by_digest: dict[str, list[epath.Path]], recorded: dict[str, Any]
 ) -> tuple[str, ...]:
     """Return the names of the folders of token arrays that a run trained on, one for each corpus.
 
@@ -237,24 +244,24 @@ def _recorded_names(
     fingerprint of all the names, so combinations of names are tried until one gives it.
 
     Args:
-        digest_of_folder: The run's kept folders, each with the digest of its corpus's files.
+        folders_by_digest: The run's kept folders, grouped by the digest of their corpus's files.
         recorded: The run's `data_summary`.
     """
-    candidates_by_corpus = [
-        [folder.name for folder, digest in digest_of_folder.items() if digest == corpus_digest]
-        for corpus_digest in recorded["source_hashes"]
-    ]
+    candidates_by_corpus = []
+    for corpus_digest in recorded["source_hashes"]:
+        folders = folders_by_digest.get(corpus_digest, [])
+        candidates_by_corpus.append([folder.name for folder in folders])
     for names in itertools.product(*candidates_by_corpus):
         if files.fingerprint(list(names)) == recorded["hash"]:
             return names
-    return (recorded["hash"],)
+    return (recorded["hash"],)  # No combination fits, so take it for a run on one corpus.
 
 
 def _names_the_same_text(data: ConfigDict, recorded: dict[str, Any]) -> bool:
     """Whether a `data` section names the same files as a run's record, to be read the same way."""
-    # Empty paths match too. After pretraining on the extra corpora, the last stage's config has
-    # none, while its record still lists them.
-    if data.extra_paths not in ("", recorded["extra_paths"]):
+    # An empty `extra_paths` matches any record: after pretraining on the extra corpora, the last
+    # stage trains without them, while its record still lists them.
+    if data.extra_paths != "" and data.extra_paths != recorded["extra_paths"]:
         return False
     return all(data[key] == recorded[key] for key in _WHICH_TEXT if key in recorded)
 
@@ -296,7 +303,7 @@ def _arrays_for_training(preparation: Preparation, workdir: epath.Path) -> _Arra
     kept = workdir / "tokens" / preparation.hash
     if is_whole(kept):
         return _Arrays(preparation.hash, kept)
-    if record := previous_record(workdir):
+    if record := previous_record(workdir):  # A run that resumes needs the tokens it began with.
         folder = _recover(preparation, record, workdir)
     else:
         folder = preparation.prepare()

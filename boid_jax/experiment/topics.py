@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from boid_jax.data.arrays import Split
 
 _MAX_PARAGRAPHS = 20_000
+_MIN_TOTAL = 1e-300  # This avoids a division by zero.
 
 
 def fit_topics(
@@ -28,14 +29,16 @@ def fit_topics(
 
     # Each token of a content word adds 1 to the count at [its paragraph, its word].
     word_of_token = np.concatenate(paragraphs)
-    paragraph_of_token = np.repeat(np.arange(len(paragraphs)), list(map(len, paragraphs)))
+    token_counts = [len(paragraph) for paragraph in paragraphs]
+    paragraph_of_token = np.repeat(np.arange(len(paragraphs)), token_counts)
+    one_if_content = is_content[word_of_token].astype(float)
     counts = sparse.csr_matrix(
-        (is_content[word_of_token].astype(float), (paragraph_of_token, word_of_token)),
+        (one_if_content, (paragraph_of_token, word_of_token)),
         shape=(len(paragraphs), len(vocabulary)),
     )
     counts.eliminate_zeros()
 
     lda = LatentDirichletAllocation(topics, random_state=seed).fit(counts)
-    weights = lda.exp_dirichlet_component_.T
-    totals = np.maximum(weights.sum(1, keepdims=True), 1e-300)
+    weights = lda.exp_dirichlet_component_.T  # [word, topic]
+    totals = np.maximum(weights.sum(axis=1, keepdims=True), _MIN_TOTAL)
     return (is_content[:, None] * weights / totals).astype(np.float32)

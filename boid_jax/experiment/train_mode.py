@@ -58,12 +58,12 @@ def train(stages: list[Stage]) -> dict[str, Any]:
                 check_same_run(stage)
 
         hosts.on_primary(claim_workdir)
-        for number, stage in enumerate(stages, 1):
+        for index, stage in enumerate(stages):
             if len(stages) > 1:
-                log.info("stage %d of %d: %s", number, len(stages), stage.folder)
-            later_stages = stages[number:]
+                log.info("stage %d of %d: %s", index + 1, len(stages), stage.folder)
+            later_stages = stages[index + 1 :]
             has_finished = hosts.on_primary(functools.partial(_has_finished, stage.folder))
-            if later_stages and has_finished:
+            if later_stages and has_finished:  # The last stage always runs, to give the report.
                 log.info("finished already")
             else:
                 report = _train_stage(stage, later_stages)
@@ -105,7 +105,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
             train_spec(config),
             first_weights=lambda: start.first_weights(config, spec, corpus, saved, repository),
         )
-        if not record:
+        if not record:  # A stage that resumes keeps its old record until it has saved new steps.
             hosts.on_primary(write_record)
         job = task.make_job(stage, spec, corpus, training.frozen)
         callbacks = [_BeforeNewWork(discard_outdated_results), *_monitors(stage, job)]
@@ -114,6 +114,7 @@ def _train_stage(stage: Stage, later_stages: list[Stage]) -> dict[str, Any]:
 
     # Calibrate the best weights on the validation split, save them, and score them.
     validation = job.validation.decoded(weights)
+    # Saving without scoring the test split would delete the test results of an earlier command.
     if not config.train.score_test and hosts.on_primary(lambda: _has_test_scores(folder)):
         log.info("%s has scored its test split, and its results stay as they are", folder)
         return {"validation": evaluation.scores(validation)}
@@ -164,7 +165,11 @@ def _saved_weights_if_checkpoints_lost(stage: Stage, record: dict[str, Any]) -> 
 
 
 def _restart(folder: epath.Path) -> None:
-    """Make a later stage start afresh, since it began from a model that is now training further."""
+    """Discard the checkpoints and scores of the stage in a folder, so that it starts afresh.
+
+    This is for when an earlier stage, which had paused, trains further. The stage in `folder` began
+    from the model that was saved at the pause, and that model is now out of date.
+    """
     if previous_record(folder):
         log.info("%s began from this stage's pause, and will start afresh", folder)
         (folder / "metrics.json").unlink(missing_ok=True)

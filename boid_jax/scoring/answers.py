@@ -149,11 +149,17 @@ def _find_answers(text: str, name: str, asked: Collection[str]) -> dict[str, lis
     if len(known) < len(answers) / 2:
         raise UserError(f"{name}: most of its ids are not in the key; is it another shuffle's?")
 
-    # Keep each question's first answer: in reverse, an earlier answer overwrites a later one.
-    first = {answer.id: answer for answer in reversed(known)}
-    found = {key: answer.indices for key, answer in first.items() if answer.indices is not None}
-    unread_lines += [answer.line for answer in first.values() if answer.indices is None]
-    # An unread line may be chatter, so no more answers count as lost than questions lack one.
+    first_answers: dict[str, _Answer] = {}
+    for answer in known:
+        first_answers.setdefault(answer.id, answer)
+    found = {}
+    for question, answer in first_answers.items():
+        if answer.indices is None:
+            unread_lines.append(answer.line)
+        else:
+            found[question] = answer.indices
+
+    # An unread line is a lost answer or chatter. Only an unanswered question can have lost one.
     unanswered = len(asked) - len(found)
     lost = min(len(unread_lines), unanswered)
     if lost > len(found):
@@ -168,7 +174,7 @@ def _find_answers(text: str, name: str, asked: Collection[str]) -> dict[str, lis
             len(set(unread_lines)),
             min(unread_lines),
         )
-    if extra := len(answers) - len(first):
+    if extra := len(answers) - len(first_answers):
         log.warning("warning: %s: ignored %d answer(s) with an unknown or repeated id", name, extra)
     return found
 
@@ -227,4 +233,7 @@ def _parse_indices(written: Any) -> list[int] | None:
     if written in (None, "", []):
         return []
     numbers = map(float, _NUMBER.findall(str(written)))
-    return [int(number) for number in numbers if number.is_integer()] or None
+    whole_numbers = [int(number) for number in numbers if number.is_integer()]
+    if not whole_numbers:
+        return None
+    return whole_numbers

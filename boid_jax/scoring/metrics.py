@@ -88,9 +88,10 @@ def _row(order: Sequence[int], length: int) -> _Row:
     rising = _longest_rising(without_intruders)
     in_place = sum(place == position for place, position in enumerate(order))
     pairwise_recall = agreeing / _pair_count(length)
+    is_perfect_match = count == length and in_place == length
     return _Row(
         tau=2 * pairwise_recall - 1,
-        pmr=in_place == length == count,
+        pmr=is_perfect_match,
         acc_macro=in_place / length,
         head=count > 0 and order[0] == 0,
         tail=count > 0 and order[-1] == length - 1,
@@ -234,17 +235,18 @@ def oracle(n_best: Sequence[Sequence[Outcome]], beam_size: int) -> dict[str, dic
     """
     sizes = [2**power for power in range(beam_size.bit_length())]
     names = ("tau", "pmr", "pairwise_f", "lsr_f")
-    means = np.zeros((len(names), len(sizes)))
+    means = np.zeros((len(names), len(sizes)))  # [score, size]
     for outcomes in n_best:
         scores = summarise(table(outcomes[: sizes[-1]]))
         by_rank = [scores[name] for name in names]  # [score, rank of the order]
         best_so_far = np.maximum.accumulate(by_rank, axis=1)
-        last_ranks = np.minimum(sizes, len(outcomes)) - 1  # A short paragraph has few orders.
-        means += best_so_far[:, last_ranks] / len(n_best)
-    return {
-        str(size): dict(zip(names, means[:, i].tolist(), strict=True))
-        for i, size in enumerate(sizes)
-    }
+        available = np.minimum(sizes, len(outcomes))  # A short paragraph has few orders.
+        best_at_each_size = best_so_far[:, available - 1]
+        means += best_at_each_size / len(n_best)
+    result = {}
+    for size, means_at_size in zip(sizes, means.T.tolist(), strict=True):
+        result[str(size)] = dict(zip(names, means_at_size, strict=True))
+    return result
 
 
 def show(name: str, value: float, interval: Sequence[float] = (), sign: str = "") -> str:

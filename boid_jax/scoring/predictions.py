@@ -98,8 +98,10 @@ def paired(runs: dict[str, Predictions]) -> list[list[Outcome]]:
     """
     (first_name, first), *others = runs.items()
     for name, run in others:
-        if unmatched := paragraphs_of(first) ^ paragraphs_of(run):
-            (paragraph_id, _repeat), _length = min(unmatched)
+        in_only_one = paragraphs_of(first) ^ paragraphs_of(run)
+        if in_only_one:
+            example_key, _length = min(in_only_one)
+            paragraph_id, _earlier_occurrences = example_key
             raise UserError(
                 f"{first_name} and {name} must hold the same paragraphs, but id {paragraph_id!r} "
                 "is missing from one or has another length"

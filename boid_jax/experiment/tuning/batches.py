@@ -56,17 +56,17 @@ class PairBatches:
         ends = np.full((len(rows), cross_encoder.SLOTS, _ENDS), UNKNOWN, np.float32)
         packed_rows = []
         seeds: list[int] = []
-        for index, row in enumerate(rows):
-            pair_by_seed = self._fill_row(step, row)
+        for local_row, global_row in enumerate(rows):
+            pair_by_seed = self._fill_row(step, global_row)
             seeds += pair_by_seed.keys()
             tokens = [pair.tokens for pair in pair_by_seed.values()]
             packed_rows.append(cross_encoder.pack_row(tokens, self.shape))
             for slot, pair in enumerate(pair_by_seed.values()):
-                relations[index, slot, pair.relation] = 1
-                ends[index, slot] = (*pair.a.ends, *pair.b.ends)
+                relations[local_row, slot, pair.relation] = 1
+                ends[local_row, slot] = (*pair.a.ends, *pair.b.ends)
 
-        inputs = jax.tree.map(lambda *by_row: np.stack(by_row), *packed_rows)
-        is_real = np.ones(len(rows), bool)
+        inputs = jax.tree.map(lambda *field_of_each_row: np.stack(field_of_each_row), *packed_rows)
+        is_real = np.ones(len(rows), bool)  # No row is padding.
         batch = Batch(inputs, PairLabels(relations, ends), np.array(rows, np.int32), is_real)
         return batch, seeds
 
@@ -113,17 +113,18 @@ class DistilledBatches:
         batch, seeds = self._batches.with_seeds(step, rows)
         # The same seeds draw the same sentence pairs again, in the teacher's tokens.
         teachers_pairs = [self._sampler.draw(seed).tokens for seed in seeds]
-        (features,) = self._featuriser.features([teachers_pairs])
+        (features,) = self._featuriser.features(groups=[teachers_pairs])  # [pair, feature]
 
         # A row has several slots for pairs, and an empty slot has no relation.
         has_pair = batch.targets.relations.any(-1)  # [row, slot]
         by_slot = np.zeros((*has_pair.shape, features.shape[-1]), np.float32)
-        by_slot[has_pair] = features
+        by_slot[has_pair] = features  # The seeds list the pairs row by row, as the mask does.
         predicted = jax.device_get(jit_cache.run(_probabilities, self._spec, self._params, by_slot))
 
         def blend(true: np.ndarray, teachers: np.ndarray) -> np.ndarray:
             is_known = has_pair[..., None] & (true != UNKNOWN)
-            return np.where(is_known, true + _TEACHER_WEIGHT * (teachers - true), true)
+            towards_teacher = true + _TEACHER_WEIGHT * (teachers - true)
+            return np.where(is_known, towards_teacher, true)
 
         return batch._replace(targets=jax.tree.map(blend, batch.targets, predicted))
 

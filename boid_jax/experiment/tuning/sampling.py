@@ -97,17 +97,18 @@ def paragraph_weights(corpus: Corpus, shares: dict[str, int | None]) -> Float[np
     for source, length in zip(sources, split.lengths.tolist(), strict=True):
         sentence_counts[source] += length
 
-    corpus_totals: dict[str, float] = collections.defaultdict(float)
-    for (corpus_name, _), count in sentence_counts.items():
-        corpus_totals[corpus_name] += count**_SOURCE_POWER
+    damped_sizes = {source: count**_SOURCE_POWER for source, count in sentence_counts.items()}
+    damped_totals: dict[str, float] = collections.defaultdict(float)  # by corpus
+    for (corpus_name, _), size in damped_sizes.items():
+        damped_totals[corpus_name] += size
 
-    sentence_weights = {}
-    for source, count in sentence_counts.items():
+    weight_per_sentence = {}
+    for source, size in damped_sizes.items():
         corpus_name, _ = source
-        weight = corpus_weights[corpus_name] * count**_SOURCE_POWER / corpus_totals[corpus_name]
-        sentence_weights[source] = weight / count
+        source_weight = corpus_weights[corpus_name] * size / damped_totals[corpus_name]
+        weight_per_sentence[source] = source_weight / sentence_counts[source]
 
-    weights = np.array([sentence_weights[source] for source in sources]) * split.lengths
+    weights = np.array([weight_per_sentence[source] for source in sources]) * split.lengths
     return weights / weights.sum()
 
 
@@ -121,9 +122,8 @@ class PairSampler:
         self._shuffle_words = WordShuffler(corpus.tokenizer)
         corpus_names = corpus.origins.get("train", ())  # one for each paragraph of a mixture
         self._not_english = {i for i, name in enumerate(corpus_names) if name in corpus.foreign}
-        # `searchsorted` on cumulative probabilities turns a uniform number into a weighted choice.
-        self._paragraph_bounds = np.cumsum(paragraph_weights(corpus, shares))[:-1]
-        self._kind_bounds = np.cumsum(list(_KINDS.values()))[:-1]
+        self._paragraph_bounds = _choice_bounds(paragraph_weights(corpus, shares))
+        self._kind_bounds = _choice_bounds(list(_KINDS.values()))
         self._documents = documents.group_by_document(corpus.train.ids)
         self._sources = documents.group_by_source(corpus.train.ids)
 
@@ -222,6 +222,15 @@ def _one_of(sentences: list[Sentence], rng: np.random.Generator) -> Segment:
     return _segment(sentences, int(rng.integers(len(sentences))))
 
 
+def _choice_bounds(probabilities: np.ndarray | list[float]) -> np.ndarray:
+    """Return the points that cut the range from 0 to 1 into a piece for each probability.
+
+    `bounds.searchsorted(rng.random())` then draws an index with those probabilities.
+    """
+    piece_ends = np.cumsum(probabilities)
+    return piece_ends[:-1]  # The last piece ends at 1, and needs no cut.
+
+
 def _two_of(
     sentences: list[Sentence], rng: np.random.Generator, adjacent: bool = False
 ) -> LabelledPair:
@@ -229,12 +238,13 @@ def _two_of(
     first = int(rng.integers(len(sentences) - 1))
     second = first + 1
     if not adjacent:
-        # Moving one of the neighbours outwards to a random place makes all pairs equally likely.
+        # A random sentence replaces the neighbour on its side. All pairs are equally likely: (i, j)
+        # comes either from the neighbours (i, i + 1) and j, or from (j - 1, j) and i.
         place = int(rng.integers(len(sentences)))
         if place <= first:
             first = place
         else:
             second = place
-    between = second - first - 1
-    relation = _BY_SENTENCES_BETWEEN.get(between, Relation.FURTHER_ON)
+    sentences_between = second - first - 1
+    relation = _BY_SENTENCES_BETWEEN.get(sentences_between, Relation.FURTHER_ON)
     return LabelledPair(_segment(sentences, first), _segment(sentences, second), relation)

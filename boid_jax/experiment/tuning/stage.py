@@ -22,7 +22,7 @@ def settings(values: Settings) -> Settings:
         "data.max_held_out": values["tune.max_held_out"],
         "model.sentence_encoder": _ENCODER,
         "model.paragraph_encoder": "none",
-        "model.decoder": "judged",
+        "model.decoder": "judged",  # It has no weights, and scores orders by the head's logits.
         "model.direction": "forward",
         "model.partner": "none",
         "model.dtype": values["tune.dtype"],
@@ -32,6 +32,7 @@ def settings(values: Settings) -> Settings:
         "train.max_steps": 0,
         "train.pretrained_learning_rate": values["tune.learning_rate"],
         "train.learning_rate": 1e-4,
+        # "centre" and "spread" are the measured mean and deviation of the backbone's features.
         "train.freeze": "bert/words,backbone/centre,backbone/spread",
         "train.weight_decay": 0.01,
         "train.eval_every": values["tune.eval_every"],
