@@ -83,8 +83,9 @@ def _step_columns(
 ) -> dict[str, Float[np.ndarray, " n"]]:
     """Return a table's columns by heading, with a row for each of the `length` ordered sentences.
 
-    Each direction of decoding has a column for the probability with which it chose the sentence.
-    If it reads the other direction's history, a second column has the weight that it gave to that.
+    Each direction of decoding has a column such as "P, forward", with the probability of choosing
+    the row's sentence. A model whose two decoders interact also has columns such as
+    "Gate, forward", with the weight that the forward decoder gave to the backward one's history.
     """
     columns = {}
     for index, direction in enumerate(spec.directions):

@@ -94,7 +94,7 @@ def accuracy_by_length(run: Run) -> Iterator[Point]:
     """Yield each paragraph's share of sentences in their true place, at the paragraph's length."""
     for order, length in run.predictions.values():
         # An order lists its sentences' true positions, so the right order is 0, 1, 2...
-        in_place = sum(predicted == true for predicted, true in enumerate(order))
+        in_place = sum(position == true_position for position, true_position in enumerate(order))
         yield Point("", length, in_place / length)
 
 

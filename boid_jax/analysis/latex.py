@@ -214,7 +214,8 @@ def _group_latex(group: _RowGroup, most_digits: list[int]) -> str:
     if group.heading:
         # The heading is narrower than the table, or LaTeX would close the gaps between columns.
         heading = rf"\raggedright\itshape {_breakable(group.heading)}"
-        lines.append(rf"\multicolumn{{4}}{{p{{0.85\columnwidth}}}}{{{heading}}} \\")
+        span_all_columns = r"\multicolumn{4}{p{0.85\columnwidth}}"  # the name and three scores
+        lines.append(rf"{span_all_columns}{{{heading}}} \\")
     for name, cells in group.rows.items():
         if _fits_a_line(name):
             name_text = _breakable(name)
@@ -240,10 +241,11 @@ def _cell_latex(cell: _ScoreCell, most_digits: int) -> str:
     text = cell.value.replace("-", "$-$")
     if cell.is_best:
         text = rf"\textbf{{{text}}}"
-    if cell.is_significant:
-        text += rf"$_{{\pm{cell.spread}}}^{{*}}$"
+    subscript = rf"_{{\pm{cell.spread}}}"
+    if cell.is_significant:  # Only our own scores are tested, and they always have a spread.
+        text += "$" + subscript + "^{*}$"
     elif cell.spread:
-        text += rf"$_{{\pm{cell.spread}}}$"
+        text += "$" + subscript + "$"
     padding = r"\phantom{0}" * (most_digits - _digits_before_point(cell))
     return padding + text
 

@@ -41,13 +41,16 @@ def row_of(config: dict[str, Any]) -> dict[str, str] | None:
     """
     corpus = config["data.name"]
     preset = config["preset"].removesuffix("_paper")  # `x_paper` has the same row as `x`.
-    row = published(corpus).get(VARIANTS.get(preset, preset))
-    if row is None or config.get("trained_on", corpus) != corpus:
+    preset_in_table = VARIANTS.get(preset, preset)  # A variant shares another preset's row.
+    row = published(corpus).get(preset_in_table)
+    training_corpus = config.get("trained_on", corpus)
+    if row is None or training_corpus != corpus:
         return None
-    # The values "predicted" and "gold" give the same model, and differ only in how it is trained.
+    # A decoder may train on the other direction's "predicted" history or on the "gold" one. Both
+    # count as the same model.
     if config["model.partner"] == "predicted":
         config = config | {"model.partner": "gold"}
-    preset_config = dict(flatten(make_config("custom", preset).to_dict()))
+    preset_config = dict(flatten(make_config(data="custom", preset=preset).to_dict()))
     if any(config[key] != preset_config[key] for key in DEFINING_KEYS):
         return None
     return row

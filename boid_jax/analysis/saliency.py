@@ -82,8 +82,10 @@ def _word_of_each_token(
     sentence_tokens, *word_tokens = preprocessor.tokenise([sentence, *spaced_words])
     token_counts = [len(tokens) for tokens in word_tokens]
     word_indices = np.repeat(np.arange(len(words)), token_counts)
-    stretched = np.linspace(0, len(word_indices) - 1, len(sentence_tokens)).round().astype(int)
-    return preprocessor.truncate(word_indices[stretched], sentence)
+    evenly_spaced = np.linspace(0, len(word_indices) - 1, num=len(sentence_tokens))
+    word_of_token = word_indices[evenly_spaced.round().astype(int)]
+    # The model reads only part of a long sentence, so the indices are cut as its tokens are.
+    return preprocessor.truncate(word_of_token, sentence)
 
 
 def token_saliency(
@@ -178,39 +180,55 @@ def _add_gradients_through_pairs(
     spec: ModelSpec,
     params: model.Params,
     sentences: list[Sentence],
-    token_gradients: Float[np.ndarray, "n w e"],
-    pair_gradients: Float[np.ndarray, "n p features"],
-) -> Float[np.ndarray, "n w e"]:
+    token_gradients: Float[np.ndarray, "steps tokens embedding"],
+    pair_gradients: Float[np.ndarray, "steps pairs features"],
+) -> Float[np.ndarray, "steps tokens embedding"]:
     """Return `token_gradients` plus the gradients that reach each token through sentence pairs.
 
-    A cross-encoder computes each pair's features. It reads rows of tokens, and each row has `SLOTS`
-    slots for pairs. `pair_gradients` are backpropagated through it, a row at a time. The first
-    axis of all gradients is the step of decoding.
+    A cross-encoder computes each pair's features. Its input is rows of tokens, each of which holds
+    up to `SLOTS` pairs. `pair_gradients` are backpropagated through it, a row at a time, for every
+    step of decoding.
     """
     assert spec.bert is not None
     chosen_pairs = pairs.choose(sentences)
     rows, slot_of_pair = cross_encoder.pack(pairs.gather(sentences, chosen_pairs), spec.bert)
-    token_indices = _packed_token_indices(sentences, chosen_pairs, spec.bert)
-    row_count = len(token_indices)
+    token_indices_by_row = _packed_token_indices(sentences, chosen_pairs, spec.bert)
 
     step_count = len(sentences) - 1  # The last step leaves no choice.
-    slot_gradients = np.zeros((step_count, row_count * SLOTS, pair_gradients.shape[-1]), np.float32)
-    slot_gradients[:, slot_of_pair] = pair_gradients[:step_count, : len(chosen_pairs)]
+    unpadded_gradients = pair_gradients[:step_count, : len(chosen_pairs)]
+    slot_gradients_by_row = _split_into_rows(unpadded_gradients, slot_of_pair, len(rows.tokens))
 
     backbone = jax.device_put(model.backbone_weights(params))
     every_step = np.arange(step_count)[:, None]
     total = token_gradients.copy()
-    for index, row_gradients in enumerate(np.split(slot_gradients, row_count, axis=1)):
-        row = PackedRow(*(field[index] for field in rows))
-        row_token_gradients = np.asarray(
-            jit_cache.run(_pull_back_row, spec, backbone, row, row_gradients)
-        )
-        # A special token has the index -1, and padding has the slot -1.
-        is_text = (token_indices[index] >= 0) & (row.slots >= 0)
-        # A token may be in several pairs of a row, and `add.at` adds all of its gradients.
-        targets = (every_step, token_indices[index][is_text])
-        np.add.at(total, targets, row_token_gradients[:, is_text])
+    for row_number, slot_gradients in enumerate(slot_gradients_by_row):
+        row = PackedRow(*(field[row_number] for field in rows))
+        row_gradients = jit_cache.run(_pull_back_row, spec, backbone, row, slot_gradients)
+
+        token_indices = token_indices_by_row[row_number]  # within the paragraph
+        is_special = token_indices < 0  # such as [CLS]
+        is_padding = row.slots < 0
+        is_text = ~is_special & ~is_padding
+        text_gradients = np.asarray(row_gradients)[:, is_text]  # [steps, tokens, embedding]
+        # This is `+=`, except that a token in several of the row's pairs gets all its gradients.
+        np.add.at(total, (every_step, token_indices[is_text]), text_gradients)
     return total
+
+
+def _split_into_rows(
+    pair_gradients: Float[np.ndarray, "steps pairs features"],
+    slot_of_pair: list[int],
+    row_count: int,
+) -> list[Float[np.ndarray, "steps slots features"]]:
+    """Return the gradients of the pairs in each row of the cross-encoder's input.
+
+    A row has `SLOTS` slots for pairs, and an empty slot gets zeros. `slot_of_pair` numbers the
+    slots of all the rows consecutively.
+    """
+    step_count, _, feature_count = pair_gradients.shape
+    slot_gradients = np.zeros((step_count, row_count * SLOTS, feature_count), np.float32)
+    slot_gradients[:, slot_of_pair] = pair_gradients
+    return np.split(slot_gradients, row_count, axis=1)
 
 
 def _packed_token_indices(

@@ -54,8 +54,9 @@ class System:
             return {}
         # Each seed's table has a row of measurements for each paragraph.
         tables = [metrics.table(seed_outcomes) for seed_outcomes in outcomes(self.runs)]
-        by_seed = metrics.summarise(np.array([table.mean(axis=0) for table in tables]))
-        return {name: float(np.std(values, ddof=1)) for name, values in by_seed.items()}
+        means = np.array([table.mean(axis=0) for table in tables])  # [seeds, measurements]
+        scores = metrics.summarise(means)  # Each score has a value for each seed.
+        return {name: float(np.std(by_seed, ddof=1)) for name, by_seed in scores.items()}
 
     @functools.cached_property
     def gains(self) -> dict[str, dict[str, Any]]:

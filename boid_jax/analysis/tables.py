@@ -155,8 +155,12 @@ def _from_records(records: list[_Record], last: Collection[str]) -> Rows:
     The table has every column that any record has, and a missing cell is empty. The columns whose
     titles are in `last` go at the end.
     """
-    # The record with the most of the other columns comes first, so that it decides their order.
-    fullest_first = sorted(records, key=lambda record: len(record.keys() - last), reverse=True)
+
+    def leading_column_count(record: _Record) -> int:
+        return len([title for title in record if title not in last])
+
+    # Columns are ordered by their first appearance, so the fullest record should be read first.
+    fullest_first = sorted(records, key=leading_column_count, reverse=True)
     titles = dict.fromkeys(title for record in fullest_first for title in record)
     header = [title for title in titles if title not in last]
     header += [title for title in titles if title in last]

@@ -270,7 +270,9 @@ class Grid:
         else:
             # This is the batch size that our search chooses for infinitely many paragraphs.
             decode = DecodeSpec(beam, partners=partners)
-            bucket = buckets.choose(decoder.spec, decode, max(lengths), math.inf, math.inf)
+            bucket = buckets.choose(
+                decoder.spec, decode, max(lengths), count=math.inf, total=math.inf
+            )
             batch_size = bucket.batch
 
         row = {
@@ -290,15 +292,16 @@ class Grid:
 
         A case needs one XLA program for a single paragraph, and a batched one per padded length.
         """
+        # Each program has a search and an input that make it compile. Cases may share a program.
         calls: dict[_Program, tuple[Implementation, list[Group]]] = {}
         for case in cases:
             if measure.is_torch(case.row["implementation"]):
                 continue
-            paragraph = self._random_groups([case.median_length])
-            calls[case.program(case.median_length, batched=False)] = case.alone, paragraph
+            program = case.program(case.median_length, batched=False)
+            calls[program] = (case.alone, self._random_groups([case.median_length]))
             for length in case.padded_lengths:
-                paragraph = self._random_groups([length])
-                calls[case.program(length, batched=True)] = case.batched, paragraph
+                program = case.program(length, batched=True)
+                calls[program] = (case.batched, self._random_groups([length]))
 
         def compile_seconds(program: _Program) -> float:
             search, groups = calls[program]
@@ -397,7 +400,7 @@ def _is_slow_and_unreported(implementation: str, sentences: int | str, beam: int
     is_long = isinstance(sentences, int) and sentences >= 20
     if implementation == "partners":
         return is_long or beam < 64
-    if implementation == "literal":
+    if implementation == "literal":  # Its small beams are kept for short paragraphs of one length.
         return is_long or (sentences == "mixed" and beam < 16)
     return False
 

@@ -59,7 +59,8 @@ def _shortlists(model: LanguageModel, paragraphs: list[list[str]]) -> list[Texts
 
     The candidates are the best orders that the default ordering model finds.
     """
-    ordering_model = load_model(locate(None, fast=False))
+    bundled_folder = locate(path=None, fast=False)
+    ordering_model = load_model(bundled_folder)
     queries = [tokenise(ordering_model, paragraph) for paragraph in paragraphs]
     predictions = Predictor.of(ordering_model).predict(queries)
     shortlists = []
@@ -110,17 +111,17 @@ def as_a_tree(reference: Any, texts: Texts) -> Float[np.ndarray, " texts"]:
     length = max(map(len, texts)) - 1  # A text's last token is predicted, and never read.
     tree = PrefixTree.of([text[:-1] for text in texts], (len(texts), length))
     # `tokens` has each node's token. `paths` is [texts, length], with the node at each position of
-    # each text. `flat_indices` says where each node first occurs in the flattened `paths`.
+    # each text. `flat_indices` has each node's first occurrence, as `text * length + position`.
     tokens, paths, flat_indices = (torch.tensor(field, device=device).long() for field in tree)
     positions = flat_indices % length
     text_of_node = flat_indices // length
     # A node's ancestors are its text's path, up to the node's own position. The later entries are
     # overwritten with the root, node 0, which is an ancestor of every node.
-    ancestors = paths[text_of_node]
+    ancestors = paths[text_of_node]  # [nodes, length]
     is_later = torch.arange(length, device=device) > positions[:, None]
     ancestors[is_later] = 0
     attends = torch.zeros(len(tokens), len(tokens), dtype=torch.bool, device=device)
-    attends = attends.scatter(1, ancestors, True)
+    attends = attends.scatter(1, ancestors, True)  # Row i is true at each of node i's ancestors.
     # The mask's shape is [batch, heads, nodes, nodes], and its first two axes have size 1.
     output = reference(tokens[None], attends[None, None], positions[None], use_cache=False)
     log_probs = output.logits[0].float().log_softmax(-1)

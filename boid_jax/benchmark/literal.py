@@ -50,9 +50,9 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         over a partner      "w4"    "w5"    "wm"
     """
     w = {path.split("/")[-1]: value for path, value in params.items()}
-    size, width = paragraph.sentences.shape  # `size` counts the padding, and `length` does not.
+    padded_length, width = paragraph.sentences.shape
     length = paragraph.mask.sum()
-    steps = jnp.arange(size)
+    steps = jnp.arange(padded_length)
     pointer_keys = paragraph.keys @ w["w1"]
     sentence_keys = paragraph.sentences @ w["w4"]
     lstm_inputs = {
@@ -68,8 +68,9 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         direction: str, beam: _LiteralBeam, partners: _LiteralBeam, step: Int[Array, ""]
     ) -> _LiteralBeam:
         """Add a sentence to one direction's beam. `partners` is the other direction's beam."""
-        last_placed = jnp.where(step > 0, lstm_inputs[direction][beam.orders[:, step - 1]], 0)
-        gates = last_placed + beam.hidden @ w[f"{direction}_recurrent"] + w[f"{direction}_bias"]
+        # The first step reads zeros, and each later step the sentence placed before it.
+        lstm_input = jnp.where(step > 0, lstm_inputs[direction][beam.orders[:, step - 1]], 0)
+        gates = lstm_input + beam.hidden @ w[f"{direction}_recurrent"] + w[f"{direction}_bias"]
         hidden, cell = lstm_cell(gates, beam.cell)
 
         def next_log_probs(
@@ -102,7 +103,7 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
         totals = jnp.maximum(beam.scores[:, None] + step_scores, DEAD)
         scores, chosen = jax.lax.top_k(totals.ravel(), beam_size)
         # `chosen` indexes the flattened grid of [hypothesis, sentence].
-        parents, sentences = jnp.divmod(chosen, size)
+        parents, sentences = jnp.divmod(chosen, padded_length)
         return _LiteralBeam(
             scores=scores,
             orders=beam.orders[parents].at[:, step].set(sentences),
@@ -122,14 +123,16 @@ def _search(beam_size: int, params: Params, paragraph: Encoded) -> NBest:
     # There is only one empty order, so all hypotheses but the first start with the score `DEAD`.
     empty = _LiteralBeam(
         scores=jnp.full(beam_size, DEAD).at[0].set(0),
-        orders=jnp.zeros((beam_size, size), jnp.int32),
-        placed=jnp.zeros((beam_size, size), bool),
+        orders=jnp.zeros((beam_size, padded_length), jnp.int32),
+        placed=jnp.zeros((beam_size, padded_length), bool),
         hidden=jnp.tile(paragraph.start, (beam_size, 1)),
         cell=jnp.zeros((beam_size, width)),
-        history=jnp.zeros((beam_size, size, width)),
+        history=jnp.zeros((beam_size, padded_length, width)),
     )
     (forward, backward), _ = jax.lax.scan(extend_both, (empty, empty), steps)
-    orders = jnp.stack([forward.orders[0], reverse_order(backward.orders[0], Task(size, length))])
+    # Each beam's best hypothesis is its first. A backward order starts at the paragraph's end.
+    task = Task(padded_length, length)
+    orders = jnp.stack([forward.orders[0], reverse_order(backward.orders[0], task)])
     scores = jnp.stack([forward.scores[0], backward.scores[0]])
     best = scores.argmax(keepdims=True)  # Eq. 22
     return NBest(orders[best], scores[best])

@@ -71,18 +71,20 @@ class _TorchPointer(nn.Module):
         `g` scores the items. The last item leaves no choice, so there are n - 1 steps.
         """
         batch, count, width = items.shape
-        keys = (items @ self.w1)[:, None]
+        keys = (items @ self.w1)[:, None]  # [set, 1, item, width]
         set_indices = torch.arange(batch, device=DEVICE)[:, None]
         scores = items.new_zeros(batch, 1)
         orders = items.new_zeros(batch, 1, 0, dtype=torch.long)
         for step in range(count - 1):
             hidden, cell_state = self.cell(inputs, state)
-            logits = (keys + (hidden @ self.w2).view(batch, -1, 1, width)).tanh_() @ self.g
-            # An item that a hypothesis has placed gets the logit -inf. `totals` is [b, k, n].
+            queries = (hidden @ self.w2).view(batch, -1, 1, width)  # [set, hypothesis, 1, width]
+            logits = (keys + queries).tanh_() @ self.g  # [set, hypothesis, item]
+            # An item that a hypothesis has placed gets the logit -inf.
             totals = scores[..., None] + logits.scatter_(2, orders, -torch.inf).log_softmax(-1)
             hypotheses = scores.shape[1]
             extensions = hypotheses * (count - step)  # Each hypothesis may add any unplaced item.
             scores, chosen = totals.flatten(1).topk(min(beam_size, extensions))
+            # `chosen` indexes each set's flattened grid of [hypothesis, item].
             parents, next_items = chosen // count, chosen % count
             orders = torch.cat([orders[set_indices, parents], next_items[..., None]], 2)
             # The LSTM's batch is flat: the first set's hypotheses, then the second's, and so on.
@@ -121,8 +123,10 @@ class _AttNetPointer(_TorchPointer):
             logits = torch.tanh(keys + (hidden @ self.w2)[:, None]) @ self.g
             # A sentence that a hypothesis has placed is ruled out. `totals` is [hypotheses, n].
             totals = scores[:, None] + logits.scatter(1, orders, -torch.inf).log_softmax(-1)
-            extensions = len(scores) * (count - step)  # by any sentence that is still unplaced
+            unplaced_count = count - step
+            extensions = len(scores) * unplaced_count
             scores, chosen = totals.flatten().topk(min(beam_size, extensions))
+            # `chosen` indexes the flattened grid of [hypothesis, sentence].
             parents, next_sentences = chosen // count, chosen % count
             orders = torch.cat([orders[parents], next_sentences[:, None]], 1)
             inputs = sentences[next_sentences]
@@ -189,7 +193,9 @@ class _CorePointer(_TorchPointer):
 
         def all_gates(source: str, name: str) -> nn.Parameter:
             """Join the gates' "kernel" or "bias" for the input ("i") or the hidden state ("h")."""
-            return parameter(np.concatenate([cell[source + gate][name].T for gate in _FLAX_GATES]))
+            # Flax has a dense layer for each source and gate: "hf" feeds the state to the gate "f".
+            layers = [cell[source + gate] for gate in _FLAX_GATES]
+            return parameter(np.concatenate([layer[name].T for layer in layers]))
 
         self.w1, self.w2, self.g = (parameter(pointer[name]) for name in ("w1", "w2", "g"))
         width = len(self.g)
@@ -199,12 +205,13 @@ class _CorePointer(_TorchPointer):
         weights = {
             "weight_ih": all_gates("i", "kernel"),
             "weight_hh": all_gates("h", "kernel"),
+            # Flax's layers for the input have no bias.
             "bias_ih": parameter(np.zeros(len(_FLAX_GATES) * width, np.float32)),
             "bias_hh": all_gates("h", "bias"),
         }
         for name, value in weights.items():
             setattr(self.cell, name, value)
-            setattr(self.lstm, f"{name}_l0", value)
+            setattr(self.lstm, f"{name}_l0", value)  # "_l0" is torch's suffix for layer 0.
         self.lstm.flatten_parameters()
 
     def log_prob(
@@ -260,7 +267,7 @@ class _CorePointer(_TorchPointer):
         self, items: Float[Tensor, "b n d"], beam_size: int
     ) -> tuple[Int[Tensor, "b k n"], Float[Tensor, "b k"]]:
         """Return each set's best orders by beam search, and their log probabilities."""
-        return self.beam_search(items, items.mean(1), None, beam_size)
+        return self.beam_search(items, inputs=items.mean(1), state=None, beam_size=beam_size)
 
 
 def torch_jobs(variables: PyTree, beam_size: int) -> dict[str, CoreJob]:

@@ -31,11 +31,13 @@ class TorchBatch(NamedTuple):
 
 def convert(batch: Batch) -> TorchBatch:
     """Convert one of our batches, and drop its padding."""
+    # Empty paragraphs pad the batch. `batch.real` is true for the others.
     paragraphs = [paragraph for paragraph in batch.inputs.paragraphs() if paragraph]
     sentences = [tensor(sentence).long() for paragraph in paragraphs for sentence in paragraph]
     lengths = np.array(list(map(len, paragraphs)))
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    order = batch.targets[batch.real, : lengths.max()]
+    longest = lengths.max()
+    mask = np.arange(longest) < lengths[:, None]
+    order = batch.targets[batch.real, :longest]  # [paragraphs, sentences]
     packed = rnn.pack_sequence(sentences, enforce_sorted=False)
     return TorchBatch(packed, tensor(mask), tensor(order).long())
 
@@ -87,8 +89,8 @@ class TorchInteraction(nn.Module):
 def _word_reader(spec: ModelSpec, weights: dict[str, Tensor]) -> nn.LSTM:
     """Return the BiLSTM over a sentence's words, with our weights."""
     reader = nn.LSTM(spec.embedding_size, spec.encoder_size, bidirectional=True)
-    for way, suffix in (("forward", "_l0"), ("backward", "_l0_reverse")):
-        path = f"sentence_encoder/{way}"
+    for direction, suffix in (("forward", "_l0"), ("backward", "_l0_reverse")):
+        path = f"sentence_encoder/{direction}"
         set_lstm(
             reader,
             suffix,
@@ -139,15 +141,15 @@ def _self_attention(spec: ModelSpec, weights: dict[str, Tensor]) -> nn.Transform
     return encoder
 
 
-def _decoder(size: int, way: str, weights: dict[str, Tensor]) -> nn.LSTM:
+def _decoder(size: int, direction: str, weights: dict[str, Tensor]) -> nn.LSTM:
     """Return the pointer's "forward" or "backward" LSTM, with our weights."""
     decoder = nn.LSTM(size, size, batch_first=True)
     set_lstm(
         decoder,
         "_l0",
-        inputs=weights[f"decoder/{way}_input"],
-        recurrent=weights[f"decoder/{way}_recurrent"],
-        bias=weights[f"decoder/{way}_bias"],
+        inputs=weights[f"decoder/{direction}_input"],
+        recurrent=weights[f"decoder/{direction}_recurrent"],
+        bias=weights[f"decoder/{direction}_bias"],
     )
     return decoder
 
@@ -164,9 +166,10 @@ class TorchAttNet(nn.Module):
         self.reader = _word_reader(spec, weights)
         self.blocks = _self_attention(spec, weights)
         self.decoders = nn.ModuleList(
-            _decoder(spec.hidden_size, way, weights) for way in spec.directions
+            _decoder(spec.hidden_size, direction, weights) for direction in spec.directions
         )
-        self.interaction = TorchInteraction(weights) if spec.partner == "gold" else None
+        is_boid = spec.partner == "gold"  # Each decoder reads the other's true history.
+        self.interaction = TorchInteraction(weights) if is_boid else None
         self.w1 = nn.Parameter(weights["pointer/w1"])
         self.w2 = nn.Parameter(weights["pointer/w2"])
         self.g = nn.Parameter(weights["pointer/g"])
@@ -182,7 +185,8 @@ class TorchAttNet(nn.Module):
         start = paragraphs[None]  # an LSTM's first hidden state, with an axis for its one layer
 
         steps = torch.arange(mask.shape[1], device=DEVICE)
-        # Each step of a decoder fills one position in the paragraph.
+        # Each step of a decoder fills one position in the paragraph. The backward steps over
+        # padding would get negative positions, so they are clamped.
         forward_positions = steps.expand_as(mask)
         backward_positions = (lengths[:, None] - 1 - steps).clamp(min=0)
         positions = [forward_positions, backward_positions]
@@ -193,13 +197,17 @@ class TorchAttNet(nn.Module):
             targets = order.take_along_dim(own_positions, 1)
             in_order = sentences.take_along_dim(targets[..., None], 1)
             # The first step reads zeros, and each later step the sentence placed before it.
-            inputs = nn.functional.pad(in_order[:, :-1], (0, 0, 1, 0))
+            one_step_in_front = (0, 0, 1, 0)  # torch lists the padding from the last axis back.
+            inputs = nn.functional.pad(in_order[:, :-1], one_step_in_front)
             states, _ = decoder(inputs, (start, torch.zeros_like(start)))
             ordered.append(in_order)
             queries.append(states)
         if self.interaction:
             queries = self.interaction(ordered, queries, positions)
-        losses = [self._loss(*direction, mask) for direction in zip(ordered, queries, strict=True)]
+        losses = [
+            self._loss(in_order, own_queries, mask)
+            for in_order, own_queries in zip(ordered, queries, strict=True)
+        ]
         return (sum(losses) / lengths).mean()
 
     def _encode_sentences(
@@ -210,8 +218,10 @@ class TorchAttNet(nn.Module):
         if self.training and self.word_dropout:
             is_dropped = torch.rand_like(ids, dtype=torch.float) < self.word_dropout
             ids = ids.masked_fill(is_dropped, _UNKNOWN_WORD)
-        _, (last_states, _) = self.reader(packed._replace(data=self.drop(self.words(ids))))
-        vectors = self.drop(torch.cat(tuple(last_states), -1))
+        packed_embeddings = packed._replace(data=self.drop(self.words(ids)))
+        _outputs, (last_states, _last_cells) = self.reader(packed_embeddings)
+        forward_states, backward_states = last_states  # Each is [real sentences, d / 2].
+        vectors = self.drop(torch.cat([forward_states, backward_states], -1))
         padded = vectors.new_zeros(*mask.shape, vectors.shape[-1])
         return padded.index_put((mask,), vectors)
 

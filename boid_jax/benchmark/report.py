@@ -132,7 +132,14 @@ def _comparisons_of_other_decoders(rows: list[Row]) -> Iterator[_Comparison]:
     sentences = _distinct(rows, "sentences")
     others = [name for name in _distinct(rows, "decoder") if name not in OURS]
     for other, ours in itertools.product(others, OURS):
-        yield _Comparison(other, _Series(other), ours, _Series(ours), beams, sentences)
+        yield _Comparison(
+            name=other,
+            series=_Series(decoder=other),
+            rival_name=ours,
+            rival=_Series(decoder=ours),
+            beams=beams,
+            sentences=sentences,
+        )
 
 
 def speedups(rows: list[Row]) -> list[Row]:

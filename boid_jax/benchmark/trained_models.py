@@ -74,7 +74,8 @@ def time_encoders(
     has the encoder's GFLOP/s, and the machine's best GFLOP/s on a matrix product.
     """
     for name, count in _PARAGRAPHS_IN_A_PASS.items():
-        model = load_model(locate(None, fast=name == "fast"))
+        bundled_folder = locate(path=None, fast=(name == "fast"))
+        model = load_model(bundled_folder)
         timed = paragraphs[:count]
         gflop_per_paragraph = np.mean([_backbone_gflop(model, paragraph) for paragraph in timed])
         for row in time_passes(name, make_passes(model, timed), len(timed), repeats):
@@ -115,15 +116,17 @@ def time_model(config: ConfigDict, model: SavedModel) -> Row:
 
     def paragraphs_per_second() -> float:
         copies = _MIXED_COPIES_WITH_A_BACKBONE if model.spec.bert else _MIXED_COPIES_WITHOUT
-        paragraphs = [random_paragraph(length) for length in workload.MIXED * copies]
+        lengths = list(workload.MIXED) * copies
+        paragraphs = [random_paragraph(length) for length in lengths]
         return len(paragraphs) / measure.seconds(orderer.order_batch, paragraphs)
 
     def latency_ms() -> float:
         return 1000 * measure.seconds(orderer.order, random_paragraph())
 
-    def backbone_gflops(orderer: Orderer) -> float:
+    def backbone_gflops(orderer_in_dtype: Orderer) -> float:
         paragraph = random_paragraph()
-        return _backbone_gflop(model, paragraph) / measure.seconds(orderer.order, paragraph)
+        gflop = _backbone_gflop(model, paragraph)
+        return gflop / measure.seconds(orderer_in_dtype.order, paragraph)
 
     measurements: dict[str, Callable[[], float]] = {
         "ordering_paragraphs_per_second": paragraphs_per_second,

@@ -44,7 +44,7 @@ _BACKBONES = {  # With these sizes at hand, the paper's presets need no download
 def preset_config(entry: str) -> ConfigDict:
     """Return the config of an entry such as `berson+paper+train.batch_size=4`, for this machine."""
     preset, settings = split_preset(entry)
-    config = make_config("nips", preset)
+    config = make_config(data="nips", preset=preset)  # `time_preset` is given its text separately.
     if backend.current().is_accelerator:
         values = dict(flatten(config.to_dict()))
         config.update_from_flattened_dict(plan.accelerator_defaults(values))
@@ -69,12 +69,19 @@ def time_preset(config: ConfigDict, data: ConfigDict, repeats: int, with_torch: 
         corpus = Corpus.open(Preparation(data, spec, tokenizer, train=True).prepare())
         split = corpus.train
         vocab_size = len(corpus.tokenizer.vocabulary)
-    # A pretrained encoder's sizes come from our table if it lists them, which saves a download.
-    # They are None for a model without such an encoder.
-    bert_shape = _BACKBONES.get(spec.pretrained) or start.find_initialisation(config).spec.bert
-    spec = dataclasses.replace(spec, vocab_size=vocab_size, bert=spec.bert or bert_shape)
+    spec = dataclasses.replace(spec, vocab_size=vocab_size)
+    if spec.bert is None:  # With a corpus, a BERT's shape has already come with its tokenizer.
+        spec = dataclasses.replace(spec, bert=_bert_shape(config))
     weights = jax.jit(initialise, static_argnums=0)(spec, jax.random.key(config.seed))
     return time_steps(spec, weights, train_spec(config), repeats, split, with_torch)
+
+
+def _bert_shape(config: ConfigDict) -> BertShape | None:
+    """Return the sizes of the config's pretrained encoder, or None if the model has none."""
+    name = config.model.pretrained
+    if name in _BACKBONES:  # Knowing the sizes saves a download.
+        return _BACKBONES[name]
+    return start.find_initialisation(config).spec.bert
 
 
 def time_steps(
@@ -109,10 +116,10 @@ def time_steps(
     # which is timed, costs the host what it would in any epoch after the first.
     featuriser = make_featuriser(spec, weights).with_cache({})
     source = jobs.batches_for(spec, settings, split, featuriser)
-    batches = [source.at(step, range(batch_size)) for step in range(steps)]
+    batches = [source.at(step, rows=range(batch_size)) for step in range(steps)]
 
     def make_batch(step: int) -> Batch:
-        return hosts.shard(source.at(step, range(batch_size)))
+        return hosts.shard(source.at(step, rows=range(batch_size)))
 
     host_ms = [1000 * measure.seconds(make_batch, step) for step in range(steps)]
 
@@ -123,6 +130,7 @@ def time_steps(
         trainers["torch"], extra_fields["torch"] = _torch_training(spec, weights, settings, batches)
     times = measure.seconds_in_turns(trainers, 1 + repeats)  # The first round compiles.
 
+    # A model in "int8" quantises only its frozen backbone, and trains the rest in float32.
     dtype = "bfloat16" if spec.dtype == "bfloat16" else "float32"
     best_gflops = measure.matmul_gflops(dtype)
     if backend.current().is_accelerator:  # CPU devices share the same cores, so add no speed.

@@ -62,8 +62,10 @@ def random_groups(lengths: list[int], size: int, rng: np.random.Generator) -> li
         offset = rng.integers(pool_size - needed)
         return _noise(pool_size)[offset : offset + needed].reshape(shape)
 
-    counts = sorted(collections.Counter(lengths).items())
-    return [Group(normal(count, length, size), normal(count, size)) for length, count in counts]
+    groups = []
+    for length, count in sorted(collections.Counter(lengths).items()):
+        groups.append(Group(sentences=normal(count, length, size), start=normal(count, size)))
+    return groups
 
 
 class TimedDecoder(NamedTuple):
@@ -91,12 +93,12 @@ def registered(
         seed: Decides the weights.
         configured: The config's model. If its decoder is this one, its settings are used.
     """
-    name = OURS.get(name, name)
-    under_boid = name not in DECODERS
-    decoder = name.removesuffix("_boid") if under_boid else name
+    full_name = OURS.get(name, name)  # "one_way" stands for "lstm", and "boid" for "lstm_boid".
+    under_boid = full_name not in DECODERS  # A decoder's own name may end in "_boid" too.
+    decoder = full_name.removesuffix("_boid") if under_boid else full_name
     heads = math.gcd(size, _MAX_HEADS)  # The number of heads must divide the width.
     spec = ModelSpec(decoder=decoder, hidden_size=size, heads=heads, topics=_FEATURE_WIDTH)
-    if under_boid:
+    if under_boid:  # BOID decodes in both directions, and each reads the other's history.
         spec = dataclasses.replace(spec, direction="both", partner="gold")
     if configured and configured.decoder == decoder:
         spec = dataclasses.replace(spec, decoder_settings=configured.decoder_settings)
@@ -201,14 +203,17 @@ def ours(decoder: TimedDecoder, beam_size: int, batched: bool, partners: int = 0
         decoder: The decoder and its weights.
         beam_size: How many hypotheses the search keeps.
         batched: Whether to use the batch sizes of a very long file, or those of a lone paragraph.
-        partners: How many hypotheses of the other direction each of BOID's attends to. 0 is all.
+        partners: Under BOID, how many hypotheses of the other direction each hypothesis attends
+            to. 0 means all of them.
     """
     decode = DecodeSpec(beam_size, partners=partners)
     paragraphs_in_call = math.inf if batched else 1
 
     @functools.cache
     def bucket_of(length: int) -> Bucket:
-        return buckets.choose(decoder.spec, decode, length, paragraphs_in_call, paragraphs_in_call)
+        return buckets.choose(
+            decoder.spec, decode, length, count=paragraphs_in_call, total=paragraphs_in_call
+        )
 
     if decoder.module is None:
         search = _registered_search(Predictor(decoder.spec, decoder.params, decode))
