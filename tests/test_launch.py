@@ -50,11 +50,19 @@ def launch(tmp_path, monkeypatch):
         target = ["--name", "pod", "--zone=z"] if script == "tpu.sh" else []
         noting_pid = ["sh", "-c", 'echo $$ >"$HOME/pid"; exec "$@"', "sh"]
         command = [*noting_pid, ROOT / "launch" / script, *target, *arguments]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            command, env=env, capture_output=True, text=True, timeout=60, preexec_fn=heed_signals
+        )
         calls = map(json.loads, log.read_text().splitlines())
         return done, [call for call in calls if call[3:4] != ["list"]]
 
     return run
+
+
+def heed_signals():
+    """A background job ignores these signals, and a shell that inherits that cannot trap them."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def verbs(calls):
