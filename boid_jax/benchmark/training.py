@@ -79,9 +79,11 @@ def time_preset(config: ConfigDict, data: ConfigDict, repeats: int, with_torch: 
 def _bert_shape(config: ConfigDict) -> BertShape | None:
     """Return the sizes of the config's pretrained encoder, or None if the model has none."""
     name = config.model.pretrained
-    if name in _BACKBONES:  # Knowing the sizes saves a download.
-        return _BACKBONES[name]
-    return start.find_initialisation(config).spec.bert
+    if name not in _BACKBONES:
+        return start.find_initialisation(config).spec.bert
+    shape = _BACKBONES[name]  # Knowing the sizes saves a download.
+    wanted_layers = config.model.pretrained_layers or shape.layers
+    return dataclasses.replace(shape, layers=min(wanted_layers, shape.layers))
 
 
 def time_steps(

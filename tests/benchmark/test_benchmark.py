@@ -276,3 +276,9 @@ def test_speedups_are_geometric_means_over_complete_comparisons():
     ]
     assert [found["speedup"] for found in report.speedups(rows)] == [pytest.approx(32)]
     assert report.speedups(rows[1:]) == []
+
+
+@pytest.mark.parametrize(("kept", "timed"), [(0, 6), (2, 2), (9, 6)])
+def test_a_backbone_is_timed_with_the_layers_that_a_run_would_keep(kept, timed):
+    config = training.preset_config(f"berson+model.pretrained_layers={kept}")
+    assert training._bert_shape(config).layers == timed
