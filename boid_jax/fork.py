@@ -21,7 +21,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def check() -> None:
+def refuse_if_forked() -> None:
     """Raise a `RuntimeError` if this process was forked from one in which JAX was running."""
     if _inherited_jax:
         raise RuntimeError(

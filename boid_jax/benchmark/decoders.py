@@ -112,7 +112,9 @@ def time_decoders(
             timed[name] = workload.of_module(module, size, seed)
         # A caller's numbers may be NumPy's, which a row must not hold.
         lengths = [each if each == "mixed" else int(each) for each in sentences]
-        return list(Grid(config, timed, lengths, list(map(int, beams)), ["boid_jax"]))
+        beam_sizes = [int(beam) for beam in beams]
+        grid = Grid(config, timed, lengths, beam_sizes, implementations=["boid_jax"])
+        return list(grid)  # The grid measures each row as it is asked for.
 
 
 def read_grid(config: ConfigDict) -> "Grid":

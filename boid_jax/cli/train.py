@@ -15,7 +15,11 @@ def add_flags(parser: ArgumentParser) -> None:
     reading.add_flags(parser)
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the new model")
     running.add_model_flags(parser, "--from")
-    parser.add_argument("--validation", metavar="FILE", help="by default, some of FILE is held out")
+    parser.add_argument(
+        "--validation",
+        metavar="FILE",
+        help="paragraphs to validate on (default: a share of the training text)",
+    )
     parser.add_argument("--epochs", type=int, metavar="N")
     parser.add_argument("--seed", type=int, default=0)
 

@@ -380,7 +380,8 @@ def from_layout(
     else:
         content = [(file.name, files.sha256(file)) for file in layout.used]
     splits = [(part.split, part.name) for part in layout.parts]
-    # Saved runs hold digests, which must stay valid. So these two options count only where used.
+    # The digests that runs have saved may lack `language` and `group_by`. Each of those options is
+    # left out if it has no effect, so that the saved digests still match.
     settings = dataclasses.asdict(options)
     if splitter == 1:  # The first splitter has no language.
         del settings["language"]

@@ -113,8 +113,9 @@ def decode_split(
         for index in indices:
             # `truth` has the true position of each shuffled sentence.
             tokens, truth = shuffle_for_evaluation(split, index, seed, noise)
-            if texts:  # A query finds the text of `tokens[i]` at `sentences[kept[i]]`.
-                queries.append(Query(tokens, sentences=texts[index], kept=truth.tolist()))
+            if texts:
+                text_of_each_sentence = truth.tolist()  # since the texts are in their true order
+                queries.append(Query(tokens, sentences=texts[index], kept=text_of_each_sentence))
             else:
                 queries.append(Query(tokens))
             truths.append(truth)

@@ -374,14 +374,14 @@ class Predictor:
 
         Args:
             max_sentences: The longest paragraph to prepare for.
-            batches: Whether to compile the buckets of very many paragraphs, too.
+            batches: Whether to compile the shapes that large batches use, too.
             constraints: Whether to compile the search under constraints, too.
         """
         self.featuriser.warm_up()
         # The dummies' pairs of sentences are nearly all alike, so a cache saves encoding them.
         cached = copy.copy(self)
         cached.featuriser = self.featuriser.with_cache({})
-        cached.language_model = None
+        cached.language_model = None  # Its shapes depend on the text, so it compiles on use.
 
         for bucket, paragraph in self._dummies(max_sentences, batches):
             queries = [Query(paragraph)]

@@ -254,7 +254,7 @@ def _completed(values: Settings, request: Request) -> Settings:
 
 
 def _for_vectors(values: Settings, flags: set[str]) -> Settings:
-    """Return the values that the `vectors` encoder needs, and refuse a flag that sets another.
+    """Return the values that the `vectors` encoder needs. A flag may not contradict them.
 
     That encoder takes a ready-made vector for each sentence. The vector's entries are stored as the
     sentence's tokens, so `model.max_tokens` must equal the vector's size.

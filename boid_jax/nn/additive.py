@@ -100,7 +100,8 @@ def _by_fractions(
     width = _slice_width(size, len(queries), len(keys))
     # The last slice overlaps the one before it, since XLA would not vectorise a padded slice.
     starts = [min(start, size - width) for start in range(0, size, width)]
-    # These are v's slices end to end, so slice i starts at `i * width`. The overlap holds zeros.
+    # `weights` has `width` entries of v for each slice. Entries that the last slice repeats get the
+    # weight 0, so that each counts once.
     weights = jax.lax.optimization_barrier(_weights_of_slices(vector, width))
     exp_queries, exp_keys = exp_queries[:, None], exp_keys[None]
 

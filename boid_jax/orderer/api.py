@@ -43,7 +43,7 @@ class Orderer:
 
     def __init__(self, model: saved.SavedModel, dtype: str | None = None) -> None:
         """Wrap a model that is in memory already. Most callers want `load`."""
-        fork.check()
+        fork.refuse_if_forked()
         # Our own commands use `model` and `predictor`. They are no part of the public API.
         self.model = model
         self.predictor = Predictor.of(model, dtype)
@@ -363,7 +363,7 @@ class Orderer:
         from boid_jax.orderer import adapting
         from boid_jax.train import callbacks, loop
 
-        fork.check()
+        fork.refuse_if_forked()
         texts = [each.sentences for each in inputs.paragraphs_of(paragraphs, language)]
         held_out = None
         if validation is not None:
@@ -412,7 +412,7 @@ class Orderer:
         Raises:
             ValueError: If `max_sentences` is above 128.
         """
-        fork.check()
+        fork.refuse_if_forked()
         limits.check_length(max_sentences, "warm_up")
         queries.tokenise(self.model, [])  # The first call indexes the vocabulary.
         self.predictor.warm_up(max_sentences, batches, constraints)
@@ -434,7 +434,7 @@ class Orderer:
             for_language_model: Whether the language model, if there is one, will read them too.
                 It may have to cut more sentences short.
         """
-        fork.check()
+        fork.refuse_if_forked()
         paragraphs = [queries.tokenise(self.model, text.sentences) for text in texts]
         language_model = self.predictor.language_model
         if for_language_model and language_model:

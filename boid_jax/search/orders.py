@@ -91,8 +91,8 @@ class Orders:
         """Return the teacher-forcing loss, summed over the directions: eq. 19 of Bai et al.
 
         Args:
-            order: The true order. If it is no order, or makes a forbidden move, it costs `-DEAD`
-                for each such step. A set with no items has a loss of 0.
+            order: The true order. Each step that repeats an item, is out of range or makes a
+                forbidden move adds a huge penalty, `-DEAD`. A set with no items has a loss of 0.
             history: What each direction reads of the other, as in `teacher_force`.
             key: The random key of a sampled history.
             per_step: Whether to divide by the number of items, as Bai et al. do. Eq. 18 of Gong

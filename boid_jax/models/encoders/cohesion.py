@@ -251,5 +251,7 @@ class CohesionContext(Part):
         hidden = _PairLayer(name="pairs")(paragraph.keys, relations)
         scores = nn.Dense(2, name="scores")(hidden)
         follows, order_logits = scores[..., 0], scores[..., 1]
+        # `follows[i, j]` scores j directly after i. `before[i, j]` is the log odds that i comes
+        # anywhere before j, so it must be the negative of `before[j, i]`.
         before = order_logits - order_logits.T
         return paragraph._replace(follows=follows, before=before, pairs=pairs)

@@ -122,6 +122,8 @@ def _wrapped_list(wrapper: dict[str, Any], where: str, options: ReadOptions) -> 
     lists = [each for each in wrapper.values() if each and isinstance(each, list)]
     nested = [each for each in lists if isinstance(each[0], dict | list)]
     if len(nested) != 1:
+        # The text is then in no single list, so the user gets a table's message, with the names
+        # from which `--field` can choose.
         missing = options.field or "sentences, text or abstract"
         empty_table = columns.Sample(where, names=list(wrapper), rows=[])
         raise empty_table.error(f"none is named {missing}", flag("field"))
