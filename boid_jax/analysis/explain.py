@@ -40,10 +40,18 @@ class _Explanation(NamedTuple):
 def explanation_page(orderer: Orderer, paragraphs: list[Paragraph]) -> str:
     """Order the paragraphs, and return the page as HTML."""
     sections = []
-    for paragraph in progress(paragraphs, "explaining"):
+    for paragraph in progress(list(map(_without_blanks, paragraphs)), "explaining"):
         result = orderer.order(paragraph.sentences, alternatives=_ALTERNATIVES)
         sections.append((paragraph, result, _explain(orderer, paragraph.sentences, result)))
     return render("explain.html", sections=sections)
+
+
+def _without_blanks(paragraph: Paragraph) -> Paragraph:
+    """Drop the sentences that the model does not see, such as a piece of code with no text."""
+    kept = [index for index, sentence in enumerate(paragraph.sentences) if sentence.strip()]
+    sentences = [paragraph.sentences[index] for index in kept]
+    prefixes = [paragraph.prefixes[index] for index in kept] if paragraph.prefixes else ()
+    return Paragraph(sentences, paragraph.line, paragraph.id, prefixes)
 
 
 def _explain(orderer: Orderer, sentences: list[str], result: Result) -> _Explanation | None:

@@ -173,6 +173,15 @@ def test_explain_keeps_text_as_text(boid, trained, tmp_path):
     assert boid("explain", path, "-o", path)[0] == 2
 
 
+def test_explain_passes_over_a_sentence_with_no_text(boid, trained, tmp_path):
+    (tmp_path / "blank.md").write_text("`` ``\nFinally owl.\nFirst cat.\n")
+    (tmp_path / "clean.md").write_text("Finally owl.\nFirst cat.\n")
+    for name in ("blank", "clean"):
+        arguments = [tmp_path / f"{name}.md", "--model", trained, "-o", tmp_path / f"{name}.html"]
+        assert boid("explain", *arguments)[0] == 0
+    assert (tmp_path / "blank.html").read_text() == (tmp_path / "clean.html").read_text()
+
+
 def test_report_groups_seeds_and_tests_in_pairs(boid, trained, tmp_path):
     runs = [tmp_path / name for name in "abc"]
     for run, (seed, partner) in zip(runs, [(0, "gold"), (1, "gold"), (0, "<b>|")], strict=True):
