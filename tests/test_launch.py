@@ -50,19 +50,11 @@ def launch(tmp_path, monkeypatch):
         target = ["--name", "pod", "--zone=z"] if script == "tpu.sh" else []
         noting_pid = ["sh", "-c", 'echo $$ >"$HOME/pid"; exec "$@"', "sh"]
         command = [*noting_pid, ROOT / "launch" / script, *target, *arguments]
-        done = subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=60, preexec_fn=heed_signals
-        )
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
         calls = map(json.loads, log.read_text().splitlines())
         return done, [call for call in calls if call[3:4] != ["list"]]
 
     return run
-
-
-def heed_signals():
-    """A background job ignores these signals, and a shell that inherits that cannot trap them."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def verbs(calls):
@@ -319,7 +311,12 @@ def test_a_new_tpu_on_which_no_run_starts_is_deleted_and_an_old_one_is_not(launc
 )
 def test_an_interrupted_request_is_withdrawn(launch, tmp_path, options, created, number):
     cloud = {"created": created, "after_create": number.name}
-    done, _ = launch("tpu.sh", *options, "up", RUN, cloud=cloud)
+    # A background job ignores some signals, and its children would too.
+    handler = signal.signal(number, signal.SIG_DFL)
+    try:
+        done, _ = launch("tpu.sh", *options, "up", RUN, cloud=cloud)
+    finally:
+        signal.signal(number, handler)
     assert (done.returncode, left_over(tmp_path)) == (128 + number, [])
     assert done.stderr.endswith("pod is gone\n")
 
