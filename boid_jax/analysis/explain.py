@@ -103,6 +103,6 @@ def _step_columns(
             probabilities = probabilities[::-1]
             gates = gates[::-1]
         columns[f"P, {direction}"] = probabilities
-        if spec.partner != "none":
+        if spec.decoders_interact:
             columns[f"Gate, {direction}"] = gates
     return columns

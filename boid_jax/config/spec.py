@@ -104,14 +104,18 @@ class ModelSpec:
         return self.bert.embedding_size or self.bert.hidden_size
 
     @property
+    def decoders_interact(self) -> bool:
+        """Whether the forward and the backward decoder read each other's history, as in BOID."""
+        return self.partner != "none"
+
+    @property
     def directions(self) -> tuple[str, ...]:
         """The directions in which the model decodes: "forward", "backward" or those two."""
         return ("forward", "backward") if self.direction == "both" else (self.direction,)
 
     def check(self) -> None:
         """Refuse settings that do not go together. `models.parts.check` also asks the parts."""
-        is_boid = self.partner != "none"  # `partner` is what each decoder sees of the other one.
-        if is_boid and self.direction != "both":
+        if self.decoders_interact and self.direction != "both":
             raise UserError(
                 "BOID has two directions: set model.direction=both or model.partner=none"
             )

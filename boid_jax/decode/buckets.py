@@ -157,8 +157,7 @@ def _scorings_per_hypothesis(spec: ModelSpec, decode: DecodeSpec, beam: int) -> 
     If the forward and backward decoders read each other, a hypothesis is scored once with each of
     the other decoder's best hypotheses. `decode.partners` limits their number, unless it is 0.
     """
-    decoders_read_each_other = spec.partner != "none"
-    if not decoders_read_each_other:
+    if not spec.decoders_interact:
         return 1
     if not decode.partners:
         return beam

@@ -104,8 +104,7 @@ def decode_split(
         texts: The split's sentences as they were written, which a language model needs.
     """
     # A gate controls how much one decoder reads of the other, so only such models have gates.
-    decoders_read_each_other = predictor.spec.partner != "none"
-    gates = gates and decoders_read_each_other
+    gates = gates and predictor.spec.decoders_interact
 
     def decode_some(indices: list[int]) -> dict[int, Decoded]:
         """Return the results of the paragraphs at these indices of the split, by index."""

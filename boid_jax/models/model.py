@@ -71,7 +71,7 @@ class Model(Part):
             oriented = paragraph if direction == "forward" else paragraph.reversed()
             decoders.append(self.decoder(oriented, direction))
         parts.require_pointer(spec, has_pointer=decoders[0].query is not None)
-        if spec.partner == "none":  # The directions do not read each other's history.
+        if not spec.decoders_interact:
             directions = [self.pointer(decoder, keys) for decoder in decoders]
         else:
             forward, backward = decoders

@@ -186,7 +186,7 @@ def require(spec: ModelSpec, role: str, given: Collection[str]) -> None:
 
 def require_pointer(spec: ModelSpec, has_pointer: bool) -> None:
     """Raise a UserError if the spec couples two directions (BOID) but has no pointer for it."""
-    if spec.partner != "none" and not has_pointer:
+    if spec.decoders_interact and not has_pointer:
         raise UserError(f"BOID needs a pointer, and the {spec.decoder} decoder has none")
 
 
